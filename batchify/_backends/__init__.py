@@ -1,0 +1,1 @@
+"""The engines. Each turns a graph into an `Executable`."""

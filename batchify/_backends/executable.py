@@ -1,0 +1,43 @@
+"""What every engine offers to the front."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+Array = Any  # A NumPy or a CuPy array, by device.
+
+
+class CannotFuseError(Exception):
+    """No kernel can be generated for this graph. The message says why."""
+
+
+class Executable(Protocol):
+    """A graph without ``check`` nodes, made ready for one kind of device.
+
+    Making one needs no device and compiles nothing: the first `run` does.
+    """
+
+    @property
+    def kernels(self) -> int:
+        """How many launches pass over the batch."""
+
+    @property
+    def source(self) -> str:
+        """The generated code, or the operations that are replayed."""
+
+    def run(
+        self, count: int, inputs: Sequence[Array], outputs: Sequence[Array]
+    ) -> bool:
+        """Fill `outputs` for `count` items, and say whether an ``alarm`` was raised.
+
+        Args:
+            count: The number of items, at least 1.
+            inputs: One array for each input of the graph. A batched one has the shape
+                ``(count, *item shape)``, lies on the device and may have any strides,
+                alignment and byte order. A shared one has the item's shape, and may be
+                a host array or NumPy scalar on any device.
+            outputs: One native, C-contiguous ``(count, *item shape)`` array for each
+                output of the graph. None overlaps another, or any input.
+
+        On a GPU this uses the current device and stream, and waits for them only if the
+        graph has an ``alarm``.
+        """

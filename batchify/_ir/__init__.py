@@ -1,0 +1,23 @@
+"""The per-item array graph: what tracing builds and every engine runs."""
+
+from batchify._ir.builder import GraphBuilder
+from batchify._ir.graph import ArrayType, Failure, Graph, Node, Source, Value
+from batchify._ir.printer import format_graph
+from batchify._ir.scalar_ops import DTYPES, SCALAR_OPS
+from batchify._ir.typing_rules import InvalidGraphError
+from batchify._ir.verifier import verify
+
+__all__ = [
+    "DTYPES",
+    "SCALAR_OPS",
+    "ArrayType",
+    "Failure",
+    "Graph",
+    "GraphBuilder",
+    "InvalidGraphError",
+    "Node",
+    "Source",
+    "Value",
+    "format_graph",
+    "verify",
+]

@@ -1,0 +1,52 @@
+"""Appends nodes to a graph under construction, typing each as it goes."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from batchify._ir.graph import ArrayType, Graph, Node, Source, Value
+from batchify._ir.typing_rules import result_types
+
+
+def results_are_batched(op: str, inputs: Sequence[Value]) -> bool:
+    """A loop's state is always per item, which spares a search for a fixed point."""
+    return op in ("scan", "while") or any(value.batched for value in inputs)
+
+
+class GraphBuilder:
+    """Builds one graph. New nodes record whatever `source` holds at the time."""
+
+    def __init__(self) -> None:
+        self.inputs: list[Value] = []
+        self.nodes: list[Node] = []
+        self.source: Source | None = None
+
+    def input(self, type: ArrayType, *, batched: bool, name: str = "") -> Value:
+        self.inputs.append(Value(type.shape, type.dtype, batched, name=name))
+        return self.inputs[-1]
+
+    def constant(self, value: ArrayLike, dtype: np.dtype[Any] | None = None) -> Value:
+        """A snapshot of `value`: later writes to the original do not reach it."""
+        array = np.array(value, dtype, order="C")
+        array = array.astype(array.dtype.newbyteorder("="), copy=False)
+        array.flags.writeable = False
+        return self.emit("constant", value=array)
+
+    def emit(self, op: str, *inputs: Value, **attrs: Any) -> Value:
+        """Apply a primitive that has one result."""
+        (result,) = self.emit_all(op, *inputs, **attrs)
+        return result
+
+    def emit_all(self, op: str, *inputs: Value, **attrs: Any) -> tuple[Value, ...]:
+        """Apply a primitive that has any number of results."""
+        types = result_types(op, [value.type for value in inputs], attrs)
+        batched = results_are_batched(op, inputs)
+        node = Node(op, inputs, attrs, (), self.source)
+        node.outputs = tuple(Value(t.shape, t.dtype, batched, node) for t in types)
+        self.nodes.append(node)
+        return node.outputs
+
+    def finish(self, outputs: Iterable[Value]) -> Graph:
+        return Graph(tuple(self.inputs), tuple(self.nodes), tuple(outputs))

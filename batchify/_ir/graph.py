@@ -1,0 +1,92 @@
+"""The data structures of the graph.
+
+A graph describes one item. It is pure and typed: casts and broadcasts are nodes, and
+there is no batch axis, only a flag that says whether a value differs between items.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class ArrayType(NamedTuple):
+    """The shape and dtype of one item's array."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}[{','.join(map(str, self.shape))}]"
+
+
+class Source(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+    function: str
+
+
+class Failure(NamedTuple):
+    """What the plain loop would raise for an item that fails a ``check``."""
+
+    exception: type[BaseException]
+    message: str
+    source: Source | None
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """An input of a graph (``node`` is None) or a result of a node."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    batched: bool
+    node: "Node | None" = field(default=None, repr=False)
+    name: str = ""  # An input's path, such as "bar.foo.A". Only ever shown to people.
+
+    @property
+    def type(self) -> ArrayType:
+        return ArrayType(self.shape, self.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """One application of a primitive. `typing_rules` defines each of them."""
+
+    op: str
+    inputs: tuple[Value, ...]
+    attrs: Mapping[str, Any]
+    outputs: tuple[Value, ...]
+    source: Source | None
+
+
+@dataclass(eq=False, frozen=True, slots=True)
+class Graph:
+    """Nodes in program order. It is closed: a loop body lists what it captures."""
+
+    inputs: tuple[Value, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[Value, ...]
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of loop bodies included."""
+        for node in self.nodes:
+            yield node
+            if "body" in node.attrs:
+                yield from node.attrs["body"].walk()

@@ -1,0 +1,296 @@
+"""Every primitive: what it means, what it accepts and what it returns.
+
+A rule takes the operands' types, then the node's attributes by keyword. Primitives are
+total. Whatever the data, none raises, warns, hangs or reads outside an array, so both
+sides of a branch can be computed for every item. Only ``check`` fails an item.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchify._ir.graph import ArrayType, Failure, Graph
+from batchify._ir.scalar_ops import DTYPES, SCALAR_OPS
+
+Shape = tuple[int, ...]
+Results = list[ArrayType]
+
+_FLAG = ArrayType((), np.dtype(bool))
+_INDEX = np.dtype(np.int64)
+_REDUCTION_KINDS = {
+    **dict.fromkeys(("sum", "prod"), "iufc"),
+    **dict.fromkeys(("max", "min", "argmax", "argmin"), "iuf"),
+    **dict.fromkeys(("any", "all"), "b"),
+}
+_RULES: dict[str, Callable[..., Results]] = {}
+
+
+class InvalidGraphError(Exception):
+    """A graph breaks its own rules. This is a fault in batchify, never the user's."""
+
+
+def result_types(
+    op: str, operands: Sequence[ArrayType], attrs: Mapping[str, Any]
+) -> Results:
+    """The types that `op` returns, or `InvalidGraphError` if it does not apply."""
+    try:
+        if op in SCALAR_OPS:
+            results = _elementwise(op, *operands, **attrs)
+        else:
+            _require(op in _RULES, "no such primitive")
+            results = _RULES[op](*operands, **attrs)
+        _require(all(r.dtype in DTYPES for r in results), "unsupported dtype")
+    except (InvalidGraphError, TypeError) as error:
+        shown = ", ".join(map(str, operands))
+        raise InvalidGraphError(f"{op}({shown}): {error}") from None
+    return results
+
+
+def _require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise InvalidGraphError(problem)
+
+
+def _primitive(rule: Callable[..., Results]) -> Callable[..., Results]:
+    _RULES[rule.__name__.lstrip("_")] = rule
+    return rule
+
+
+def _real(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+
+
+def _matrices(a: ArrayType, *, square: bool) -> tuple[Shape, int, int]:
+    _require(len(a.shape) >= 2 and a.dtype.kind in "fc", "needs inexact matrices")
+    rows, columns = a.shape[-2:]
+    _require(rows == columns or not square, "needs square matrices")
+    return a.shape[:-2], rows, columns
+
+
+def _elementwise(op: str, *operands: ArrayType) -> Results:
+    arity, kinds, result = SCALAR_OPS[op]
+    _require(len(operands) == arity, f"takes {arity} operands")
+    _require(len(set(operands)) == 1, "operands differ")
+    shape, dtype = operands[0]
+    _require(dtype.kind in kinds, f"takes the kinds {kinds!r}")
+    if result == "bool":
+        dtype = _FLAG.dtype
+    elif result == "real":
+        dtype = _real(dtype)
+    elif result == "complex":
+        dtype = np.promote_types(dtype, np.complex64)
+    return [ArrayType(shape, dtype)]
+
+
+@_primitive
+def _constant(*, value: NDArray[Any]) -> Results:
+    """An array fixed at trace time."""
+    return [ArrayType(value.shape, value.dtype)]
+
+
+@_primitive
+def _cast(x: ArrayType, *, dtype: np.dtype[Any]) -> Results:
+    """``x.astype(dtype)``. A float that the integer cannot hold gives any integer."""
+    _require(x.dtype.kind != "c" or dtype.kind == "c", "would drop the imaginary part")
+    return [ArrayType(x.shape, dtype)]
+
+
+@_primitive
+def _select(condition: ArrayType, yes: ArrayType, no: ArrayType) -> Results:
+    """``np.where(condition, yes, no)``."""
+    _require(yes == no and condition == (yes.shape, _FLAG.dtype), "operands differ")
+    return [yes]
+
+
+@_primitive
+def _reshape(x: ArrayType, *, shape: Shape) -> Results:
+    """``x.reshape(shape)``, in C order."""
+    _require(min(shape, default=0) >= 0, "negative length")
+    _require(math.prod(shape) == math.prod(x.shape), f"cannot become {shape}")
+    return [ArrayType(shape, x.dtype)]
+
+
+@_primitive
+def _transpose(x: ArrayType, *, axes: Shape) -> Results:
+    """``x.transpose(axes)``."""
+    _require(sorted(axes) == list(range(len(x.shape))), f"{axes} is no permutation")
+    return [ArrayType(tuple(x.shape[axis] for axis in axes), x.dtype)]
+
+
+@_primitive
+def _broadcast(x: ArrayType, *, shape: Shape) -> Results:
+    """``np.broadcast_to(x, shape)``."""
+    pairs = zip(reversed(x.shape), reversed(shape), strict=False)
+    fits = len(shape) >= len(x.shape) and all(old in (1, new) for old, new in pairs)
+    _require(fits, f"cannot become {shape}")
+    return [ArrayType(shape, x.dtype)]
+
+
+@_primitive
+def _slice(x: ArrayType, *, ranges: tuple[range, ...]) -> Results:
+    """``x[np.ix_(*ranges)]``: one range of valid positions per axis, with any step."""
+    _require(len(ranges) == len(x.shape), "needs one range per axis")
+    for taken, length in zip(ranges, x.shape, strict=True):
+        inside = not taken or (0 <= taken[0] < length and 0 <= taken[-1] < length)
+        _require(inside, f"{taken} is out of bounds")
+    return [ArrayType(tuple(map(len, ranges)), x.dtype)]
+
+
+@_primitive
+def _concatenate(first: ArrayType, *rest: ArrayType, axis: int) -> Results:
+    """``np.concatenate(operands, axis)``."""
+    _require(0 <= axis < len(first.shape), f"no axis {axis}")
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    for x in rest:
+        like = ((*before, *x.shape[axis : axis + 1], *after), first.dtype)
+        _require(x == like and len(x.shape) == len(first.shape), "operands differ")
+    length = sum(x.shape[axis] for x in (first, *rest))
+    return [ArrayType((*before, length, *after), first.dtype)]
+
+
+@_primitive
+def _gather(x: ArrayType, indices: ArrayType) -> Results:
+    """``x[np.clip(indices, 0, len(x) - 1)]``."""
+    _require(bool(x.shape) and x.shape[0] > 0, "nothing to take")
+    _require(indices.dtype == _INDEX, "indices must be int64")
+    return [ArrayType(indices.shape + x.shape[1:], x.dtype)]
+
+
+@_primitive
+def _scatter(x: ArrayType, indices: ArrayType, updates: ArrayType) -> Results:
+    """A copy of `x` after ``x[clipped indices] = updates``. The last write wins."""
+    _require(len(indices.shape) == 1, "indices must be a vector")
+    _require(_gather(x, indices) == [updates], "updates do not fit")
+    return [x]
+
+
+@_primitive
+def _reduce(x: ArrayType, *, kind: str, axes: Shape) -> Results:
+    """``getattr(np, kind)(x, axes)`` in the dtype of `x`; arg* take one axis."""
+    _require(x.dtype.kind in _REDUCTION_KINDS.get(kind, ""), f"no {kind} of this dtype")
+    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+    _require(len(kept) + len(axes) == len(x.shape), f"bad axes {axes}")
+    _require(list(axes) == sorted(axes), "axes must ascend")
+    if kind.endswith(("max", "min")):
+        _require(all(x.shape[axis] for axis in axes), f"{kind} of nothing")
+    positions = kind.startswith("arg")
+    _require(len(axes) == 1 or not positions, "takes one axis")
+    shape = tuple(x.shape[axis] for axis in kept)
+    return [ArrayType(shape, _INDEX if positions else x.dtype)]
+
+
+@_primitive
+def _matmul(a: ArrayType, b: ArrayType) -> Results:
+    """``a @ b`` for two matrices, or two stacks of the same length."""
+    _require(len(a.shape) == len(b.shape) >= 2, "needs matrices of one rank")
+    _require(a.dtype == b.dtype and a.dtype.kind != "b", "needs one numeric dtype")
+    _require((*a.shape[:-2], a.shape[-1]) == b.shape[:-1], "shapes do not match")
+    return [ArrayType(a.shape[:-1] + b.shape[-1:], a.dtype)]
+
+
+@_primitive
+def _cholesky(a: ArrayType) -> Results:
+    """The lower factor, from the lower triangle, and whether some pivot was <= 0."""
+    stack, _, _ = _matrices(a, square=True)
+    return [a, ArrayType(stack, _FLAG.dtype)]
+
+
+@_primitive
+def _lu(a: ArrayType) -> Results:
+    """LAPACK's ``getrf``: packed factors, ``order`` and zero-based row ``swaps``.
+
+    ``a[order] == L @ U``. A zero pivot leaves its column unscaled, so no NaN appears.
+    """
+    stack, n, _ = _matrices(a, square=True)
+    return [a, *[ArrayType((*stack, n), _INDEX)] * 2]
+
+
+@_primitive
+def _triangular_solve(
+    a: ArrayType, b: ArrayType, *, lower: bool, unit_diagonal: bool
+) -> Results:
+    """The ``x`` of ``a @ x == b``. Only the named triangle of `a` is read."""
+    _matrices(a, square=True)
+    return _matmul(a, b)
+
+
+@_primitive
+def _qr(a: ArrayType, *, complete: bool) -> Results:
+    """``np.linalg.qr``, reduced or complete, with LAPACK's signs."""
+    stack, m, n = _matrices(a, square=False)
+    k = m if complete else min(m, n)
+    return [ArrayType((*stack, m, k), a.dtype), ArrayType((*stack, k, n), a.dtype)]
+
+
+@_primitive
+def _eigh(a: ArrayType, *, vectors: bool) -> Results:
+    """Ascending eigenvalues, from the lower triangle; then the vectors, if asked for.
+
+    Input that is not finite gives NaN.
+    """
+    stack, n, _ = _matrices(a, square=True)
+    return [ArrayType((*stack, n), _real(a.dtype)), *[a] * vectors]
+
+
+@_primitive
+def _svd(a: ArrayType, *, vectors: bool, complete: bool) -> Results:
+    """Descending singular values; then ``U`` and ``Vh``, if asked for.
+
+    Input that is not finite gives NaN.
+    """
+    stack, m, n = _matrices(a, square=False)
+    k = min(m, n)
+    u = ArrayType((*stack, m, m if complete else k), a.dtype)
+    vh = ArrayType((*stack, n if complete else k, n), a.dtype)
+    return [ArrayType((*stack, k), _real(a.dtype)), *[u, vh] * vectors]
+
+
+@_primitive
+def _scan(
+    *operands: ArrayType, body: Graph, states: int, length: int, reverse: bool
+) -> Results:
+    """A counted loop: ``(*state, *captured) -> (*state, *stacked)``.
+
+    The body maps ``(step, *state, *captured)`` to ``(*state, *emitted)``. ``step`` is a
+    shared int64 that runs over ``range(length)``, backwards if `reverse`; the body reads
+    a sequence by gathering at it, and what it emits lands in that row of ``stacked``.
+    """
+    takes, gives = ([v.type for v in side] for side in (body.inputs, body.outputs))
+    _require(takes == [ArrayType((), _INDEX), *operands], "the body takes other types")
+    _require(gives[:states] == list(operands[:states]), "the state changes type")
+    stacked = [ArrayType((length, *y.shape), y.dtype) for y in gives[states:]]
+    return gives[:states] + stacked
+
+
+@_primitive
+def _while(*operands: ArrayType, body: Graph, max_steps: int) -> Results:
+    """A loop per item: ``(running, *state, *captured) -> (running, *state)``.
+
+    The body maps ``(*state, *captured)`` to ``(running, *state)``, and runs for an item
+    while its flag is true, at most `max_steps` times. A ``check`` in the body counts
+    only in the steps that the item runs.
+    """
+    takes, gives = ([v.type for v in side] for side in (body.inputs, body.outputs))
+    _require([_FLAG, *takes] == list(operands), "the body takes other types")
+    _require(bool(gives) and gives == list(operands[: len(gives)]), "the state changes")
+    return gives
+
+
+@_primitive
+def _check(failed: ArrayType, *, failure: Failure) -> Results:
+    """Fail the item if the flag is true. The first in program order is reported.
+
+    A pass turns these into ordinary values, so no engine sees one.
+    """
+    _require(failed == _FLAG, "needs one bool")
+    return []
+
+
+@_primitive
+def _alarm(raised: ArrayType) -> Results:
+    """Tell the caller whether the flag is true for any item. Not in loop bodies."""
+    _require(raised == _FLAG, "needs one bool")
+    return []
