@@ -1,4 +1,4 @@
-"""Process-wide settings. Each starts from the environment variable ``BATCHIFY_<NAME>``."""
+"""Process-wide settings. Each starts from the variable ``BATCHIFY_<NAME>``."""
 
 import os
 from pathlib import Path
@@ -25,13 +25,13 @@ def _folder(value: str | os.PathLike[str]) -> Path:
     return Path(value).expanduser()
 
 
-def _default_threads() -> int | str:
-    return os.environ.get("BATCHIFY_THREADS") or _allowed_cores()
+def _default_threads() -> int:
+    return _thread_count(os.environ.get("BATCHIFY_THREADS") or _allowed_cores())
 
 
-def _default_cache_dir() -> str:
+def _default_cache_dir() -> Path:
     caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return os.environ.get("BATCHIFY_CACHE_DIR") or os.path.join(caches, "batchify")
+    return Path(os.environ.get("BATCHIFY_CACHE_DIR") or Path(caches, "batchify"))
 
 
 @attrs.define

@@ -255,8 +255,8 @@ def _scan(
     """A counted loop: ``(*state, *captured) -> (*state, *stacked)``.
 
     The body maps ``(step, *state, *captured)`` to ``(*state, *emitted)``. ``step`` is a
-    shared int64 that runs over ``range(length)``, backwards if `reverse`; the body reads
-    a sequence by gathering at it, and what it emits lands in that row of ``stacked``.
+    shared int64 that runs over ``range(length)``, backwards if `reverse`; the body
+    reads a sequence by gathering at it, and what it emits is that row of ``stacked``.
     """
     takes, gives = ([v.type for v in side] for side in (body.inputs, body.outputs))
     _require(takes == [ArrayType((), _INDEX), *operands], "the body takes other types")
