@@ -1,0 +1,30 @@
+"""The choices that a target makes for the lowering."""
+
+from dataclasses import dataclass
+
+from batchify._ir import Value
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    """How to lower one graph. Any schedule gives the same results, up to rounding.
+
+    Attributes:
+        unroll_limit: An operation of at most this many scalar steps for each lane
+            becomes straight-line code. A larger one becomes loops.
+        block: With one lane, the rows and columns of a product that are accumulated
+            together in registers.
+        loop_unroll: How many terms of a long sum make one step of its loop.
+        largest_temporary: Elementwise results of more bytes than this are computed
+            again at each use, and not stored.
+        lanes: How many threads share the work on one item.
+        padded: With several lanes, the operands that the target copies to fast memory,
+            where it can give them a padded layout.
+    """
+
+    unroll_limit: int
+    block: tuple[int, int] = (3, 3)
+    loop_unroll: int = 4
+    largest_temporary: int = 1 << 16
+    lanes: int = 1
+    padded: frozenset[Value] = frozenset()
