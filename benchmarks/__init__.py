@@ -1,0 +1,1 @@
+"""Checks and times batchify against its peers. Run `python -m benchmarks --help`."""
