@@ -1,0 +1,246 @@
+"""Which classes are structs, and how one level of each is split and rebuilt."""
+
+import contextlib
+import dataclasses
+import types
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+C = TypeVar("C", bound=type)
+Parts = Any  # A dict by key, or a sequence by position.
+Flatten = Callable[[Any], tuple[Iterable[Any], Any]]
+Unflatten = Callable[[Any, Sequence[Any]], Any]
+
+_CACHED_HASH = "_attrs_cached_hash"
+_MAX_REMEMBERED_CLASSES = 1024
+
+
+class Kind:
+    """How the instances of a class come apart. This base serves tuples and lists."""
+
+    static_keys: frozenset[Any] = frozenset()  # Fields marked as static.
+    has_attributes = False  # Whether the keys are attribute names.
+
+    def split(self, obj: Any) -> tuple[Parts, Any]:
+        """The children, which must not be changed, and any static extra."""
+        return obj, None
+
+    def build(
+        self, cls: type, keys: Sequence[Any], values: Sequence[Any], extra: Any
+    ) -> Any:
+        return cls(values)
+
+    def label(self, key: Any) -> str:
+        return f".{key}" if self.has_attributes else f"[{key!r}]"
+
+
+class _Mapping(Kind):
+    def split(self, obj: Any) -> tuple[Parts, Any]:
+        if isinstance(obj, defaultdict):
+            return dict(obj), obj.default_factory  # A look-up must not add a key.
+        return obj, None
+
+    def build(
+        self, cls: type, keys: Sequence[Any], values: Sequence[Any], extra: Any
+    ) -> Any:
+        pairs = zip(keys, values, strict=True)
+        return cls(extra, pairs) if issubclass(cls, defaultdict) else cls(pairs)
+
+
+class _Attributes(Kind):
+    """Whatever the instance holds, field or not, set without running user code."""
+
+    has_attributes = True
+
+    def __init__(self, cls: type) -> None:
+        self.static_keys = frozenset(
+            field.name for field in _fields(cls) if field.metadata.get("static")
+        )
+        self._has_dict = cls.__dictoffset__ != 0
+        self._slots = {
+            name: slot
+            for base in reversed(cls.__mro__)
+            if "__slots__" in vars(base)
+            for name, slot in vars(base).items()
+            if isinstance(slot, types.MemberDescriptorType)
+        }
+        self._caches_hash = _CACHED_HASH in self._slots or any(
+            _CACHED_HASH in _names_used(getattr(cls, method, None))
+            for method in ("__hash__", "__init__")
+        )
+        self._is_plain = self._has_dict and not (self._slots or self._caches_hash)
+
+    def split(self, obj: Any) -> tuple[Parts, Any]:
+        if self._is_plain:
+            return obj.__dict__, None
+        parts = {}
+        for name, slot in self._slots.items():
+            try:  # noqa: SIM105 - suppress() would double the time of a pack.
+                parts[name] = slot.__get__(obj)
+            except AttributeError:
+                pass
+        if self._has_dict:
+            parts.update(obj.__dict__)
+        parts.pop(_CACHED_HASH, None)
+        return parts, None
+
+    def build(
+        self, cls: type, keys: Sequence[Any], values: Sequence[Any], extra: Any
+    ) -> Any:
+        obj = _blank(cls)
+        self._fill(obj, zip(keys, values, strict=True))
+        if self._caches_hash:
+            self._fill(obj, [(_CACHED_HASH, None)])
+        return obj
+
+    def _fill(self, obj: Any, attributes: Iterable[tuple[str, Any]]) -> None:
+        for name, value in attributes:
+            if name in self._slots:
+                self._slots[name].__set__(obj, value)
+            else:
+                obj.__dict__[name] = value
+
+
+class _NamedTuple(Kind):
+    has_attributes = True
+
+    def __init__(self, cls: Any) -> None:
+        self._fields = cls._fields
+        self._has_dict = cls.__dictoffset__ != 0
+
+    def split(self, obj: Any) -> tuple[Parts, Any]:
+        parts = dict(zip(self._fields, tuple.__iter__(obj), strict=True))
+        if self._has_dict:
+            parts.update(obj.__dict__)
+        return parts, None
+
+    def build(
+        self, cls: type, keys: Sequence[Any], values: Sequence[Any], extra: Any
+    ) -> Any:
+        count = len(self._fields)
+        obj: Any = tuple.__new__(cls, values[:count])
+        if len(keys) > count:
+            obj.__dict__.update(zip(keys[count:], values[count:], strict=True))
+        return obj
+
+
+class _Custom(Kind):
+    def __init__(self, flatten: Flatten, unflatten: Unflatten) -> None:
+        self._flatten, self._unflatten = flatten, unflatten
+
+    def split(self, obj: Any) -> tuple[Parts, Any]:
+        children, extra = self._flatten(obj)
+        return tuple(children), extra
+
+    def build(
+        self, cls: type, keys: Sequence[Any], values: Sequence[Any], extra: Any
+    ) -> Any:
+        obj = self._unflatten(extra, tuple(values))
+        if type(obj) in cls.__mro__[1:]:  # The caller asked for a subclass.
+            with contextlib.suppress(TypeError):
+                object.__setattr__(obj, "__class__", cls)
+        return obj
+
+
+_registered: dict[type, Kind] = {
+    **dict.fromkeys((tuple, list), Kind()),
+    **dict.fromkeys((dict, OrderedDict, defaultdict), _Mapping()),
+}
+_BUILT_IN = frozenset(_registered)
+_remembered: dict[type, Kind | None] = {}
+
+
+def kind_of(cls: type) -> Kind | None:
+    """How `cls` comes apart, or None if it is no struct."""
+    try:
+        return _remembered[cls]
+    except KeyError:
+        if len(_remembered) >= _MAX_REMEMBERED_CLASSES:
+            _remembered.clear()
+        kind = _remembered[cls] = _classify(cls)
+        return kind
+
+
+def is_struct(obj: object) -> bool:
+    return kind_of(type(obj)) is not None
+
+
+def keys_of(parts: Parts) -> tuple[Any, ...]:
+    return tuple(parts if isinstance(parts, dict) else range(len(parts)))
+
+
+def register_struct(
+    cls: C, flatten: Flatten | None = None, unflatten: Unflatten | None = None
+) -> C:
+    """Make `cls` a struct, and return it, so that this also works as a decorator.
+
+    Dataclasses, attrs classes, NamedTuples, tuples, lists and dicts need no call.
+
+    Args:
+        cls: With no functions, its instance attributes are its fields.
+        flatten: Maps an instance to ``(children, static)``.
+        unflatten: Maps ``(static, children)`` to an instance. It is also given stacked
+            and traced arrays, so it should only store them.
+    """
+    if not isinstance(cls, type):
+        raise TypeError(f"register_struct takes a class, not {cls!r}.")
+    if cls in _BUILT_IN:
+        raise ValueError(f"{cls.__name__} is already a struct, and cannot be changed.")
+    if flatten is None and unflatten is None:
+        if not _lives_in_attributes(cls):
+            raise TypeError(
+                f"A {cls.__name__} cannot be rebuilt from its attributes alone. "
+                "Give register_struct a flatten and an unflatten function."
+            )
+        _registered[cls] = _Attributes(cls)
+    elif callable(flatten) and callable(unflatten):
+        _registered[cls] = _Custom(flatten, unflatten)
+    else:
+        raise TypeError(
+            "register_struct takes two functions, flatten and unflatten, or neither."
+        )
+    _remembered.clear()
+    return cls
+
+
+def _classify(cls: type) -> Kind | None:
+    if cls in _registered:
+        return _registered[cls]
+    if issubclass(cls, tuple):
+        return _NamedTuple(cls) if hasattr(cls, "_fields") else None
+    declared = dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__")
+    inherited = any(isinstance(_registered.get(b), _Attributes) for b in cls.__mro__)
+    if (declared or inherited) and _lives_in_attributes(cls):
+        return _Attributes(cls)
+    return None
+
+
+def _fields(cls: type) -> Iterable[Any]:
+    if dataclasses.is_dataclass(cls):
+        yield from dataclasses.fields(cls)
+    yield from getattr(cls, "__attrs_attrs__", ())
+
+
+def _names_used(function: Any) -> tuple[Any, ...]:
+    code = getattr(function, "__code__", None)
+    return (*code.co_names, *code.co_consts) if code else ()
+
+
+def _blank(cls: type) -> Any:
+    if issubclass(cls, types.SimpleNamespace):
+        return types.SimpleNamespace.__new__(cls)
+    return object.__new__(cls)
+
+
+def _lives_in_attributes(cls: type) -> bool:
+    """False where a built-in base, such as `dict`, or an enum keeps other state."""
+    heap_type = 1 << 9
+    return not hasattr(cls, "__members__") and all(
+        base in (object, types.SimpleNamespace)
+        or (
+            base.__flags__ & heap_type
+            and not isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
+        )
+        for base in cls.__mro__
+    )

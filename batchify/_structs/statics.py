@@ -1,0 +1,84 @@
+"""What counts as static, and when two static values are the same."""
+
+import enum
+import sys
+import types
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from batchify._structs.kinds import keys_of, kind_of
+
+_EXACT = frozenset({type(None), bool, int, str, bytes, type(...)})
+_STATIC = (type(None), str, bytes, enum.Enum, np.dtype, slice, range, type(...))
+_MAX_KEY_DEPTH = 32
+
+
+def is_static(obj: object) -> bool:
+    """Whether `obj`, which is no struct, is part of the structure and not data."""
+    return isinstance(obj, _STATIC) or callable(obj)
+
+
+def is_immutable(value: object) -> bool:
+    """Whether the `static_key` of `value` is sure never to change."""
+    if type(value) in (tuple, frozenset):
+        return all(map(is_immutable, value))  # type: ignore[call-overload]
+    constant = (*_STATIC, int, float, complex, np.number, types.FunctionType, type)
+    return isinstance(value, constant)
+
+
+def static_key(value: Any, depth: int = 0) -> Hashable:
+    """A snapshot that tells ``1`` from ``True`` from ``1.0``, and 0.0 from -0.0."""
+    cls = type(value)
+    if cls in _EXACT:
+        return cls, value
+    if cls is float or cls is complex or cls is range:
+        return cls, repr(value)
+    if depth > _MAX_KEY_DEPTH:
+        return _Object(value, by_identity=True)
+    depth += 1
+    if cls is np.ndarray or isinstance(value, np.generic):
+        if value.dtype.hasobject:
+            return cls, value.shape, static_key(value.tolist(), depth)
+        return cls, value.shape, value.dtype, value.tobytes()
+    if cls is set or cls is frozenset:
+        return cls, frozenset(static_key(member, depth) for member in value)
+    if cls is slice:
+        return cls, static_key((value.start, value.stop, value.step), depth)
+    if kind := kind_of(cls):
+        parts, extra = kind.split(value)
+        children = [
+            (static_key(key, depth), static_key(parts[key], depth))
+            for key in keys_of(parts)
+        ]
+        return cls, static_key(extra, depth), *children
+    if cls.__eq__ is object.__eq__:
+        return _Object(value, by_identity=True)
+    if cls.__module__.partition(".")[0] in sys.stdlib_module_names:
+        return _Object(value, by_identity=False)
+    # A user's ``==`` may leave out an attribute that the function reads.
+    state = static_key(getattr(value, "__dict__", None), _MAX_KEY_DEPTH - 1)
+    return _Object(value, by_identity=False), state
+
+
+class _Object:
+    """Makes any object a dict key, hashable or not, and keeps it alive."""
+
+    __slots__ = ("by_identity", "value")
+
+    def __init__(self, value: Any, *, by_identity: bool) -> None:
+        self.value, self.by_identity = value, by_identity
+
+    def __hash__(self) -> int:
+        return id(self.value if self.by_identity else type(self.value))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Object) or type(self.value) is not type(other.value):
+            return False
+        if self.value is other.value or self.by_identity:
+            return self.value is other.value
+        try:
+            return (self.value == other.value) is True
+        except (TypeError, ValueError):  # Such as the truth value of an array.
+            return False
