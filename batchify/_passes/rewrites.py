@@ -1,0 +1,262 @@
+"""Local rewrites. Each keeps every bit of the result, NaN and signed zero included.
+
+A rule gets the simplifier, the operands and the attributes. It returns a value to use
+instead, or None. So ``0 * x`` and ``x + 0.0`` have no rule.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchify._ir import Value
+from batchify._passes.constants import as_slices
+from batchify._passes.copying import made_by
+
+Shape = tuple[int, ...]
+
+
+class Emitter(Protocol):
+    known: dict[Value, NDArray[Any]]
+
+    def emit(self, op: str, *operands: Value, **attrs: Any) -> Value: ...
+
+    def constant(self, array: NDArray[Any]) -> Value: ...
+
+
+Rule = Callable[..., Value | None]
+RULES: dict[str, Rule] = {}
+
+
+def _rule(function: Rule) -> Rule:
+    RULES[function.__name__.lstrip("_")] = function
+    return function
+
+
+def _inside(value: Value, op: str, position: int = 0) -> Value | None:
+    """The operand of `value`, if that is the result of an `op`."""
+    node = made_by(value, op)
+    return node.inputs[position] if node else None
+
+
+def _core(value: Value) -> Value:
+    return _inside(value, "broadcast") or value
+
+
+def _padded_core(out: Emitter, value: Value) -> Value:
+    core = _core(value)
+    return out.emit("reshape", core, shape=(1,) * (value.ndim - core.ndim) + core.shape)
+
+
+def _number(out: Emitter, value: Value) -> Any:
+    """The one number that fills `value`, or None."""
+    table = out.known.get(_core(value))
+    return table.item() if table is not None and table.size == 1 else None
+
+
+def compute_before_broadcast(
+    out: Emitter, op: str, operands: Sequence[Value], attrs: dict[str, Any]
+) -> Value | None:
+    """Do an elementwise operation once for each distinct element."""
+    cores = [_inside(value, "broadcast") for value in operands]
+    if not all(cores):
+        return None
+    shape = np.broadcast_shapes(*(_core(value).shape for value in operands))
+    if math.prod(shape) == operands[0].size:
+        return None
+    small = [out.emit("broadcast", _core(value), shape=shape) for value in operands]
+    return out.emit("broadcast", out.emit(op, *small, **attrs), shape=operands[0].shape)
+
+
+@_rule
+def _reshape(out: Emitter, x: Value, *, shape: Shape) -> Value | None:
+    if shape == x.shape:
+        return x
+    if source := _inside(x, "reshape"):
+        return out.emit("reshape", source, shape=shape)
+    if _core(x).size == 1 < x.size:
+        return out.emit(
+            "broadcast", out.emit("reshape", _core(x), shape=()), shape=shape
+        )
+    return None
+
+
+@_rule
+def _transpose(out: Emitter, x: Value, *, axes: Shape) -> Value | None:
+    shape = tuple(x.shape[axis] for axis in axes)
+    if earlier := made_by(x, "transpose"):
+        composed = tuple(earlier.attrs["axes"][axis] for axis in axes)
+        return out.emit("transpose", earlier.inputs[0], axes=composed)
+    long_axes = [axis for axis in axes if x.shape[axis] != 1]
+    if long_axes == sorted(long_axes):
+        return out.emit("reshape", x, shape=shape)
+    if made_by(x, "broadcast"):
+        core = out.emit("transpose", _padded_core(out, x), axes=axes)
+        return out.emit("broadcast", core, shape=shape)
+    return None
+
+
+@_rule
+def _broadcast(out: Emitter, x: Value, *, shape: Shape) -> Value | None:
+    if math.prod(shape) == x.size:
+        return out.emit("reshape", x, shape=shape)
+    if source := _inside(x, "broadcast"):
+        return out.emit("broadcast", source, shape=shape)
+    return None
+
+
+@_rule
+def _slice(out: Emitter, x: Value, *, ranges: tuple[range, ...]) -> Value | None:
+    if ranges == tuple(map(range, x.shape)):
+        return x
+    if earlier := made_by(x, "slice"):
+        pairs = zip(earlier.attrs["ranges"], as_slices(ranges), strict=True)
+        composed = tuple(first[second] for first, second in pairs)
+        return out.emit("slice", earlier.inputs[0], ranges=composed)
+    if made_by(x, "broadcast"):
+        core = _padded_core(out, x)
+        taken = (
+            r if n > 1 else range(1) for r, n in zip(ranges, core.shape, strict=True)
+        )
+        core = out.emit("slice", core, ranges=tuple(taken))
+        return out.emit("broadcast", core, shape=tuple(map(len, ranges)))
+    if joined := made_by(x, "concatenate"):
+        axis = joined.attrs["axis"]
+        wanted = ranges[axis]
+        for part in joined.inputs:
+            length = part.shape[axis]
+            if 0 <= wanted[0] < length and 0 <= wanted[-1] < length:
+                within = (*ranges[:axis], wanted, *ranges[axis + 1 :])
+                return out.emit("slice", part, ranges=within)
+            wanted = range(wanted.start - length, wanted.stop - length, wanted.step)
+    return None
+
+
+@_rule
+def _concatenate(out: Emitter, *parts: Value, axis: int) -> Value | None:
+    filled = [part for part in parts if part.size]
+    if len(filled) == 1:
+        return filled[0]
+    if len(filled) < len(parts):
+        return out.emit("concatenate", *filled, axis=axis)
+    return None
+
+
+@_rule
+def _gather(out: Emitter, x: Value, indices: Value) -> Value | None:
+    if indices not in out.known:
+        return None
+    rows = np.clip(out.known[indices], 0, x.shape[0] - 1).ravel().tolist()
+    step = rows[1] - rows[0] if len(rows) > 1 else 1
+    if not step or rows != list(taken := range(rows[0], rows[-1] + step, step)):
+        return None
+    part = out.emit("slice", x, ranges=(taken, *map(range, x.shape[1:])))
+    return out.emit("reshape", part, shape=indices.shape + x.shape[1:])
+
+
+@_rule
+def _reduce(out: Emitter, x: Value, *, kind: str, axes: Shape) -> Value | None:
+    shape = tuple(n for axis, n in enumerate(x.shape) if axis not in axes)
+    # A floating-point sum starts from +0.0, which changes a lone -0.0.
+    starts_from_identity = kind in ("sum", "prod") and x.dtype.kind in "fc"
+    if math.prod(shape) != x.size or starts_from_identity or kind.startswith("arg"):
+        return None
+    return out.emit("reshape", x, shape=shape)
+
+
+@_rule
+def _matmul(out: Emitter, a: Value, b: Value) -> Value | None:
+    if a.size:
+        return None
+    shape = a.shape[:-1] + b.shape[-1:]
+    return out.constant(np.broadcast_to(np.zeros((), a.dtype), shape))
+
+
+@_rule
+def _cast(out: Emitter, x: Value, *, dtype: np.dtype[Any]) -> Value | None:
+    if x.dtype == dtype:
+        return x
+    source = _inside(x, "cast")
+    if source and source.dtype == dtype and np.can_cast(dtype, x.dtype):
+        # NumPy calls int64 to float64 safe, though it rounds.
+        return source if dtype.kind in ("b", x.dtype.kind) else None
+    return None
+
+
+@_rule
+def _select(out: Emitter, condition: Value, yes: Value, no: Value) -> Value | None:
+    if (always := _number(out, condition)) is not None:
+        return yes if always else no
+    if yes is no:
+        return yes
+    if opposite := _inside(condition, "invert"):
+        return out.emit("select", opposite, no, yes)
+    if _number(out, yes) is True:
+        return out.emit("bitwise_or", condition, no)
+    if _number(out, no) is False:
+        return out.emit("bitwise_and", condition, yes)
+    return None
+
+
+def _is_zero(out: Emitter, value: Value, *, sign: float) -> bool:
+    """Whether `value` is an integer zero, or the real zero of that sign."""
+    number = _number(out, value)
+    if number != 0 or value.dtype.kind == "c":
+        return False
+    return value.dtype.kind != "f" or math.copysign(1, number) == sign
+
+
+@_rule
+def _add(out: Emitter, a: Value, b: Value) -> Value | None:
+    return a if _is_zero(out, b, sign=-1) else b if _is_zero(out, a, sign=-1) else None
+
+
+@_rule
+def _subtract(out: Emitter, a: Value, b: Value) -> Value | None:
+    return a if _is_zero(out, b, sign=1) else None
+
+
+@_rule
+def _multiply(out: Emitter, a: Value, b: Value) -> Value | None:
+    if a.dtype.kind == "c":  # (inf + 0j) * (1 + 0j) has a NaN part.
+        return None
+    return a if _number(out, b) == 1 else b if _number(out, a) == 1 else None
+
+
+@_rule
+def _divide(out: Emitter, a: Value, b: Value) -> Value | None:
+    divisor = _number(out, b)
+    if a.dtype.kind == "c" or divisor is None:
+        return None
+    fraction, exponent = math.frexp(divisor)
+    if abs(fraction) != 0.5 or abs(exponent) > 100:
+        return None
+    reciprocal = np.broadcast_to(np.array(1 / divisor, a.dtype), a.shape)
+    return out.emit("multiply", a, out.constant(reciprocal))
+
+
+def _logical(*, absorbing: bool) -> Rule:
+    def rule(out: Emitter, a: Value, b: Value) -> Value | None:
+        for x, other in ((a, b), (b, a)):
+            if isinstance(flag := _number(out, x), bool):
+                return x if flag == absorbing else other
+            if x.dtype.kind == "b" and _inside(x, "invert") is other:
+                return out.constant(np.broadcast_to(absorbing, x.shape))
+        return a if a is b else None
+
+    return rule
+
+
+def _undoes(op: str, position: int = 0) -> Rule:
+    return lambda out, x: _inside(x, op, position)
+
+
+RULES.update(
+    {op: _undoes(op) for op in ("negative", "invert", "conjugate")},
+    real=_undoes("complex", 0),
+    imag=_undoes("complex", 1),
+    bitwise_and=_logical(absorbing=False),
+    bitwise_or=_logical(absorbing=True),
+)
