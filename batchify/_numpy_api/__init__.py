@@ -1,0 +1,1 @@
+"""NumPy's functions, methods and operators on traced arrays."""

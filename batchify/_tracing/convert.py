@@ -1,0 +1,151 @@
+"""Between the user's objects, traced arrays and the values of the graph."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from batchify._ir import Failure, Value
+from batchify._tracing import data
+from batchify._tracing.matrix import (
+    BatchedMatrix,
+    as_kind,
+    is_concrete,
+    known_value,
+    wrap,
+)
+from batchify._tracing.trace import Data, Kind, current_trace, refuse, user_source
+
+PYTHON_NUMBERS = (bool, int, float, complex)
+OUTSIDE_ARRAY = "an array that was made outside the function"
+
+
+def matrices_in(obj: object) -> Iterator[BatchedMatrix]:
+    """Those in `obj`, which may be nested lists, tuples and slices."""
+    if isinstance(obj, BatchedMatrix):
+        yield obj
+    elif isinstance(obj, list | tuple):
+        for element in obj:
+            yield from matrices_in(element)
+    elif isinstance(obj, slice):
+        yield from matrices_in((obj.start, obj.stop, obj.step))
+
+
+def map_matrices(function: Callable[[BatchedMatrix], Any], obj: Any) -> Any:
+    """`obj` with `function` applied to each of ``matrices_in(obj)``."""
+    if isinstance(obj, BatchedMatrix):
+        return function(obj)
+    if isinstance(obj, slice):
+        return slice(*map_matrices(function, (obj.start, obj.stop, obj.step)))
+    if isinstance(obj, list | tuple) and next(matrices_in(obj), None) is not None:
+        mapped = [map_matrices(function, element) for element in obj]
+        return mapped if isinstance(obj, list) else tuple(mapped)
+    return obj
+
+
+def static_value(obj: Any, what: str) -> Any:
+    """`obj` with real arrays and numbers in it, or a refusal that names `what`."""
+
+    def require_known(x: BatchedMatrix) -> Any:
+        known = known_value(x)
+        if known is None:
+            refuse(
+                f"{what} differs from item to item",
+                "Pass a value that all items share, or keep the shape fixed and select "
+                "with np.where.",
+            )
+        return known
+
+    return map_matrices(require_known, obj)
+
+
+def as_matrix(obj: Any) -> BatchedMatrix:
+    """An operand as a `BatchedMatrix`. A Python number stays weak."""
+    if isinstance(obj, BatchedMatrix):
+        return obj
+    if type(obj) in PYTHON_NUMBERS:
+        return wrap(np.asarray(obj), "python")
+    if isinstance(obj, Value):
+        return wrap(obj)
+    if isinstance(obj, list | tuple) and not all(map(is_concrete, matrices_in(obj))):
+        dtype = np.array(map_matrices(stand_in, obj)).dtype
+        return wrap(stack_nested(obj, lambda x: data.cast(contents_of(x), dtype)))
+    if isinstance(obj, np.ma.MaskedArray | np.matrix):
+        name = "np.matrix" if isinstance(obj, np.matrix) else "a masked array"
+        refuse(
+            f"{name} changes what operators mean, and cannot meet a traced array",
+            "Use plain arrays: @ for products, np.where for masks.",
+        )
+    array = np.array(obj)
+    if array.dtype.kind not in "biufc":
+        refuse(
+            f"a traced array meets {type(obj).__name__} data that are not numbers",
+            "Keep to arrays and numbers.",
+        )
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    frozen = OUTSIDE_ARRAY if isinstance(obj, np.ndarray) else None
+    return wrap(array, "array" if frozen else None, frozen=frozen)
+
+
+def stack_nested(obj: Any, convert: Callable[[Any], Data]) -> Data:
+    """``np.array(obj)`` for nested sequences that are known to be rectangular."""
+    if not isinstance(obj, list | tuple) or not obj:
+        return convert(obj)
+    rows = [stack_nested(element, convert) for element in obj]
+    return data.concatenate([data.reshape(row, (1, *row.shape)) for row in rows], 0)
+
+
+def stand_in(x: BatchedMatrix, integer: int = 0) -> Any:
+    """A real object like `x`, for NumPy to find shapes, dtypes and mistakes with."""
+    if is_concrete(x):
+        return as_kind(np.array(x._read()), x._kind)
+    fill = integer if x.dtype.kind in "iu" else 1
+    if x.ndim < 2 or x._view.is_row_major:
+        return as_kind(np.full(x.shape, fill, x.dtype), x._kind)
+    return np.full_like(x._view.layout(), fill, x.dtype)
+
+
+def contents_of(obj: Any) -> Data:
+    return obj if isinstance(obj, Value) else as_matrix(obj)._read()
+
+
+def value_of(obj: Any) -> Value:
+    return data.to_value(contents_of(obj))
+
+
+def kind_of(obj: Any) -> Kind:
+    return as_matrix(obj)._kind
+
+
+def may_alias(a: BatchedMatrix, b: BatchedMatrix) -> bool:
+    return a._view.buffer is b._view.buffer
+
+
+def cast(obj: Any, dtype: DTypeLike) -> BatchedMatrix:
+    """A new array or NumPy scalar of `dtype`, with no check that the values fit."""
+    x = as_matrix(obj)
+    contents = data.cast(x._read(), np.dtype(dtype))
+    return wrap(contents, "array" if x._kind == "array" else "scalar")
+
+
+def bind_all(op: str, *operands: Any, **attrs: Any) -> tuple[BatchedMatrix, ...]:
+    """Apply a primitive as it is: nothing is promoted or broadcast."""
+    return tuple(map(wrap, current_trace().emit(op, *map(value_of, operands), **attrs)))
+
+
+def bind(op: str, *operands: Any, **attrs: Any) -> BatchedMatrix:
+    (result,) = bind_all(op, *operands, **attrs)
+    return result
+
+
+def fail_if(condition: Any, exception: type[BaseException], message: str) -> None:
+    """Fail the items for which any element of `condition` is true."""
+    flag = data.cast(contents_of(condition), np.dtype(bool))
+    if not isinstance(flag, Value):
+        if flag.any():
+            raise exception(message)
+    elif flag.size:
+        if flag.shape:
+            flag = data.emit("reduce", flag, kind="any", axes=tuple(range(flag.ndim)))
+        current_trace().check(flag, Failure(exception, message, user_source()))

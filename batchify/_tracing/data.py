@@ -1,0 +1,170 @@
+"""The structural primitives on contents that are either traced or concrete.
+
+Concrete operands give concrete results, and an operation that would change nothing
+emits nothing.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from batchify._ir import DTYPES, Value
+from batchify._tracing.trace import Data, current_trace, refuse
+
+Shape = tuple[int, ...]
+
+
+def require_supported(dtype: np.dtype[Any]) -> None:
+    if dtype not in DTYPES:
+        refuse(
+            f"this needs the dtype {dtype}, which cannot be batched",
+            "Use bool, an integer, float32, float64, complex64 or complex128"
+            + (": convert with .astype(np.float32) first." if dtype == "e" else "."),
+        )
+
+
+def to_value(x: Data) -> Value:
+    """`x` in the graph being built. A constant is stored without its repetitions."""
+    builder = current_trace().builder
+    if isinstance(x, Value):
+        return builder.local(x)
+    require_supported(x.dtype.newbyteorder("="))
+    if x.size > 1:
+        distinct = x[tuple(slice(None if step else 1) for step in x.strides)]
+        first = distinct.reshape(-1)[:1]
+        if distinct.tobytes() == first.tobytes() * distinct.size:
+            distinct = first.reshape(())
+        if distinct.size < x.size:
+            return builder.emit("broadcast", builder.constant(distinct), shape=x.shape)
+    return builder.constant(x)
+
+
+def emit(op: str, *operands: Data, **attrs: Any) -> Value:
+    return current_trace().builder.emit(op, *map(to_value, operands), **attrs)
+
+
+def reshape(x: Data, shape: Shape) -> Data:
+    if x.shape == shape:
+        return x
+    return emit("reshape", x, shape=shape) if isinstance(x, Value) else x.reshape(shape)
+
+
+def transpose(x: Data, axes: Shape) -> Data:
+    if list(axes) == sorted(axes):
+        return x
+    return (
+        emit("transpose", x, axes=axes) if isinstance(x, Value) else x.transpose(axes)
+    )
+
+
+def broadcast(x: Data, shape: Shape) -> Data:
+    if x.shape == shape:
+        return x
+    if isinstance(x, Value):
+        return emit("broadcast", x, shape=shape)
+    return np.broadcast_to(x, shape)
+
+
+def take_ranges(x: Data, ranges: tuple[range, ...]) -> Data:
+    if ranges == tuple(map(range, x.shape)):
+        return x
+    if isinstance(x, Value):
+        return emit("slice", x, ranges=ranges)
+    return x[tuple(map(_as_slice, ranges))]
+
+
+def put_ranges(x: Data, ranges: tuple[range, ...], part: Data) -> Data:
+    """`x` with `part` in place of ``take_ranges(x, ranges)``."""
+    if part.size == 0:
+        return x
+    if not isinstance(x, Value) and not isinstance(part, Value):
+        changed = x.copy()
+        changed[tuple(map(_as_slice, ranges))] = part
+        return changed
+    if any(len(taken) > 1 and taken.step != 1 for taken in ranges):
+        positions = np.ravel_multi_index(np.ix_(*ranges), x.shape)
+        return put_flat(x, positions, part)
+    for axis, taken in enumerate(ranges):
+        if len(taken) < x.shape[axis]:
+            start, stop = taken.start, taken.start + len(taken)
+            rest = (*ranges[:axis], range(len(taken)), *ranges[axis + 1 :])
+            middle = put_ranges(_along(x, axis, start, stop), rest, part)
+            before, after = _along(x, axis, 0, start), _along(x, axis, stop, None)
+            return concatenate([before, middle, after], axis)
+    return part
+
+
+def _along(x: Data, axis: int, start: int, stop: int | None) -> Data:
+    ranges = list(map(range, x.shape))
+    ranges[axis] = ranges[axis][start:stop]
+    if not ranges[axis]:
+        return np.empty(tuple(map(len, ranges)), x.dtype)
+    return take_ranges(x, tuple(ranges))
+
+
+def _as_slice(taken: range) -> slice:
+    if not taken:
+        return slice(0)
+    return slice(taken.start, taken.stop if taken.stop >= 0 else None, taken.step)
+
+
+def concatenate(parts: Sequence[Data], axis: int) -> Data:
+    parts = [part for part in parts if part.shape[axis]] or parts[:1]
+    if len(parts) == 1:
+        return parts[0]
+    if len(concrete := [p for p in parts if not isinstance(p, Value)]) == len(parts):
+        return np.concatenate(concrete, axis)
+    return emit("concatenate", *parts, axis=axis)
+
+
+def gather(x: Data, indices: Data) -> Data:
+    """``x[indices]``, with indices clipped to the first axis."""
+    if indices.size == 0 or x.size == 0:
+        return np.zeros(indices.shape + x.shape[1:], x.dtype)
+    if isinstance(x, Value) or isinstance(indices, Value):
+        return emit("gather", x, indices)
+    return np.asarray(x.take(indices, 0, mode="clip"))
+
+
+def scatter(x: Data, indices: Data, updates: Data) -> Data:
+    """`x` with `updates` in place of ``gather(x, indices)``. The last write wins."""
+    if updates.size == 0 or x.size == 0:
+        return x
+    indices = reshape(indices, (indices.size,))
+    updates = reshape(updates, (indices.size, *x.shape[1:]))
+    if isinstance(x, Value) or isinstance(indices, Value) or isinstance(updates, Value):
+        return emit("scatter", x, indices, updates)
+    changed = x.copy()
+    changed[indices.clip(0, len(x) - 1)] = updates
+    return changed
+
+
+def put_flat(x: Data, positions: Data, updates: Data) -> Data:
+    flat = reshape(x, (math.prod(x.shape),))
+    return reshape(scatter(flat, positions, updates), x.shape)
+
+
+def select(flag: Data, yes: Data, no: Data) -> Data:
+    return yes if yes is no else emit("select", broadcast(flag, yes.shape), yes, no)
+
+
+def cast(x: Data, dtype: np.dtype[Any]) -> Data:
+    """``x.astype(dtype)``, without NumPy's warnings."""
+    if x.dtype == dtype:
+        return x
+    require_supported(dtype)
+    if x.dtype.kind == "c" and dtype.kind == "b":
+        zero = np.zeros(x.shape, x.dtype)
+        return emit("not_equal", x, zero) if isinstance(x, Value) else x.astype(bool)
+    if x.dtype.kind == "c" and dtype.kind != "c":
+        return cast(complex_part(x, "real"), dtype)
+    if isinstance(x, Value):
+        return emit("cast", x, dtype=dtype)
+    with np.errstate(all="ignore"):
+        return x.astype(dtype)
+
+
+def complex_part(x: Data, part: str) -> Data:
+    return emit(part, x) if isinstance(x, Value) else np.asarray(getattr(x, part))

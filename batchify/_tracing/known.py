@@ -1,0 +1,61 @@
+"""Computes a shared value while tracing, for when a shape or a count depends on it."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchify._ir import GraphBuilder, Value
+from batchify._tracing.trace import Scope, current_trace
+
+
+def evaluate(target: Value) -> NDArray[Any] | None:
+    """The value of `target`, or None if it differs between items or steps of a loop.
+
+    The shared parameters that it reads are marked as specialised.
+    """
+    trace = current_trace()
+    if target.batched:
+        return None
+    target = trace.builder.local(target)
+    outer_of: dict[Value, Value] = {}
+    scope: Scope | None = trace.builder
+    while scope is not None:
+        outer_of |= scope.outer_of
+        scope = scope.parent
+
+    builder = GraphBuilder()
+    copies: dict[Value, Value] = {}
+    inputs: dict[int, Any] = {}
+    pending = [target]
+    while pending:
+        value = pending.pop()
+        if value in copies:
+            continue
+        node = value.node
+        needs = node.inputs if node else (outer_of[value],) if value in outer_of else ()
+        if missing := [operand for operand in needs if operand not in copies]:
+            pending += [value, *missing]
+        elif node is not None:
+            results = builder.emit_all(
+                node.op, *map(copies.__getitem__, needs), **node.attrs
+            )
+            copies.update(zip(node.outputs, results, strict=True))
+        elif needs:
+            copies[value] = copies[needs[0]]
+        elif value in trace.shared_values:
+            position, given = trace.shared_values[value]
+            copies[value] = builder.input(value.type, batched=False)
+            inputs[position] = np.asarray(_on_host(given), value.dtype)
+        else:
+            return None
+
+    from batchify._backends.replay import evaluate_shared
+
+    trace.specialised.update(inputs)
+    (result,) = evaluate_shared(builder.finish([copies[target]]), list(inputs.values()))
+    return np.array(result)
+
+
+def _on_host(array: Any) -> Any:
+    return array.get() if hasattr(array, "__cuda_array_interface__") else array

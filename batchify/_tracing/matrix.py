@@ -1,0 +1,384 @@
+"""`BatchedMatrix`, the symbolic array. What its operations mean is in the registry."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchify._ir import Value
+from batchify._tracing import data
+from batchify._tracing.known import evaluate
+from batchify._tracing.registry import Function, lookup
+from batchify._tracing.trace import Data, Kind, current_trace, refuse
+from batchify._tracing.views import Buffer, Layout, Step, View, layout_like
+
+_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "O": int, "f": float, "c": complex}
+
+
+def _call(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    from batchify._tracing.dispatch import call_numpy  # It builds on this module.
+
+    return call_numpy(function, *args, **kwargs)
+
+
+def _operate(function: Function, *operands: Any) -> Any:
+    implementation = lookup(function)
+    assert implementation is not None
+    return implementation(*operands)
+
+
+def _unary(function: Function) -> Callable[[BatchedMatrix], BatchedMatrix]:
+    return lambda self: _operate(function, self)
+
+
+def _binary(function: Function) -> Callable[[BatchedMatrix, Any], BatchedMatrix]:
+    return lambda self, other: _operate(function, self, other)
+
+
+def _reflected(function: Function) -> Callable[[BatchedMatrix, Any], BatchedMatrix]:
+    return lambda self, other: _operate(function, other, self)
+
+
+def _both(
+    function: Function,
+) -> tuple[Callable[[BatchedMatrix, Any], BatchedMatrix], ...]:
+    return _binary(function), _reflected(function)
+
+
+class BatchedMatrix:
+    """The symbolic array that a batched function sees, with the shape of one item.
+
+    It stands for whatever the plain loop would have in its place: an array of any rank,
+    a NumPy scalar or a Python number. It is only valid while the function runs.
+    """
+
+    __module__ = "batchify"
+    __slots__ = ("__weakref__", "_dtype", "_shape", "_view")
+    _kind: ClassVar[Kind]
+
+    def __init__(self, view: View, shape: data.Shape, dtype: np.dtype[Any]) -> None:
+        self._view, self._shape, self._dtype = view, shape, dtype
+
+    def _read(self) -> Data:
+        return self._view.read()
+
+    @property
+    def shape(self) -> data.Shape:
+        return self._shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        reshaped = self.reshape(shape)
+        if reshaped._view.buffer is not self._view.buffer:
+            raise AttributeError("Incompatible shape for in-place modification.")
+        self._view.require_writeable()
+        if self._view.buffer.born < current_trace().epoch:
+            refuse("an array's shape is set in place here", "Use x = x.reshape(shape).")
+        self._view, self._shape = reshaped._view, reshaped._shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def T(self) -> BatchedMatrix:
+        return _operate(np.transpose, self)  # type: ignore[no-any-return]
+
+    @property
+    def mT(self) -> BatchedMatrix:
+        return _operate(np.matrix_transpose, self)  # type: ignore[no-any-return]
+
+    @property
+    def real(self) -> BatchedMatrix:
+        return _operate(np.real, self)  # type: ignore[no-any-return]
+
+    @real.setter
+    def real(self, value: Any) -> None:
+        self.real[...] = value
+
+    @property
+    def imag(self) -> BatchedMatrix:
+        return _operate(np.imag, self)  # type: ignore[no-any-return]
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        self.imag[...] = value
+
+    @property
+    def flat(self) -> Any:
+        return _operate(np.flatiter, self)
+
+    @flat.setter
+    def flat(self, value: Any) -> None:
+        self.flat[:] = value
+
+    def __getattr__(self, name: str) -> Any:
+        """The methods of the array or number that this stands for."""
+        if name.startswith("_") or not hasattr(loop_type(self), name):
+            kind = "BatchedMatrix" if name.startswith("_") else loop_type(self).__name__
+            raise AttributeError(f"{kind!r} object has no attribute {name!r}")
+        method = getattr(np.ndarray, name, None) or getattr(float, name, None)
+        if callable(method):
+            return partial(_call, method, self)
+        if name == "flags":
+            return self._view.layout().flags
+        if name == "device":
+            return "cpu"
+        refuse(
+            f"the attribute {name} is not available on a traced array",
+            "Work with its shape, dtype and values alone.",
+        )
+
+    __add__, __radd__ = _both(operator.add)
+    __sub__, __rsub__ = _both(operator.sub)
+    __mul__, __rmul__ = _both(operator.mul)
+    __matmul__, __rmatmul__ = _both(operator.matmul)
+    __truediv__, __rtruediv__ = _both(operator.truediv)
+    __floordiv__, __rfloordiv__ = _both(operator.floordiv)
+    __mod__, __rmod__ = _both(operator.mod)
+    __divmod__, __rdivmod__ = _both(divmod)
+    __pow__, __rpow__ = _both(operator.pow)
+    __lshift__, __rlshift__ = _both(operator.lshift)
+    __rshift__, __rrshift__ = _both(operator.rshift)
+    __and__, __rand__ = _both(operator.and_)
+    __or__, __ror__ = _both(operator.or_)
+    __xor__, __rxor__ = _both(operator.xor)
+    __lt__, __le__ = _binary(operator.lt), _binary(operator.le)
+    __gt__, __ge__ = _binary(operator.gt), _binary(operator.ge)
+    __eq__ = _binary(operator.eq)  # type: ignore[assignment]
+    __ne__ = _binary(operator.ne)  # type: ignore[assignment]
+    __neg__, __pos__ = _unary(operator.neg), _unary(operator.pos)
+    __abs__, __invert__ = _unary(operator.abs), _unary(operator.invert)
+
+    if TYPE_CHECKING:  # The subclasses have those that their kind has in the loop.
+
+        def __len__(self) -> int: ...
+        def __iter__(self) -> Iterator[BatchedMatrix]: ...
+        def __getitem__(self, key: Any) -> BatchedMatrix: ...
+        def __setitem__(self, key: Any, value: Any) -> None: ...
+
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any
+    ) -> Any:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return _call(function, *inputs, **kwargs)
+
+    def __array_function__(
+        self, function: Function, types: Any, args: Any, kwargs: Any
+    ) -> Any:
+        return _call(function, *args, **kwargs)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return np
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        known = known_value(self)
+        if known is None:
+            refuse(
+                "a traced value is handed to code that needs a real array",
+                "Keep to the supported NumPy functions, and make arrays that you write "
+                "to or index by a traced value inside the function.",
+            )
+        array = np.array(known, dtype)
+        array.flags.writeable = bool(copy)  # A write would not reach this array.
+        return array
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ValueError(
+                f"The truth value of an array with {self.size} elements is ambiguous. "
+                "Use a.any() or a.all()"
+            )
+        flag = data.reshape(data.cast(self._read(), np.dtype(bool)), ())
+        return current_trace().decide(flag) if isinstance(flag, Value) else bool(flag)
+
+    def _number(self, what: str, fix: str) -> Any:
+        known = known_value(self)
+        if known is None:
+            refuse(f"a value that differs from item to item is used as {what}", fix)
+        return known
+
+    def __index__(self) -> int:
+        if self.shape or not issubclass(_PYTHON_TYPES[self.dtype.kind], int):
+            raise TypeError(
+                f"{loop_type(self).__name__!r} object cannot be interpreted as an integer"
+            )
+        known = self._number(
+            "a count, a shape or an index into a list",
+            "Use a fixed size with a mask, index an array (np.asarray(table)[i]), "
+            "or loop with batchify.while_loop.",
+        )
+        return operator.index(known)
+
+    def __int__(self) -> int:
+        return int(self._number("a Python int", "Keep it traced: x.astype(int)."))
+
+    def __float__(self) -> float:
+        return float(self._number("a Python float", _KEEP_TRACED))
+
+    def __complex__(self) -> complex:
+        return complex(self._number("a Python complex", _KEEP_TRACED))
+
+    def __copy__(self) -> BatchedMatrix:
+        return self if self._kind != "array" else self.copy("K")
+
+    def __deepcopy__(self, memo: Any) -> BatchedMatrix:
+        return self.__copy__()
+
+    def __repr__(self) -> str:
+        shape = ", ".join(map(str, self._shape))
+        return f"BatchedMatrix({self.dtype}[{shape}])"
+
+    def __format__(self, spec: str) -> str:
+        return format(known_value(self), spec) if is_concrete(self) else repr(self)
+
+    def __str__(self) -> str:
+        return format(self)
+
+
+_KEEP_TRACED = (
+    "Use the NumPy function instead, and make arrays that you write to inside the "
+    "function (np.zeros, np.array)."
+)
+
+
+class TracedArray(BatchedMatrix):
+    """Stands for an ndarray."""
+
+    __slots__ = ()
+    __hash__ = None  # type: ignore[assignment]
+    _kind = "array"
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[BatchedMatrix]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _operate(operator.setitem, self, key, value)
+
+    __getitem__ = _binary(operator.getitem)
+    __iadd__, __isub__ = _binary(operator.iadd), _binary(operator.isub)
+    __imul__, __imatmul__ = _binary(operator.imul), _binary(operator.imatmul)
+    __itruediv__, __imod__ = _binary(operator.itruediv), _binary(operator.imod)
+    __ifloordiv__, __ipow__ = _binary(operator.ifloordiv), _binary(operator.ipow)
+    __ilshift__, __irshift__ = _binary(operator.ilshift), _binary(operator.irshift)
+    __iand__, __ior__ = _binary(operator.iand), _binary(operator.ior)
+    __ixor__ = _binary(operator.ixor)
+
+
+class _Immutable(BatchedMatrix):
+    __slots__ = ()
+
+    def __hash__(self) -> int:
+        fix = "Look it up in an array instead: np.asarray(table)[i]."
+        return hash(self._number("the key of a dict, a set or a cache", fix))
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return _operate(round, self, ndigits)
+
+
+class TracedNumber(_Immutable):
+    """Stands for a Python number, which is weak in promotion."""
+
+    __slots__ = ()
+    _kind = "python"
+
+
+class TracedScalar(_Immutable):
+    """Stands for a NumPy scalar, which can be indexed but not iterated over."""
+
+    __slots__ = ()
+    _kind = "scalar"
+    __getitem__ = _binary(operator.getitem)
+    __iter__ = None  # type: ignore[assignment]
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "__iter__":  # People test for arrays with hasattr(x, "__iter__").
+            raise AttributeError(name)
+        return object.__getattribute__(self, name)
+
+
+_CLASSES = {cls._kind: cls for cls in (TracedArray, TracedScalar, TracedNumber)}
+
+
+def wrap(
+    contents: Data,
+    kind: Kind | None = None,
+    *,
+    frozen: str | None = None,
+    layout: Layout | None = None,
+) -> BatchedMatrix:
+    """A new array or number. `frozen` names an array that must not be written to."""
+    if layout is None and not isinstance(contents, Value):
+        layout = layout_like(contents)
+    cls = _CLASSES[kind or ("array" if contents.shape else "scalar")]
+    return cls(View(Buffer(contents, frozen, layout)), contents.shape, contents.dtype)
+
+
+def view_of(
+    x: BatchedMatrix,
+    shape: data.Shape,
+    *steps: Step,
+    dtype: np.dtype[Any] | None = None,
+    writeable: bool = True,
+) -> BatchedMatrix:
+    """An array that shares memory with `x`, unless `x` is a number."""
+    parent = x._view if x._kind == "array" else View(Buffer(x._read()))
+    view = View(parent.buffer, parent.steps + steps, parent.writeable and writeable)
+    return TracedArray(view, shape, dtype or x.dtype)
+
+
+def is_concrete(x: object) -> bool:
+    return not isinstance(x, BatchedMatrix) or x._view.is_concrete
+
+
+def loop_type(x: BatchedMatrix) -> type:
+    """The class of what the plain loop would have in the place of `x`."""
+    if x._kind == "python":
+        return _PYTHON_TYPES[x.dtype.kind]
+    return np.ndarray if x._kind == "array" else x.dtype.type
+
+
+def as_kind(array: NDArray[Any], kind: Kind) -> Any:
+    return array if kind == "array" else array[()] if kind == "scalar" else array.item()
+
+
+def known_value(x: object) -> Any:
+    """What the loop would have for `x`, or None if that differs from item to item.
+
+    Shared parameters that this reads join the cache key. Do not write to the result.
+    """
+    if not isinstance(x, BatchedMatrix):
+        return x
+    contents = x._read()
+    known = evaluate(contents) if isinstance(contents, Value) else contents
+    return None if known is None else as_kind(known, x._kind)

@@ -1,0 +1,54 @@
+"""Why a function cannot be batched, and what to write instead."""
+
+_SHAPE = "the shape of what {name} returns differs from item to item"
+_UNKNOWN = "{name} cannot be batched"
+_REWRITES = [
+    (
+        "nonzero flatnonzero argwhere where",
+        _SHAPE,
+        "Keep the mask and select with np.where(mask, a, b), or take its first true "
+        "position with np.argmax(mask).",
+    ),
+    (
+        "compress extract trim_zeros",
+        _SHAPE,
+        "Keep the shape and select instead: np.where(mask, x, 0.0).",
+    ),
+    (
+        "unique unique_values unique_counts unique_inverse unique_all union1d "
+        "intersect1d setdiff1d setxor1d",
+        _SHAPE,
+        "Sort and mark repeats instead: s = np.sort(x); new = s[1:] != s[:-1].",
+    ),
+    (
+        "bincount",
+        _SHAPE,
+        "Count into a fixed length: counts = np.zeros(n); np.add.at(counts, x, 1).",
+    ),
+    (
+        "arange",
+        _SHAPE,
+        "Fix the count: start + step * np.arange(n), or np.linspace(start, stop, n).",
+    ),
+    (
+        "eig eigvals roots",
+        "the dtype of what {name} returns differs from item to item",
+        "For a symmetric or Hermitian matrix use np.linalg.eigh or eigvalsh.",
+    ),
+    (
+        "view tobytes tofile dump dumps byteswap getfield setfield",
+        "{name} needs an array's memory, which a traced array does not have",
+        "Convert values with .astype(dtype), and do input and output outside.",
+    ),
+]
+
+
+def rewrite_for(name: str) -> tuple[str, str]:
+    """The cause, with a field for the name, and the fix."""
+    for names, cause, fix in _REWRITES:
+        if name.rpartition(".")[2] in names.split():
+            return cause, fix
+    return _UNKNOWN, (
+        "Write it with the functions listed in docs/functions.md, or call it outside "
+        "the batched function and pass the result in."
+    )

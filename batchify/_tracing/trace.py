@@ -1,0 +1,223 @@
+"""The state of one run of the user's function on symbolic arrays."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FrameType
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchify._errors import TraceError, quote
+from batchify._ir import ArrayType, Failure, Graph, GraphBuilder, Source, Value
+
+if TYPE_CHECKING:
+    from batchify._tracing.matrix import BatchedMatrix
+    from batchify._tracing.views import Buffer
+
+Kind = Literal["array", "scalar", "python"]
+"""What the plain loop would hold: an ndarray, a NumPy scalar or a Python number."""
+
+Data = Value | NDArray[Any]
+"""An array's contents: traced, or concrete. Concrete contents are never written to."""
+
+Changes = dict["Buffer", Data]
+
+_ACTIVE: ContextVar[Trace | None] = ContextVar("batchify_trace", default=None)
+_LIBRARIES = (
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    os.path.dirname(np.__file__) + os.sep,
+)
+
+
+def user_source() -> Source | None:
+    """The innermost line on the stack that is neither ours nor NumPy's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        code = frame.f_code
+        if not code.co_filename.startswith(_LIBRARIES):
+            return Source(code.co_filename, frame.f_lineno, code.co_name)
+        frame = frame.f_back
+    return None
+
+
+def refuse(cause: str, fix: str, source: Source | None = None) -> NoReturn:
+    """Raise a `TraceError`, recorded first so that no ``except:`` can swallow it."""
+    source = source or user_source()
+    place = [f"  {quote(source)}"] if source else []
+    error = TraceError("\n".join([cause.removesuffix(".") + ".", *place, fix]))
+    if (trace := _ACTIVE.get()) is not None:
+        trace.refusals.append(error)
+    raise error
+
+
+def refuse_escaped() -> NoReturn:
+    refuse(
+        "a traced value is used outside the call or loop body that computed it",
+        "Return it instead of keeping it in a global, an attribute or a cache.",
+    )
+
+
+def active_trace() -> Trace | None:
+    return _ACTIVE.get()
+
+
+def current_trace() -> Trace:
+    return _ACTIVE.get() or refuse_escaped()
+
+
+class Scope(GraphBuilder):
+    """Builds the function or a loop body, which captures outer values on first use."""
+
+    def __init__(self, parent: Scope | None) -> None:
+        super().__init__()
+        self.parent = parent
+        self.outer_of: dict[Value, Value] = {}
+        self._local: dict[Value, Value] = {}
+
+    @property
+    def captured(self) -> list[Value]:
+        """The outer values that the body's trailing inputs stand for."""
+        return list(self.outer_of.values())
+
+    def input(self, type: ArrayType, *, batched: bool, name: str = "") -> Value:
+        value = super().input(type, batched=batched, name=name)
+        self._local[value] = value
+        return value
+
+    def emit_all(self, op: str, *inputs: Value, **attrs: Any) -> tuple[Value, ...]:
+        self.source = user_source()
+        results = super().emit_all(op, *map(self.local, inputs), **attrs)
+        self._local.update(zip(results, results, strict=True))
+        return results
+
+    def finish(self, outputs: Iterable[Value]) -> Graph:
+        return super().finish([self.local(value) for value in outputs])
+
+    def local(self, value: Value) -> Value:
+        """What stands for `value` in this graph."""
+        if value not in self._local:
+            if self.parent is None:
+                refuse_escaped()
+            if value.node is not None and value.node.op == "constant":
+                inner = self.emit("constant", **value.node.attrs)
+            else:
+                outer = self.parent.local(value)
+                inner = self.input(value.type, batched=value.batched, name=value.name)
+                self.outer_of[inner] = outer
+            self._local[value] = inner
+        return self._local[value]
+
+
+class Mark(NamedTuple):
+    """A moment to which the buffers can be put back."""
+
+    writes: int
+    epoch: int
+
+
+class Trace:
+    """Collects the graph while the function runs. Use it as a context manager.
+
+    `decide` and `check` are hooks for a subclass that follows branches.
+    """
+
+    def __init__(self) -> None:
+        self.builder = Scope(None)
+        self.refusals: list[TraceError] = []
+        self.specialised: set[int] = set()
+        self.epoch = 0  # Counts snapshots and restores, and so dates the buffers.
+        self.shared_values: dict[Value, tuple[int, Any]] = {}
+        self._journal: list[tuple[Buffer, Data]] = []
+
+    def __enter__(self) -> Self:
+        self._token = _ACTIVE.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _ACTIVE.reset(self._token)
+
+    def parameter(
+        self,
+        type: ArrayType,
+        *,
+        batched: bool,
+        kind: Kind,
+        name: str = "",
+        value: Any = None,
+    ) -> BatchedMatrix:
+        """The next input of the graph. `value` is a shared one's concrete value."""
+        from batchify._tracing.matrix import wrap
+
+        position = len(self.builder.inputs)
+        symbol = self.builder.input(type, batched=batched, name=name)
+        if not batched and value is not None:
+            self.shared_values[symbol] = (position, value)
+        return wrap(symbol, kind, frozen=f"the argument {name}".rstrip())
+
+    def emit(self, op: str, *inputs: Value, **attrs: Any) -> tuple[Value, ...]:
+        return self.builder.emit_all(op, *inputs, **attrs)
+
+    def finish(self, outputs: Iterable[Value]) -> Graph:
+        return self.builder.finish(outputs)
+
+    @contextmanager
+    def nested(self) -> Iterator[Scope]:
+        """Build a loop body. Declare its own inputs before it uses an outer value."""
+        outer = self.builder
+        self.builder = Scope(outer)
+        try:
+            yield self.builder
+        finally:
+            self.builder = outer
+
+    def decide(self, flag: Value) -> bool:
+        """The outcome of ``if flag``."""
+        from batchify._tracing.known import evaluate
+
+        known = evaluate(flag)
+        if known is None:
+            refuse(
+                "this condition differs from item to item",
+                "Compute both sides and select: np.where(condition, a, b).",
+            )
+        return bool(known)
+
+    def check(self, flag: Value, failure: Failure) -> None:
+        """Fail the items for which `flag` is true."""
+        self.emit("check", flag, failure=failure)
+
+    def write(self, buffer: Buffer, data: Data) -> None:
+        """Replace a buffer's contents in a way that `restore` can undo."""
+        if buffer.saved < self.epoch:
+            self._journal.append((buffer, buffer.data))
+            buffer.saved = self.epoch
+        buffer.data = data
+
+    def snapshot(self) -> Mark:
+        self.epoch += 1
+        return Mark(len(self._journal), self.epoch)
+
+    def restore(self, mark: Mark) -> Changes:
+        """Undo the writes since `mark` to buffers older than it, and return them."""
+        changes: Changes = {}
+        while len(self._journal) > mark.writes:
+            buffer, before = self._journal.pop()
+            if buffer.born < mark.epoch:
+                changes.setdefault(buffer, buffer.data)
+                buffer.data = before
+        self.epoch += 1
+        return changes
+
+    def merge(self, paths: Sequence[tuple[Value, Changes]]) -> None:
+        """Apply each path's changes where its flag is true. At most one flag is."""
+        from batchify._tracing.data import select
+
+        for flag, changes in paths:
+            for buffer, data in changes.items():
+                self.write(buffer, select(flag, data, buffer.data))
