@@ -1,9 +1,17 @@
 """Passes from graph to graph. None of them changes the graph that it is given."""
 
+from batchify._passes.constants import as_slices
 from batchify._passes.copying import VIEW_OPS
 from batchify._passes.failures import resolve_failures
 from batchify._passes.flops import count_flops
 from batchify._passes.hoisting import hoist_shared
 from batchify._passes.simplifier import simplify
 
-__all__ = ["VIEW_OPS", "count_flops", "hoist_shared", "resolve_failures", "simplify"]
+__all__ = [
+    "VIEW_OPS",
+    "as_slices",
+    "count_flops",
+    "hoist_shared",
+    "resolve_failures",
+    "simplify",
+]

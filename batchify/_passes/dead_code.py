@@ -35,7 +35,7 @@ def _live_part(graph: Graph, wanted: Iterable[Value]) -> tuple[list[Node], set[V
 
 
 def _state_count(loop: Node) -> int:
-    """Counts the flag of a ``while``, which takes the place of the step of a ``scan``."""
+    """The flag of a ``while`` counts as a state."""
     return int(loop.attrs.get("states", len(loop.outputs)))
 
 

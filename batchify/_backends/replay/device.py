@@ -1,0 +1,102 @@
+"""The primitives on CuPy.
+
+CuPy compiles its kernels to flush single-precision denormals, and its integer division,
+shifts and complex functions leave NumPy's edge cases. So only the operations listed here
+go to CuPy. Products go to cuBLAS, and all else runs as a generated kernel.
+"""
+
+import importlib
+import math
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchify._backends.executable import Array, Executable
+from batchify._backends.replay import cublas
+from batchify._backends.replay.library import (
+    Library,
+    OneOperationKernel,
+    Operation,
+    shifted,
+)
+from batchify._ir import Graph, GraphBuilder, Node
+
+# For bools, integers and float64, these are one C operator each.
+_PLAIN_UFUNCS = frozenset(
+    "add subtract multiply divide negative sqrt equal not_equal less less_equal "
+    "bitwise_and bitwise_or bitwise_xor invert".split()
+)
+
+
+class CuPyLibrary(Library):
+    @cached_property
+    def xp(self) -> Any:
+        return importlib.import_module("cupy")
+
+    def adopt(self, array: Array) -> Array:
+        if isinstance(array, self.xp.ndarray):
+            return array
+        host = np.asarray(array)
+        return self.xp.asarray(host.astype(host.dtype.newbyteorder("="), order="C"))
+
+    def constant(self, table: NDArray[Any]) -> Callable[[], Array]:
+        # A copy belongs to the stream that made it: another might run ahead of it.
+        copies: dict[tuple[int, int], Array] = {}
+
+        def on_device() -> Array:
+            cuda = self.xp.cuda
+            place = (cuda.get_device_id(), cuda.get_current_stream().ptr)
+            if place not in copies:
+                copies[place] = self.xp.asarray(table)
+            return copies[place]
+
+        return on_device
+
+    def compile(self, graph: Graph) -> Executable:
+        from batchify._backends.cuda import CudaExecutable
+
+        return CudaExecutable(graph)
+
+    def operation(self, node: Node) -> Operation:
+        op, first = node.op, node.inputs[0]
+        if op == "matmul" and first.dtype.kind in "fc":
+            return partial(cublas.matmul, self.xp)
+        if op == "select":
+            return self._select
+        values = (*node.inputs, *node.outputs)
+        plain = all(v.dtype.kind in "biu" or v.dtype == np.float64 for v in values)
+        if op == "reduce":
+            kind, axes = node.attrs["kind"], shifted(node.attrs["axes"])
+            if not plain or kind.endswith(("max", "min")):
+                return self._reduction_kernel(node)
+            typed = {"dtype": first.dtype} if kind in ("sum", "prod") else {}
+            return lambda x, out: getattr(x, kind)(axes, out=out, **typed)
+        if plain and op in _PLAIN_UFUNCS:
+            return lambda *arrays: getattr(self.xp, op)(*arrays[:-1], out=arrays[-1])
+        if plain and op == "cast":
+            return lambda x, out: self.xp.copyto(out, x, casting="unsafe")
+        return self.common_operation(node)
+
+    def _select(self, condition: Array, yes: Array, no: Array, out: Array) -> None:
+        out[...] = no
+        self.xp.copyto(out, yes, where=condition)
+
+    def _reduction_kernel(self, node: Node) -> Operation:
+        """One kernel item for each element of the result."""
+        (x,), (result,), axes = node.inputs, node.outputs, node.attrs["axes"]
+        kept = [axis for axis in range(x.ndim) if axis not in axes]
+        order = (0, *shifted([*kept, *axes]))
+        length = math.prod(x.shape[axis] for axis in axes)
+        builder = GraphBuilder()
+        vector = builder.input(x.type._replace(shape=(length,)), batched=True)
+        builder.emit("reduce", vector, kind=node.attrs["kind"], axes=(0,))
+        kernel = OneOperationKernel(self, builder.nodes[0], 0)
+
+        def reduce(array: Array, out: Array) -> None:
+            rows = len(out) * result.size
+            kernel(array.transpose(order).reshape(rows, length), out.reshape(rows))
+
+        return reduce

@@ -1,0 +1,158 @@
+"""What replay needs of an array library, and the part that NumPy and CuPy share.
+
+Every array here has one axis more than its value: a first axis with a row for each
+item, or with a single row if the value is shared.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+from numpy.typing import NDArray
+
+from batchify._backends.executable import Array, Executable
+from batchify._ir import ArrayType, Graph, GraphBuilder, Node
+from batchify._passes import as_slices
+
+# Takes a node's operands and then its results, which are C-contiguous, and fills those.
+Operation = Callable[..., object]
+
+
+class Library(ABC):
+    @property
+    @abstractmethod
+    def xp(self) -> Any:
+        """The ``numpy`` or ``cupy`` module."""
+
+    @abstractmethod
+    def adopt(self, array: Array) -> Array:
+        """An input as an aligned, native array of this library."""
+
+    @abstractmethod
+    def constant(self, table: NDArray[Any]) -> Callable[[], Array]:
+        """A function that gives `table`, on the device that is current by then."""
+
+    @abstractmethod
+    def compile(self, graph: Graph) -> Executable:
+        """A generated kernel, for what the library cannot do item by item."""
+
+    @abstractmethod
+    def operation(self, node: Node) -> Operation:
+        """How to compute `node`, which is no constant, view or loop."""
+
+    def view(self, node: Node) -> Callable[[Array], Array]:
+        shape = node.outputs[0].shape
+        if node.op == "reshape":
+            return lambda x: x.reshape(len(x), *shape)
+        if node.op == "transpose":
+            axes = (0, *shifted(node.attrs["axes"]))
+            return lambda x: x.transpose(axes)
+        if node.op == "slice":
+            index = (slice(None), *as_slices(node.attrs["ranges"]))
+            return lambda x: x[index]
+        padding = (slice(None), *[None] * (len(shape) - node.inputs[0].ndim))
+        return lambda x: self.xp.broadcast_to(x[padding], (len(x), *shape))
+
+    def spread(self, array: Array, count: int) -> Array:
+        """A view with `count` rows."""
+        if len(array) == count:
+            return array
+        return self.xp.broadcast_to(array, (count, *array.shape[1:]))
+
+    def concatenate(self, *arrays: Array, axis: int) -> None:
+        *parts, out = arrays
+        before, start = [slice(None)] * (axis + 1), 0
+        for part in parts:
+            stop = start + part.shape[axis + 1]
+            out[(*before, slice(start, stop))] = part
+            start = stop
+
+    def gather(self, x: Array, indices: Array, out: Array) -> None:
+        positions = self.xp.clip(indices, 0, x.shape[1] - 1)
+        if len(indices) == 1:
+            out[...] = x[:, positions[0]]
+        elif len(x) == 1:
+            out[...] = x[0][positions]
+        else:
+            items = self.xp.arange(len(x)).reshape(-1, *[1] * (indices.ndim - 1))
+            out[...] = x[items, positions]
+
+    def common_operation(self, node: Node) -> Operation:
+        """Copies for what only moves data, and a kernel of its own for all else."""
+        if node.op == "concatenate":
+            return partial(self.concatenate, **node.attrs)
+        if node.op == "gather":
+            return self.gather
+        return OneOperationKernel(self, node, _stack_rank(node))
+
+
+def shifted(axes: Sequence[int]) -> tuple[int, ...]:
+    """An item's axes as axes of the batch."""
+    return tuple(axis + 1 for axis in axes)
+
+
+def _stack_rank(node: Node) -> int:
+    """How many leading axes of the operands hold independent problems."""
+    if node.op in ("scatter", "reduce"):
+        return 0
+    matrices = ("matmul", "cholesky", "lu", "triangular_solve", "qr", "eigh", "svd")
+    return node.inputs[0].ndim - (2 if node.op in matrices else 0)
+
+
+class OneOperationKernel:
+    """Runs one primitive as a generated kernel.
+
+    The first `stack_rank` axes of an item join the batch. So an elementwise kernel works
+    on scalars, and a large item is spread over as many threads as a large batch.
+    """
+
+    def __init__(self, library: Library, node: Node, stack_rank: int) -> None:
+        self._library = library
+        self._node = node
+        self._stack_rank = stack_rank
+        self._kernels: dict[tuple[bool, ...], Executable] = {}
+
+    @cached_property
+    def _types(self) -> list[ArrayType]:
+        values = (*self._node.inputs, *self._node.outputs)
+        return [ArrayType(v.shape[self._stack_rank :], v.dtype) for v in values]
+
+    def __call__(self, *arrays: Array) -> None:
+        arity, rank = len(self._node.inputs), self._stack_rank + 1
+        leading = arrays[-1].shape[:rank]
+        count = math.prod(leading)
+        if not count:
+            return
+        # At least one operand must be per item, or the kernel would have no work.
+        batched = [_varies(x, rank) for x in arrays[:arity]]
+        batched[-1] |= not any(batched)
+        flat = [
+            self._library.spread(x, leading[0]).reshape(count, *type.shape)
+            if varies
+            else x[(*[0] * rank, ...)]
+            for x, type, varies in zip(
+                arrays,
+                self._types,
+                batched + [True] * (len(arrays) - arity),
+                strict=True,
+            )
+        ]
+        self._kernel(tuple(batched)).run(count, flat[:arity], flat[arity:])
+
+    def _kernel(self, batched: tuple[bool, ...]) -> Executable:
+        if batched not in self._kernels:
+            builder = GraphBuilder()
+            for type, varies in zip(self._types, batched, strict=False):
+                builder.input(type, batched=varies)
+            results = builder.emit_all(
+                self._node.op, *builder.inputs, **self._node.attrs
+            )
+            self._kernels[batched] = self._library.compile(builder.finish(results))
+        return self._kernels[batched]
+
+
+def _varies(array: Array, rank: int) -> bool:
+    leading = zip(array.shape[:rank], array.strides, strict=False)
+    return any(length > 1 and stride for length, stride in leading)

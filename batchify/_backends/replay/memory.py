@@ -1,0 +1,57 @@
+"""Predicts how much memory a replay holds, from the graph alone."""
+
+from collections import Counter
+
+from batchify._backends.replay.program import direct_writes, last_uses
+from batchify._ir import Graph, Node, Value
+from batchify._passes import VIEW_OPS
+
+
+def peak_bytes_per_item(graph: Graph, *, outputs_given: bool = True) -> int:
+    """The most that one item's temporaries take at once. Inputs do not count."""
+    given = direct_writes(graph) if outputs_given else {}
+    owners: dict[Value, Value] = {}  # A view keeps the whole of its base alive.
+    holders: Counter[Value] = Counter()
+    held = peak = 0
+    for node, dying in zip(graph.nodes, last_uses(graph), strict=True):
+        for value in node.outputs:
+            if node.op in VIEW_OPS and not _copies(node):
+                if node.inputs[0] in owners:
+                    owners[value] = owners[node.inputs[0]]
+                    holders[owners[value]] += 1
+            elif value.batched and value not in given:
+                owners[value] = value
+                holders[value] = 1
+                held += value.nbytes
+        peak = max(peak, held + _workspace(node))
+        for owner in (owners[value] for value in dying if value in owners):
+            holders[owner] -= 1
+            held -= 0 if holders[owner] else owner.nbytes
+    return peak
+
+
+def _copies(view: Node) -> bool:
+    """Whether it is a reshape that merges axes of an array with gaps or another order."""
+    (x,), (result,) = view.inputs, view.outputs
+    if view.op != "reshape" or not x.node or x.node.op not in VIEW_OPS:
+        return False
+    return [n for n in x.shape if n > 1] != [n for n in result.shape if n > 1]
+
+
+def _workspace(node: Node) -> int:
+    """What the operation allocates for itself, for each item."""
+    if not node.outputs or not node.outputs[0].batched:
+        return 0
+    results = sum(value.nbytes for value in node.outputs)
+    if "body" in node.attrs:
+        body = peak_bytes_per_item(node.attrs["body"], outputs_given=False)
+        if node.op == "scan":
+            return body + sum(v.nbytes for v in node.outputs[: node.attrs["states"]])
+        return body + sum(v.nbytes for v in node.inputs if v.batched) + 24  # Indices.
+    if node.op in ("qr", "eigh", "svd"):  # NumPy works on copies in double precision.
+        single = node.inputs[0].dtype.char in "fF"
+        return (node.inputs[0].nbytes + results) * (3 if single else 1)
+    if node.op == "select":
+        condition = node.inputs[0].node
+        return 0 if condition and condition.op == "broadcast" else results
+    return results if node.op == "gather" else 0
