@@ -5,6 +5,7 @@ from batchify._structs.kinds import (
     is_struct,
     keys_of,
     kind_of,
+    plain_kind_of,
     register_struct,
 )
 from batchify._structs.statics import is_immutable, is_static, static_key
@@ -30,6 +31,7 @@ __all__ = [
     "join_path",
     "keys_of",
     "kind_of",
+    "plain_kind_of",
     "register_struct",
     "static_key",
 ]

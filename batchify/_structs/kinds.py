@@ -1,7 +1,7 @@
 """Which classes are structs, and how one level of each is split and rebuilt."""
 
-import contextlib
 import dataclasses
+import sys
 import types
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -21,13 +21,14 @@ class Kind:
 
     static_keys: frozenset[Any] = frozenset()  # Fields marked as static.
     has_attributes = False  # Whether the keys are attribute names.
+    is_custom = False  # Whether the user's functions split and build it.
 
     def split(self, obj: Any) -> tuple[Parts, Any]:
         """The children, which must not be changed, and any static extra."""
         return obj, None
 
     def build(
-        self, cls: type, keys: Sequence[Any], values: Sequence[Any], extra: Any
+        self, cls: Any, keys: Sequence[Any], values: Sequence[Any], extra: Any
     ) -> Any:
         return cls(values)
 
@@ -42,7 +43,7 @@ class _Mapping(Kind):
         return obj, None
 
     def build(
-        self, cls: type, keys: Sequence[Any], values: Sequence[Any], extra: Any
+        self, cls: Any, keys: Sequence[Any], values: Sequence[Any], extra: Any
     ) -> Any:
         pairs = zip(keys, values, strict=True)
         return cls(extra, pairs) if issubclass(cls, defaultdict) else cls(pairs)
@@ -86,7 +87,7 @@ class _Attributes(Kind):
         return parts, None
 
     def build(
-        self, cls: type, keys: Sequence[Any], values: Sequence[Any], extra: Any
+        self, cls: Any, keys: Sequence[Any], values: Sequence[Any], extra: Any
     ) -> Any:
         obj = _blank(cls)
         self._fill(obj, zip(keys, values, strict=True))
@@ -116,7 +117,7 @@ class _NamedTuple(Kind):
         return parts, None
 
     def build(
-        self, cls: type, keys: Sequence[Any], values: Sequence[Any], extra: Any
+        self, cls: Any, keys: Sequence[Any], values: Sequence[Any], extra: Any
     ) -> Any:
         count = len(self._fields)
         obj: Any = tuple.__new__(cls, values[:count])
@@ -126,6 +127,8 @@ class _NamedTuple(Kind):
 
 
 class _Custom(Kind):
+    is_custom = True
+
     def __init__(self, flatten: Flatten, unflatten: Unflatten) -> None:
         self._flatten, self._unflatten = flatten, unflatten
 
@@ -134,13 +137,9 @@ class _Custom(Kind):
         return tuple(children), extra
 
     def build(
-        self, cls: type, keys: Sequence[Any], values: Sequence[Any], extra: Any
+        self, cls: Any, keys: Sequence[Any], values: Sequence[Any], extra: Any
     ) -> Any:
-        obj = self._unflatten(extra, tuple(values))
-        if type(obj) in cls.__mro__[1:]:  # The caller asked for a subclass.
-            with contextlib.suppress(TypeError):
-                object.__setattr__(obj, "__class__", cls)
-        return obj
+        return self._unflatten(extra, tuple(values))
 
 
 _registered: dict[type, Kind] = {
@@ -160,6 +159,22 @@ def kind_of(cls: type) -> Kind | None:
             _remembered.clear()
         kind = _remembered[cls] = _classify(cls)
         return kind
+
+
+def plain_kind_of(cls: type) -> Kind | None:
+    """As `kind_of`, but the user's other classes come apart into their attributes."""
+    if kind := kind_of(cls):
+        return kind
+    special = {"__call__", "__array__", "__array_ufunc__", "__dlpack__"}
+    plain = cls is types.SimpleNamespace or not (
+        is_standard(cls) or any(special & vars(base).keys() for base in cls.__mro__)
+    )
+    return _Attributes(cls) if plain and _lives_in_attributes(cls) else None
+
+
+def is_standard(cls: type) -> bool:
+    """Whether `cls` belongs to the standard library."""
+    return cls.__module__.partition(".")[0] in sys.stdlib_module_names
 
 
 def is_struct(obj: object) -> bool:

@@ -1,14 +1,13 @@
 """What counts as static, and when two static values are the same."""
 
 import enum
-import sys
 import types
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
-from batchify._structs.kinds import keys_of, kind_of
+from batchify._structs.kinds import is_standard, keys_of, kind_of
 
 _EXACT = frozenset({type(None), bool, int, str, bytes, type(...)})
 _STATIC = (type(None), str, bytes, enum.Enum, np.dtype, slice, range, type(...))
@@ -30,7 +29,7 @@ def is_immutable(value: object) -> bool:
 
 def static_key(value: Any, depth: int = 0) -> Hashable:
     """A snapshot that tells ``1`` from ``True`` from ``1.0``, and 0.0 from -0.0."""
-    cls = type(value)
+    cls: Any = type(value)
     if cls in _EXACT:
         return cls, value
     if cls is float or cls is complex or cls is range:
@@ -53,9 +52,9 @@ def static_key(value: Any, depth: int = 0) -> Hashable:
             for key in keys_of(parts)
         ]
         return cls, static_key(extra, depth), *children
-    if cls.__eq__ is object.__eq__:
+    if not any("__eq__" in vars(base) for base in cls.__mro__[:-1]):
         return _Object(value, by_identity=True)
-    if cls.__module__.partition(".")[0] in sys.stdlib_module_names:
+    if is_standard(cls):
         return _Object(value, by_identity=False)
     # A user's ``==`` may leave out an attribute that the function reads.
     state = static_key(getattr(value, "__dict__", None), _MAX_KEY_DEPTH - 1)

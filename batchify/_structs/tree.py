@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
-from batchify._structs.kinds import Kind, keys_of, kind_of
+from batchify._structs.kinds import Kind, keys_of, kind_of, plain_kind_of
 from batchify._structs.statics import is_static, static_key
 
-MAX_DEPTH = 100
+MAX_DEPTH = 64
 
 
 class StructureError(ValueError):
@@ -83,23 +83,18 @@ class TreeDef:
         pairs = zip(self.keys, self.children, strict=True)
         return f"{self.cls.__name__}({', '.join(f'{k}={c!r}' for k, c in pairs)})"
 
-    def unflatten(
-        self, leaves: Iterable[Any], class_for: Callable[[type], type] | None = None
-    ) -> Any:
+    def unflatten(self, leaves: Iterable[Any]) -> Any:
         """The struct with these leaves, built without running any constructor."""
         leaves = list(leaves)
         if len(leaves) != self.size:
             raise ValueError(f"{self!r} has {self.size} leaves, not {len(leaves)}.")
-        return self._build(iter(leaves), class_for)
+        return self._build(iter(leaves))
 
-    def _build(
-        self, leaves: Iterator[Any], class_for: Callable[[type], type] | None
-    ) -> Any:
-        if self.kind is None or self.cls is None:
+    def _build(self, leaves: Iterator[Any]) -> Any:
+        if self.kind is None:
             return next(leaves) if self.is_leaf else self.value
-        values = [child._build(leaves, class_for) for child in self.children]
-        cls = class_for(self.cls) if class_for else self.cls
-        return self.kind.build(cls, self.keys, values, self.value)
+        values = [child._build(leaves) for child in self.children]
+        return self.kind.build(self.cls, self.keys, values, self.value)
 
     def walk(self, path: str = "") -> Iterator[tuple[str, "TreeDef"]]:
         """Every node with its path, parents first."""
@@ -141,6 +136,17 @@ class TreeDef:
         extra = "" if self.value is None else f" and {reprlib.repr(self.value)}"
         return f"a {self.cls.__name__} of {len(self.keys)} values{extra}"
 
+    @property
+    def is_ordered_mapping(self) -> bool:
+        """Whether the order of the keys is part of what the struct means."""
+        return self.cls is OrderedDict
+
+    def mismatch(self, other: "TreeDef", path: str) -> StructureError:
+        found, expected = other.describe(), self.describe()
+        if found == expected and self.cls is not other.cls:
+            found += " of another class with that name (was it defined again?)"
+        return StructureError(path, found, expected)
+
     def match(self, other: "TreeDef", path: str = "") -> list[int]:
         """For each leaf here, its position in `other`, whose keys may be reordered.
 
@@ -153,13 +159,10 @@ class TreeDef:
             (self.is_leaf, self.cls) == (other.is_leaf, other.cls)
             and self._value_key == other._value_key
             and set(self.keys) == set(other.keys)
-            and (self.cls is not OrderedDict or self.keys == other.keys)
+            and (self.keys == other.keys or not self.is_ordered_mapping)
         )
         if not same_node:
-            found, expected = other.describe(), self.describe()
-            if found == expected and self.cls is not other.cls:
-                found += " of another class with that name (was it defined again?)"
-            raise StructureError(path, found, expected)
+            raise self.mismatch(other, path)
         positions = {key: position for position, key in enumerate(other.keys)}
         order: list[int] = []
         for key, label, child in zip(
@@ -177,38 +180,44 @@ LEAF = TreeDef(is_leaf=True)
 def flatten(
     obj: Any,
     is_leaf: Callable[[Any], bool] | None = None,
-    class_of: Callable[[Any], type] = type,
+    *,
+    plain_objects: bool = False,
 ) -> tuple[list[Any], TreeDef]:
-    """The leaves of `obj` and its structure. A leaf is neither a struct nor static."""
-    leaves: list[Any] = []
-    parents: list[tuple[Any, Kind, Any]] = []
+    """The leaves of `obj` and its structure. A leaf is neither a struct nor static.
 
-    def visit(node: Any) -> TreeDef:
-        if is_leaf is None or not is_leaf(node):
-            cls = class_of(node)
-            if kind := kind_of(cls):
-                return visit_struct(node, cls, kind)
-            if is_static(node):
-                return TreeDef(value=node)
+    With `plain_objects`, an instance of any Python class that is not an array or a
+    callable is a struct of its attributes.
+    """
+    classify = plain_kind_of if plain_objects else kind_of
+    leaves: list[Any] = []
+    return leaves, _visit(obj, is_leaf, classify, leaves, [])
+
+
+def _visit(
+    node: Any,
+    is_leaf: Callable[[Any], bool] | None,
+    classify: Callable[[type], Kind | None],
+    leaves: list[Any],
+    parents: list[tuple[Any, Kind, Any]],
+) -> TreeDef:
+    chosen = is_leaf is not None and is_leaf(node)
+    if chosen or (kind := classify(type(node))) is None:
+        if not chosen and is_static(node):
+            return TreeDef(value=node)
         leaves.append(node)
         return LEAF
-
-    def visit_struct(node: Any, cls: type, kind: Kind) -> TreeDef:
-        if len(parents) == MAX_DEPTH:
-            raise ValueError(_too_deep(parents))
-        parts, extra = kind.split(node)
-        keys, children = keys_of(parts), []
-        for key in keys:
-            parents.append((node, kind, key))
-            static = key in kind.static_keys
-            children.append(TreeDef(value=parts[key]) if static else visit(parts[key]))
-            parents.pop()
-        return TreeDef(cls, kind, keys, tuple(children), extra)
-
-    try:
-        return leaves, visit(obj)
-    finally:
-        del visit, visit_struct  # Their cycle would keep the leaves alive.
+    if len(parents) == MAX_DEPTH:
+        raise ValueError(_too_deep(parents))
+    parts, extra = kind.split(node)
+    keys, children = keys_of(parts), []
+    for key in keys:
+        parents.append((node, kind, key))
+        if key in kind.static_keys:
+            children.append(TreeDef(value=parts[key]))
+        else:
+            children.append(_visit(parts[key], is_leaf, classify, leaves, parents))
+        parents.pop()
+    return TreeDef(type(node), kind, keys, tuple(children), extra)
 
 
 def _too_deep(parents: list[tuple[Any, Kind, Any]]) -> str:

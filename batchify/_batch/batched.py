@@ -1,0 +1,270 @@
+"""The public container."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, Generic, NoReturn, TypeVar, overload
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from batchify._batch import display, pickling
+from batchify._batch.devices import CPU, Array, fresh_copy, move, resolve_device
+from batchify._batch.indexing import select, unpack
+from batchify._batch.joining import join
+from batchify._batch.layout import Layout, LeafType
+from batchify._batch.packing import pack_items
+from batchify._batch.storage import Storage
+from batchify._batch.wrapping import wrap_stacks
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_BYTES_UNPACKED_AT_ONCE = 1 << 20
+_ITEMS_UNPACKED_AT_ONCE = 4096
+
+
+class Batched(Generic[T]):
+    """An immutable sequence of like items, stored as one stacked array per field.
+
+    ``b[i]`` is an item, made of NumPy copies. ``b[slice]``, ``b[indices]``, ``b[mask]``
+    and ``b[:, None]`` are batches, and so are ``b.field`` and ``b["field"]``. Slices
+    and fields are views; the other forms copy.
+    """
+
+    # Every public name would hide a field of that name, so the set is closed.
+    __slots__ = ("__weakref__", "_borrowed", "_device", "_layout", "_leaves", "_shape")
+    __module__ = "batchify"
+
+    _layout: Layout
+    _leaves: tuple[Array, ...]
+    _shape: tuple[int, ...]
+    _device: str
+    _borrowed: frozenset[int]  # The leaves that a call passed through from elsewhere.
+
+    def __init__(self, *args: NoReturn, **kwargs: NoReturn) -> None:
+        raise TypeError("Use Batched.from_list(items) or Batched.from_arrays(struct).")
+
+    @staticmethod
+    def from_list(items: Iterable[U], *, device: str | None = None) -> "Batched[U]":
+        """Pack like items into new arrays, by default on the items' device.
+
+        Dtypes that differ between items are promoted. Dicts are matched by key, and
+        take the first item's order.
+        """
+        return assemble(*pack_items(items, device))
+
+    @staticmethod
+    def from_arrays(struct: U, *, batch_ndim: int = 1) -> "Batched[U]":
+        """Wrap one stacked array, or a struct of them, with no copy.
+
+        The first `batch_ndim` axes of every array count the items. Arrays of other
+        libraries are shared by DLPack; a structured array becomes a dict of its fields.
+        """
+        return assemble(*wrap_stacks(struct, batch_ndim))
+
+    @staticmethod
+    def concatenate(batches: Iterable["Batched[U]"]) -> "Batched[U]":
+        """Join batches along the first batch axis."""
+        parts = []
+        for number, batch in enumerate(batches):
+            if not isinstance(batch, Batched):
+                raise TypeError(
+                    f"batch {number}: a {type(batch).__name__}, but concatenate "
+                    "takes batches. For items use Batched.from_list."
+                )
+            parts.append(batch._storage)
+        if not parts:
+            raise ValueError("Batched.concatenate needs at least one batch.")
+        return assemble(*join(parts))
+
+    @property
+    def arrays(self) -> T:
+        """The struct of stacked arrays. They are the storage itself, not copies."""
+        struct: T = self._layout.tree.unflatten(self._leaves)
+        return struct
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The axes that count the items."""
+        return self._shape
+
+    @property
+    def device(self) -> str:
+        """``"cpu"``, or a GPU such as ``"cuda:0"``."""
+        return self._device
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the stored arrays."""
+        return sum(map(display.stored_bytes, self._leaves))
+
+    def to(self, device: str) -> "Batched[T]":
+        """This batch on "cpu", "cuda" or "cuda:1": itself, if it is already there."""
+        device = resolve_device(device)
+        if device == self._device:
+            return self
+        leaves = tuple(move(leaf, device) for leaf in self._leaves)
+        return assemble(self._layout, leaves, self._shape, device)
+
+    def astype(self, dtype: DTypeLike) -> "Batched[T]":
+        """A copy with every real and complex field in the precision of `dtype`.
+
+        Integers and bools stay as they are. Python floats become NumPy's.
+        """
+        real = np.dtype(dtype)
+        if real not in (np.float32, np.float64):
+            raise TypeError(
+                "astype sets the floating-point precision, so it takes float32 or "
+                f"float64, not {real}. Other casts belong in a batched function."
+            )
+        targets = {"f": real, "c": np.promote_types(real, np.complex64)}
+        types = [
+            LeafType(shape, targets[old.kind], "scalar" if kind == "python" else kind)
+            if old.kind in targets
+            else LeafType(shape, old, kind)
+            for shape, old, kind in self._layout.types
+        ]
+        leaves = tuple(map(fresh_copy, self._leaves, [type.dtype for type in types]))
+        layout = Layout(self._layout.tree, types)
+        return assemble(layout, leaves, self._shape, self._device)
+
+    def copy(self) -> "Batched[T]":
+        """A batch in new contiguous arrays that share memory with nothing."""
+        leaves = tuple(map(fresh_copy, self._leaves))
+        return assemble(self._layout, leaves, self._shape, self._device)
+
+    def to_list(self) -> list[T]:
+        """The items; with several batch axes, in nested lists."""
+        if len(self._shape) == 1:
+            return list(self)
+        rows: list[Any] = [self[i, ...].to_list() for i in range(len(self))]
+        return rows
+
+    def __len__(self) -> int:
+        return self._shape[0]
+
+    def __iter__(self) -> Iterator[T]:
+        if len(self._shape) > 1:
+            yield from (self[i] for i in range(len(self)))
+            return
+        size = sum(math.prod(t.shape) * t.dtype.itemsize for t in self._layout.types)
+        step = min(_BYTES_UNPACKED_AT_ONCE // (size + 1) + 1, _ITEMS_UNPACKED_AT_ONCE)
+        for start in range(0, len(self), step):
+            rows = [leaf[start : start + step] for leaf in self._leaves]
+            yield from self._unpack(rows, min(step, len(self) - start))
+
+    @overload
+    def __getitem__(self, index: int | np.integer[Any]) -> T: ...
+    @overload
+    def __getitem__(self, index: str) -> "Batched[Any]": ...
+    @overload
+    def __getitem__(self, index: tuple[Any, ...]) -> Any: ...
+    @overload
+    def __getitem__(
+        self, index: "slice | list[Any] | NDArray[Any] | Batched[Any] | None"
+    ) -> "Batched[T]": ...
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, str):
+            return self._field(index, KeyError)
+        steps = tuple(
+            step._only_leaf("be an index") if isinstance(step, Batched) else step
+            for step in (index if isinstance(index, tuple) else (index,))
+        )
+        chosen, is_view = select(self._storage, steps)
+        if not chosen.shape:
+            return self._unpack([leaf[None] for leaf in chosen.leaves], 1)[0]
+        return assemble(*chosen, self._borrowed if is_view else frozenset())
+
+    def __getattr__(self, name: str) -> "Batched[Any]":
+        if name in Batched.__slots__ or name.startswith("__"):
+            raise AttributeError(name)
+        return self._field(name, AttributeError)
+
+    def __dir__(self) -> list[str]:
+        fields = filter(str.isidentifier, self._layout.fields)
+        return sorted({*super().__dir__(), *fields})
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self._layout.fields)
+
+    def __repr__(self) -> str:
+        return display.as_text(self._storage)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self._storage)
+
+    def __array__(
+        self, dtype: DTypeLike | None = None, copy: bool | None = None
+    ) -> NDArray[Any]:
+        leaf = self._only_leaf("become an array")
+        if self._device != CPU and copy is False:
+            raise ValueError(f"A batch on {self._device} needs a copy to reach NumPy.")
+        return np.array(move(leaf, CPU), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._only_leaf("be exported by DLPack").__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._only_leaf("be exported by DLPack").__dlpack_device__()
+
+    def __copy__(self) -> "Batched[T]":
+        return assemble(*self._storage, self._borrowed)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickling.to_state(self._storage, self._borrowed)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        storage = pickling.from_state(state)
+        self._layout, self._leaves, self._shape, self._device = storage
+        self._borrowed = frozenset()
+
+    @property
+    def _storage(self) -> Storage:
+        return Storage(self._layout, self._leaves, self._shape, self._device)
+
+    def _unpack(self, rows: list[Array], count: int) -> list[T]:
+        tree, types = self._layout.tree, self._layout.types
+        columns = map(unpack, [move(row, CPU) for row in rows], types)
+        items = zip(*columns, strict=True) if rows else [()] * count
+        return list(map(tree.unflatten, items))
+
+    def _field(self, name: str, missing: type[Exception]) -> "Batched[Any]":
+        fields = self._layout.fields
+        if name not in fields:
+            hint = (
+                f"Its fields are {', '.join(fields)}."
+                if fields
+                else "The stacked data is in .arrays."
+            )
+            raise missing(
+                f"A batch of {self._layout.item_name} has no field {name!r}. {hint}"
+            )
+        layout, positions = fields[name]
+        leaves = tuple(self._leaves[position] for position in positions)
+        borrowed = frozenset(i for i, p in enumerate(positions) if p in self._borrowed)
+        return assemble(layout, leaves, self._shape, self._device, borrowed)
+
+    def _only_leaf(self, purpose: str) -> Array:
+        if not self._layout.tree.is_leaf:
+            raise TypeError(
+                f"A batch of {self._layout.item_name} cannot {purpose}. Choose one "
+                "field, or use .arrays."
+            )
+        return self._leaves[0]
+
+
+def assemble(
+    layout: Layout,
+    leaves: tuple[Array, ...],
+    shape: tuple[int, ...],
+    device: str,
+    borrowed: frozenset[int] = frozenset(),
+) -> Batched[Any]:
+    """A batch of parts that are known to agree."""
+    batch: Batched[Any] = object.__new__(Batched)
+    batch._layout = layout
+    batch._leaves = leaves
+    batch._shape = shape
+    batch._device = device
+    batch._borrowed = borrowed
+    return batch

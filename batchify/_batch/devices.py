@@ -1,0 +1,145 @@
+"""Where arrays live, and how they get there. A device is "cpu" or "cuda:<number>"."""
+
+import contextlib
+import re
+import sys
+from typing import Any
+
+import numpy as np
+
+from batchify._batch.layout import native
+
+Array = Any  # A NumPy or a CuPy array.
+
+CPU = "cpu"
+
+_DLPACK_HOST = (1, 3)  # kDLCPU, kDLCUDAHost
+_DLPACK_CUDA = (2, 13)  # kDLCUDA, kDLCUDAManaged
+_PLAIN_CLASSES = (np.ndarray, np.memmap, np.recarray)
+
+
+def device_kind(name: object) -> str:
+    """Checks a device's name and returns "cpu" or "cuda". It needs no GPU."""
+    if not isinstance(name, str) or not re.fullmatch(r"cpu|cuda(:[0-9]+)?", name):
+        raise ValueError(f'A device is "cpu", "cuda" or "cuda:1", not {name!r}.')
+    return name.partition(":")[0]
+
+
+def resolve_device(name: str) -> str:
+    """The full name of a device that exists. "cuda" is CuPy's current device."""
+    if device_kind(name) == CPU:
+        return CPU
+    runtime = _cupy().cuda.runtime
+    try:
+        count = runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        raise RuntimeError(f"No CUDA device can be used: {error}") from error
+    number = runtime.getDevice() if name == "cuda" else device_number(name)
+    if number >= count:
+        raise RuntimeError(f"There is no {name}: CUDA sees {count} device(s).")
+    return f"cuda:{number}"
+
+
+def device_number(device: str) -> int:
+    return int(device.removeprefix("cuda:"))
+
+
+def device_of(array: Array) -> str:
+    return f"cuda:{array.device.id}" if is_cupy(array) else CPU
+
+
+def is_cupy(obj: object) -> bool:
+    return isinstance(obj, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def array_module(device: str) -> Any:
+    return np if device == CPU else _cupy()
+
+
+def on_device(device: str) -> Any:
+    """A context that makes `device` the one on which CuPy allocates and launches."""
+    if device == CPU:
+        return contextlib.nullcontext()
+    return _cupy().cuda.Device(device_number(device))
+
+
+def move(array: Array, device: str) -> Array:
+    """`array` itself if it is on `device`, else a C-contiguous copy there."""
+    source = device_of(array)
+    if source == device:
+        return array
+    if device == CPU:
+        with on_device(source):
+            return array.get()
+    with on_device(device):
+        return _cupy().asarray(array, native(array.dtype), order="C")
+
+
+def fresh_copy(array: Array, dtype: np.dtype[Any] | None = None) -> Array:
+    """A native, C-contiguous copy in memory, on the same device."""
+    dtype = dtype or native(array.dtype)
+    if is_cupy(array):
+        with array.device:
+            return array.astype(dtype, order="C")
+    return np.array(array, dtype, order="C")
+
+
+def adopt(obj: object, place: str) -> Array | None:
+    """`obj` as a NumPy or CuPy array on the same memory, or None if it is no array."""
+    if isinstance(obj, np.ndarray):
+        if type(obj) not in _PLAIN_CLASSES:
+            raise TypeError(f"{place}: {_why_not_plain(obj)}")
+        return np.asarray(obj)
+    if is_cupy(obj):
+        return obj
+    if not hasattr(type(obj), "__dlpack_device__"):
+        return None
+    return _from_dlpack(obj, place)
+
+
+def _from_dlpack(obj: Any, place: str) -> Array:
+    if getattr(obj, "requires_grad", False):
+        raise TypeError(
+            f"{place}: a tensor that requires gradients, which batchify does not "
+            "compute. Pass tensor.detach()."
+        )
+    # PyTorch exports such a view without its pending sign change.
+    if callable(getattr(obj, "resolve_neg", None)):
+        obj = obj.resolve_neg().resolve_conj()
+    try:
+        kind, number = obj.__dlpack_device__()
+        if kind in _DLPACK_HOST:
+            return np.from_dlpack(obj)
+        if kind in _DLPACK_CUDA:
+            with on_device(f"cuda:{number}"):  # CuPy hands over its current stream.
+                return _cupy().from_dlpack(obj)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise TypeError(
+            f"{place}: this {type(obj).__name__} cannot be shared by DLPack ({error}). "
+            "Convert it to a dense array of one of NumPy's dtypes."
+        ) from error
+    raise TypeError(f"{place}: an array on neither the CPU nor a CUDA device.")
+
+
+def _why_not_plain(array: np.ndarray[Any, Any]) -> str:
+    if isinstance(array, np.matrix):
+        return "an np.matrix, for which * is a matrix product. Use np.asarray(x) and @."
+    if hasattr(array, "filled") and hasattr(array, "mask"):
+        return (
+            "a masked array (np.ma.MaskedArray), whose mask would be lost. "
+            "Use x.filled(np.nan), or keep x.data and x.mask as two fields."
+        )
+    return (
+        f"a {type(array).__name__}, a subclass of ndarray that may change what "
+        "operators mean. If it does not, use np.asarray(x)."
+    )
+
+
+def _cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise ImportError(
+            "A CUDA device needs CuPy: install batchify's extra cuda12 or cuda13."
+        ) from error
+    return cupy

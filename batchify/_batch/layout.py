@@ -1,0 +1,91 @@
+"""What all the items of a batch have in common."""
+
+import weakref
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from batchify._structs import TreeDef, flatten, is_immutable
+
+# What the plain loop sees: an ndarray, a NumPy scalar, or a (weak) Python number.
+LeafKind = Literal["array", "scalar", "python"]
+
+PYTHON_DTYPES: dict[type, np.dtype[Any]] = {
+    bool: np.dtype(np.bool_),
+    int: np.dtype(np.int64),
+    float: np.dtype(np.float64),
+    complex: np.dtype(np.complex128),
+}
+
+
+class LeafType(NamedTuple):
+    """One item's value of one leaf. The dtype is in native byte order."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    kind: LeafKind
+
+
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def merged_kind(kinds: Iterable[LeafKind]) -> LeafKind:
+    """A leaf stays weak only if it is so in every item."""
+    found = set(kinds)
+    return found.pop() if len(found) == 1 else "scalar"
+
+
+class _Token:
+    __slots__ = ("__weakref__",)
+
+
+_tokens: "weakref.WeakValueDictionary[Any, _Token]" = weakref.WeakValueDictionary()
+
+
+class Layout:
+    """The structure of an item and the type of each of its leaves.
+
+    Attributes:
+        token: The same object for equal layouts, so that a call compares them at once.
+        mutable_statics: Static values that may have changed since `token` was made.
+    """
+
+    def __init__(self, tree: TreeDef, types: Iterable[LeafType]) -> None:
+        self.tree, self.types = tree, tuple(types)
+        self.token = _tokens.setdefault((tree, self.types), _Token())
+        self.mutable_statics = tuple(v for v in tree.statics if not is_immutable(v))
+
+    @cached_property
+    def fields(self) -> dict[str, tuple["Layout", Sequence[int]]]:
+        """The layout of each named field, and the positions of its leaves."""
+        return {
+            name: (Layout(tree, [self.types[i] for i in positions]), positions)
+            for name, tree, positions in _named_children(self.tree)
+        }
+
+    @property
+    def item_name(self) -> str:
+        """Such as ``Bar`` or ``float32[3, 3]``."""
+        if self.tree.is_leaf:
+            shape, dtype, kind = self.types[0]
+            if kind == "python":
+                return type(dtype.type().item()).__name__
+            return f"{dtype}{list(shape) or ''}"
+        return (self.tree.cls or type(self.tree.value)).__name__
+
+
+def _named_children(tree: TreeDef) -> Iterable[tuple[str, TreeDef, Sequence[int]]]:
+    if tree.kind is not None and tree.kind.is_custom:
+        # Its children have positions only, so see which attributes they end up in.
+        markers = [object() for _ in range(tree.size)]
+        positions = {id(marker): i for i, marker in enumerate(markers)}
+        for name, value in getattr(tree.unflatten(markers), "__dict__", {}).items():
+            leaves, child = flatten(value)
+            if all(id(leaf) in positions for leaf in leaves):
+                yield name, child, [positions[id(leaf)] for leaf in leaves]
+    for key, child, span in zip(tree.keys, tree.children, tree.spans, strict=True):
+        if isinstance(key, str):
+            yield key, child, range(span.start, span.stop)

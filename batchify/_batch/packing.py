@@ -1,0 +1,234 @@
+"""Stacks a list of items into one array per leaf."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from operator import attrgetter, itemgetter
+from typing import Any, NoReturn
+
+import numpy as np
+
+from batchify._batch.devices import (
+    CPU,
+    Array,
+    adopt,
+    array_module,
+    device_of,
+    move,
+    on_device,
+    resolve_device,
+)
+from batchify._batch.layout import (
+    PYTHON_DTYPES,
+    Layout,
+    LeafKind,
+    LeafType,
+    merged_kind,
+)
+from batchify._batch.storage import (
+    Storage,
+    common_device,
+    common_dtype,
+    first_unlike,
+    record_as_dict,
+)
+from batchify._structs import (
+    LEAF,
+    TreeDef,
+    flatten,
+    join_path,
+    static_key,
+)
+
+_shape_of = attrgetter("shape")
+
+
+def pack_items(items: Iterable[Any], device: str | None) -> Storage:
+    """Works a field at a time, so that the loops over items run inside Python's C."""
+    device = device if device is None else resolve_device(device)
+    column = list(items)
+    if not column:
+        raise ValueError(
+            "Batched.from_list needs at least one item, to learn the fields from. For "
+            "an empty batch use Batched.from_arrays, or slice a batch with [:0]."
+        )
+    packer = _Packer(device)
+    tree = packer.pack(flatten(column[0])[1], column, "")
+    if device is None:
+        arrays = zip(tree.paths, packer.leaves, packer.types, strict=True)
+        device = common_device(
+            [(path, leaf) for path, leaf, type in arrays if type.kind == "array"],
+            "Choose one with Batched.from_list(items, device=...).",
+        )
+    leaves = tuple(move(leaf, device) for leaf in packer.leaves)
+    return Storage(Layout(tree, packer.types), leaves, (len(column),), device)
+
+
+class _Packer:
+    def __init__(self, device: str | None) -> None:
+        self.device = device
+        self.leaves: list[Array] = []
+        self.types: list[LeafType] = []
+
+    def pack(self, tree: TreeDef, column: list[Any], path: str) -> TreeDef:
+        """Stack the leaves below one node, and return its final structure."""
+        if tree.is_leaf:
+            if isinstance(column[0], np.void) and column[0].dtype.names:
+                column = list(map(record_as_dict, column))
+                return self.pack(flatten(column[0])[1], column, path)
+            self._stack(column, path)
+            return LEAF
+        if tree.kind is None:
+            _require_same_statics(column, path)
+            return tree
+        if len(set(map(type, column))) > 1:
+            _refuse_structure(column, path, type)
+        splits = list(map(tree.kind.split, column))
+        if any(extra is not tree.value for _, extra in splits):
+            _require_same_statics([extra for _, extra in splits], path)
+        columns = _columns(tree, list(map(itemgetter(0), splits)), column, path)
+        children = {
+            key: self.pack(child, columns.pop(key), join_path(path, label))
+            for key, label, child in zip(
+                tree.keys, tree.labels, tree.children, strict=True
+            )
+            if key in columns
+        }
+        return TreeDef(
+            tree.cls, tree.kind, tuple(children), tuple(children.values()), tree.value
+        )
+
+    def _stack(self, column: list[Any], path: str) -> None:
+        classes = set(map(type, column))
+        kind = merged_kind(map(_kind_of_class, classes))
+        if classes <= PYTHON_DTYPES.keys():
+            stack = _stack_python_numbers(column, classes, path)
+        elif classes == {np.ndarray} or all(issubclass(c, np.generic) for c in classes):
+            stack = _stack_arrays(column, path, CPU)
+        else:
+            arrays = [_as_array(x, _place(i, path)) for i, x in enumerate(column)]
+            devices = list(map(device_of, arrays))
+            if self.device is None and len(set(devices)) > 1:
+                i = first_unlike(devices)
+                raise ValueError(
+                    f"{_place(i, path)}: on {devices[i]}, but item 0 is on "
+                    f"{devices[0]}. Choose with Batched.from_list(items, device=...)."
+                )
+            device = devices[0] if len(set(devices)) == 1 else CPU
+            stack = _stack_arrays([move(x, device) for x in arrays], path, device)
+        self.leaves.append(stack)
+        self.types.append(LeafType(stack.shape[1:], stack.dtype, kind))
+
+
+def _columns(
+    tree: TreeDef, parts: list[Any], items: list[Any], path: str
+) -> dict[Any, list[Any]]:
+    """Each child's value in every item. Keys may come in any order."""
+    if tree.is_ordered_mapping and len(set(map(tuple, parts))) > 1:
+        _refuse_structure(items, path, tuple)
+    if len(set(map(len, parts))) == 1:
+        try:
+            return {key: list(map(itemgetter(key), parts)) for key in tree.keys}
+        except KeyError:
+            pass
+    if not isinstance(parts[0], dict):
+        _refuse_structure(items, path, len, parts)
+    # A cached property that only some items have computed can be computed again.
+    cached = {
+        key
+        for key in set().union(*parts)
+        if isinstance(key, str) and _is_cached_property(tree.cls, key)
+    }
+
+    def kept(part: dict[Any, Any]) -> frozenset[Any]:
+        return frozenset(part.keys() - cached)
+
+    if len(set(map(kept, parts))) > 1:
+        _refuse_structure(items, path, kept, parts)
+    return {key: list(map(itemgetter(key), parts)) for key in kept(parts[0])}
+
+
+def _is_cached_property(cls: type | None, name: str) -> bool:
+    return isinstance(getattr(cls, name, None), cached_property)
+
+
+def _kind_of_class(cls: type) -> LeafKind:
+    if cls in PYTHON_DTYPES:
+        return "python"
+    return "scalar" if issubclass(cls, np.generic) else "array"
+
+
+def _stack_python_numbers(column: list[Any], classes: set[type], path: str) -> Array:
+    if classes == {float} or classes == {int} or classes == {bool}:
+        try:
+            return np.array(column, PYTHON_DTYPES[type(column[0])])
+        except OverflowError:
+            pass
+    arrays = [_as_array(x, _place(i, path)) for i, x in enumerate(column)]
+    return _stack_arrays(arrays, path, CPU)
+
+
+def _stack_arrays(column: list[Any], path: str, device: str) -> Array:
+    dtype = common_dtype(column, lambda i: _place(i, path))
+    if len(set(map(_shape_of, column))) > 1:
+        i = first_unlike(map(_shape_of, column))
+        raise ValueError(
+            f"{_place(i, path)}: shape {column[i].shape}, "
+            f"but item 0 has {column[0].shape}"
+        )
+    if device == CPU:
+        return np.array(column, dtype)
+    with on_device(device):
+        return array_module(device).stack([x.astype(dtype, copy=False) for x in column])
+
+
+def _as_array(value: Any, place: str) -> Array:
+    if type(value) in PYTHON_DTYPES:
+        try:
+            return np.array(value, PYTHON_DTYPES[type(value)])
+        except OverflowError:
+            raise OverflowError(
+                f"{place}: this integer does not fit in int64. Make it a float."
+            ) from None
+    array = value if isinstance(value, np.generic) else adopt(value, place)
+    if array is None:
+        _, tree = flatten(value)
+        if not tree.is_leaf:
+            raise ValueError(
+                f"{place}: {tree.describe()}, but item 0 has an array or number"
+            )
+        raise TypeError(
+            f"{place}: a {type(value).__name__} is not an array, a number or a struct. "
+            f"Call register_struct({type(value).__name__}), or mark the field with "
+            'metadata={"static": True}.'
+        )
+    return array
+
+
+def _require_same_statics(column: list[Any], path: str) -> None:
+    first = column[0]
+    key = static_key(first)
+    for i, value in enumerate(column):
+        if value is not first and static_key(value) != key:
+            raise ValueError(
+                f"{_place(i, path)}: {TreeDef(value=value).describe()}, but item 0 has "
+                f"{TreeDef(value=first).describe()}. A static value must be the same "
+                "in all items: make one batch for each, or store a number instead."
+            )
+
+
+def _refuse_structure(
+    items: list[Any],
+    path: str,
+    trait: Callable[[Any], Any],
+    parts: list[Any] | None = None,
+) -> NoReturn:
+    """Report the first item whose `trait`, or that of its parts, is not item 0's."""
+    i = first_unlike(map(trait, parts or items))
+    error = flatten(items[0])[1].mismatch(flatten(items[i])[1], path)
+    raise ValueError(
+        f"{_place(i, path)}: {error.found}, but item 0 has {error.expected}"
+    )
+
+
+def _place(item: int, path: str) -> str:
+    return f"item {item}, {path}" if path else f"item {item}"

@@ -1,0 +1,74 @@
+"""Makes a batch of arrays that are already stacked."""
+
+from typing import Any
+
+import numpy as np
+
+from batchify._batch.devices import (
+    Array,
+    adopt,
+)
+from batchify._batch.layout import (
+    Layout,
+    LeafType,
+    native,
+)
+from batchify._batch.storage import (
+    Storage,
+    common_device,
+    record_as_dict,
+    require_numbers,
+)
+from batchify._structs import (
+    flatten,
+)
+
+
+def wrap_stacks(struct: Any, batch_ndim: int) -> Storage:
+    """The storage of a struct of stacked arrays, which are not copied."""
+    if type(batch_ndim) is bool or not isinstance(batch_ndim, int | np.integer):
+        raise TypeError(f"batch_ndim must be an integer, not {batch_ndim!r}.")
+    if batch_ndim < 1:
+        raise ValueError(f"batch_ndim must be at least 1, not {batch_ndim}.")
+    leaves, tree = flatten(struct)
+    if not leaves:
+        raise ValueError(f"Batched.from_arrays found no array in {tree.describe()}.")
+    places = [path or "the array" for path in tree.paths]
+    arrays = list(map(_as_stack, leaves, places))
+    if any(array.dtype.names for array in arrays):
+        return wrap_stacks(tree.unflatten(map(record_as_dict, arrays)), batch_ndim)
+    shape = arrays[0].shape[:batch_ndim]
+    types = []
+    for place, array in zip(places, arrays, strict=True):
+        require_numbers(array, place)
+        if array.ndim < batch_ndim:
+            raise ValueError(
+                f"{place}: shape {array.shape}, but batch_ndim is {batch_ndim}"
+            )
+        if array.shape[:batch_ndim] != shape:
+            raise ValueError(
+                f"{place}: batch shape {array.shape[:batch_ndim]}, but {places[0]} has "
+                f"{shape}. {_HOW_TO_SHARE}"
+            )
+        item = array.shape[batch_ndim:]
+        types.append(LeafType(item, native(array.dtype), "array" if item else "scalar"))
+    device = common_device(
+        list(zip(places, arrays, strict=True)), "Move them to one device first."
+    )
+    return Storage(Layout(tree, types), tuple(arrays), shape, device)
+
+
+_HOW_TO_SHARE = (
+    "To share a field between items, wrap only the others: "
+    "Model(F=F, R=Batched.from_arrays(Rs))."
+)
+
+
+def _as_stack(value: Any, place: str) -> Array:
+    array = adopt(value, place)
+    if array is None:
+        raise TypeError(
+            f"{place}: a {type(value).__name__}, but Batched.from_arrays takes stacked "
+            f"arrays. For a list of items use Batched.from_list. {_HOW_TO_SHARE}"
+        )
+    return array
