@@ -1,0 +1,129 @@
+"""``np.linalg``: what rests on the numerical rank.
+
+NumPy decides the rank of a single-precision matrix in double precision, by default with
+a cutoff far below single's rounding errors. So these work in double precision too.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from batchify._errors import TraceError
+from batchify._linalg.decompositions import svd
+from batchify._linalg.factors import on_columns
+from batchify._linalg.operands import (
+    Matrix,
+    adjoint,
+    in_double,
+    numpy_operands,
+    real_dtype,
+    require_matrices,
+    squared_magnitude,
+)
+from batchify._tracing import as_matrix, cast, fail_if, implements, value_of, wrap
+from batchify._tracing.matrix import TracedArray
+
+_NOT_GIVEN: Any = object()
+
+
+def truncated_inverse(u: Matrix, s: Matrix, vh: Matrix, kept: Matrix) -> Matrix:
+    """The pseudo-inverse that has only the `kept` singular values."""
+    return adjoint(vh) @ (np.where(kept, 1 / s, 0)[..., None] * adjoint(u))
+
+
+@implements(np.linalg.pinv)
+def pinv(
+    a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT_GIVEN
+) -> Matrix:
+    (a,) = numpy_operands(a)
+    require_matrices(a)
+    if rcond is not None and rtol is not _NOT_GIVEN:
+        raise ValueError("`rtol` and `rcond` can't be both set.")
+    if rtol is None:
+        rcond = max(a.shape[-2:]) * np.finfo(a.dtype).eps
+    elif rcond is None:
+        rcond = 1e-15 if rtol is _NOT_GIVEN else rtol
+    u, s, vh = svd(in_double(a), full_matrices=False, hermitian=hermitian)
+    kept = s > _per_matrix(rcond) * s[..., :1]
+    return cast(truncated_inverse(u, s, vh, kept), a.dtype)
+
+
+def _per_matrix(tolerance: Any) -> Matrix:
+    return cast(tolerance, np.float64)[..., None]
+
+
+@implements(np.linalg.matrix_rank)
+def matrix_rank(
+    A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None
+) -> Matrix:
+    if rtol is not None and tol is not None:
+        raise ValueError("`tol` and `rtol` can't be both set.")
+    (a,) = numpy_operands(A)
+    if a.ndim < 2:
+        return wrap(value_of(cast(np.any(a != 0), int)), "python")
+    s = svd(in_double(a), compute_uv=False, hermitian=hermitian)
+    if rtol is None:
+        rtol = max(a.shape[-2:]) * np.finfo(a.dtype).eps
+    cutoff = _per_matrix(rtol) * s[..., :1] if tol is None else _per_matrix(tol)
+    return np.sum(s > cutoff, axis=-1)
+
+
+@implements(np.linalg.lstsq)
+def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Matrix, ...]:
+    a, b = numpy_operands(a, b)
+    if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
+        raise LinAlgError(f"Incompatible dimensions: {a.shape} and {b.shape}")
+    eps = np.finfo(np.float64).eps
+    rcond = as_matrix(eps * max(a.shape) if rcond is None else rcond)
+    # LAPACK takes any other cutoff to mean the unit roundoff.
+    rcond = np.where((rcond > 0) & (rcond < 1), rcond, eps / 2)
+    x, misfit, rank, s = minimum_norm_solution(in_double(a), in_double(b), rcond)
+    residuals = residual_sums(cast(misfit.reshape(-1), real_dtype(a)), a, rank)
+    return cast(x, a.dtype), residuals, cast(rank, np.int32), cast(s, real_dtype(a))
+
+
+def minimum_norm_solution(a: Matrix, b: Matrix, rcond: Any) -> tuple[Matrix, ...]:
+    """The solution, its squared misfit for each column, the rank and singular values."""
+    u, s, vh = svd(a, full_matrices=False)
+    kept = s > rcond * s[:1]
+
+    def solve(columns: Matrix) -> Matrix:
+        return adjoint(vh) @ np.where(
+            kept[:, None], adjoint(u) @ columns / s[:, None], 0
+        )
+
+    x = on_columns(solve, a, b)
+    return x, np.sum(squared_magnitude(b - a @ x), axis=0), np.sum(kept), s
+
+
+def residual_sums(misfit: Matrix, a: Matrix, rank: Matrix) -> Matrix:
+    """What ``lstsq`` returns for `misfit`: an empty array unless `a` is tall and full."""
+    rows, columns = a.shape
+    if rows <= columns:
+        return wrap(np.empty(0, misfit.dtype))
+    return _GuardedArray(
+        misfit,
+        lambda: fail_if(
+            rank < columns,
+            TraceError,
+            "the residuals of lstsq are empty for this item, whose matrix has deficient "
+            "rank. Compute them yourself: np.sum((a @ x - b) ** 2, axis=0)",
+        ),
+    )
+
+
+class _GuardedArray(TracedArray):
+    """An array whose shape is right only for some items. Using it fails the others."""
+
+    __slots__ = ("_guard",)
+
+    def __init__(self, like: Matrix, guard: Callable[[], None]) -> None:
+        super().__init__(like._view, like.shape, like.dtype)
+        self._guard = guard
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("_read", "shape"):
+            self._guard()
+        return super().__getattribute__(name)
