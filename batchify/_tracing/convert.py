@@ -16,6 +16,7 @@ from batchify._tracing.matrix import (
     wrap,
 )
 from batchify._tracing.trace import Data, Kind, current_trace, refuse, user_source
+from batchify._tracing.views import Buffer
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 OUTSIDE_ARRAY = "an array that was made outside the function"
@@ -116,6 +117,11 @@ def value_of(obj: Any) -> Value:
 
 def kind_of(obj: Any) -> Kind:
     return as_matrix(obj)._kind
+
+
+def buffer_of(x: BatchedMatrix) -> Buffer | None:
+    """The memory that `x` shares with its views. A number has none."""
+    return x._view.buffer if x._kind == "array" else None
 
 
 def may_alias(a: BatchedMatrix, b: BatchedMatrix) -> bool:

@@ -26,6 +26,12 @@ from batchify._tracing.rewrites import rewrite_for
 from batchify._tracing.trace import active_trace, refuse
 from batchify._tracing.views import Gather, Reshape
 
+# Leftover memory would become a constant, and make each trace a different kernel.
+_REPEATABLE: dict[Function, Function] = {
+    np.empty: np.zeros,
+    np.empty_like: np.zeros_like,
+}
+
 
 def call_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call the traced version of `function`, or the real one on concrete arguments."""
@@ -38,7 +44,7 @@ def call_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         implementation, leading = lookup(function), ()
     keeps_views = matrices and implementation and makes_views(implementation)
     if not keeps_views and all(map(is_concrete, matrices)):
-        return call_concretely(function, *args, **kwargs)
+        return call_concretely(_REPEATABLE.get(function, function), *args, **kwargs)
     if implementation is None:
         if any(known_value(x) is None for x in matrices):
             refuse_function(function)

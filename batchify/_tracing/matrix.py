@@ -214,32 +214,25 @@ class BatchedMatrix:
         flag = data.reshape(data.cast(self._read(), np.dtype(bool)), ())
         return current_trace().decide(flag) if isinstance(flag, Value) else bool(flag)
 
-    def _number(self, what: str, fix: str) -> Any:
+    def _number(self, what: str) -> Any:
         known = known_value(self)
-        if known is None:
-            refuse(f"a value that differs from item to item is used as {what}", fix)
-        return known
+        return current_trace().per_item_number(self, what) if known is None else known
 
     def __index__(self) -> int:
         if self.shape or not issubclass(_PYTHON_TYPES[self.dtype.kind], int):
             raise TypeError(
                 f"{loop_type(self).__name__!r} object cannot be interpreted as an integer"
             )
-        known = self._number(
-            "a count, a shape or an index into a list",
-            "Use a fixed size with a mask, index an array (np.asarray(table)[i]), "
-            "or loop with batchify.while_loop.",
-        )
-        return operator.index(known)
+        return operator.index(self._number("index"))
 
     def __int__(self) -> int:
-        return int(self._number("a Python int", "Keep it traced: x.astype(int)."))
+        return int(self._number("int"))
 
     def __float__(self) -> float:
-        return float(self._number("a Python float", _KEEP_TRACED))
+        return float(self._number("float"))
 
     def __complex__(self) -> complex:
-        return complex(self._number("a Python complex", _KEEP_TRACED))
+        return complex(self._number("complex"))
 
     def __copy__(self) -> BatchedMatrix:
         return self if self._kind != "array" else self.copy("K")
@@ -252,16 +245,12 @@ class BatchedMatrix:
         return f"BatchedMatrix({self.dtype}[{shape}])"
 
     def __format__(self, spec: str) -> str:
-        return format(known_value(self), spec) if is_concrete(self) else repr(self)
+        if is_concrete(self):
+            return format(known_value(self), spec)
+        return repr(self) if self._shape else f"<{self.dtype}>"
 
     def __str__(self) -> str:
         return format(self)
-
-
-_KEEP_TRACED = (
-    "Use the NumPy function instead, and make arrays that you write to inside the "
-    "function (np.zeros, np.array)."
-)
 
 
 class TracedArray(BatchedMatrix):
@@ -299,8 +288,7 @@ class _Immutable(BatchedMatrix):
     __slots__ = ()
 
     def __hash__(self) -> int:
-        fix = "Look it up in an array instead: np.asarray(table)[i]."
-        return hash(self._number("the key of a dict, a set or a cache", fix))
+        return hash(self._number("key"))
 
     def __round__(self, ndigits: int | None = None) -> Any:
         return _operate(round, self, ndigits)

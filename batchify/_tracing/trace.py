@@ -28,6 +28,25 @@ Data = Value | NDArray[Any]
 
 Changes = dict["Buffer", Data]
 
+_KEEP_TRACED = (
+    "Use the NumPy function instead, and make arrays that you write to inside the "
+    "function (np.zeros, np.array)."
+)
+AS_NUMBER = {
+    "index": (
+        "a count, a shape or an index into a list",
+        "Use a fixed size with a mask, index an array (np.asarray(table)[i]), or loop "
+        "with batchify.while_loop.",
+    ),
+    "int": ("a Python int", "Keep it traced: x.astype(int)."),
+    "float": ("a Python float", _KEEP_TRACED),
+    "complex": ("a Python complex", _KEEP_TRACED),
+    "key": (
+        "the key of a dict, a set or a cache",
+        "Look it up in an array instead: np.asarray(table)[i].",
+    ),
+}
+
 _ACTIVE: ContextVar[Trace | None] = ContextVar("batchify_trace", default=None)
 _LIBRARIES = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
@@ -124,7 +143,8 @@ class Mark(NamedTuple):
 class Trace:
     """Collects the graph while the function runs. Use it as a context manager.
 
-    `decide` and `check` are hooks for a subclass that follows branches.
+    `decide`, `check`, `per_item_number` and `before_write` are hooks for a subclass
+    that follows branches.
     """
 
     def __init__(self) -> None:
@@ -191,6 +211,14 @@ class Trace:
     def check(self, flag: Value, failure: Failure) -> None:
         """Fail the items for which `flag` is true."""
         self.emit("check", flag, failure=failure)
+
+    def per_item_number(self, x: BatchedMatrix, what: str) -> Any:
+        """The number to use where Python needs `x` as `what`, a key of `AS_NUMBER`."""
+        use, fix = AS_NUMBER[what]
+        refuse(f"a value that differs from item to item is used as {use}", fix)
+
+    def before_write(self, buffer: Buffer) -> None:
+        """Called before the function writes to an array in place."""
 
     def write(self, buffer: Buffer, data: Data) -> None:
         """Replace a buffer's contents in a way that `restore` can undo."""

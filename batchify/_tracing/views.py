@@ -141,6 +141,7 @@ class View:
     def write(self, part: Data) -> None:
         """Replace the view's contents with `part`, which has its shape and dtype."""
         self.require_writeable()
+        current_trace().before_write(self.buffer)
         links = [self.buffer.data]
         for step in self.steps[:-1]:
             links.append(step.read(links[-1]))

@@ -1,0 +1,199 @@
+"""Making arrays from traced values, and asking about their types."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from batchify._ir import DTYPES
+from batchify._numpy_api.define import Array, as_array, astype, defines, make, zeros
+from batchify._numpy_api.indexing import assignable, warn_of_lost_imaginary_part
+from batchify._numpy_api.shapes import diagonal, diagonal_view, reshaped
+from batchify._tracing import BatchedMatrix, call_numpy, data, implements, static_value
+from batchify._tracing.convert import map_matrices, stack_nested, stand_in
+from batchify._tracing.registry import Function
+from batchify._tracing.views import layout_like
+
+
+def _convert(
+    function: Function, obj: Any = None, /, *args: Any, **kwargs: Any
+) -> Array:
+    """``np.array`` and its relatives, which differ only in when they copy."""
+    if obj is None:
+        obj = kwargs.pop("object" if "object" in kwargs else "a")
+    real = map_matrices(stand_in, obj)
+    if (
+        isinstance(obj, BatchedMatrix)
+        and obj.ndim
+        and not obj._view.layout().flags.forc
+    ):
+        real = np.repeat(real, 2, -1)[
+            ..., ::2
+        ]  # As for `obj`, some calls must copy it.
+    with np.errstate(all="ignore"):
+        model = function(
+            real, *args, **{k: v for k, v in kwargs.items() if k != "like"}
+        )
+    data.require_supported(model.dtype)
+    if isinstance(real, np.ndarray) and np.may_share_memory(model, real):
+        return obj if model is real else reshaped(obj, model.shape)
+    contents = stack_nested(obj, lambda x: assignable(x, model.dtype, warn=False))
+    return make(data.reshape(contents, model.shape), "array", layout_like(model))
+
+
+for _function in (
+    *(np.array, np.asarray, np.asanyarray, np.copy),
+    *(np.ascontiguousarray, np.asfortranarray, np.require),
+):
+    implements(_function)(partial(_convert, _function))
+
+
+@implements(np.astype, np.ndarray.astype)
+def astype_(x: Array, dtype: Any, *args: Any, **kwargs: Any) -> Array:
+    kwargs.pop("device", None)
+    real = np.asarray(stand_in(x))
+    data.require_supported(np.dtype(dtype))
+    if x.dtype.kind == "c" and np.dtype(dtype).kind not in "bc":
+        warn_of_lost_imaginary_part()
+        real = real.real
+    model = real.astype(dtype, *args, **kwargs)
+    if model is real and x.dtype == model.dtype:
+        return x
+    kind: Any = "array" if x._kind == "array" else "scalar"
+    return make(data.cast(x._read(), model.dtype), kind, layout_like(model))
+
+
+def _construct_scalar(dtype: np.dtype[Any], x: Any) -> Array:
+    data.require_supported(dtype)
+    if isinstance(x, BatchedMatrix) and x._kind != "python":
+        return astype_(x, dtype)[()]
+    return _convert(np.array, x, dtype)[()]
+
+
+for _dtype in sorted({*DTYPES, np.dtype(np.float16)}, key=str):
+    implements(_dtype.type)(partial(_construct_scalar, _dtype))
+
+
+def _on_stand_ins(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """For functions that read the shape and dtype of their arguments, not the values."""
+    for name in kwargs.keys() & {"shape", "k", "axis"}:
+        kwargs[name] = static_value(
+            kwargs[name], f"the {name} of np.{function.__name__}"
+        )
+    if function is not np.result_type and function is not np.common_type:
+        args = (
+            *args[:1],
+            *static_value(args[1:], f"an argument of np.{function.__name__}"),
+        )
+    real = {name: map_matrices(stand_in, value) for name, value in kwargs.items()}
+    return call_numpy(function, *map_matrices(stand_in, args), **real)
+
+
+for _function in (
+    *(np.zeros_like, np.ones_like, np.empty_like),
+    *(np.shape, np.ndim, np.size, np.isscalar, np.iterable),
+    *(np.iscomplexobj, np.isrealobj, np.result_type, np.common_type, np.can_cast),
+    *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
+):
+    implements(_function)(partial(_on_stand_ins, _function))
+
+
+@defines(np.full, np.full_like, arrays="a", operands="fill_value", ignore="shape order")
+def full(result: Array, fill_value: Array, a: Array = None) -> Array:
+    return np.broadcast_to(fill_value, result.shape)
+
+
+@defines(np.linspace, arrays="start stop")
+def linspace(
+    result: Any,
+    start: Array,
+    stop: Array,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    axis: int = 0,
+) -> Any:
+    dtype = (result[0] if retstep else result).dtype
+    inexact = dtype if dtype.kind in "fc" else np.dtype(float)
+    start, stop = np.broadcast_arrays(astype(start, inexact), astype(stop, inexact))
+    intervals = num - 1 if endpoint else num
+    step = (stop - start) / max(intervals, 1)
+    counts = np.arange(num, dtype=inexact).reshape(-1, *[1] * start.ndim)
+    points = counts * step + start
+    if endpoint and num > 1:
+        points[-1] = stop
+    points = np.moveaxis(points if dtype == inexact else np.floor(points), 0, axis)
+    return (points, step if intervals > 0 else np.nan) if retstep else points
+
+
+@defines(np.logspace, weak="start stop base")
+def logspace(
+    start: Array,
+    stop: Array,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Array = 10.0,
+) -> Array:
+    if np.ndim(base):
+        base = np.expand_dims(base, 0)
+        start, stop = (x + np.zeros(base.shape[1:], base.dtype) for x in (start, stop))
+    return np.power(base, call_numpy(np.linspace, start, stop, num, endpoint))
+
+
+@defines(np.meshgrid, arrays="*xi", ignore="copy sparse")
+def meshgrid(result: Any, xi: list[Array], indexing: str = "xy") -> list[Array]:
+    axes = list(range(len(xi)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    return [
+        np.broadcast_to(
+            x.reshape([-1 if i == axis else 1 for i in range(len(xi))]), like.shape
+        )
+        for x, axis, like in zip(xi, axes, result, strict=True)
+    ]
+
+
+@defines(np.ix_, arrays="*args", views=True)
+def ix_(args: list[Array]) -> list[Array]:
+    args = [
+        as_array(static_value(x, "a mask of np.ix_").nonzero()[0])
+        if x.dtype == bool
+        else x
+        for x in args
+    ]
+    return [
+        x.reshape([-1 if i == axis else 1 for i in range(len(args))])
+        for axis, x in enumerate(args)
+    ]
+
+
+@defines(np.diag, arrays="v", views=True)
+def diag(v: Array, k: int = 0) -> Array:
+    if v.ndim == 2:
+        return diagonal(v, k)
+    square = zeros((len(v) + abs(k),) * 2, v.dtype)
+    diagonal_view(square, k, 0, 1, writeable=True)[:] = v
+    return square
+
+
+@defines(np.diagflat, arrays="v")
+def diagflat(v: Array, k: int = 0) -> Array:
+    return diag(v.ravel(), k)
+
+
+@defines(np.tril, arrays="m")
+def tril(result: Array, m: Array, k: int = 0) -> Array:
+    return np.where(np.tri(*result.shape[-2:], k, bool), m, m.dtype.type(0))
+
+
+@defines(np.triu, arrays="m")
+def triu(result: Array, m: Array, k: int = 0) -> Array:
+    return np.where(np.tri(*result.shape[-2:], k - 1, bool), m.dtype.type(0), m)
+
+
+@defines(np.vander, operands="x", ignore="N")
+def vander(result: Array, x: Array, increasing: bool = False) -> Array:
+    powers = [np.ones_like(x)]
+    for _ in range(result.shape[1] - 1):
+        powers.append(powers[-1] * x)
+    return np.stack(powers if increasing else powers[::-1], axis=1)
