@@ -22,8 +22,8 @@ Space: TypeAlias = Literal["input", "shared", "output", "table", "private", "tea
 class Layout:
     """Where the elements of a ``(rows, columns)`` array lie.
 
-    Element ``(r, c)`` is at ``r * pitch + r // ROWS_PER_BAND * skew + c``. With one lane
-    per item, every layout is dense.
+    Element ``(r, c)`` is at ``r * pitch + r // ROWS_PER_BAND * skew + c``. With one
+    lane per item, every layout is dense.
     """
 
     rows: int
@@ -48,8 +48,8 @@ class Array:
 
     The spaces:
 
-    - ``input``, ``output``: this item's part of a batched operand, in C order unless the
-      layout is padded. Every element of an output is written, and may be read back.
+    - ``input``, ``output``: this item's part of a batched operand, in C order unless
+      its layout is padded. An output is written in full, and may be read back.
     - ``shared``: an operand that is the same for all items.
     - ``table``: constants, in `data`.
     - ``private``: scratch space of one lane.

@@ -1,0 +1,17 @@
+"""The factorisations, each written once for every schedule.
+
+Each takes the workspace, one matrix of each operand, the place for each result and the
+node's attributes. The caller adds the closing barrier.
+"""
+
+from collections.abc import Callable
+
+from batchify._kernel.linalg.cholesky import cholesky
+from batchify._kernel.linalg.lu import lu
+from batchify._kernel.linalg.triangular import triangular_solve
+
+FACTORISATIONS: dict[str, Callable[..., None]] = {
+    "cholesky": cholesky,
+    "lu": lu,
+    "triangular_solve": triangular_solve,
+}

@@ -1,0 +1,53 @@
+"""Right-looking Cholesky, with each lane holding its rows of the matrix."""
+
+from batchify._kernel.indexing import At, clamp, divide, is_below, is_same
+from batchify._kernel.scalars import apply, fma, select
+from batchify._kernel.tensors import Stored, Tensor
+from batchify._kernel.tiling import ceil_div
+from batchify._kernel.workspace import Workspace
+
+
+def cholesky(w: Workspace, a: Tensor, factor: Stored, failed: Stored) -> None:
+    n, builder = a.shape[0], w.builder
+    indefinite = w.variable(w.constant(False, failed.dtype))
+    slots = ceil_div(n, w.lanes)
+    rows = w.private((slots, n), a.dtype)
+    # Columns pass between lanes here. Two take turns, so one barrier a step is enough.
+    columns = w.allocate((2, slots * w.lanes), a.dtype)
+
+    def row_in(slot: At) -> At:
+        return slot * w.lanes + w.lane
+
+    def width_of(slot: At) -> At:
+        return clamp(builder, (slot + 1) * w.lanes, 0, n)
+
+    with w.operation(slots * w.lanes * n * n // 4):
+        for slot in w.range(slots):
+            for k in w.range(width_of(slot)):
+                rows[slot, k] = a[row_in(slot), k]
+
+        for j in w.range(n):
+            column = columns.part(divide(builder, j, 2)[1])
+            first = divide(builder, j, w.lanes)[0]
+            for slot in w.range(first, slots):
+                column[row_in(slot)] = rows[slot, j]
+            w.barrier()
+            pivot = column[j].real
+            indefinite[()] |= pivot <= 0
+            root = apply("sqrt", pivot)
+            scale = 1 / root
+            for slot in w.range(first, slots):
+                entry = rows[slot, j] * scale
+                rows[slot, j] = select(is_same(builder, row_in(slot), j), root, entry)
+                multiplier = -entry * scale
+                for k in w.range(j + 1, width_of(slot)):
+                    rows[slot, k] = fma(multiplier, column[k].conj(), rows[slot, k])
+
+        for slot in w.range(slots):
+            i = row_in(slot)
+            with w.when(is_below(builder, i, n)):
+                for k in w.range(width_of(slot)):
+                    factor[i, k] = select(is_below(builder, i, k), 0, rows[slot, k])
+                for k in w.range(width_of(slot), n):
+                    factor[i, k] = w.constant(0, a.dtype)
+    w.put(failed, (), indefinite[()])

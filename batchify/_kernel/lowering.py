@@ -1,0 +1,233 @@
+"""Walks the graph, fusing what is read once into its reader and storing the rest."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from batchify._ir import Graph, Node, Value
+from batchify._kernel.complex_math import COMPLEX_FUNCTIONS
+from batchify._kernel.demand import ELEMENTWISE, VIEWS, reads_per_element
+from batchify._kernel.indexing import unravel
+from batchify._kernel.ir import Kernel, Op, Space, Store, walk
+from batchify._kernel.linalg import FACTORISATIONS
+from batchify._kernel.loops import lower_scan, lower_while
+from batchify._kernel.pruning import prune
+from batchify._kernel.scalars import Scalar, apply, make_complex, select
+from batchify._kernel.schedule import Schedule
+from batchify._kernel.sums import matmul, reduce
+from batchify._kernel.tensors import Stored, Tensor, elementwise, filled
+from batchify._kernel.workspace import Workspace
+
+# Rules call one another, so a long chain of them is cut by storing a link.
+_MAX_RULES = 48
+# Above this size a result is computed in its output, not copied there.
+_LARGEST_COPIED_OUTPUT = 64
+
+
+def lower(graph: Graph, schedule: Schedule) -> Kernel:
+    """The kernel for a graph that has no ``check`` nodes."""
+    w = Workspace(schedule)
+
+    def operand(space: Space, value: Value) -> Stored:
+        padded = value in schedule.padded
+        return w.declare(space, value.shape, value.dtype, padded=padded)
+
+    inputs = [operand("input" if v.batched else "shared", v) for v in graph.inputs]
+    outputs = [operand("output", value) for value in graph.outputs]
+    lowering = _GraphLowering(w, graph, inputs, outputs)
+    lowering.run()
+    alarm = lowering.alarm.re if lowering.alarm is not None else None
+    body = prune(w.builder.body, alarm)
+    used = {s.array: None for s in walk(body) if isinstance(s, Op | Store)}
+    return Kernel(
+        inputs=tuple(tensor.array for tensor in inputs),
+        outputs=tuple(tensor.array for tensor in outputs),
+        scratch=tuple(a for a in used if a and a.space in ("table", "private", "team")),
+        body=body,
+        alarm=alarm,
+    )
+
+
+class _GraphLowering:
+    """Lowers a graph or a loop body, writing each of `outputs` once it is known."""
+
+    def __init__(
+        self,
+        w: Workspace,
+        graph: Graph,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Stored] = (),
+    ) -> None:
+        self.w, self.graph = w, graph
+        self.alarm: Scalar | None = None
+        self.reads = reads_per_element(graph)
+        self.tensors = dict(zip(graph.inputs, inputs, strict=True))
+        self.targets: dict[Value, list[Stored]] = {}
+        for value, target in zip(graph.outputs, outputs, strict=False):
+            self.targets.setdefault(value, []).append(target)
+        self.homes = self._find_homes()
+
+    def run(self) -> list[Tensor]:
+        for value in self.graph.inputs:
+            self._define(value, self.tensors[value])
+        for node in self.graph.nodes:
+            if node.op == "alarm":
+                raised = self.tensors[node.inputs[0]][()]
+                self.alarm = raised if self.alarm is None else self.alarm | raised
+            elif any(value in self.reads for value in node.outputs):
+                for value, tensor in zip(node.outputs, self._lower(node), strict=True):
+                    self._define(value, tensor)
+        return [self.tensors[value] for value in self.graph.outputs]
+
+    def _find_homes(self) -> dict[Value, Stored]:
+        """The values that are stored straight in an output."""
+        homes = {}
+        for value, targets in self.targets.items():
+            together = self.w.lanes > 1 and value.size > 1
+            if together or value.size > _LARGEST_COPIED_OUTPUT:
+                homes[value] = targets[0]
+                # A scan's long results get no second copy just to blank failed items.
+                if value.node and value.node.op == "select":
+                    for side in value.node.inputs[1:]:
+                        if (
+                            side.node
+                            and side.node.op == "scan"
+                            and self.reads[side] == 1
+                        ):
+                            homes[side] = targets[0]
+                            break
+        return homes
+
+    def _storage(self, value: Value) -> Stored:
+        return self.homes.get(value) or self.w.allocate(value.shape, value.dtype)
+
+    def _define(self, value: Value, tensor: Tensor) -> None:
+        if self._is_worth_storing(value, tensor):
+            stored = self._storage(value)
+            self.w.write(stored, tensor)
+            tensor = stored
+        for target in self.targets.get(value, ()):
+            if target is not tensor:
+                self.w.write(target, tensor)
+        self.tensors[value] = tensor
+
+    def _is_worth_storing(self, value: Value, tensor: Tensor) -> bool:
+        if tensor.rules > _MAX_RULES:
+            return (
+                tensor.steps > 0 or value.node is None or value.node.op != "broadcast"
+            )
+        if not tensor.steps or self.reads.get(value, 0) <= 1:
+            return False
+        if value.node is None or value.node.op in VIEWS:
+            return False
+        return tensor.sums or value.nbytes <= self.w.schedule.largest_temporary
+
+    def _lower(self, node: Node) -> Sequence[Tensor]:
+        w, attrs = self.w, node.attrs
+        operands = [self.tensors[value] for value in node.inputs]
+        if node.op in ("scan", "while"):
+            return self._loop(node, operands)
+        if node.op in FACTORISATIONS:
+            return self._factorise(node, operands)
+        result = node.outputs[0]
+        if not result.size:
+            return [filled(result.shape, w.constant(0, result.dtype))]
+        if node.op in ELEMENTWISE:
+            return [elementwise(_scalar_function(node), result.dtype, *operands)]
+        if node.op in ("matmul", "reduce"):
+            # A sum inside a sum would be read an element at a time, without blocking.
+            operands = [w.copy(x) if x.sums else x for x in operands]
+        match node.op, operands:
+            case "constant", []:
+                return [w.table(attrs["value"])]
+            case "reshape", [x]:
+                return [x.reshape(attrs["shape"])]
+            case "transpose", [x]:
+                return [x.transpose(attrs["axes"])]
+            case "broadcast", [x]:
+                return [x.broadcast(attrs["shape"])]
+            case "slice", [x]:
+                return [x.slice(attrs["ranges"])]
+            case "gather", [x, indices]:
+                return [x.take(indices)]
+            case "matmul", [a, b]:
+                return [matmul(w, a, b)]
+            case "reduce", [x]:
+                return [reduce(w, x, attrs["kind"], attrs["axes"])]
+            case "concatenate", _:
+                return [self._concatenate(result, operands, attrs["axis"])]
+            case "scatter", [x, indices, updates]:
+                return [self._scatter(node, x, indices, updates)]
+        raise NotImplementedError(f"no lowering for {node.op}")
+
+    def _concatenate(self, value: Value, pieces: list[Tensor], axis: int) -> Stored:
+        result, start = self._storage(value), 0
+        for piece in pieces:
+            ranges = [range(length) for length in piece.shape]
+            ranges[axis] = range(start, start + piece.shape[axis])
+            self.w.write(result.slice(ranges), piece)
+            start += piece.shape[axis]
+        return result
+
+    def _scatter(
+        self, node: Node, x: Tensor, indices: Tensor, updates: Tensor
+    ) -> Stored:
+        result = self._storage(node.outputs[0])
+        self.w.write(result, x)
+        chosen = result.take(indices)
+        if _are_distinct(node.inputs[1], x.shape[0]):
+            self.w.write(chosen, updates)
+        else:
+            with self.w.operation(updates.size * self.w.lanes):
+                for i in self.w.range(indices.size):
+                    self.w.write(chosen.part(i), updates.part(i))
+        return result
+
+    def _factorise(self, node: Node, operands: list[Tensor]) -> list[Stored]:
+        w, (*stack, m, n) = self.w, node.inputs[0].shape
+        results = [self._storage(value) for value in node.outputs]
+        if not any(result.size for result in results):
+            return results
+        with w.operation(math.prod(stack) * m * n * max(m, n) * w.lanes):
+            for layer in w.range(math.prod(stack)):
+                leading = unravel(w.builder, layer, stack)
+                parts = [
+                    x.part(*leading) if stack else x for x in (*operands, *results)
+                ]
+                FACTORISATIONS[node.op](w, *parts, **node.attrs)
+                w.barrier()
+        return results
+
+    def _loop(self, node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
+        def run_body(inputs: Sequence[Tensor]) -> list[Tensor]:
+            return _GraphLowering(self.w, node.attrs["body"], inputs).run()
+
+        if node.op == "while":
+            return lower_while(self.w, node, operands, run_body)
+        stacked = node.outputs[node.attrs["states"] :]
+        return lower_scan(
+            self.w, node, operands, run_body, [*map(self._storage, stacked)]
+        )
+
+
+def _scalar_function(node: Node) -> Callable[..., Scalar]:
+    special: Mapping[str, Callable[..., Scalar]] = {
+        "cast": lambda x: x.astype(node.outputs[0].dtype),
+        "select": select,
+        "complex": make_complex,
+    }
+    if node.op in special:
+        return special[node.op]
+    if node.inputs[0].dtype.kind == "c":
+        return COMPLEX_FUNCTIONS[node.op]
+    return functools.partial(apply, node.op)
+
+
+def _are_distinct(indices: Value, length: int) -> bool:
+    """Whether it is known that no two of the indices name the same row."""
+    if indices.node is None or indices.node.op != "constant":
+        return False
+    rows = np.clip(indices.node.attrs["value"], 0, length - 1)
+    return len(np.unique(rows)) == len(rows)

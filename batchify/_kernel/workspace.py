@@ -1,0 +1,245 @@
+"""What a lowering works with: loops, memory, and the lanes that share an item.
+
+Code written against a `Workspace` serves every schedule. Its loops are Python loops
+when the operation is small and kernel loops when it is not; its tasks are dealt out to
+the item's lanes, or simply run in turn when there is one.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchify._kernel.builder import BOOL, KernelBuilder
+from batchify._kernel.indexing import At, Position, clamp, divide, is_below, unravel
+from batchify._kernel.ir import ROWS_PER_BAND, Array, Index, Layout, Space
+from batchify._kernel.scalars import Scalar, constant, real_dtype
+from batchify._kernel.schedule import Schedule
+from batchify._kernel.tensors import Shape, Stored, Tensor, filled
+from batchify._kernel.tiling import ceil_div, round_up, tile_product, vector_length
+
+
+class Workspace:
+    """One kernel in the making.
+
+    With several lanes, all of them run whatever is outside `tasks`, so scalars and
+    `private` arrays need no exchange. A lane sees another's writes after a `barrier`.
+    """
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule, self.lanes = schedule, schedule.lanes
+        self.builder = KernelBuilder()
+        self.unrolled = True
+        self.lane: At = 0
+        if self.lanes > 1:
+            self.lane = Index(
+                0, ((self.builder.variable("lane", 0, self.lanes - 1), 1),)
+            )
+
+    def constant(self, value: Any, dtype: np.dtype[Any]) -> Scalar:
+        return constant(self.builder, value, dtype)
+
+    # Control
+
+    def is_small(self, steps: int) -> bool:
+        return steps <= self.schedule.unroll_limit * self.lanes
+
+    @contextmanager
+    def operation(self, steps: int) -> Iterator[None]:
+        """Inside, `range` unrolls if about `steps` scalar operations are few enough."""
+        outer, self.unrolled = self.unrolled, self.is_small(steps)
+        yield
+        self.unrolled = outer
+
+    def range(self, start: At, stop: At | None = None) -> Iterator[At]:
+        """Like ``range``. A kernel loop runs the Python body once: do not ``break``."""
+        if stop is None:
+            start, stop = 0, start
+        if not (isinstance(start, int) and isinstance(stop, int)):
+            return self.loop(start, stop)
+        straight = self.unrolled or stop - start < 2
+        return iter(range(start, stop)) if straight else self.loop(start, stop)
+
+    def loop(self, start: At, stop: At) -> Iterator[At]:
+        """A kernel loop. What it changes must be in memory, as a `variable` is."""
+        return self.builder.loop(start, stop)
+
+    def blocks(self, count: int, size: int) -> Iterator[tuple[At, int]]:
+        """The start and length of each whole block, then of the remainder."""
+        for block in self.range(count // size):
+            yield block * size, size
+        if count % size:
+            yield count - count % size, count % size
+
+    def leave_loop_if(self, done: Scalar) -> None:
+        """An item that is done may be dragged through more steps by its neighbours."""
+        self.builder.leave_loop_if(done.re)
+
+    def when(self, condition: Scalar) -> AbstractContextManager[None]:
+        """Skips a block that does nothing unless `condition`. It holds no barrier."""
+        return self.builder.when(condition.re)
+
+    def barrier(self) -> None:
+        if self.lanes > 1:
+            self.builder.barrier()
+
+    def shares(self, count: int) -> Iterator[tuple[At, Scalar]]:
+        """This lane's part of ``range(count)``, and whether it is really its own.
+
+        A lane with nothing to do repeats the last task, and must then store nothing.
+        """
+        for turn in self.range(ceil_div(count, self.lanes)):
+            task = turn * self.lanes + self.lane
+            if self.lanes > 1:
+                own = is_below(self.builder, task, count)
+                yield clamp(self.builder, task, 0, count - 1), own
+            else:
+                yield task, self.constant(True, BOOL)
+
+    def tasks(self, count: int) -> Iterator[At]:
+        """This lane's part of ``range(count)``. A task holds no barrier."""
+        for task, own in self.shares(count):
+            with self.when(own):
+                yield task
+
+    # Memory
+
+    def declare(
+        self, space: Space, shape: Shape, dtype: np.dtype[Any], *, padded: bool = False
+    ) -> Stored:
+        array = Array(space, real_dtype(dtype), _layout(shape, dtype, padded))
+        return Stored(self.builder, shape, dtype, array)
+
+    def private(self, shape: Shape, dtype: np.dtype[Any]) -> Stored:
+        """An array of which each lane has its own."""
+        return self.declare("private", shape, dtype)
+
+    def allocate(self, shape: Shape, dtype: np.dtype[Any]) -> Stored:
+        """An array common to the item's lanes. Each keeps its own copy of a scalar."""
+        if self.lanes == 1 or math.prod(shape) <= 1:
+            return self.private(shape, dtype)
+        return self.declare("team", shape, dtype, padded=True)
+
+    def variable(self, value: Scalar) -> Stored:
+        """A scalar that a loop can change, read and written as ``variable[()]``."""
+        variable = self.private((), value.dtype)
+        variable[()] = value
+        return variable
+
+    def table(self, data: NDArray[Any]) -> Tensor:
+        if data.tobytes() == data.flat[0].tobytes() * data.size:
+            return filled(data.shape, self.constant(data.flat[0], data.dtype))
+        table = self.declare("table", data.shape, data.dtype)
+        table.array.data = data.ravel().view(table.array.dtype)
+        return table
+
+    def copy(self, source: Tensor) -> Stored:
+        copy = self.allocate(source.shape, source.dtype)
+        self.write(copy, source)
+        return copy
+
+    def put(self, target: Stored, position: Position, value: Scalar) -> None:
+        """Store a scalar that every lane has computed. No barrier follows."""
+        alone = target.array.space == "private"
+        with self.when(is_below(self.builder, 0 if alone else self.lane, 1)):
+            target[position] = value
+
+    def store_block(
+        self,
+        target: Stored,
+        positions: Sequence[Position],
+        values: Sequence[Scalar],
+        own: Scalar,
+        slack: int,
+    ) -> None:
+        """Store what lies in the target's matrices, or in the `slack` after a row."""
+        m, n = target.shape[-2:]
+        stores = []
+        for position, value in zip(positions, values, strict=True):
+            inside = own & is_below(self.builder, position[-2], m)
+            inside &= is_below(self.builder, position[-1], n + slack)
+            stores.append((inside.re, position, value))
+        for condition, group in itertools.groupby(stores, lambda store: store[0]):
+            with self.builder.when(condition):
+                for _, position, value in group:
+                    target[position] = value
+
+    def write(self, target: Stored, source: Tensor) -> None:
+        """``target[...] = source``, for all lanes to see afterwards."""
+        if not source.size:
+            return
+        shape = (1, 1, *(length for length in source.shape if length > 1))
+        slack = target.slack
+        target, source = target.reshape(shape), source.reshape(shape)
+        with self.operation(source.size * max(1, source.steps)):
+            if self.lanes > 1 and target.array.space != "private":
+                self._write_together(target, source, slack)
+            else:
+                self._write_alone(target, source)
+
+    def _write_alone(self, target: Stored, source: Tensor) -> None:
+        *stack, m, n = source.shape
+        rows, columns = self.schedule.block
+        if not source.sums:
+            rows, columns = 1, self.schedule.loop_unroll
+        elif m == 1:
+            columns = min(rows * columns, 8)
+        for layer in self.range(math.prod(stack)):
+            leading = unravel(self.builder, layer, stack)
+            for top, height in self.blocks(m, rows):
+                for left, width in self.blocks(n, columns):
+                    block = _block(leading, top, height, left, width)
+                    for position, value in zip(block, source.read(block), strict=True):
+                        target[position] = value
+
+    def _write_together(self, target: Stored, source: Tensor, slack: int) -> None:
+        *stack, m, n = source.shape
+        layers, itemsize = math.prod(stack), source.dtype.itemsize
+        if source.sums:
+            rows, columns, _ = tile_product(layers, m, n, itemsize, self.lanes)
+        else:
+            rows, columns = 1, min(n, vector_length(itemsize))
+        down, across = ceil_div(m, rows), ceil_div(n, columns)
+        for task, own in self.shares(layers * down * across):
+            layer, tile = divide(self.builder, task, down * across)
+            i, j = self._tile_position(tile, down, across, source.sums)
+            leading = unravel(self.builder, layer, stack)
+            block = _block(leading, i * rows, rows, j * columns, columns)
+            self.store_block(target, block, source.read(block), own, slack)
+        self.barrier()
+
+    def _tile_position(
+        self, tile: At, down: int, across: int, sums: bool
+    ) -> tuple[At, At]:
+        """Four neighbouring lanes take two by two tiles of a product where they can.
+
+        Shared memory serves a wide load twice as fast when they ask for two addresses.
+        """
+        if not sums or down % 2 or across % 2:
+            return divide(self.builder, tile, across)
+        square, corner = divide(self.builder, tile, 4)
+        i, j = divide(self.builder, square, across // 2)
+        lower, right = divide(self.builder, corner, 2)
+        return i * 2 + lower, j * 2 + right
+
+
+def _block(
+    leading: Position, top: At, rows: int, left: At, columns: int
+) -> list[Position]:
+    return [(*leading, top + i, left + j) for i in range(rows) for j in range(columns)]
+
+
+def _layout(shape: Shape, dtype: np.dtype[Any], padded: bool) -> Layout:
+    """Padded rows are whole vectors, and bands of rows start in different banks."""
+    *leading, columns = [length for length in shape if length != 1] or [1]
+    rows, part = math.prod(leading), real_dtype(dtype)
+    columns *= dtype.itemsize // part.itemsize
+    vector = vector_length(part.itemsize)
+    if not padded or columns <= vector // 2:
+        return Layout(rows, columns, columns)
+    skew = vector if rows > ROWS_PER_BAND else 0
+    return Layout(rows, columns, round_up(columns, vector), skew)
