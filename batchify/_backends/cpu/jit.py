@@ -1,0 +1,106 @@
+"""Turns LLVM IR into machine code, and machine code into a function that can be called.
+
+This is the only module that uses llvmlite. It is imported when first needed.
+"""
+
+import ctypes
+import functools
+import os
+import threading
+from types import ModuleType
+from typing import Any
+
+from batchify._backends.cpu.target import Target
+from batchify._backends.disk_cache import cached_compile
+
+ENTRY_POINT = "kernel"
+
+# ctypes releases the GIL around a call of this type.
+_Signature = ctypes.CFUNCTYPE(
+    ctypes.c_bool, ctypes.py_object, ctypes.c_int64, ctypes.c_int64
+)
+
+# A child that was forked in mid-compile would find llvmlite's own lock held for ever.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire,
+        after_in_parent=_lock.release,
+        after_in_child=_lock.release,
+    )
+
+
+class CompileError(RuntimeError):
+    """LLVM refused a kernel. This is a fault in batchify, never the user's."""
+
+
+@functools.cache
+def _llvm() -> ModuleType:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm  # type: ignore[no-any-return]
+
+
+@functools.cache
+def host_target() -> Target:
+    with _lock:
+        llvm = _llvm()
+        try:
+            features = llvm.get_host_cpu_features().flatten()
+        except RuntimeError:  # Some systems do not tell. The CPU's name implies them.
+            features = ""
+        return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def _machine(target: Target) -> Any:
+    return (
+        _llvm()
+        .Target.from_triple(target.triple)
+        .create_target_machine(
+            target.cpu, target.features, opt=2, reloc="pic", codemodel="small", jit=True
+        )
+    )
+
+
+def compile_object(source: str, target: Target) -> bytes:
+    """The emitter has already optimised, so LLVM only has to find the registers."""
+    with _lock:
+        llvm = _llvm()
+        machine = _machine(target)
+        try:
+            module = llvm.parse_assembly(source, llvm.create_context())
+            module.triple, module.data_layout = target.triple, str(machine.target_data)
+            module.verify()
+        except RuntimeError as error:
+            raise CompileError(f"LLVM refused a kernel: {error}") from None
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_dead_code_elimination_pass()
+        options = llvm.create_pipeline_tuning_options()
+        passes.run(module, llvm.create_pass_builder(machine, options))
+        return machine.emit_object(module)  # type: ignore[no-any-return]
+
+
+class NativeKernel:
+    """A kernel for this processor. Its code is unloaded when this object goes.
+
+    Attributes:
+        call: Takes the tuple of arrays, and the first and one past the last item.
+    """
+
+    def __init__(self, source: str) -> None:
+        with _lock:
+            llvm, target = _llvm(), host_target()
+            key = ["llvm", str(llvm.llvm_version_info), repr(target), source]
+            code = cached_compile(key, lambda: compile_object(source, target))
+            # Unlike MCJIT, ORC reports a missing symbol.
+            linker = llvm.create_lljit_compiler()
+            recipe = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+            try:
+                library = recipe.export_symbol(ENTRY_POINT).link(linker, ENTRY_POINT)
+            except RuntimeError as error:
+                raise CompileError(f"A kernel could not be linked: {error}") from None
+        self._loaded = library, linker
+        self.call = _Signature(library[ENTRY_POINT])

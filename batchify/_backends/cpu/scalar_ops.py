@@ -1,0 +1,164 @@
+"""The elementwise operations in LLVM, with NumPy's edge cases.
+
+LLVM leaves division by zero, long shifts and impossible casts undefined, so none of
+them is ever asked of it.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+
+from batchify._backends.cpu import vector_math
+from batchify._backends.cpu.libm import call_libm
+from batchify._backends.cpu.writer import DType, Reg, Variable, outlined
+
+
+def cast(x: Reg, dtype: DType) -> Reg:
+    source, target = x.dtype.kind, dtype.kind
+    if x.dtype == dtype:
+        return x
+    if target == "b":
+        return x.differs(0)
+    if source == target == "f":
+        return x.convert("fpext" if dtype.itemsize == 8 else "fptrunc", dtype)
+    if source == "f":
+        whole = x.convert("fptosi" if target == "i" else "fptoui", dtype)
+        return x.code.emit(f"freeze {whole}", dtype, x.lanes)
+    if target == "f":
+        return x.convert("sitofp" if source == "i" else "uitofp", dtype)
+    if source == "b" or dtype.itemsize > x.dtype.itemsize:
+        return x.convert("sext" if source == "i" else "zext", dtype)
+    return (
+        x.convert("trunc", dtype)
+        if dtype.itemsize < x.dtype.itemsize
+        else x.view(target)
+    )
+
+
+def _absolute(x: Reg) -> Reg:
+    return x.intrinsic("fabs") if x.dtype.kind == "f" else (x < 0).select(-x, x)
+
+
+def _extreme(wins: Callable[[Reg, Reg], Reg], a: Reg, b: Reg) -> Reg:
+    best = wins(a, b).select(a, b)
+    return a.differs(a).select(a, best) if a.dtype.kind == "f" else best
+
+
+def _safe_divisor(b: Reg) -> Reg:
+    """One, in place of the divisors that can trap: zero and minus one."""
+    traps = (b + 1).view("u") <= 1 if b.dtype.kind == "i" else b.equals(0)
+    return traps.select(1, b)
+
+
+def _fmod(a: Reg, b: Reg) -> Reg:
+    if a.dtype.kind == "f":
+        return call_libm("fmod", a, b)
+    return a.apply("srem" if a.dtype.kind == "i" else "urem", _safe_divisor(b))
+
+
+def _rounded_up(left_over: Reg, b: Reg) -> Reg:
+    """Whether division towards zero, which left this over, went above the floor."""
+    return left_over.differs(0) & ((left_over < 0) ^ (b < 0))
+
+
+def _remainder(a: Reg, b: Reg) -> Reg:
+    left_over = _fmod(a, b)
+    result = _rounded_up(left_over, b).select(left_over + b, left_over)
+    if a.dtype.kind != "f":
+        return result
+    return left_over.equals(0).select(a.lift(0).intrinsic("copysign", b), result)
+
+
+def _floor_divide(a: Reg, b: Reg) -> Reg:
+    left_over = _fmod(a, b)
+    if a.dtype.kind == "f":
+        nearly = (a - left_over) / b
+        nearly = _rounded_up(left_over, b).select(nearly - 1, nearly)
+        floor = nearly.intrinsic("floor")
+        whole = (nearly - floor > 0.5).select(floor + 1, floor)
+        whole = nearly.equals(0).select(a.lift(0).intrinsic("copysign", a / b), whole)
+        return b.equals(0).select(a / b, whole)
+    if a.dtype.kind == "i":
+        whole = a.apply("sdiv", _safe_divisor(b))
+        whole = _rounded_up(left_over, b).select(whole - 1, whole)
+        whole = b.equals(-1).select(-a, whole)
+    else:
+        whole = a.apply("udiv", _safe_divisor(b))
+    return b.equals(0).select(0, whole)
+
+
+def _integer_power(base: Reg, exponent: Reg) -> list[Reg]:
+    code = base.code
+    result, square, bits = map(Variable, (base.lift(1), base, exponent.view("u")))
+    done = code.new_label()
+    with code.loop(0, 8 * base.dtype.itemsize, after=done):
+        total, factor, left = result.get(), square.get(), bits.get()
+        code.jump_if(~left.differs(0).any(), done)
+        result.set((left & 1).differs(0).select(total * factor, total))
+        square.set(factor * factor)
+        bits.set(left >> 1)
+    return [result.get()]
+
+
+def _power(a: Reg, b: Reg) -> Reg:
+    if a.dtype.kind == "f":
+        return call_libm("pow", a, b)
+    return outlined("power", _integer_power, a, b)[0]
+
+
+def _shift(move: Callable[[Reg, Reg], Reg], a: Reg, count: Reg) -> Reg:
+    last = 8 * a.dtype.itemsize - 1
+    fits = count.view("u") <= last
+    moved = move(a, fits.select(count, last))
+    keeps_sign = move is operator.rshift and a.dtype.kind == "i"
+    return moved if keeps_sign else fits.select(moved, 0)
+
+
+def _gammaln(x: Reg) -> Reg:
+    """SciPy, unlike C, returns minus infinity as it is."""
+    return x.equals(float("-inf")).select(x, call_libm("lgamma", x))
+
+
+def _intrinsic(name: str) -> Callable[..., Reg]:
+    return lambda x, *others: x.intrinsic(name, *others)
+
+
+_INTRINSICS = "sqrt floor ceil trunc rint copysign"
+_LIBM = (
+    "tan sinh cosh tanh cbrt exp2 expm1 log2 log10 log1p erf erfc hypot nextafter "
+    "arcsin arccos arctan arcsinh arccosh arctanh arctan2"
+)
+
+OPERATIONS: dict[str, Callable[..., Reg]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "negative": operator.neg,
+    "fma": Reg.fma,
+    "absolute": _absolute,
+    "power": _power,
+    "floor_divide": _floor_divide,
+    "remainder": _remainder,
+    "fmod": _fmod,
+    "minimum": partial(_extreme, operator.lt),
+    "maximum": partial(_extreme, operator.gt),
+    "equal": Reg.equals,
+    "not_equal": Reg.differs,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "select": Reg.select,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "invert": operator.invert,
+    "left_shift": partial(_shift, operator.lshift),
+    "right_shift": partial(_shift, operator.rshift),
+    "exp": vector_math.exp,
+    "log": vector_math.log,
+    "sin": vector_math.sin,
+    "cos": vector_math.cos,
+    "gammaln": _gammaln,
+    **{name: _intrinsic(name) for name in _INTRINSICS.split()},
+    **{name: partial(call_libm, name.replace("arc", "a")) for name in _LIBM.split()},
+}

@@ -1,0 +1,128 @@
+"""Spreads a range of items over the caller's thread and a pool of helpers.
+
+`concurrent.futures` is not used because its pool hangs in a forked child, and because a
+caller here never waits for a helper that is busy with someone else's work.
+"""
+
+import os
+import queue
+import threading
+from collections.abc import Callable
+
+Worker = Callable[[int, int], bool]
+
+
+class _Job:
+    """Hands out ever smaller spans, so that the threads finish together."""
+
+    def __init__(
+        self,
+        new_worker: Callable[[], Worker],
+        count: int,
+        spans: tuple[int, int],
+        threads: int,
+    ) -> None:
+        self.new_worker: Callable[[], Worker] | None = new_worker
+        self.alarm = False
+        self.error: BaseException | None = None
+        self._count, self._threads = count, threads
+        self._shortest, self._longest = spans
+        self._next = 0
+        self._helpers = 0
+        self._changed = threading.Condition(threading.Lock())
+
+    def work(self) -> None:
+        new_worker = self.new_worker
+        assert new_worker is not None
+        worker = new_worker()
+        while span := self._take():
+            if worker(*span):
+                self.alarm = True
+
+    def help(self) -> None:
+        with self._changed:
+            if self._next >= self._count:
+                return
+            self._helpers += 1
+        try:
+            self.work()
+        except BaseException as error:
+            self.error = error
+        finally:
+            with self._changed:
+                self._helpers -= 1
+                self._changed.notify()
+
+    def close(self) -> None:
+        """Hand out no more, and wait until nothing writes to the outputs."""
+        with self._changed:
+            self._next = self._count
+            while self._helpers:
+                self._changed.wait()
+        self.new_worker = None  # A job that is still queued must not hold the arrays.
+
+    def _take(self) -> tuple[int, int] | None:
+        with self._changed:
+            start = self._next
+            share = min((self._count - start) // (2 * self._threads), self._longest)
+            length = max(1, share // self._shortest) * self._shortest
+            self._next = min(start + length, self._count)
+            return (start, self._next) if start < self._count else None
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.forget_threads()
+
+    def forget_threads(self) -> None:
+        self._jobs: queue.SimpleQueue[_Job] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._size = 0
+
+    def offer(self, job: _Job, helpers: int) -> None:
+        with self._lock:
+            while self._size < helpers and self._start_thread():
+                self._size += 1
+            for _ in range(min(helpers, self._size)):
+                self._jobs.put(job)
+
+    def _start_thread(self) -> bool:
+        thread = threading.Thread(target=self._serve, name="batchify", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:  # None is to be had, so the caller does the work itself.
+            return False
+        return True
+
+    def _serve(self) -> None:
+        while True:
+            self._jobs.get().help()
+
+
+_pool = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.forget_threads)
+
+
+def run_spans(
+    new_worker: Callable[[], Worker], count: int, spans: tuple[int, int], threads: int
+) -> bool:
+    """Cover ``range(count)`` with calls ``worker(start, stop)``. Was any result true?
+
+    Args:
+        new_worker: Called once in each thread that takes part.
+        count: The number of items.
+        spans: The shortest and the longest span. All but the last are multiples of the
+            shortest. Ctrl-C is heard between spans.
+        threads: How many threads may take part, the caller's included.
+    """
+    threads = min(threads, -(-count // spans[0]))
+    job = _Job(new_worker, count, spans, threads)
+    try:
+        _pool.offer(job, threads - 1)
+        job.work()
+    finally:
+        job.close()
+    if job.error:
+        raise job.error
+    return job.alarm
