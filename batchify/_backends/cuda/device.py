@@ -1,0 +1,123 @@
+"""Everything that the fused engine asks of a GPU, through CuPy."""
+
+import ctypes
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from batchify._backends.cuda.emitter import KERNEL_NAME
+from batchify._backends.cuda.nvrtc import cubin_for
+from batchify._backends.executable import Array
+
+# What a plan assumes where there is no GPU to ask: the figure of the H100 and H200.
+DEFAULT_SHARED_LIMIT = 227 * 1024
+
+_MAX_DYNAMIC_SHARED_BYTES = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+
+
+class LoadedKernel(NamedTuple):
+    launch: Callable[[int, bytes], None]  # Takes the blocks and the packed arguments.
+    resident_blocks: int  # How many the whole device runs at once.
+
+
+class Device(Protocol):
+    shared_limit: int
+
+    def load(self, source: str, threads: int, shared_bytes: int) -> LoadedKernel: ...
+
+    def address(self, array: Array) -> int: ...
+
+    def copy(self, array: Array) -> Array:
+        """A new C-contiguous array on the device, from there or from the host."""
+
+    def allocate(self, nbytes: int) -> Array: ...
+
+    def wait(self) -> None: ...
+
+    def flag(self) -> ctypes.c_int32:
+        """A word of host memory that kernels can write, this thread's own."""
+
+
+class Gpu:
+    """One CUDA device. Its methods are called while it is the current one."""
+
+    def __init__(self, number: int) -> None:
+        import cupy
+
+        self._cupy = cupy
+        device = cupy.cuda.Device(number)
+        self._architecture = f"sm_{device.compute_capability}"
+        self._multiprocessors: int = device.attributes["MultiProcessorCount"]
+        self.shared_limit: int = device.attributes["MaxSharedMemoryPerBlockOptin"]
+        self._local = threading.local()
+
+    def load(self, source: str, threads: int, shared_bytes: int) -> LoadedKernel:
+        cuda = self._cupy.cuda
+        cuda.runtime.free(0)  # Gives this thread a context, if it has none yet.
+        module = cuda.Module()
+        module.load(cubin_for(source, self._architecture))
+        function = module.get_function(KERNEL_NAME)
+        cuda.driver.funcSetAttribute(
+            function.ptr, _MAX_DYNAMIC_SHARED_BYTES, shared_bytes
+        )
+        resident = cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(
+            function.ptr, threads, shared_bytes
+        )
+
+        def launch(blocks: int, arguments: bytes) -> None:
+            # CuPy passes a host array of one element by value.
+            packed = np.frombuffer(arguments, _opaque(len(arguments)))
+            function((blocks,), (threads,), (packed,), shared_bytes)
+
+        return LoadedKernel(launch, max(1, resident) * self._multiprocessors)
+
+    def address(self, array: Array) -> int:
+        address: int = array.data.ptr
+        return address
+
+    def copy(self, array: Array) -> Array:
+        return self._cupy.array(array, order="C")
+
+    def allocate(self, nbytes: int) -> Array:
+        return self._cupy.empty(nbytes, np.uint8)
+
+    def wait(self) -> None:
+        self._cupy.cuda.get_current_stream().synchronize()
+
+    def flag(self) -> ctypes.c_int32:
+        local = self._local
+        if not hasattr(local, "flag"):
+            local.memory = self._cupy.cuda.alloc_pinned_memory(4)
+            local.flag = ctypes.c_int32.from_address(local.memory.ptr)
+        flag: ctypes.c_int32 = local.flag
+        return flag
+
+
+def current_gpu() -> Gpu:
+    return _gpu(_runtime().getDevice())
+
+
+def shared_limit() -> int:
+    """That of the current GPU, or the default if there is none."""
+    try:
+        return current_gpu().shared_limit
+    except (ImportError, RuntimeError):
+        return DEFAULT_SHARED_LIMIT
+
+
+@functools.cache
+def _runtime() -> Any:
+    import cupy
+
+    return cupy.cuda.runtime
+
+
+_gpu = functools.cache(Gpu)
+
+
+@functools.cache
+def _opaque(nbytes: int) -> np.dtype[Any]:
+    return np.dtype([("bytes", np.uint8, nbytes)])

@@ -1,0 +1,226 @@
+"""Writes a whole CUDA kernel: which thread takes what, the staging, then the body."""
+
+import functools
+import math
+from collections.abc import Collection, Iterator
+from importlib import resources
+
+from batchify._backends.cuda import arguments
+from batchify._backends.cuda.expressions import literal
+from batchify._backends.cuda.mapping import WARP
+from batchify._backends.cuda.planner import Plan
+from batchify._backends.cuda.statements import BodyWriter, Pointer, block
+from batchify._kernel.ir import Array
+from batchify._kernel.memory_plan import lifetimes
+from batchify._kernel.tiling import VECTOR_BYTES, vector_length
+
+KERNEL_NAME = "batchify_kernel"
+
+
+def emit(plan: Plan, by_value: Collection[int]) -> str:
+    """The complete source. `by_value` is as in `arguments.declaration`."""
+    return _headers() + "\n".join(_KernelWriter(plan, by_value).lines()) + "\n"
+
+
+@functools.cache
+def _headers() -> str:
+    folder = resources.files(__package__)
+    names = "arithmetic.cuh", "staging.cuh"
+    return "".join(folder.joinpath(name).read_text("ascii") + "\n" for name in names)
+
+
+class _KernelWriter:
+    def __init__(self, plan: Plan, by_value: Collection[int]) -> None:
+        self.kernel, self.mapping, self.placement = plan
+        self.by_value = by_value
+        kernel = self.kernel
+        names = {
+            **{array: f"in{i}" for i, array in enumerate(kernel.inputs)},
+            **{array: f"out{i}" for i, array in enumerate(kernel.outputs)},
+            **{array: f"{array.space}{i}" for i, array in enumerate(kernel.scratch)},
+        }
+        used = lifetimes(kernel.body)
+        self.names = {array: name for array, name in names.items() if array in used}
+        whole_block = self.mapping.lanes > WARP
+        self.crew_barrier = "__syncthreads();" if whole_block else "__syncwarp();"
+
+    def lines(self) -> Iterator[str]:
+        members = arguments.declaration(self.kernel, self.by_value)
+        yield from block("struct Arguments", members)
+        yield ";"
+        for array, name in self.names.items():
+            if array.data is not None:
+                yield self._table(array, name)
+            elif array.space != "team" and self._is_staged(array):
+                yield f"using Tile_{name} = {self._tile_type(array)};"
+        yield ""
+        yield f'extern "C" __global__ __launch_bounds__({self.mapping.block_threads})'
+        signature = f"void {KERNEL_NAME}(const __grid_constant__ Arguments a)"
+        yield from block(signature, self._function())
+
+    def _function(self) -> Iterator[str]:
+        m, placement = self.mapping, self.placement
+        yield "extern __shared__ __align__(16) uint8 memory[];"
+        yield f"const uint32 crew = threadIdx.x / {m.crew_threads};"
+        yield f"const uint32 thread = threadIdx.x % {m.crew_threads};"
+        yield f"const int32 slot = thread / {m.lanes}, lane = thread % {m.lanes};"
+        yield f"const int64 worker = int64(blockIdx.x) * {m.crews} + crew;"
+        crew_bytes = placement.tile.total * m.rounds
+        yield f"uint8* const tiles = memory + {placement.block.total} + crew * {crew_bytes};"
+        for array, offset in placement.block.offsets.items():
+            name = self.names[array]
+            yield _pointer(array, name, f"memory + {offset}")
+            yield f"Tile_{name}::share({name}, a.{name}, threadIdx.x);"
+        if placement.block.offsets:
+            yield "__syncthreads();"
+        yield f"int64 start = worker * {m.tile_items * m.rounds};"
+        if m.persistent:
+            step = f"start += int64(gridDim.x) * {m.block_items}"
+            yield "#pragma unroll 1"
+            yield from block(f"for (; start < a.count; {step})", self._tiles())
+        else:
+            yield from block("if (start < a.count)", self._tiles())
+
+    def _tiles(self) -> Iterator[str]:
+        yield from self._each_round("#pragma unroll", self._fetch())
+        yield "finish_copies();"
+        yield self.crew_barrier
+        yield from self._each_round("#pragma unroll 1", self._process())
+        if self.mapping.persistent:
+            yield self.crew_barrier
+
+    def _each_round(self, pragma: str, lines: Iterator[str]) -> Iterator[str]:
+        m = self.mapping
+        opening = [
+            f"const int64 first = start + round * {m.tile_items};",
+            "const int64 left = a.count - first;",
+            "if (round && left <= 0) break;",
+            f"uint8* const tile = tiles + round * {self.placement.tile.total};",
+        ]
+        yield pragma
+        header = f"for (int32 round = 0; round < {m.rounds}; ++round)"
+        yield from block(header, [*opening, *lines])
+
+    def _fetch(self) -> Iterator[str]:
+        for number, array in enumerate(self.kernel.inputs):
+            if array in self.placement.tile.offsets:
+                name, stride = self.names[array], f"a.stride{number}"
+                source = f"a.{name} + first * {stride}, {stride}"
+                yield f"Tile_{name}::fetch({self._in_tile(array)}, {source}, left, thread);"
+
+    def _process(self) -> Iterator[str]:
+        m = self.mapping
+        busy = m.tile_items * m.lanes
+        yield from block(f"if (thread < {busy})" * (busy < WARP), self._item(busy))
+        yield self.crew_barrier
+        for array in self.kernel.outputs:
+            if array in self.placement.tile.offsets:
+                name = self.names[array]
+                target = f"a.{name} + first * {_item_size(array)}"
+                yield f"Tile_{name}::deliver({self._in_tile(array)}, {target}, left, thread);"
+
+    def _item(self, busy: int) -> Iterator[str]:
+        yield "// Threads past the batch's end come along, for the barriers' sake."
+        yield "const bool present = slot < left;"
+        yield "const int64 item = first + (present ? slot : 0);"
+        pointers = {}
+        for array, name in self.names.items():
+            declaration, pointers[array] = self._reach(array, name)
+            if declaration:
+                yield declaration
+        # A block has one item, and a thread on its own need not wait for the others.
+        barrier, all_agree = self.crew_barrier, "{}"
+        if 1 < self.mapping.lanes <= WARP:
+            mask = f"{(1 << busy) - 1:#x}"
+            barrier, all_agree = f"__syncwarp({mask});", f"__all_sync({mask}, {{}})"
+        writer = BodyWriter(pointers, barrier, all_agree)
+        yield from writer.lines(self.placement.body)
+        if self.kernel.alarm:
+            yield f"if (present && {writer.name(self.kernel.alarm)}) *a.alarm = 1;"
+
+    def _reach(self, array: Array, name: str) -> tuple[str, Pointer]:
+        """What to declare for the body to reach `array`, and how it then does."""
+        placement, type = self.placement, array.dtype.name
+        vector = vector_length(array.dtype.itemsize)
+        if array in placement.tile.offsets:
+            stride = placement.strides[array]
+            start = f"{self._in_tile(array)} + slot * {stride}"
+            return f"{type}* const {name} = {start};", Pointer(
+                name, math.gcd(vector, stride)
+            )
+        if array in placement.overflow.offsets:
+            plan = placement.overflow
+            start = (
+                f"({type}*)(a.overflow + worker * {plan.total} + {plan.offsets[array]})"
+            )
+            if array.space == "team":
+                start += f" + slot * {placement.strides[array]}"
+                return f"{type}* const {name} = {start};", Pointer(name, vector)
+            pointer = Pointer(name, spacing=self.mapping.crew_threads)
+            return f"{type}* const {name} = {start} + thread;", pointer
+        if array in placement.block.offsets:
+            return "", Pointer(name, vector)
+        if array.space == "private":
+            return f"{type} {name}[{array.size}];", Pointer(name)
+        if array.space == "table":
+            return "", Pointer(name)
+        if array.space == "output":
+            start = f"a.{name} + item * {array.size}"
+            return f"{type}* const {name} = {start};", Pointer(name, guarded=True)
+        number = self.kernel.inputs.index(array)
+        if array.space == "input":
+            start = f"a.{name} + item * a.stride{number}"
+            return f"const {type}* __restrict__ {name} = {start};", Pointer(name)
+        width = 1 if number in self.by_value else math.gcd(vector, array.size)
+        return "", Pointer(f"a.{name}", width)
+
+    def _is_staged(self, array: Array) -> bool:
+        placement = self.placement
+        return array in placement.tile.offsets or array in placement.block.offsets
+
+    def _in_tile(self, array: Array) -> str:
+        return f"({array.dtype.name}*)(tile + {self.placement.tile.offsets[array]})"
+
+    def _tile_type(self, array: Array) -> str:
+        m, layout, size = self.mapping, array.layout, _item_size(array)
+        items, threads = m.tile_items, m.crew_threads
+        if array.space == "shared":
+            items, threads = 1, m.block_threads
+        stride = self.placement.strides.get(array, size)
+        # The elements that follow one another in both memories.
+        if not layout.dense:
+            run = layout.columns
+        else:
+            run = size * items if stride == size else math.gcd(size, stride)
+        width = math.gcd(
+            VECTOR_BYTES // array.dtype.itemsize,
+            run,
+            layout.skew,
+            0 if layout.dense else layout.pitch,
+        )
+        shape = layout.rows, layout.columns, layout.pitch, layout.skew
+        numbers = ", ".join(map(str, (items, *shape, stride, width, threads)))
+        return f"Tile<{array.dtype.name}, {numbers}>"
+
+    def _table(self, array: Array, name: str) -> str:
+        assert array.data is not None
+        type = array.dtype.name
+        if array.dtype.kind != "f":
+            entries = ", ".join(map(literal, array.data))
+            return f"__device__ const {type} {name}[] = {{{entries}}};"
+        # As bits, since infinity and NaN have no literal.
+        bits = array.data.view(f"u{array.dtype.itemsize}")
+        entries = ", ".join(f"{entry:#x}" for entry in bits.tolist())
+        return (
+            f"__device__ const {bits.dtype.name} bits_{name}[] = {{{entries}}};\n"
+            f"#define {name} ((const {type}*)bits_{name})"
+        )
+
+
+def _item_size(array: Array) -> int:
+    return array.layout.rows * array.layout.columns
+
+
+def _pointer(array: Array, name: str, address: str) -> str:
+    type = array.dtype.name
+    return f"{type}* const {name} = ({type}*)({address});"

@@ -1,0 +1,186 @@
+"""Plans, compiles and launches the one kernel of a graph."""
+
+import ctypes
+import functools
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchify._backends.cuda import arguments
+from batchify._backends.cuda.choice import choose_plan
+from batchify._backends.cuda.device import (
+    Device,
+    LoadedKernel,
+    current_gpu,
+    shared_limit,
+)
+from batchify._backends.cuda.emitter import emit
+from batchify._backends.cuda.planner import Plan
+from batchify._backends.executable import Array, CannotFuseError
+from batchify._ir import Graph
+from batchify._kernel.tiling import VECTOR_BYTES, ceil_div
+
+_BY_VALUE_BYTES = 2048
+_MAX_BLOCKS = 2**31 - 1
+_MAX_ITEM_ELEMENTS = 2**30
+_OVERFLOW_BUDGET = 1 << 30
+_HOST_TYPES = np.ndarray, np.generic
+
+
+class _Program(NamedTuple):
+    """The kernel for one device and one set of shared inputs on the host."""
+
+    loaded: LoadedKernel
+    packer: struct.Struct
+    by_value: frozenset[int]
+    block_items: int
+    max_blocks: int
+    overflow_bytes: int
+
+
+class CudaExecutable:
+    """One generated kernel. See `Executable`."""
+
+    kernels = 1
+
+    def __init__(self, graph: Graph) -> None:
+        _check_limits(graph)
+        self.graph = graph
+        self._plans: dict[int, Plan] = {}
+        self._programs: dict[tuple[Any, ...], _Program] = {}
+        self._shared = [i for i, value in enumerate(graph.inputs) if not value.batched]
+        self._has_alarm = any(node.op == "alarm" for node in graph.nodes)
+
+    @property
+    def plan(self) -> Plan:
+        return self._plan_within(shared_limit())
+
+    @property
+    def source(self) -> str:
+        return emit(self.plan, self._by_value(self._shared))
+
+    @functools.cached_property
+    def slower_than_replay(self) -> str | None:
+        return None
+
+    def run(
+        self, count: int, inputs: Sequence[Array], outputs: Sequence[Array]
+    ) -> bool:
+        device = self._device()
+        on_host = [i for i in self._shared if isinstance(inputs[i], _HOST_TYPES)]
+        program = self._programs.get((device, *on_host)) or self._load(device, on_host)
+        address = device.address
+        # Freed on return: CuPy's pool reuses them only later in the same stream.
+        copies = []
+        fields: list[int | bytes] = []
+        for number, (value, array) in enumerate(
+            zip(self.graph.inputs, inputs, strict=True)
+        ):
+            if value.batched:
+                stride = _item_stride(array, address(array))
+                if stride is None:
+                    copies.append(array := device.copy(array))
+                    stride = _item_stride(array, address(array)) or 0
+                fields += address(array), stride
+            elif number in program.by_value:
+                fields.append(np.asarray(array, value.dtype).tobytes())
+            else:
+                if number in on_host:
+                    copies.append(array := device.copy(np.asarray(array, value.dtype)))
+                elif address(array) % VECTOR_BYTES or not array.flags.c_contiguous:
+                    copies.append(array := device.copy(array))
+                fields.append(address(array))
+        blocks = min(ceil_div(count, program.block_items), program.max_blocks)
+        overflow = alarm = 0
+        if program.overflow_bytes:
+            copies.append(device.allocate(program.overflow_bytes * blocks))
+            overflow = address(copies[-1])
+        if self._has_alarm:
+            flag = device.flag()
+            flag.value, alarm = 0, ctypes.addressof(flag)
+        packed = program.packer.pack(
+            count, overflow, alarm, *fields, *map(address, outputs)
+        )
+        program.loaded.launch(blocks, packed)
+        if not self._has_alarm:
+            return False
+        device.wait()
+        return bool(flag.value)
+
+    def _device(self) -> Device:
+        return current_gpu()
+
+    def _choose_plan(self, limit: int) -> Plan:
+        return choose_plan(self.graph, limit)
+
+    def _plan_within(self, limit: int) -> Plan:
+        if limit not in self._plans:
+            self._plans[limit] = self._choose_plan(limit)
+        return self._plans[limit]
+
+    def _by_value(self, on_host: Sequence[int]) -> frozenset[int]:
+        """Small host arrays ride in the launch: no copy, and they read as constants."""
+        total, chosen = 0, set()
+        for number in sorted(on_host, key=lambda i: self.graph.inputs[i].nbytes):
+            total += self.graph.inputs[number].nbytes
+            if (
+                total <= _BY_VALUE_BYTES
+                and _argument_bytes(self.graph) + total <= arguments.MAX_BYTES
+            ):
+                chosen.add(number)
+        return frozenset(chosen)
+
+    def _load(self, device: Device, on_host: Sequence[int]) -> _Program:
+        plan, by_value = self._plan_within(device.shared_limit), self._by_value(on_host)
+        mapping = plan.mapping
+        loaded = device.load(
+            emit(plan, by_value), mapping.block_threads, plan.shared_bytes
+        )
+        max_blocks = loaded.resident_blocks if mapping.persistent else _MAX_BLOCKS
+        if plan.overflow_bytes:
+            max_blocks = min(
+                max_blocks, max(1, _OVERFLOW_BUDGET // plan.overflow_bytes)
+            )
+        packer = arguments.packer(plan.kernel, by_value)
+        program = _Program(
+            loaded,
+            packer,
+            by_value,
+            mapping.block_items,
+            max_blocks,
+            plan.overflow_bytes,
+        )
+        self._programs[device, *on_host] = program
+        return program
+
+
+def _item_stride(array: Array, address: int) -> int | None:
+    """From item to item, in real numbers; None if the kernel cannot read the array."""
+    dtype = array.dtype
+    part = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
+    if address % part or not dtype.isnative:
+        return None
+    if array.flags.c_contiguous:
+        size: int = math.prod(array.shape[1:]) * dtype.itemsize // part
+        return size
+    stride, rest = divmod(array.strides[0], part)
+    return int(stride) if not rest and array[0, ...].flags.c_contiguous else None
+
+
+def _argument_bytes(graph: Graph) -> int:
+    """At most; without the operands that travel by value."""
+    return 24 + 16 * len(graph.inputs) + 8 * len(graph.outputs)
+
+
+def _check_limits(graph: Graph) -> None:
+    if _argument_bytes(graph) > arguments.MAX_BYTES:
+        raise CannotFuseError(
+            f"its {len(graph.inputs)} inputs and {len(graph.outputs)} outputs are more "
+            "than a CUDA launch can name. Stack like arrays into one."
+        )
+    results = (value for node in graph.walk() for value in node.outputs)
+    if any(value.size >= _MAX_ITEM_ELEMENTS for value in (*graph.inputs, *results)):
+        raise CannotFuseError("an array of one item has 2**30 elements or more.")

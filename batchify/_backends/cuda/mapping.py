@@ -1,0 +1,40 @@
+"""How items are spread over threads."""
+
+from dataclasses import dataclass
+
+WARP = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Mapping:
+    """A crew of threads works through tiles of items, apart from all other crews.
+
+    The crew is a warp, or a whole block if one item takes more lanes than a warp has.
+
+    Attributes:
+        lanes: Threads per item.
+        crews: Crews per block.
+        rounds: How many tiles a crew fetches at once, to keep enough bytes in flight.
+        persistent: Whether blocks go on to further tiles, and so spread their set-up.
+    """
+
+    lanes: int
+    crews: int = 1
+    rounds: int = 1
+    persistent: bool = False
+
+    @property
+    def crew_threads(self) -> int:
+        return max(WARP, self.lanes)
+
+    @property
+    def tile_items(self) -> int:
+        return self.crew_threads // self.lanes
+
+    @property
+    def block_threads(self) -> int:
+        return self.crew_threads * self.crews
+
+    @property
+    def block_items(self) -> int:
+        return self.tile_items * self.rounds * self.crews

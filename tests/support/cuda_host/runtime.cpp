@@ -1,0 +1,109 @@
+#include "runtime.h"
+
+#include <string.h>
+#include <ucontext.h>
+
+#include <vector>
+
+constexpr int SHARED_LIMIT = 227 * 1024, STACK_BYTES = 1 << 20, WARP = 32;
+enum Outcome { FINISHED, DEADLOCK, WROTE_PAST_SHARED, NOT_IN_OWN_MASK };
+
+extern "C" {
+Dimension threadIdx, blockIdx, gridDim;
+alignas(16) unsigned char memory[SHARED_LIMIT + 4096];
+}
+
+namespace {
+
+struct Fiber {
+  ucontext_t context;
+  enum { READY, AT_WARP, AT_BLOCK, DONE } state;
+  unsigned mask;
+  bool vote;
+};
+
+std::vector<Fiber> fibers;
+std::vector<char*> stacks;
+ucontext_t scheduler;
+void (*entry)(const void*);
+const void* arguments;
+
+void start() {
+  entry(arguments);
+  fibers[threadIdx.x].state = Fiber::DONE;
+}
+
+// Lets the threads of `mask` go on if all of them wait for just that mask.
+bool release_warp(unsigned first, unsigned mask) {
+  bool vote = true;
+  for (int lane = 0; lane < WARP; ++lane) {
+    if (!(mask >> lane & 1)) continue;
+    const Fiber& fiber = fibers[first + lane];
+    if (fiber.state != Fiber::AT_WARP || fiber.mask != mask) return false;
+    vote &= fiber.vote;
+  }
+  for (int lane = 0; lane < WARP; ++lane)
+    if (mask >> lane & 1) fibers[first + lane].state = Fiber::READY, fibers[first + lane].vote = vote;
+  return true;
+}
+
+Outcome run_block(unsigned threads) {
+  for (unsigned t = 0; t < threads; ++t) {
+    Fiber& fiber = fibers[t];
+    getcontext(&fiber.context);
+    fiber.context.uc_stack = {stacks[t], 0, STACK_BYTES};
+    fiber.context.uc_link = &scheduler;
+    makecontext(&fiber.context, start, 0);
+    fiber.state = Fiber::READY;
+  }
+  for (;;) {
+    for (unsigned turn = 0; turn < threads; ++turn) {
+      threadIdx.x = blockIdx.x % 2 ? threads - 1 - turn : turn;
+      Fiber& fiber = fibers[threadIdx.x];
+      if (fiber.state == Fiber::READY) swapcontext(&scheduler, &fiber.context);
+    }
+    unsigned done = 0, at_block = 0;
+    bool released = false;
+    for (unsigned t = 0; t < threads; ++t) {
+      done += fibers[t].state == Fiber::DONE;
+      at_block += fibers[t].state == Fiber::AT_BLOCK;
+      if (fibers[t].state != Fiber::AT_WARP) continue;
+      if (!(fibers[t].mask >> t % WARP & 1)) return NOT_IN_OWN_MASK;
+      released |= release_warp(t - t % WARP, fibers[t].mask);
+    }
+    if (done == threads) return FINISHED;
+    if (at_block == threads)
+      for (Fiber& fiber : fibers) fiber.state = Fiber::READY;
+    else if (!released)
+      return DEADLOCK;
+  }
+}
+
+}  // namespace
+
+extern "C" void __syncthreads() {
+  Fiber& fiber = fibers[threadIdx.x];
+  fiber.state = Fiber::AT_BLOCK;
+  swapcontext(&fiber.context, &scheduler);
+}
+
+extern "C" int __all_sync(unsigned mask, int predicate) {
+  Fiber& fiber = fibers[threadIdx.x];
+  fiber.state = Fiber::AT_WARP, fiber.mask = mask, fiber.vote = predicate;
+  swapcontext(&fiber.context, &scheduler);
+  return fiber.vote;
+}
+
+extern "C" int launch(void (*kernel)(const void*), unsigned blocks, unsigned threads,
+                      unsigned shared_bytes, const void* packed) {
+  entry = kernel, arguments = packed, gridDim.x = blocks;
+  fibers.resize(threads);
+  while (stacks.size() < threads) stacks.push_back(new char[STACK_BYTES]);
+  for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
+    memset(memory, 0xff, shared_bytes + 4096);
+    if (const Outcome outcome = run_block(threads)) return outcome;
+    for (unsigned i = 0; i < 4096; ++i)
+      if (memory[shared_bytes + i] != 0xff) return WROTE_PAST_SHARED;
+  }
+  return FINISHED;
+}
