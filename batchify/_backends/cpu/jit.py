@@ -3,6 +3,7 @@
 This is the only module that uses llvmlite. It is imported when first needed.
 """
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -20,13 +21,29 @@ _Signature = ctypes.CFUNCTYPE(
     ctypes.c_bool, ctypes.py_object, ctypes.c_int64, ctypes.c_int64
 )
 
-# A child that was forked in mid-compile would find llvmlite's own lock held for ever.
 _lock = threading.RLock()
+_held_over_fork: list[contextlib.ExitStack] = []
+
+
+def _pause_for_fork() -> None:
+    """A child would otherwise wait for ever for a lock that another thread had.
+
+    llvmlite takes its own in every call, also those of Numba and of finalisers.
+    """
+    locks = contextlib.ExitStack()
+    locks.enter_context(_lock)
+    _held_over_fork.append(locks)
+    if _llvm.cache_info().currsize:
+        locks.enter_context(_llvm().ffi.lib._lock)
+
+
+def _resume() -> None:
+    _held_over_fork.pop().close()
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_lock.acquire,
-        after_in_parent=_lock.release,
-        after_in_child=_lock.release,
+        before=_pause_for_fork, after_in_parent=_resume, after_in_child=_resume
     )
 
 
