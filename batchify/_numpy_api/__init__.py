@@ -12,8 +12,12 @@ from batchify._numpy_api import (  # noqa: F401
     indexing,
     joining,
     methods,
+    numeric,
     operators,
     products,
     reductions,
     shapes,
+    signals,
+    sorting,
+    statistics,
 )

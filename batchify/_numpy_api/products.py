@@ -105,6 +105,13 @@ def outer(a: Array, b: Array) -> Array:
 defines(np.linalg.outer, operands="x1 x2")(lambda x1, x2: outer(x1, x2))
 
 
+@defines(np.kron, operands="a b")
+def kron(result: Array, a: Array, b: Array) -> Array:
+    of_a, of_b = ((1,) * (result.ndim - x.ndim) + x.shape for x in (a, b))
+    a = reshaped(a, tuple(n for length in of_a for n in (length, 1)))
+    return a * reshaped(b, tuple(n for length in of_b for n in (1, length)))
+
+
 @defines(np.cross, operands="a b")
 def cross(
     a: Array,
