@@ -7,11 +7,17 @@ node's attributes. The caller adds the closing barrier.
 from collections.abc import Callable
 
 from batchify._kernel.linalg.cholesky import cholesky
+from batchify._kernel.linalg.eigh import eigh
 from batchify._kernel.linalg.lu import lu
+from batchify._kernel.linalg.qr import qr
+from batchify._kernel.linalg.svd import svd
 from batchify._kernel.linalg.triangular import triangular_solve
 
 FACTORISATIONS: dict[str, Callable[..., None]] = {
     "cholesky": cholesky,
     "lu": lu,
     "triangular_solve": triangular_solve,
+    "qr": qr,
+    "eigh": eigh,
+    "svd": svd,
 }
