@@ -1,5 +1,6 @@
 """Process-wide settings. Each starts from the variable ``BATCHIFY_<NAME>``."""
 
+import math
 import os
 from pathlib import Path
 
@@ -21,6 +22,28 @@ def _thread_count(value: int | str) -> int:
     return int(value)
 
 
+def _byte_count(value: int | float | str) -> int:
+    try:
+        count = float(value)
+    except (TypeError, ValueError):
+        count = math.nan
+    if isinstance(value, bool) or not 1 <= count < math.inf:
+        raise ValueError(
+            "config.memory_budget (BATCHIFY_MEMORY_BUDGET) must be a positive number "
+            f"of bytes, such as 5e8, not {value!r}."
+        )
+    return int(count)
+
+
+def _switch(value: bool | str) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ValueError(
+            f"config.progress (BATCHIFY_PROGRESS) must be true or false, not {value!r}."
+        )
+    return word in ("1", "true", "yes", "on")
+
+
 def _folder(value: str | os.PathLike[str]) -> Path:
     return Path(value).expanduser()
 
@@ -34,6 +57,14 @@ def _default_cache_dir() -> Path:
     return Path(os.environ.get("BATCHIFY_CACHE_DIR") or Path(caches, "batchify"))
 
 
+def _default_memory_budget() -> int:
+    return _byte_count(os.environ.get("BATCHIFY_MEMORY_BUDGET") or 256 << 20)
+
+
+def _default_progress() -> bool:
+    return _switch(os.environ.get("BATCHIFY_PROGRESS") or True)
+
+
 @attrs.define
 class Config:
     """Settings that apply from the next call on.
@@ -41,10 +72,17 @@ class Config:
     Attributes:
         threads: How many threads a CPU kernel may use. Defaults to every allowed core.
         cache_dir: Where compiled kernels are kept. It can be deleted at any time.
+        memory_budget: How many bytes of temporaries a call may hold, beside its inputs
+            and its result. Defaults to 256 MiB.
+        progress: Whether a long call shows a bar, if it runs in a terminal or notebook.
     """
 
     threads: int = attrs.field(factory=_default_threads, converter=_thread_count)
     cache_dir: Path = attrs.field(factory=_default_cache_dir, converter=_folder)
+    memory_budget: int = attrs.field(
+        factory=_default_memory_budget, converter=_byte_count
+    )
+    progress: bool = attrs.field(factory=_default_progress, converter=_switch)
 
 
 config = Config()

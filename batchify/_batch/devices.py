@@ -1,6 +1,7 @@
 """Where arrays live, and how they get there. A device is "cpu" or "cuda:<number>"."""
 
 import contextlib
+import functools
 import re
 import sys
 from typing import Any
@@ -40,6 +41,7 @@ def resolve_device(name: str) -> str:
     return f"cuda:{number}"
 
 
+@functools.cache
 def device_number(device: str) -> int:
     return int(device.removeprefix("cuda:"))
 
@@ -61,6 +63,11 @@ def on_device(device: str) -> Any:
     if device == CPU:
         return contextlib.nullcontext()
     return _cupy().cuda.Device(device_number(device))
+
+
+def is_current(gpu: str) -> bool:
+    """Quicker to ask than it is to enter and leave `on_device`."""
+    return bool(_cupy().cuda.runtime.getDevice() == device_number(gpu))
 
 
 def move(array: Array, device: str) -> Array:
@@ -135,6 +142,7 @@ def _why_not_plain(array: np.ndarray[Any, Any]) -> str:
     )
 
 
+@functools.cache
 def _cupy() -> Any:
     try:
         import cupy

@@ -182,6 +182,11 @@ def _stack_arrays(column: list[Any], path: str, device: str) -> Array:
 
 
 def _as_array(value: Any, place: str) -> Array:
+    if isinstance(getattr(value, "_storage", None), Storage):
+        raise TypeError(
+            f"{place}: a Batched, but from_list takes single items. To join batches "
+            "use Batched.concatenate, and to stack them give it each one's b[None]."
+        )
     if type(value) in PYTHON_DTYPES:
         try:
             return np.array(value, PYTHON_DTYPES[type(value)])
@@ -209,8 +214,9 @@ def _require_same_statics(column: list[Any], path: str) -> None:
     key = static_key(first)
     for i, value in enumerate(column):
         if value is not first and static_key(value) != key:
+            found = LEAF if isinstance(value, np.ndarray) else TreeDef(value=value)
             raise ValueError(
-                f"{_place(i, path)}: {TreeDef(value=value).describe()}, but item 0 has "
+                f"{_place(i, path)}: {found.describe()}, but item 0 has "
                 f"{TreeDef(value=first).describe()}. A static value must be the same "
                 "in all items: make one batch for each, or store a number instead."
             )

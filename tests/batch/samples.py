@@ -1,0 +1,44 @@
+"""The structs that these tests share. A stored pickle refers to this module."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass
+class Foo:
+    A: np.ndarray
+    B: np.ndarray
+
+
+@dataclass
+class Bar:
+    C: np.ndarray
+    foo: Foo
+
+
+@dataclass(frozen=True)
+class Track:
+    mean: np.ndarray
+    weight: float
+    hits: np.int32
+    extras: dict
+    sensor: str = "radar"
+    order: int = field(default=2, metadata={"static": True})
+
+
+def update(bar):
+    C = bar.foo.A @ bar.C
+    return Bar(C, Foo(bar.foo.A, bar.foo.B @ C))
+
+
+def make_bars(count, n=3, dtype=np.float64):
+    matrices = np.random.default_rng(0).normal(size=(count, 3, n, n)).astype(dtype)
+    return [Bar(C, Foo(A, B)) for A, B, C in matrices]
+
+
+def make_tracks(count):
+    return [
+        Track(np.float32([i, -i]), i / 4, np.int32(i), {"seen": (i > 0, 1j * i)})
+        for i in range(count)
+    ]
