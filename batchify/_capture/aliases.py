@@ -1,0 +1,66 @@
+"""Watches objects that are the same for some items only.
+
+After ``y = x if flag else z``, a write to `y` changes `x` for some items and not for
+others. The merged `y` is a new object, so it is right only until such a write matters.
+Then the function that merged it must be traced again, without merging.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from batchify._capture import state
+from batchify._capture.state import State
+from batchify._ir import Value
+from batchify._tracing.views import Buffer
+
+
+class Aliases:
+    """Attributes:
+    culprits: The functions whose merges turned out to be wrong.
+    spoilt: Stand-in contents of arrays that may have been written through an alias.
+    """
+
+    def __init__(self) -> None:
+        self.culprits: set[Hashable] = set()
+        self.spoilt: dict[Value, set[Hashable]] = {}
+        self._links: defaultdict[Buffer, list[tuple[Buffer, Hashable]]] = defaultdict(
+            list
+        )
+        self._objects: list[tuple[Any, State, Hashable]] = []
+
+    def link(
+        self, merged: Buffer, sources: Iterable[Buffer], function: Hashable
+    ) -> None:
+        for source in sources:
+            self._links[merged].append((source, function))
+            self._links[source].append((merged, function))
+
+    def spoilt_by_writing(self, buffer: Buffer) -> list[tuple[Buffer, Value]]:
+        """The buffers that this write may reach, each with contents not to be read."""
+        reached: dict[Buffer, set[Hashable]] = {buffer: set()}
+        pending = [buffer]
+        while pending:
+            near = pending.pop()
+            for far, function in self._links.get(near, ()):
+                if far not in reached:
+                    reached[far] = reached[near] | {function}
+                    pending.append(far)
+        del reached[buffer]
+        result = []
+        for other, functions in reached.items():
+            if other.frozen:
+                self.culprits |= functions
+            else:
+                contents = Value(other.data.shape, other.data.dtype, batched=True)
+                self.spoilt[contents] = functions
+                result.append((other, contents))
+        return result
+
+    def watch(self, objects: Iterable[Any], function: Hashable) -> None:
+        self._objects += [(obj, state.read(obj), function) for obj in objects]
+
+    def check_objects(self) -> None:
+        for obj, before, function in self._objects:
+            if not state.read(obj).is_same(before):
+                self.culprits.add(function)

@@ -1,0 +1,132 @@
+"""What little we read from bytecode. It is never changed."""
+
+import dis
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType, FrameType
+
+_REMEMBERED = 512
+
+
+@lru_cache(_REMEMBERED)
+def _instructions(code: CodeType) -> dict[int, dis.Instruction]:
+    return {step.offset: step for step in dis.get_instructions(code)}
+
+
+def _meaningful(code: CodeType) -> list[dis.Instruction]:
+    padding = ("EXTENDED_ARG", "PRECALL", "PUSH_NULL", "NOP")
+    return [step for step in _instructions(code).values() if step.opname not in padding]
+
+
+def with_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from with_nested(constant)
+
+
+@lru_cache(_REMEMBERED)
+def _handlers(code: CodeType) -> list[tuple[range, int]]:
+    entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    return [(range(entry.start, entry.end), entry.target) for entry in entries]
+
+
+def may_catch(frame: FrameType, with_counts: bool) -> bool:
+    """Whether the frame is inside ``try``, or inside ``with`` if that counts."""
+    code, offset = frame.f_code, frame.f_lasti
+    handlers = _handlers(code)
+    for _ in handlers:  # Comprehensions and generators clean up, then pass it on.
+        target = next((to for span, to in handlers if offset in span), None)
+        if target is None:
+            return False
+        steps = _instructions(code)
+        if steps[target].opname == "PUSH_EXC_INFO" and (
+            with_counts or steps[target + 2].opname != "WITH_EXCEPT_START"
+        ):
+            return True
+        offset = target
+    return False
+
+
+@lru_cache(_REMEMBERED)
+def _while_loops(code: CodeType) -> list[range]:
+    """The lines of each ``while`` loop."""
+    steps = _instructions(code)
+    loops = []
+    for jump in steps.values():
+        if "BACKWARD" not in jump.opname or "NO_INTERRUPT" in jump.opname:
+            continue
+        body = [step for step in _meaningful(code) if step.offset >= jump.argval]
+        body = [step for step in body if step.offset <= jump.offset]
+        resumes = any(
+            step.opname == "POP_EXCEPT" for step in body[-3:]
+        )  # After except.
+        if body[0].opname != "FOR_ITER" and not resumes:
+            lines = [s.positions.lineno for s in body if s.positions]
+            known = [line for line in lines if line is not None]
+            loops.append(range(min(known), max(known) + 1))
+    return loops
+
+
+def enclosing_while(frame: FrameType) -> range | None:
+    """The lines of the innermost ``while`` loop that the frame is in."""
+    loops = [lines for lines in _while_loops(frame.f_code) if frame.f_lineno in lines]
+    return min(loops, key=len, default=None)
+
+
+def formats_an_error(frame: FrameType) -> bool:
+    """Whether the frame is at the ``%`` of ``raise Error("..." % value)``."""
+    steps = [s for s in _meaningful(frame.f_code) if s.offset >= frame.f_lasti]
+    if not steps or (steps[0].opname, steps[0].argrepr) != ("BINARY_OP", "%"):
+        return False
+    for step in steps:
+        if step.opname == "RAISE_VARARGS":
+            return True
+        if "JUMP" in step.opname or step.opname.startswith(("RETURN", "YIELD")):
+            break
+    return False
+
+
+@lru_cache(_REMEMBERED)
+def tests_bool_identity(code: CodeType) -> bool:
+    """Whether the code has ``is True`` or ``is False``, which no object can answer."""
+    return any(
+        step.opname == "IS_OP" and isinstance(before.argval, bool)
+        for nested in with_nested(code)
+        for before, step in zip(
+            _meaningful(nested), _meaningful(nested)[1:], strict=False
+        )
+    )
+
+
+_TALLY = re.compile(
+    r"LOAD_(METHOD|ATTR):append\b"  # name.append(...)
+    r"|LOAD_(CONST|SMALL_INT):\d+ BINARY_OP:\+= STORE_(GLOBAL|DEREF):@"  # name += 1
+    r"|LOAD_(CONST|SMALL_INT):\S+ COPY:2 COPY:2 BINARY_\S+ "  # name[key] += 1
+    r"LOAD_(CONST|SMALL_INT):\d+ BINARY_OP:\+= SWAP"
+)
+_LONGEST_TALLY = 8
+
+
+def only_tallies(code: CodeType, name: str) -> bool:
+    """Whether the outer variable `name` is read only to append to it or count in it."""
+
+    def spell(step: dis.Instruction) -> str:
+        argument = step.argrepr if step.opname == "BINARY_OP" else step.argval
+        return f"{step.opname}:{'@' if argument == name else argument}"
+
+    for nested in with_nested(code):
+        steps = _meaningful(nested)
+        for position, step in enumerate(steps):
+            reads = step.opname in (
+                "LOAD_GLOBAL",
+                "LOAD_DEREF",
+                "LOAD_NAME",
+                "LOAD_ATTR",
+            )
+            if reads and step.argval == name:
+                following = steps[position + 1 : position + _LONGEST_TALLY]
+                if not _TALLY.match(" ".join(map(spell, following))):
+                    return False
+    return True

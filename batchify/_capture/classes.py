@@ -1,0 +1,75 @@
+"""Private clones of the user's classes, whose methods are private copies.
+
+A clone has cloned bases, so `super` stays inside the sandbox, and it is no subclass of
+the original, so nothing of the user's sees it.
+"""
+
+from __future__ import annotations
+
+import types
+from typing import TYPE_CHECKING, Any
+
+from batchify._capture import state
+from batchify._capture.origins import is_users
+
+if TYPE_CHECKING:
+    from batchify._capture.sandbox import Sandbox
+
+_AT_CREATION = ("__module__", "__doc__", "__slots__", "__orig_bases__", "_is_protocol")
+# Hooks that have run for the original already, or would run for each copy.
+_LEFT_OUT = {"__init_subclass__", "__del__", "__abstractmethods__", "_abc_impl"}
+_PER_CLASS = (types.MemberDescriptorType, types.GetSetDescriptorType)
+
+
+def can_clone(cls: type) -> bool:
+    if not is_users(cls):
+        return False
+    return issubclass(cls, type) or state.layout_of(cls) is not None
+
+
+def handles_attributes(cls: type) -> bool:
+    """Whether the class may read an instance's attributes without us seeing it."""
+    return any(
+        isinstance(getattr(cls, hook, None), types.FunctionType)
+        for hook in ("__getattr__", "__getattribute__")
+    )
+
+
+def clone_class(cls: type, sandbox: Sandbox) -> type:
+    def related(other: type) -> Any:
+        return sandbox.enter(other, other.__name__) if can_clone(other) else other
+
+    bases, metaclass = tuple(map(related, cls.__bases__)), related(type(cls))
+    if (made := sandbox.private_for(cls)) is not None:  # A base refers to this class.
+        return made  # type: ignore[no-any-return]
+    members = dict(vars(cls))
+    body = {name: members.pop(name) for name in _AT_CREATION if name in members}
+    body["__qualname__"] = cls.__qualname__
+    create = state.library_metaclass(cls).__new__
+    clone: type = create(metaclass, cls.__name__, bases, body)
+    sandbox.remember(cls, clone)
+
+    sandbox.guards.require("{} == {}", vars(cls), dict(vars(cls)))
+    for name, member in members.items():
+        if name in _LEFT_OUT or isinstance(member, _PER_CLASS):
+            continue
+        is_code = callable(member) or hasattr(type(member), "__get__")
+        if is_code or not name.startswith(("__", "_field")):
+            if not is_code:  # The comparison above takes 1 for 1.0 and for True.
+                sandbox.guards.entry(vars(cls), name)
+            member = sandbox.enter(member, f"{cls.__name__}.{name}")
+        type.__setattr__(clone, name, member)
+    if not issubclass(cls, type) and not handles_attributes(cls):
+        _fetch_on_demand(clone, sandbox)
+    sandbox.track(cls, clone, cls.__name__)
+    return clone
+
+
+def _fetch_on_demand(clone: Any, sandbox: Sandbox) -> None:
+    """Only the attributes that the function reads are copied and guarded."""
+
+    def __getattribute__(self: Any, name: str) -> Any:
+        sandbox.fetch(self, name)
+        return super(clone, self).__getattribute__(name)
+
+    type.__setattr__(clone, "__getattribute__", __getattribute__)

@@ -1,0 +1,199 @@
+"""Private copies of functions and modules, whose names resolve through the sandbox."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import importlib
+from collections.abc import Callable
+from types import CellType, FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+from batchify._capture.origins import is_users
+from batchify._capture.stand_ins import StandIn
+from batchify._capture.state import MISSING, Namespace
+from batchify._tracing import call_numpy, is_concrete
+from batchify._tracing.convert import matrices_in
+
+if TYPE_CHECKING:
+    from batchify._capture.sandbox import Sandbox
+
+Function = Callable[..., Any]
+
+_READ_BY_THE_INTERPRETER = ("__name__", "__package__", "__spec__", "__file__")
+
+
+class PrivateGlobals(Namespace):
+    """A module's variables, each brought into the sandbox when it is first read."""
+
+    def __init__(self, original: dict[str, Any], sandbox: Sandbox) -> None:
+        super().__init__(
+            {
+                name: original[name]
+                for name in _READ_BY_THE_INTERPRETER
+                if name in original
+            },
+            __builtins__=_PrivateBuiltins(self, sandbox),
+        )
+        self.original, self._sandbox = original, sandbox
+
+    def __missing__(self, name: str) -> Any:
+        sandbox = self._sandbox
+        value = sandbox.guards.entry(self.original, name)
+        if value is MISSING:
+            raise KeyError(name)
+        return sandbox.supply(self, name, value, name)
+
+
+class _PrivateBuiltins(dict[str, Any]):
+    def __init__(self, variables: PrivateGlobals, sandbox: Sandbox) -> None:
+        super().__init__(
+            __import__=lambda *args: sandbox.enter(builtins.__import__(*args), args[0]),
+            __build_class__=sandbox.define_class,
+        )
+        self._variables, self._sandbox = variables, sandbox
+
+    def __missing__(self, name: str) -> Any:
+        if name in self._variables.original:  # A class body looks only here.
+            return self._variables[name]
+        return self._sandbox.enter(vars(builtins)[name], name)
+
+
+class PrivateModule(ModuleType):
+    __slots__ = ("_module", "_sandbox")
+
+    def __init__(self, module: ModuleType, sandbox: Sandbox) -> None:
+        object.__setattr__(self, "_module", module)
+        object.__setattr__(self, "_sandbox", sandbox)
+
+    def __getattribute__(self, name: str) -> Any:
+        module: ModuleType = object.__getattribute__(self, "_module")
+        sandbox: Sandbox = object.__getattribute__(self, "_sandbox")
+        variables = sandbox.private_globals(vars(module))
+        if name in variables:
+            return variables[name]
+        found = getattr(module, name)  # It may import a submodule, or compute a value.
+        if name in ("__class__", "__dict__"):
+            return variables if name == "__dict__" else found
+        return variables[name] if name in vars(module) else sandbox.enter(found, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self.__dict__[name] = value
+
+
+def copy_function(original: FunctionType, sandbox: Sandbox) -> Function:
+    """Nothing is copied or guarded until the function is first called."""
+
+    @functools.cache
+    def private() -> FunctionType:
+        sandbox.guards.require("{}.__code__ is {}", original, original.__code__)
+        variables = sandbox.private_globals(original.__globals__)
+        cells = zip(
+            original.__code__.co_freevars, original.__closure__ or (), strict=True
+        )
+        closure = tuple(sandbox.enter(cell, name) for name, cell in cells)
+        code = sandbox.prepare(original.__code__)
+        copy = FunctionType(code, variables, original.__name__, closure=closure)
+        for name in ("__defaults__", "__kwdefaults__")[
+            : 1 + bool(code.co_kwonlyargcount)
+        ]:
+            defaults = getattr(original, name)
+            sandbox.guards.require(f"{{}}.{name} is {{}}", original, defaults)
+            setattr(
+                copy, name, sandbox.enter(defaults, f"a default of {copy.__name__}")
+            )
+        return copy
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return sandbox.call(private(), args, kwargs)
+
+    functools.update_wrapper(call, original, updated=())
+    sandbox.remember(original, call)
+    if vars(original):
+        sandbox.guards.mapping(vars(original))
+    for name, value in list(vars(original).items()):
+        vars(call)[name] = sandbox.enter(value, f"{original.__name__}.{name}")
+    sandbox.track(vars(original), vars(call), f"an attribute of {original.__name__}")
+    return call
+
+
+def wrapped_users_code(function: FunctionType) -> list[CellType]:
+    """The cells through which a library's decorator calls the user's function."""
+
+    def leads_to_user(inner: Any) -> bool:
+        return isinstance(inner, FunctionType) and (
+            is_users(inner)
+            or ((inner is not function and hasattr(inner, "__wrapped__"))
+            and leads_to_user(inner.__wrapped__))
+        )
+
+    return [
+        cell for cell in function.__closure__ or () if leads_to_user(_content(cell))
+    ]
+
+
+def _content(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+def copy_decorator(original: FunctionType, sandbox: Sandbox) -> Function:
+    """A library's wrapper as it is, but around the private copy of what it wraps."""
+    wrapped = set(map(id, wrapped_users_code(original)))
+    closure = tuple(
+        sandbox.enter(cell, original.__name__) if id(cell) in wrapped else cell
+        for cell in original.__closure__ or ()
+    )
+    copy = FunctionType(
+        original.__code__, original.__globals__, None, original.__defaults__, closure
+    )
+    copy.__kwdefaults__ = original.__kwdefaults__
+    return functools.update_wrapper(copy, original)
+
+
+def copy_dispatcher(original: Any, sandbox: Sandbox) -> Function:
+    """A `functools.singledispatch` function, which chooses by the loop's class."""
+    sandbox.guards.mapping(original.registry)
+
+    def call(first: Any, /, *args: Any, **kwargs: Any) -> Any:
+        chosen = original.dispatch(sandbox.original_class(first))
+        return sandbox.enter(chosen, original.__name__)(first, *args, **kwargs)
+
+    return StandIn(original, call)
+
+
+def copy_cached(original: Any, sandbox: Sandbox) -> Function:
+    """A `functools.cache` function. Its cache is used for plain arguments only."""
+    name = original.__name__
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        plain = (type(None), bool, int, float, str, bytes)
+        if not all(type(value) in plain for value in (*args, *kwargs.values())):
+            return sandbox.enter(original.__wrapped__, name)(*args, **kwargs)
+        result = original(*args, **kwargs)
+        again = functools.partial(original, *args, **kwargs)
+        sandbox.guards.require("{}() is {}", again, result)
+        return sandbox.enter(result, f"{name}()")
+
+    return StandIn(original, call)
+
+
+def copy_if_traced(original: FunctionType, sandbox: Sandbox) -> Function:
+    """A function of a compiled package runs as it is, unless it gets traced values."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if all(map(is_concrete, matrices_in((*args, *kwargs.values())))):
+            return call_numpy(original, *args, **kwargs)
+        return copy(*args, **kwargs)
+
+    copy = copy_function(original, sandbox)
+    return StandIn(original, call)
+
+
+def import_privately(sandbox: Sandbox) -> Function:
+    def call(name: str, package: str | None = None) -> Any:
+        return sandbox.enter(importlib.import_module(name, package), name)
+
+    return StandIn(importlib.import_module, call)

@@ -1,0 +1,114 @@
+"""`scan` and `while_loop`: loops in the kernel when traced, else plain Python loops."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from batchify._capture import traced_loops
+from batchify._capture.branches import BranchingTrace
+from batchify._capture.entry import Parameter, trace_function
+from batchify._ir import ArrayType
+from batchify._structs import TreeDef, flatten
+from batchify._tracing import active_trace, kind_of
+
+State = TypeVar("State")
+
+
+def scan(
+    step: Callable[[State, Any], tuple[State, Any]],
+    init: State,
+    xs: Any = None,
+    *,
+    length: int | None = None,
+    reverse: bool = False,
+) -> tuple[State, Any]:
+    """Apply ``state, y = step(state, x)`` along the first axis of `xs`.
+
+    In a batched function this is one loop in the kernel, however long.
+
+    Args:
+        step: Must return a state with the structure, shapes and dtypes that it got.
+            It works on its own copy of the state.
+        init: The first state: an array, a number or a struct.
+        xs: An array, a struct of arrays of one length, or None.
+        length: The number of steps, needed only if `xs` holds no array.
+        reverse: Whether to start at the end. ``ys[i]`` still belongs to ``xs[i]``.
+
+    Returns:
+        The last state, and the struct `y` with each leaf stacked over the steps.
+    """
+    if isinstance(trace := active_trace(), BranchingTrace):
+        return traced_loops.scan(trace, step, init, xs, length, reverse)
+    sequences, tree = flatten(xs, plain_objects=True)
+    positions = range(traced_loops.count_steps(sequences, tree, length))
+    if not positions:
+        return init, _no_rows(step, init, sequences, tree)
+    state, rows = init, []
+    for position in reversed(positions) if reverse else positions:
+        x = tree.unflatten(sequence[position] for sequence in sequences)
+        state, y = traced_loops.require_pair(step(_copy(state), x))
+        rows.append(flatten(_copy(y), plain_objects=True))
+    if reverse:
+        rows.reverse()
+    first = rows[0][1]
+    ordered = ([leaves[i] for i in first.match(found)] for leaves, found in rows)
+    return state, first.unflatten(map(_stack, zip(*ordered, strict=True)))
+
+
+def while_loop(
+    cond: Callable[[State], Any],
+    body: Callable[[State], State],
+    init: State,
+    *,
+    max_steps: int = 100_000,
+) -> State:
+    """Apply ``state = body(state)`` while ``cond(state)``, and return the last state.
+
+    In a batched function this is a loop in the kernel, which each item leaves on its own.
+
+    Args:
+        cond: Returns one truth value.
+        body: Must return a state with the structure, shapes and dtypes that it got.
+            It works on its own copy of the state.
+        init: The first state: an array, a number or a struct.
+        max_steps: An item that needs more steps fails with a `RuntimeError`.
+    """
+    if (max_steps := operator.index(max_steps)) < 0:
+        raise ValueError(f"max_steps must not be negative, but is {max_steps}.")
+    if isinstance(trace := active_trace(), BranchingTrace):
+        return traced_loops.while_loop(trace, cond, body, init, max_steps)  # type: ignore[no-any-return]
+    state, steps = init, 0
+    while cond(state):
+        if steps == max_steps:
+            raise RuntimeError(traced_loops.too_many_steps(max_steps))
+        state, steps = body(_copy(state)), steps + 1
+    return state
+
+
+def _copy(struct: Any) -> Any:
+    leaves, tree = flatten(struct, plain_objects=True)
+    return tree.unflatten(x.copy() if isinstance(x, np.ndarray) else x for x in leaves)
+
+
+def _stack(rows: Sequence[Any]) -> Any:
+    by_dtype = {getattr(row, "dtype", type(row)): row for row in rows}
+    return np.array(
+        rows, np.result_type(*by_dtype.values())
+    )  # Python numbers are weak.
+
+
+def _no_rows(step: Callable[..., Any], init: Any, sequences: Any, tree: TreeDef) -> Any:
+    """The stacked results of no steps, whose shapes only tracing can tell."""
+    row = tree.unflatten(np.zeros(x.shape[1:], x.dtype)[()] for x in sequences)
+    leaves, arguments = flatten(((init, row), {}), plain_objects=True)
+    parameters = [
+        Parameter(ArrayType(np.shape(x), np.asarray(x).dtype), True, kind_of(x), "")
+        for x in leaves
+    ]
+    traced = trace_function(lambda *args: step(*args)[1], arguments, parameters)
+    outputs = traced.graph.outputs
+    return traced.result_tree.unflatten(
+        np.empty((0, *y.shape), y.dtype) for y in outputs
+    )

@@ -1,0 +1,77 @@
+"""Tells the user's Python, which is copied, from libraries that run as they are."""
+
+import importlib.machinery
+import os
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+
+_LIBRARIES = (
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    os.path.dirname(np.__file__) + os.sep,
+)
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("purelib", "platlib")})
+_EXTENSIONS = tuple(importlib.machinery.EXTENSION_SUFFIXES)
+_HEAP_TYPE = 1 << 9
+_IMMUTABLE_TYPE = 1 << 8
+
+
+def package_of(obj: object) -> str:
+    """The top-level package that defines a function or class, or an object's class."""
+    if isinstance(obj, types.FunctionType):
+        module = obj.__globals__.get("__name__")
+    else:
+        module = (obj if isinstance(obj, type) else type(obj)).__module__
+    return module.partition(".")[0] if isinstance(module, str) else ""
+
+
+def is_standard(package: str) -> bool:
+    return package in sys.stdlib_module_names
+
+
+def is_users(obj: object) -> bool:
+    """Whether `obj` comes from pure Python outside the standard library."""
+    package = package_of(obj)
+    return not (package == "batchify" or is_standard(package) or is_compiled(package))
+
+
+@cache
+def is_compiled(package: str) -> bool:
+    """Whether an installed package has extension modules, which need real objects."""
+    if package in ("numpy", "scipy"):
+        return True
+    files = [
+        str(vars(module).get("__file__"))
+        for name, module in list(sys.modules.items())
+        if name.partition(".")[0] == package and isinstance(module, types.ModuleType)
+    ]
+    return any(
+        file.endswith(_EXTENSIONS)
+        and (file.startswith(_INSTALLED) or "-packages" in file)
+        for file in files
+    )
+
+
+def is_written_in_python(cls: type) -> bool:
+    flags = cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE)
+    constructor = vars(cls).get("__new__")
+    return flags == _HEAP_TYPE and not isinstance(
+        constructor, types.BuiltinFunctionType
+    )
+
+
+def is_users_frame(frame: types.FrameType) -> bool:
+    return not frame.f_code.co_filename.startswith(_LIBRARIES)
+
+
+def user_frames(outermost: types.FrameType) -> Iterator[types.FrameType]:
+    """The frames that are not ours, from the innermost out to `outermost`."""
+    frame: types.FrameType | None = sys._getframe(1)
+    while frame is not None and frame is not outermost:
+        if is_users_frame(frame):
+            yield frame
+        frame = frame.f_back

@@ -1,0 +1,82 @@
+"""The search over the paths of one call, and its limits."""
+
+import traceback
+from collections import deque
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from batchify._capture.origins import is_users_frame
+from batchify._capture.state import State
+from batchify._ir import Source, Value
+from batchify._tracing import Changes, Scope
+
+MAX_PATHS = 256
+MAX_RECURSION = 24
+MAX_TOTAL_PATHS = 20_000
+_FEW_PATHS = 16
+_MAX_OPERATIONS = 40_000
+_MAX_WHILE_DECISIONS = 32
+_MAX_WHILE_OPERATIONS = 600
+
+WhileLoop = tuple[CodeType, range]
+
+
+class Decision(NamedTuple):
+    """One ``if`` on a value, and the way that a path goes there."""
+
+    flag: Value
+    taken: bool
+    source: Source | None
+    loop: WhileLoop | None
+    operations: int  # The count so far.
+
+
+class Path(NamedTuple):
+    """A path that returned: who takes it, its result, and what it changed."""
+
+    flag: Value
+    result: Any
+    buffers: Changes
+    objects: dict[int, State]
+
+
+@dataclass
+class Search:
+    """Runs a call once for each path. A run follows a script, then always goes left."""
+
+    function: Any
+    frame: FrameType
+    builder: Scope
+    is_root: bool  # No caller can take its branches over.
+    refusals: int  # How many were recorded before the call.
+    script: tuple[Decision, ...] = ()
+    decisions: list[Decision] = field(default_factory=list)
+    pending: deque[tuple[Decision, ...]] = field(default_factory=deque)
+    runs: int = 0
+    met_shared: bool = False
+    outer_state: Any = None  # The changes to captured objects at the first decision.
+    unmerged: str = ""  # Why a function that it calls left its branches to this one.
+
+    def is_too_large(self, operations: int) -> bool:
+        """Shallow branches go first, so `pending` grows at once where paths multiply."""
+        paths = self.runs + len(self.pending)
+        predicted = operations / self.runs * paths
+        return paths > MAX_PATHS or (paths > _FEW_PATHS and predicted > _MAX_OPERATIONS)
+
+    def is_stuck_in(self, loop: WhileLoop, operations: int) -> bool:
+        inside = [decision for decision in self.decisions if decision.loop == loop]
+        return len(inside) >= _MAX_WHILE_DECISIONS or (
+            len({decision.source for decision in inside}) < len(inside)
+            and operations - inside[0].operations > _MAX_WHILE_OPERATIONS
+        )
+
+
+def source_of(error: BaseException) -> Source | None:
+    """The innermost line of the user's code that `error` passed through."""
+    lines = [
+        Source(frame.f_code.co_filename, line, frame.f_code.co_name)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if is_users_frame(frame)
+    ]
+    return lines[-1] if lines else None

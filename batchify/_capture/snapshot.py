@@ -1,0 +1,94 @@
+"""The Python state that a call can reach, so that it can be run again from the start."""
+
+import enum
+import functools
+import types
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from batchify._capture import state
+from batchify._capture.origins import is_users, package_of
+from batchify._capture.sandbox import ATOMS, Sandbox
+from batchify._capture.state import State
+
+_UNCHANGING = (
+    *ATOMS,
+    enum.Enum,
+    types.ModuleType,
+    np.ufunc,
+    np.errstate,
+    BaseException,
+)
+
+
+class Snapshot:
+    """The objects made while tracing that `roots` lead to. Captured ones are left out.
+
+    Attributes:
+        unrestorable: Something reachable whose state we cannot read, such as an
+            iterator; else None.
+    """
+
+    def __init__(self, roots: Iterable[Any], sandbox: Sandbox) -> None:
+        self.unrestorable: Any = None
+        self._states: dict[int, tuple[Any, State]] = {}
+        self._arrays: list[tuple[Any, bytes]] = []
+        seen: set[int] = set()
+        pending = list(roots)
+        while pending:
+            obj = pending.pop()
+            if isinstance(obj, _UNCHANGING) or id(obj) in seen:
+                continue
+            seen.add(id(obj))
+            if not sandbox.is_from_outside(obj):
+                pending += self._visit(obj)
+
+    def _visit(self, obj: Any) -> Iterable[Any]:
+        if state.layout_of(type(obj)):
+            before = state.read(obj)
+            self._states[id(obj)] = obj, before
+            return *before.values, type(obj)
+        if isinstance(obj, types.FunctionType):
+            closure = obj.__closure__ or ()
+            return *closure, obj.__defaults__, obj.__kwdefaults__, vars(obj)
+        if isinstance(obj, types.MethodType):
+            return obj.__self__, obj.__func__
+        if isinstance(obj, types.BuiltinFunctionType):
+            return (obj.__self__,)
+        if isinstance(obj, functools.partial):
+            return obj.func, obj.args, obj.keywords
+        if isinstance(obj, np.ndarray):
+            self._arrays.append((obj, obj.tobytes()))
+        elif isinstance(obj, type):
+            if is_users(obj) and not hasattr(obj, "_fields"):  # Defined while tracing.
+                self.unrestorable = obj
+        elif package_of(obj) == "batchify":
+            return (getattr(obj, "__wrapped__", None),)
+        else:
+            self.unrestorable = obj
+        return ()
+
+    def __contains__(self, obj: object) -> bool:
+        return id(obj) in self._states
+
+    def before(self, key: int) -> tuple[Any, State]:
+        return self._states[key]
+
+    def changed(self) -> dict[int, State]:
+        """The present state of each object that differs from the snapshot, by id."""
+        states = {key: state.read(obj) for key, (obj, _) in self._states.items()}
+        return {
+            k: now for k, now in states.items() if not now.is_same(self._states[k][1])
+        }
+
+    def arrays_changed(self) -> bool:
+        """Whether a real array, which only a library can have made, was written to."""
+        return any(array.tobytes() != before for array, before in self._arrays)
+
+    def restore(self) -> dict[int, State]:
+        changed = self.changed()
+        for key in changed:
+            state.write(*self._states[key])
+        return changed

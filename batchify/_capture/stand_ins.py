@@ -1,0 +1,221 @@
+"""What the private copy sees in the place of NumPy, SciPy, `math` and the builtins."""
+
+import builtins
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from batchify._capture.math_functions import TRACED_MATH, to_complex, to_float, to_int
+from batchify._tracing import (
+    BatchedMatrix,
+    as_matrix,
+    call_numpy,
+    is_concrete,
+    kind_of,
+    known_value,
+    loop_type,
+    value_of,
+    wrap,
+)
+
+Function = Callable[..., Any]
+
+
+class StandIn:
+    """A library function that is called through `call`. It equals the real one."""
+
+    def __init__(self, real: Any, call: Function) -> None:
+        self.__wrapped__, self._call = real, call
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        attribute = getattr(self.__wrapped__, name)
+        is_method = callable(attribute) and isinstance(self.__wrapped__, np.ufunc)
+        return numpy_function(attribute) if is_method else attribute
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.__wrapped__ == real_of(other))
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+
+class TypeStandIn(type):
+    """The same for a class such as `float`, which also serves as a dtype."""
+
+    __wrapped__: Any
+    _call: Function
+
+    def __new__(cls, name: str, bases: tuple[Any, ...], body: dict[str, Any]) -> Any:
+        if bases:  # The function defines a subclass.
+            return type(name, tuple(map(real_of, bases)), body)
+        return super().__new__(cls, name, bases, body)
+
+    def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        return cls._call(*args, **kwargs)
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(cls.__wrapped__, name)
+
+    def __getitem__(cls, key: Any) -> Any:
+        return cls.__wrapped__[key]
+
+    def __instancecheck__(cls, obj: object) -> bool:
+        return _isinstance(obj, cls.__wrapped__)
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return issubclass(real_of(subclass), cls.__wrapped__)
+
+    def __eq__(cls, other: object) -> bool:
+        return bool(cls.__wrapped__ == real_of(other))
+
+    def __hash__(cls) -> int:
+        return hash(cls.__wrapped__)
+
+    def __repr__(cls) -> str:
+        return repr(cls.__wrapped__)
+
+
+def type_stand_in(real: type, call: Function, **attributes: Any) -> Any:
+    body = {"__wrapped__": real, "_call": staticmethod(call), **attributes}
+    return TypeStandIn(real.__name__, (), body)
+
+
+def real_of(obj: Any) -> Any:
+    return obj.__wrapped__ if isinstance(obj, StandIn | TypeStandIn) else obj
+
+
+def _call_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    def real_type(obj: Any) -> Any:
+        return obj.__wrapped__ if isinstance(obj, TypeStandIn) else obj
+
+    kwargs = {name: real_type(value) for name, value in kwargs.items()}
+    return call_numpy(function, *map(real_type, args), **kwargs)
+
+
+def numpy_function(function: Function) -> StandIn:
+    return StandIn(function, functools.partial(_call_numpy, function))
+
+
+def _is_traced(*operands: Any) -> bool:
+    return not all(map(is_concrete, operands))
+
+
+def _if_traced(real: Function, traced: Function) -> Function:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if _is_traced(*args, *kwargs.values()):
+            return traced(*args, **kwargs)
+        return real(*map(known_value, args), **kwargs)
+
+    return call
+
+
+def _over_iterables(real: Function, traced: Function) -> Function:
+    def call(*iterables: Iterable[Any]) -> Any:
+        lists = [list(iterable) for iterable in iterables]
+        return (traced if any(_is_traced(*each) for each in lists) else real)(*lists)
+
+    return call
+
+
+def _isinstance(obj: object, classes: Any) -> bool:
+    if isinstance(obj, BatchedMatrix) and issubclass(loop_type(obj), classes):
+        return True
+    return isinstance(real_of(obj), classes) and not (
+        isinstance(obj, BatchedMatrix) and not issubclass(BatchedMatrix, classes)
+    )
+
+
+def _issubclass(cls: type, classes: Any) -> bool:
+    return issubclass(real_of(cls), classes)
+
+
+def _type(*args: Any, **kwargs: Any) -> Any:
+    if len(args) != 1:
+        return type(*args, **kwargs)
+    cls = loop_type(*args) if isinstance(args[0], BatchedMatrix) else type(*args)
+    return STAND_INS.get(cls, cls)
+
+
+def _is_number(x: Any) -> bool:
+    if isinstance(x, BatchedMatrix):
+        return not x.shape and x.dtype.kind != "c"
+    return isinstance(x, int | float | np.integer | np.floating)
+
+
+def _extreme(real: Function, beats: Function) -> Function:
+    """`min` or `max` with no branch: the first of equals wins, and NaN beats nothing."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        numbers = list(*args) if len(args) == 1 else list(args)
+        if kwargs.get("key") or not _is_traced(*numbers):
+            return real(numbers, **kwargs)
+        if not all(map(_is_number, numbers)):
+            return real(numbers)
+        dtypes = {as_matrix(number).dtype for number in numbers}
+        if len(dtypes) > 1 and np.result_type(*dtypes).kind != "f":
+            return real(numbers)  # Integers of two widths overflow differently.
+        best = numbers[0]
+        for number in numbers[1:]:
+            weak = kind_of(best) == kind_of(number) == "python"
+            chosen = as_matrix(np.where(beats(number, best), number, best))
+            best = wrap(value_of(chosen), "python" if weak else "scalar")
+        return best
+
+    return call
+
+
+def _fold(real: Function, reduce: Function) -> Function:
+    """`all` or `any`. A generator is left to stop early, since it may raise later."""
+
+    def call(values: Any) -> Any:
+        if isinstance(values, BatchedMatrix) and values.ndim == 1:
+            return bool(reduce(values))
+        eager = isinstance(values, list | tuple) and all(map(_is_number, values))
+        if eager and _is_traced(*values):
+            return bool(_call_numpy(reduce, [value != 0 for value in values]))
+        return real(values)
+
+    return call
+
+
+def _number_type(real: type, traced: Function | None = None) -> Any:
+    call = _if_traced(real, traced) if traced else functools.partial(_call_numpy, real)
+    return type_stand_in(real, call, dtype=np.dtype(real))
+
+
+_BUILTINS: dict[Any, Function] = {
+    builtins.isinstance: _isinstance,
+    builtins.issubclass: _issubclass,
+    builtins.min: _extreme(min, operator.lt),
+    builtins.max: _extreme(max, operator.gt),
+    builtins.all: _fold(all, np.all),
+    builtins.any: _fold(any, np.any),
+}
+_MATH = {
+    real: (_over_iterables if real in (math.fsum, math.dist) else _if_traced)(
+        real, ours
+    )
+    for real, ours in TRACED_MATH.items()
+}
+STAND_INS: dict[Any, Any] = {
+    **{real: StandIn(real, call) for real, call in (_BUILTINS | _MATH).items()},
+    **{
+        np.dtype(code).type: _number_type(np.dtype(code).type)
+        for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]
+    },
+    float: _number_type(float, to_float),
+    int: _number_type(int, to_int),
+    complex: _number_type(complex, to_complex),
+    type: type_stand_in(type, _type),
+    np.ndarray: type_stand_in(np.ndarray, functools.partial(_call_numpy, np.ndarray)),
+}
