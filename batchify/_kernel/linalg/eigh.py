@@ -32,10 +32,7 @@ def eigh(
         jacobi.sweep_until_done(w, n, partial(_annihilate, w, work, diagonal, bases))
         jacobi.sort_columns(w, diagonal, bases, descending=False)
 
-    def unscaled(x: Scalar) -> Scalar:
-        return scaling.finished(x * scaling.unscale)
-
-    w.write(values, elementwise(unscaled, values.dtype, diagonal))
+    w.write(values, elementwise(scaling.unscaled, values.dtype, diagonal))
     for result, basis in zip(results, bases, strict=True):
         w.write(result, elementwise(scaling.finished, a.dtype, basis))
 

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
+import numpy as np
+
 from batchify._kernel.builder import BOOL
 from batchify._kernel.indexing import At, Position, is_same
 from batchify._kernel.linalg.ranges import pairs, tasks_for
@@ -108,7 +110,10 @@ class Normalised(NamedTuple):
     """How a matrix was made safe to work on."""
 
     finite: Scalar  # If not, it was replaced by zeros, which need no rotation.
-    unscale: Scalar
+    inverses: tuple[Scalar, Scalar]  # Of its two factors, whose product may overflow.
+
+    def unscaled(self, x: Scalar) -> Scalar:
+        return self.finished(x * self.inverses[0] * self.inverses[1])
 
     def finished(self, x: Scalar) -> Scalar:
         nan = x * math.nan if x.im else math.nan
@@ -128,9 +133,12 @@ def normalise(
     largest = w.variable(w.constant(0, real_dtype(a.dtype)))
     for position in positions(w.range(a.shape[0])):
         largest[()] = largest_part(a[position], largest[()])
-    finite, scale = largest[()] < math.inf, scale_to(largest[()], exponent)
+    finite, maxexp = largest[()] < math.inf, np.finfo(a.dtype).maxexp
+    tiny, lift = largest[()] < 2.0 ** -(maxexp // 2), 2.0 ** (maxexp * 3 // 4)
+    first, undo = (select(tiny, x, largest[()].like(1)) for x in (lift, 1 / lift))
+    scale = scale_to(largest[()] * first, exponent)
     w.barrier()
     for position in positions(tasks_for(w, a, a.shape[0])):
-        a[position] = select(finite, a[position] * scale.factor, 0)
+        a[position] = select(finite, a[position] * first * scale.factor, 0)
     w.barrier()
-    return Normalised(finite, scale.inverse)
+    return Normalised(finite, (scale.inverse, undo))

@@ -42,10 +42,7 @@ def svd(
         matrices = [work, *bases] if vectors else []
         jacobi.sort_columns(w, lengths, matrices, descending=True)
 
-    def unscaled(x: Scalar) -> Scalar:
-        return scaling.finished(x * scaling.unscale)
-
-    w.write(values, elementwise(unscaled, values.dtype, lengths))
+    w.write(values, elementwise(scaling.unscaled, values.dtype, lengths))
     if vectors:
         u, vh = results
         left = _left_vectors(
