@@ -9,7 +9,14 @@ from batchify._ir import DTYPES
 from batchify._numpy_api.define import Array, as_array, astype, defines, make, zeros
 from batchify._numpy_api.indexing import assignable, warn_of_lost_imaginary_part
 from batchify._numpy_api.shapes import diagonal, diagonal_view, reshaped
-from batchify._tracing import BatchedMatrix, call_numpy, data, implements, static_value
+from batchify._tracing import (
+    BatchedMatrix,
+    call_numpy,
+    data,
+    fail_if,
+    implements,
+    static_value,
+)
 from batchify._tracing.convert import map_matrices, stack_nested, stand_in
 from batchify._tracing.registry import Function
 from batchify._tracing.views import layout_like
@@ -41,6 +48,7 @@ def _convert(
     return make(data.reshape(contents, model.shape), "array", layout_like(model))
 
 
+_function: Function
 for _function in (
     *(np.array, np.asarray, np.asanyarray, np.copy),
     *(np.ascontiguousarray, np.asfortranarray, np.require),
@@ -140,6 +148,19 @@ def logspace(
     return np.power(base, call_numpy(np.linspace, start, stop, num, endpoint))
 
 
+@defines(np.geomspace, operands="start stop", integers=1)
+def geomspace(start: Array, stop: Array, num: int = 50, endpoint: bool = True) -> Array:
+    problem = "Geometric sequence cannot include zero"
+    fail_if((start == 0) | (stop == 0), ValueError, problem)
+    sign = np.sign(start)
+    ends = np.log10(start / sign), np.log10(stop / sign)
+    points = sign * 10 ** np.linspace(*ends, num, endpoint)
+    points[0] = start
+    if endpoint and num > 1:
+        points[-1] = stop
+    return points
+
+
 @defines(np.meshgrid, arrays="*xi", ignore="copy sparse")
 def meshgrid(result: Any, xi: list[Array], indexing: str = "xy") -> list[Array]:
     axes = list(range(len(xi)))
@@ -183,12 +204,12 @@ def diagflat(v: Array, k: int = 0) -> Array:
 
 @defines(np.tril, arrays="m")
 def tril(result: Array, m: Array, k: int = 0) -> Array:
-    return np.where(np.tri(*result.shape[-2:], k, bool), m, m.dtype.type(0))
+    return np.where(np.tri(*result.shape[-2:], k=k) == 1, m, m.dtype.type(0))
 
 
 @defines(np.triu, arrays="m")
 def triu(result: Array, m: Array, k: int = 0) -> Array:
-    return np.where(np.tri(*result.shape[-2:], k - 1, bool), m.dtype.type(0), m)
+    return np.where(np.tri(*result.shape[-2:], k=k - 1) == 1, m.dtype.type(0), m)
 
 
 @defines(np.vander, operands="x", ignore="N")

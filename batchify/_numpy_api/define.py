@@ -23,7 +23,7 @@ from batchify._tracing.convert import (
 from batchify._tracing.dispatch import refuse_argument, signature_of
 from batchify._tracing.matrix import as_kind, wrap
 from batchify._tracing.registry import Function, name_of
-from batchify._tracing.trace import Data, Kind, refuse
+from batchify._tracing.trace import Data, Kind, current_trace, refuse
 from batchify._tracing.views import Layout, layout_like
 
 Array: TypeAlias = Any
@@ -91,9 +91,10 @@ class _Definition:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         ours = signature_of(self.definition)
         assert ours is not None
+        if isinstance(kwargs.get("out"), tuple):
+            (kwargs["out"],) = kwargs["out"]
         given, rehearse = self._bind(ours, args, kwargs)
         out = given.get("out")
-        (out,) = out if isinstance(out, tuple) else (out,)
         if out is not None:
             rehearse(with_out=True)
         model = rehearse(with_out=False)
@@ -138,7 +139,7 @@ class _Definition:
                 real["out"] = None
             call = inspect.BoundArguments(
                 signature, {k: real[k] for k in bound.arguments}
-            )  # type: ignore[arg-type]
+            )
             with np.errstate(all="ignore"):
                 return self.function(
                     *call.args, **call.kwargs, **{k: real[k] for k in extra}
@@ -204,9 +205,10 @@ def make(
 ) -> Array:
     """A result for the user: a concrete number is the real thing."""
     kind = kind or ("array" if contents.shape else "scalar")
-    if kind == "array" or isinstance(contents, Value):
-        return wrap(contents, kind, layout=layout)
-    return as_kind(contents, kind)
+    if kind != "array" and not isinstance(contents, Value):
+        return as_kind(contents, kind)
+    x = wrap(contents, kind, layout=layout)
+    return current_trace().hand_over(x) if kind == "python" and x.dtype == bool else x
 
 
 def as_array(x: Any) -> Array:

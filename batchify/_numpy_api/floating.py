@@ -1,6 +1,7 @@
 """The ufuncs of floating-point numbers: elementary functions, rounding, inspection."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -65,7 +66,7 @@ def _arctanh(z: Array) -> Array:
     return make_complex(np.copysign(real, z.real), imag)
 
 
-_OF_COMPLEX = {
+_OF_COMPLEX: dict[str, Callable[[Array], Array]] = {
     "exp2": lambda z: np.exp(_scaled(z, math.log(2))),
     "expm1": _expm1,
     "log2": lambda z: _scaled(np.log(z), 1 / math.log(2)),

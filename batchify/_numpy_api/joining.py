@@ -6,7 +6,14 @@ import numpy as np
 
 from batchify._numpy_api.define import Array, as_array, astype, defines
 from batchify._numpy_api.shapes import along, reshaped
-from batchify._tracing import as_matrix, call_numpy, data, static_value, wrap
+from batchify._tracing import (
+    BatchedMatrix,
+    as_matrix,
+    call_numpy,
+    data,
+    static_value,
+    wrap,
+)
 from batchify._tracing.convert import contents_of, map_matrices, stand_in
 from batchify._tracing.dispatch import refuse_argument
 from batchify._tracing.registry import register_substitute
@@ -78,17 +85,17 @@ def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Arra
     return concatenate([arr, values], None)[picks]
 
 
-@defines(np.delete, arrays="arr obj")
-def delete(arr: Array, obj: Array, axis: int | None = None) -> Array:
+@defines(np.delete, arrays="arr", nested="obj")
+def delete(arr: Array, obj: Any, axis: int | None = None) -> Array:
     if axis is None:
         arr, axis = arr.ravel(), 0
     length = arr.shape[axis]
-    if obj.size == 1 and obj.dtype != bool:  # The length is known, whichever one goes.
+    if isinstance(obj, BatchedMatrix) and obj.size == 1 and obj.dtype != bool:
         kept = np.arange(length - 1)
-        gone = as_array(np.arange(length))[obj.reshape(())]
+        gone = as_array(np.arange(length))[as_array(obj).reshape(())]
         return along(arr, axis, kept + (kept >= gone))
     gone = static_value(obj, "what np.delete removes")
-    return along(arr, axis, np.delete(np.arange(length), gone if gone.size else []))
+    return along(arr, axis, np.delete(np.arange(length), gone))
 
 
 @defines(np.tile, arrays="A")

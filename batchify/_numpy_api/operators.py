@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from batchify._numpy_api.arithmetic import uniform_value
-from batchify._numpy_api.define import Array, astype
+from batchify._numpy_api.define import Array, astype, make
 from batchify._numpy_api.ufuncs import COMPARISONS
 from batchify._tracing import (
     BatchedMatrix,
@@ -18,7 +18,6 @@ from batchify._tracing import (
     implements,
     is_concrete,
     loop_type,
-    wrap,
 )
 from batchify._tracing.convert import contents_of, matrices_in
 from batchify._tracing.dispatch import call_concretely
@@ -63,8 +62,9 @@ def _apply(function: Function, *operands: Any) -> Any:
         return call_concretely(function, *operands)
     for x in operands:
         if x is None and ufunc in (np.equal, np.not_equal):
-            shape = next(matrices_in(operands)).shape
-            return call_numpy(np.full, shape, ufunc is np.not_equal)[()]
+            other = next(matrices_in(operands))
+            if other._kind == "array":
+                return call_numpy(np.full, other.shape, ufunc is np.not_equal)[()]
         if not isinstance(x, _NUMBERS) and not _takes_sequence(function, x, operands):
             return NotImplemented
     inputs = list(map(as_matrix, operands))
@@ -93,18 +93,21 @@ def _is_python_arithmetic(inputs: list[BatchedMatrix]) -> bool:
 
 
 def as_python(x: Any) -> Array:
-    return wrap(contents_of(x), "python")
+    return make(contents_of(x), "python")
 
 
 def _python_arithmetic(ufunc: np.ufunc, inputs: list[BatchedMatrix]) -> Any:
     if ufunc not in _KEEP_BOOL:
-        inputs = [as_python(astype(x, int)) if x.dtype == bool else x for x in inputs]
+        inputs = [
+            as_matrix(as_python(astype(x, int))) if x.dtype == bool else x
+            for x in inputs
+        ]
     if ufunc is not np.power:
         result = call_numpy(ufunc, *inputs)
         return tuple(map(as_python, result)) if ufunc.nout > 1 else as_python(result)
     base, exponent = inputs
     if exponent.dtype.kind == "i" and (uniform_value(exponent) or 0) < 0:
-        exponent = as_python(astype(exponent, float))
+        exponent = as_matrix(as_python(astype(exponent, float)))
     return as_python(_scalar_power(base, exponent))
 
 

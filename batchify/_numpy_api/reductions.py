@@ -30,8 +30,13 @@ from batchify._tracing import (
 from batchify._tracing.convert import map_matrices, stand_in
 from batchify._tracing.dispatch import refuse_argument
 
-_PRIMITIVES = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
-_ON_BOOLS = {
+_PRIMITIVES: dict[np.ufunc, str] = {
+    np.add: "sum",
+    np.multiply: "prod",
+    np.maximum: "max",
+    np.minimum: "min",
+}
+_ON_BOOLS: dict[np.ufunc, str] = {
     **dict.fromkeys((np.add, np.maximum, np.logical_or, np.bitwise_or), "any"),
     **dict.fromkeys((np.multiply, np.minimum, np.logical_and, np.bitwise_and), "all"),
 }

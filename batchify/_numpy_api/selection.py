@@ -33,9 +33,7 @@ class Selection(TracedArray):
             self._source,
         )
 
-    @property  # type: ignore[misc]
-    def shape(self) -> NoReturn:
-        self._read()
+    shape = property(_read)
 
     def _like(self, whole: Array) -> "Selection":
         return Selection(whole, self._mask, self._trailing, self._source)

@@ -143,8 +143,8 @@ class Mark(NamedTuple):
 class Trace:
     """Collects the graph while the function runs. Use it as a context manager.
 
-    `decide`, `check`, `per_item_number` and `before_write` are hooks for a subclass
-    that follows branches.
+    `decide`, `check`, `per_item_number`, `hand_over` and `before_write` are hooks for
+    a subclass that follows branches.
     """
 
     def __init__(self) -> None:
@@ -216,6 +216,10 @@ class Trace:
         """The number to use where Python needs `x` as `what`, a key of `AS_NUMBER`."""
         use, fix = AS_NUMBER[what]
         refuse(f"a value that differs from item to item is used as {use}", fix)
+
+    def hand_over(self, x: BatchedMatrix) -> Any:
+        """What the function gets for `x`, a traced Python bool."""
+        return x
 
     def before_write(self, buffer: Buffer) -> None:
         """Called before the function writes to an array in place."""
