@@ -64,7 +64,7 @@ def _overflows_exp(x: Scalar) -> Scalar:
 
 
 def _turned(cosine_size: Scalar, sine_size: Scalar, again: Scalar, y: Scalar) -> Scalar:
-    """``(cosine_size * cos(y), sine_size * sin(y)) * again``, overflowing only at last."""
+    """``(cosine_size * cos(y), sine_size * sin(y)) * again``, which overflows late."""
     real = cosine_size * apply("cos", y) * again
     imag = sine_size * apply("sin", y) * again
     on_axis = y * select(sine_size < 0, -1, y.like(1))

@@ -43,7 +43,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
 
 
 def hermitian_eigen(a: Matrix) -> list[Matrix]:
-    """Values and vectors, from the lower triangle. Unused vectors are never computed."""
+    """Values and vectors, from the lower triangle. Unused vectors cost nothing."""
     if not a.size:
         return _stand_in_results(np.linalg.eigh, a)
     return list(bind_all("eigh", a, vectors=True))
@@ -71,7 +71,7 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Matrix:
 def singular_triplets(
     a: Matrix, *, complete: bool, on_nan: type[Exception] | None = LinAlgError
 ) -> list[Matrix]:
-    """``U``, the singular values and ``Vh``. Unused vectors are never computed."""
+    """``U``, the singular values and ``Vh``. Unused vectors cost nothing."""
     if not a.size:
         return _stand_in_results(np.linalg.svd, a, complete)
     if on_nan:

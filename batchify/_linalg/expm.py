@@ -1,7 +1,7 @@
 """The matrix exponential, by scaling and squaring around a [13/13] Padé approximant.
 
-The number of squarings follows Al-Mohy and Higham, "A new scaling and squaring algorithm
-for the matrix exponential" (2009). Each item squares as often as it needs, in a loop.
+The number of squarings follows Al-Mohy and Higham, "A new scaling and squaring
+algorithm for the matrix exponential" (2009). Each item squares as often as it needs.
 """
 
 import math

@@ -85,7 +85,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Matrix, ...]:
 
 
 def minimum_norm_solution(a: Matrix, b: Matrix, rcond: Any) -> tuple[Matrix, ...]:
-    """The solution, its squared misfit for each column, the rank and singular values."""
+    """The solution, each column's squared misfit, the rank and singular values."""
     u, s, vh = svd(a, full_matrices=False)
     kept = s > rcond * s[:1]
 
@@ -99,7 +99,7 @@ def minimum_norm_solution(a: Matrix, b: Matrix, rcond: Any) -> tuple[Matrix, ...
 
 
 def residual_sums(misfit: Matrix, a: Matrix, rank: Matrix) -> Matrix:
-    """What ``lstsq`` returns for `misfit`: an empty array unless `a` is tall and full."""
+    """What ``lstsq`` returns for `misfit`: empty unless `a` is tall, of full rank."""
     rows, columns = a.shape
     if rows <= columns:
         return wrap(np.empty(0, misfit.dtype))
@@ -108,8 +108,8 @@ def residual_sums(misfit: Matrix, a: Matrix, rank: Matrix) -> Matrix:
         lambda: fail_if(
             rank < columns,
             TraceError,
-            "the residuals of lstsq are empty for this item, whose matrix has deficient "
-            "rank. Compute them yourself: np.sum((a @ x - b) ** 2, axis=0)",
+            "the residuals of lstsq are empty for this item, whose matrix has "
+            "deficient rank. Compute them yourself: np.sum((a @ x - b) ** 2, axis=0)",
         ),
     )
 

@@ -61,7 +61,7 @@ def _from_triangle(a: Matrix, lower: bool) -> Matrix:
 
 
 def _generalised_eigen(a: Matrix, b: Matrix, kind: int, lower: bool) -> list[Matrix]:
-    """Reduce ``a x = w b x`` (1), ``a b x = w x`` (2) or ``b a x = w x`` (3) to one matrix."""
+    """Solve ``a x = w b x`` (kind 1), ``a b x = w x`` (2) or ``b a x = w x`` (3)."""
     require_square(b, ValueError)
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"wrong b dimensions {b.shape}, should be {a.shape}")

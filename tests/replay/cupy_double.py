@@ -1,4 +1,4 @@
-"""As much of CuPy as replay uses, on host memory, with cuBLAS as its manual defines it."""
+"""What replay uses of CuPy, on host memory, with cuBLAS as its manual defines it."""
 
 import ctypes
 from types import SimpleNamespace
@@ -59,7 +59,7 @@ class Cublas:
 
     def _gemm(self, dtype):
         def gemm(handle, transa, transb, m, n, k, alpha, *rest):
-            """C[i] = alpha op(A[i]) op(B[i]) + beta C[i]. C is not read if beta is 0."""
+            """C[i] = alpha op(A[i]) op(B[i]) + beta C[i]. C is unread if beta is 0."""
             assert all(type(x) is int for x in (transa, transb, m, n, k, alpha, *rest))
             assert self.pointer_mode == POINTER_MODE_HOST
             a, b, c = (Matrices(*rest[start : start + 3]) for start in (0, 3, 7))

@@ -1,14 +1,12 @@
 """The primitives on CuPy.
 
 CuPy compiles its kernels to flush single-precision denormals, and its integer division,
-shifts and complex functions leave NumPy's edge cases. So only the operations listed here
+shifts and complex functions need not share NumPy's edge cases. So only plain operations
 go to CuPy. Products go to cuBLAS, and all else runs as a generated kernel.
 """
 
-import importlib
 import math
 from collections.abc import Callable
-from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -25,16 +23,19 @@ from batchify._backends.replay.library import (
 from batchify._ir import Graph, GraphBuilder, Node
 
 # For bools, integers and float64, these are one C operator each.
-_PLAIN_UFUNCS = frozenset(
-    "add subtract multiply divide negative sqrt equal not_equal less less_equal "
-    "bitwise_and bitwise_or bitwise_xor invert".split()
-)
+_PLAIN_UFUNCS = {
+    *("add", "subtract", "multiply", "divide", "negative", "sqrt"),
+    *("equal", "not_equal", "less", "less_equal"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "invert"),
+}
 
 
 class CuPyLibrary(Library):
-    @cached_property
+    @property
     def xp(self) -> Any:
-        return importlib.import_module("cupy")
+        import cupy
+
+        return cupy
 
     def adopt(self, array: Array) -> Array:
         if isinstance(array, self.xp.ndarray):
@@ -63,7 +64,7 @@ class CuPyLibrary(Library):
     def operation(self, node: Node) -> Operation:
         op, first = node.op, node.inputs[0]
         if op == "matmul" and first.dtype.kind in "fc":
-            return partial(cublas.matmul, self.xp)
+            return lambda *arrays: cublas.matmul(self.xp, *arrays)
         if op == "select":
             return self._select
         values = (*node.inputs, *node.outputs)

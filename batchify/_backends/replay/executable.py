@@ -1,8 +1,8 @@
 """The replay engine, and the evaluation of work that all items share."""
 
+import sys
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -27,12 +27,19 @@ def _library(device: str) -> Library:
 
 
 class ReplayExecutable:
-    """Follows `Executable`. On a GPU it also waits once per step of a ``while``."""
+    """Follows `Executable`. On a GPU it also waits once per step of a ``while``.
+
+    Attributes:
+        peak_bytes_per_item: One item's temporaries at their largest, beside the inputs
+            and the outputs.
+    """
 
     def __init__(self, graph: Graph, device: Literal["cpu", "cuda"]) -> None:
         self._graph = graph
-        self._on_host = device == "cpu"
         self._library = _library(device)
+        self._program = Program(graph, self._library)
+        self.peak_bytes_per_item = peak_bytes_per_item(graph)
+        self._block = self._items_per_block() if device == "cpu" else sys.maxsize
 
     @property
     def kernels(self) -> int:
@@ -44,52 +51,38 @@ class ReplayExecutable:
     def source(self) -> str:
         return format_graph(self._graph)
 
-    @cached_property
-    def peak_bytes_per_item(self) -> int:
-        """The temporaries of one item at their largest, beside inputs and outputs."""
-        return peak_bytes_per_item(self._graph)
-
     def peak_bytes(self, count: int) -> int:
         """The temporaries of a `run` of `count` items at their largest."""
-        at_once = min(count, self._block * config.threads) if self._on_host else count
-        return at_once * self.peak_bytes_per_item
+        return min(count, self._block * config.threads) * self.peak_bytes_per_item
 
-    @cached_property
-    def _block(self) -> int:
-        streamed = sum(v.nbytes for v in self._graph.outputs)
-        # Each step of a loop costs Python's overhead again, so those want wide blocks.
+    def _items_per_block(self) -> int:
+        budget, each = _BLOCK_BYTES, self.peak_bytes_per_item
         if any("body" in node.attrs for node in self._graph.nodes):
-            return max(4 * _BLOCK_BYTES // max(self.peak_bytes_per_item, 1), 1)
-        return max(_BLOCK_BYTES // max(self.peak_bytes_per_item + streamed, 1), 1)
-
-    @cached_property
-    def _program(self) -> Program:
-        return Program(self._graph, self._library)
+            budget *= 4  # Every step of a loop pays Python's overhead again.
+        else:
+            each += sum(value.nbytes for value in self._graph.outputs)
+        return max(budget // max(each, 1), 1)
 
     def run(
         self, count: int, inputs: Sequence[Array], outputs: Sequence[Array]
     ) -> bool:
-        adopt, program = self._library.adopt, self._program
+        adopt, block = self._library.adopt, self._block
         pairs = [
             (x if value.batched else adopt(x)[None], value.batched)
             for x, value in zip(inputs, self._graph.inputs, strict=True)
         ]
-        block = self._block if self._on_host else count
 
-        def run_block(start: int) -> bool:
-            part = slice(start, min(start + block, count))
-            operands = [adopt(x[part]) if batched else x for x, batched in pairs]
+        def run_block(start: int, stop: int) -> bool:
+            operands = [adopt(x[start:stop]) if mapped else x for x, mapped in pairs]
+            results = [x[start:stop] for x in outputs]
             with np.errstate(all="ignore"):
-                return program.fill(
-                    part.stop - start, operands, [x[part] for x in outputs]
-                )
+                return self._program.fill(stop - start, operands, results)
 
-        starts = range(0, count, block)
-        threads = min(config.threads, len(starts))
-        if threads == 1:
-            return sum(map(run_block, starts)) > 0
-        with ThreadPoolExecutor(threads, "batchify-replay") as pool:
-            return sum(pool.map(run_block, starts)) > 0
+        if count <= block:
+            return run_block(0, count)
+        from batchify._backends.cpu.threads import run_spans
+
+        return run_spans(lambda: run_block, count, (block, block), config.threads)
 
 
 def _operations(graph: Graph) -> int:

@@ -7,7 +7,7 @@ item, or with a single row if the value is shared.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -104,8 +104,8 @@ def _stack_rank(node: Node) -> int:
 class OneOperationKernel:
     """Runs one primitive as a generated kernel.
 
-    The first `stack_rank` axes of an item join the batch. So an elementwise kernel works
-    on scalars, and a large item is spread over as many threads as a large batch.
+    The first `stack_rank` axes of an item join the batch. So an elementwise kernel
+    works on scalars, and a large item spreads over as many threads as a large batch.
     """
 
     def __init__(self, library: Library, node: Node, stack_rank: int) -> None:
@@ -113,11 +113,8 @@ class OneOperationKernel:
         self._node = node
         self._stack_rank = stack_rank
         self._kernels: dict[tuple[bool, ...], Executable] = {}
-
-    @cached_property
-    def _types(self) -> list[ArrayType]:
-        values = (*self._node.inputs, *self._node.outputs)
-        return [ArrayType(v.shape[self._stack_rank :], v.dtype) for v in values]
+        values = (*node.inputs, *node.outputs)
+        self._types = [ArrayType(v.shape[stack_rank:], v.dtype) for v in values]
 
     def __call__(self, *arrays: Array) -> None:
         arity, rank = len(self._node.inputs), self._stack_rank + 1

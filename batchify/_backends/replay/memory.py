@@ -31,7 +31,7 @@ def peak_bytes_per_item(graph: Graph, *, outputs_given: bool = True) -> int:
 
 
 def _copies(view: Node) -> bool:
-    """Whether it is a reshape that merges axes of an array with gaps or another order."""
+    """Whether it is a reshape that merges axes which need not be adjacent."""
     (x,), (result,) = view.inputs, view.outputs
     if view.op != "reshape" or not x.node or x.node.op not in VIEW_OPS:
         return False

@@ -116,7 +116,7 @@ def _scan(loop: Node, body: Program, library: Library, *arrays: Array) -> None:
 
 
 def _while(loop: Node, body: Program, library: Library, *arrays: Array) -> None:
-    """Items drop out as they finish, so a straggler costs no more than it does alone."""
+    """Items drop out as they finish, so a straggler holds no others back."""
     operands, outs = arrays[: len(loop.inputs)], arrays[len(loop.inputs) :]
     state, captured = list(operands[: len(outs)]), list(operands[len(outs) :])
     per_item = [value.batched for value in loop.inputs[len(outs) :]]

@@ -1,4 +1,4 @@
-"""Eigenvalues of a Hermitian matrix, by cyclic Jacobi rotations on its lower triangle."""
+"""Eigenvalues of a Hermitian matrix, by Jacobi rotations on its lower triangle."""
 
 from functools import partial
 

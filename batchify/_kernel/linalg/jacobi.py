@@ -1,8 +1,8 @@
 """What the two Jacobi methods share: plane rotations, sweeps of them, and sorting.
 
-Items that run together sweep until the slowest is done. A rotation that an item does not
-need is the identity for it, exactly but for the sign of a zero, which `finished` drops.
-So an item's bits never depend on its neighbours.
+Items that run together sweep until the slowest is done. A rotation that an item does
+not need is the identity for it, exactly but for the sign of a zero, which `finished`
+drops. So an item's bits never depend on its neighbours.
 """
 
 import math

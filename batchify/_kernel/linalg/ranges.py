@@ -13,7 +13,7 @@ _LONGEST_PLAIN_SUM = 128
 
 
 def tasks_for(w: Workspace, target: Stored, count: int) -> Iterator[At]:
-    """This lane's part of ``range(count)``: all of it, if `target` is the lane's own."""
+    """This lane's part of ``range(count)``: all, if `target` is the lane's own."""
     return w.range(count) if target.array.space == "private" else w.tasks(count)
 
 

@@ -83,7 +83,7 @@ def _orthogonalise(
     tolerance = 1.5 * eps * a.shape[0] ** 0.25
     # A column that is only rounding error may shrink for ever and never turn.
     noise = 4.0 ** _exponent(a) * eps**3
-    needed = overlap.abs_squared() > first * second * tolerance**2
+    needed: Scalar = overlap.abs_squared() > first * second * tolerance**2
     needed &= (first > noise) & (second > noise)
     w.barrier()
     with jacobi.skipped_unless(w, needed):
