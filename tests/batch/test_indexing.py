@@ -97,7 +97,7 @@ def test_fields():
     assert batch._hidden["a b"][0] == 4.0
     assert {"mean", "shape", "to_list"} <= set(dir(batch))
     assert "copy" in batch._ipython_key_completions_()
-    with pytest.raises(AttributeError, match="no field 'men'. Its fields are mean, "):
+    with pytest.raises(AttributeError, match=r"no field 'men'\. Its fields are mean, "):
         _ = batch.men
     with pytest.raises(KeyError, match="no field 'men'"):
         batch["men"]

@@ -1,0 +1,126 @@
+"""Feeds an engine a batch of any shape and size, one block of items at a time.
+
+Blocks bound the memory of replay and of every copy that an engine needs (inputs that
+broadcast, outputs that overlap or have gaps), and let Ctrl-C and a progress bar in.
+"""
+
+import itertools
+import math
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchify._batch.devices import Array, array_module
+from batchify._batch.layout import native
+from batchify._config import config
+from batchify._front.engines import Engine
+from batchify._front.progress import Progress
+
+Shape = tuple[int, ...]
+
+_HOST_COPY_BYTES = 8 << 20
+_SECONDS_PER_BLOCK = 0.2
+_MAX_GROWTH = 16
+_ALIGNMENT = 256  # In items: whole tiles, and each block as aligned as the first.
+
+
+class Target(NamedTuple):
+    """An array to fill. If `buffered`, a block is written only after all its reads."""
+
+    array: Array
+    buffered: bool = False
+
+
+class Job(NamedTuple):
+    """All arrays but the shared ones have `shape` as their leading axes.
+
+    Attributes:
+        copies: Arrays that are passed through, each with where it goes.
+    """
+
+    engine: Engine
+    shape: Shape
+    device: str
+    inputs: Sequence[Array]
+    outputs: Sequence[Target] = ()
+    copies: Sequence[tuple[Array, Target]] = ()
+
+    def copied_bytes_per_item(self) -> int:
+        ndim = len(self.shape)
+        copied = [x for x in self.inputs if not _flattens(x, ndim)]
+        targets = [*self.outputs, *(target for _, target in self.copies)]
+        copied += [target.array for target in targets if target.buffered]
+        return sum(x.itemsize * math.prod(x.shape[ndim:]) for x in copied)
+
+    def largest_block(self) -> int:
+        """The most items that stay within the budget. One item is always allowed."""
+        budget, copied = config.memory_budget, self.copied_bytes_per_item()
+        count = math.prod(self.shape)
+        if copied and self.engine.on_host:
+            count = min(count, _HOST_COPY_BYTES // copied)
+        if count * copied + self.engine.scratch_bytes(count) > budget:
+            count = budget // (copied + self.engine.scratch_bytes(1))
+        return max(count, 1)
+
+    def run(self, shared: Sequence[Array], name: str) -> bool:
+        """Do the work on the current device, and say whether any item failed."""
+        total, largest = math.prod(self.shape), self.largest_block()
+        wanted, done, failed = self.engine.first_block(), 0, False
+        with Progress(name, total) as progress:
+            while done < total:
+                limit = min(wanted, largest)
+                if _ALIGNMENT < limit < total - done:
+                    limit -= limit % _ALIGNMENT
+                index, count = _block_at(self.shape, done, limit)
+                started = time.perf_counter()
+                failed |= self._run_block(index, count, shared)
+                pace = _SECONDS_PER_BLOCK / (time.perf_counter() - started + 1e-9)
+                wanted = max(wanted, int(count * min(pace, _MAX_GROWTH)))
+                done += count
+                progress.advance_to(done)
+        return failed
+
+    def _run_block(
+        self, index: tuple[Any, ...], count: int, shared: Sequence[Array]
+    ) -> bool:
+        xp, ndim = array_module(self.device), len(self.shape)
+
+        def rows(array: Array) -> Array:
+            return array[index].reshape(count, *array.shape[ndim:])
+
+        writes, outputs = [], []
+        for array, buffered in self.outputs:
+            if buffered:
+                block = xp.empty(array[index].shape, native(array.dtype))
+                writes.append((array, block))
+            outputs.append(
+                block.reshape(count, *array.shape[ndim:]) if buffered else rows(array)
+            )
+        inputs = [*map(rows, self.inputs), *shared]
+        failed = bool(outputs) and self.engine.run(count, inputs, outputs)
+        for source, (array, buffered) in self.copies:
+            writes.append((array, source[index].copy() if buffered else source[index]))
+        for array, block in writes:
+            array[index] = block
+        return failed
+
+
+def _flattens(array: Array, ndim: int) -> bool:
+    """Whether the first `ndim` axes can be viewed as one."""
+    pairs = zip(array.shape[:ndim], array.strides, strict=False)
+    axes = [(length, stride) for length, stride in pairs if length > 1]
+    return all(a[1] == b[0] * b[1] for a, b in itertools.pairwise(axes))
+
+
+def _block_at(shape: Shape, start: int, limit: int) -> tuple[tuple[Any, ...], int]:
+    """The index and size of the largest box of items that starts at a flat position."""
+    position = [int(i) for i in np.unravel_index(start, shape)]
+    axis, row = len(shape) - 1, 1
+    while axis > 0 and position[axis] == 0 and row * shape[axis] <= limit:
+        row *= shape[axis]
+        axis -= 1
+    first = position[axis]
+    rows = min(shape[axis] - first, limit // row)
+    return (*position[:axis], slice(first, first + rows)), rows * row

@@ -1,0 +1,95 @@
+"""Chooses the engine for a graph, and knows how many items to give it at once."""
+
+import sys
+from typing import Any, Literal
+
+from batchify._backends.executable import CannotFuseError, Executable
+from batchify._backends.replay import ReplayExecutable
+from batchify._batch.devices import CPU
+from batchify._config import config
+from batchify._errors import TraceError
+from batchify._ir import Graph
+from batchify._passes import count_flops
+
+EngineName = Literal["auto", "fused", "replay"]
+
+# Flops plus bytes that a CPU gets through in well under a second, whatever they are.
+_BRIEF_WORK = 10**8
+_GUESSED_WHILE_STEPS = 100
+_ITEMS_TO_FILL_A_THREAD = 16
+
+
+class Engine:
+    """An executable for one kind of device, and why it was chosen.
+
+    Attributes:
+        brief: Up to this many items need no plan: they fit, and take a moment.
+    """
+
+    def __init__(self, graph: Graph, requested: EngineName, device_kind: str) -> None:
+        self.on_host = device_kind == CPU
+        self.executable, self.reason = _choose(graph, requested, self.on_host)
+        self.run = self.executable.run
+        work = count_flops(graph) + sum(
+            value.nbytes for value in (*graph.inputs, *graph.outputs) if value.batched
+        )
+        if any(node.op == "while" for node in graph.walk()):
+            work *= _GUESSED_WHILE_STEPS
+        self._brief_count = _BRIEF_WORK // (
+            work + sum(v.nbytes for v in graph.outputs) + 1
+        )
+        self._replay = (
+            self.executable if isinstance(self.executable, ReplayExecutable) else None
+        )
+        self.name = "replay" if self._replay else "fused"
+        limit = self._brief_count if self.on_host else sys.maxsize
+        self.brief = 0 if self._replay else limit
+
+    def first_block(self) -> int:
+        """Few enough items for Ctrl-C to be heard, but enough to run at full speed."""
+        if not self.on_host:
+            return sys.maxsize
+        least = _ITEMS_TO_FILL_A_THREAD * config.threads
+        if self._replay and self._replay.peak_bytes_per_item:
+            least = self.scratch_bytes(sys.maxsize) // self.scratch_bytes(1)
+        return max(self._brief_count, least)
+
+    def scratch_bytes(self, count: int) -> int:
+        """The temporary arrays of one run of `count` items."""
+        return self._replay.peak_bytes(count) if self._replay else 0
+
+
+def fused_executable(graph: Graph, on_host: bool) -> Any:
+    """Imported late, because loading a compiler takes longer than all the rest."""
+    if on_host:
+        from batchify._backends.cpu import CpuExecutable
+
+        return CpuExecutable(graph)
+    from batchify._backends.cuda import CudaExecutable
+
+    return CudaExecutable(graph)
+
+
+def _choose(
+    graph: Graph, requested: EngineName, on_host: bool
+) -> tuple[Executable, str]:
+    reason = f'engine="{requested}" was asked for'
+    if not graph.outputs:
+        reason = "every field of the result is passed through, so nothing runs"
+    elif requested != "replay":
+        try:
+            fused = fused_executable(graph, on_host)
+        except CannotFuseError as error:
+            reason = str(error).removesuffix(".")
+            if requested == "fused":
+                raise TraceError(
+                    f"This function cannot run as one kernel: {reason}.\n"
+                    'Use engine="auto" or engine="replay".'
+                ) from None
+        else:
+            if requested == "fused":
+                return fused, reason
+            if not fused.slower_than_replay:
+                return fused, "one kernel reads each input once and stores only results"
+            reason = fused.slower_than_replay
+    return ReplayExecutable(graph, "cpu" if on_host else "cuda"), reason

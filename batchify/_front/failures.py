@@ -1,0 +1,95 @@
+"""The error for items that fail."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchify._batch.devices import CPU, Array, array_module, move
+from batchify._errors import TraceError, quote
+from batchify._ir import Failure
+
+
+class BatchError(Exception):
+    """Some items failed. The others are not affected.
+
+    It is also an instance of what the plain loop would have raised first, such as
+    ``np.linalg.LinAlgError``, and its message quotes the line.
+
+    Attributes:
+        indices: The failed items: sorted, flat, and on the host.
+        result: What the call would have returned. A failed item's computed floats are
+            NaN, and its other computed values are 0.
+    """
+
+    __module__ = "batchify"
+
+    indices: NDArray[np.int64]
+    result: Any
+
+    def __new__(
+        cls, message: str = "", cause: type[BaseException] = Exception
+    ) -> "BatchError":
+        # The cause's own constructor may want arguments that only the loop has.
+        both = _also(cause) if cls is BatchError else cls
+        built_in = next(b for b in both.__mro__[1:] if b.__module__ == "builtins")
+        error: BatchError = built_in.__new__(both)  # type: ignore[call-overload]
+        return error
+
+    def __init__(
+        self, message: str = "", cause: type[BaseException] = Exception
+    ) -> None:
+        self.args = (message,)
+        self._cause = cause
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+    def __repr__(self) -> str:
+        return f"BatchError({self.args[0]!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BatchError, (self.args[0], self._cause), self.__dict__
+
+
+@lru_cache(maxsize=256)
+def _also(cause: type[BaseException]) -> type[BatchError]:
+    if issubclass(BatchError, cause) or issubclass(cause, BatchError):
+        return BatchError
+    # A frozen dataclass would refuse the attributes, and its own traceback.
+    members = {"__module__": "batchify", "__setattr__": BaseException.__setattr__}
+    return type("BatchError", (BatchError, cause), members)
+
+
+def failure_error(
+    status: Array, failures: Sequence[Failure], device: str, result: Any
+) -> Exception:
+    """The error for a `status` that holds 0, or 1 + an index into `failures`."""
+    flat = status.reshape(-1)
+    found = array_module(device).flatnonzero(flat)
+    indices, codes = move(found, CPU), move(flat[found], CPU)
+    # What cannot be traced is no fault of the item, so it must not hide behind one.
+    refusals = [i + 1 for i, f in enumerate(failures) if f.exception is TraceError]
+    first = int(np.isin(codes, refusals).argmax())
+    failure = failures[codes[first] - 1]
+    place = tuple(map(int, np.unravel_index(indices[first], status.shape)))
+    item = f"item {place[0] if len(place) == 1 else place}"
+    if failure.exception is TraceError:
+        message = f"{failure.message}\nThe first to take this path is {item}."
+    else:
+        cause = f"{failure.exception.__name__}: {failure.message}".removesuffix(": ")
+        others = len(indices) - 1
+        more = f" (and {others:,} more of {flat.size:,})" if others else ""
+        message = "\n".join(
+            [
+                f"{item}{more} failed with {cause}",
+                *([f"  {quote(failure.source)}"] if failure.source else []),
+                "This error's .indices lists the failed items, and its .result holds "
+                'the others. With on_error="mask" the call returns (result, ok).',
+            ]
+        )
+    error = BatchError(message, failure.exception)
+    error.indices, error.result = indices.astype(np.int64, copy=False), result
+    return error

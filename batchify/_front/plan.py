@@ -1,0 +1,203 @@
+"""What a call will do, as figures, text and HTML."""
+
+import html
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+
+import attrs
+
+from batchify._batch.display import format_bytes, html_table, text_table
+from batchify._errors import quote
+from batchify._front.arguments import Call
+from batchify._front.blocks import Job
+from batchify._front.memory import result_bytes
+from batchify._front.program import Program
+from batchify._front.running import broadcast_leaves
+from batchify._ir import ArrayType, Graph, Node, Source
+from batchify._passes import VIEW_OPS, count_flops
+
+Rows = Sequence[Sequence[str]]
+
+_MAX_ROWS = 60
+_MAX_SOURCE_LINES_SHOWN = 2000
+_UNLISTED = VIEW_OPS | {"constant", "alarm"}
+
+
+@attrs.frozen(repr=False, eq=False, slots=False)
+class Plan:
+    """What ``f.explain(*args)`` returns. Print it, or show it in a notebook.
+
+    Attributes:
+        engine: ``"fused"`` or ``"replay"``.
+        reason: Why that engine.
+        kernels: How many launches pass over the batch.
+        flops: Floating-point operations for the whole batch. A libm call counts as
+            one, and a `while_loop` as one step.
+        bytes_moved: What the launches read and write.
+        peak_bytes: The most memory that the call adds to its inputs: the result and
+            the temporaries.
+    """
+
+    __module__ = "batchify"
+
+    engine: str
+    reason: str
+    kernels: int
+    flops: int
+    bytes_moved: int
+    peak_bytes: int
+    _title: str
+    _sections: dict[str, Rows]
+    _generate: Callable[[], str]
+
+    @cached_property
+    def source(self) -> str:
+        """The generated code, or the operations that are replayed."""
+        return self._generate()
+
+    def __repr__(self) -> str:
+        lines = [self._title, *text_table(self._summary())]
+        for heading, rows in self._sections.items():
+            lines += [heading, *text_table(rows)]
+        return "\n".join([*lines, "The generated code is in .source."])
+
+    def _repr_html_(self) -> str:
+        parts = [f"<strong>{html.escape(self._title)}</strong>"]
+        parts.append(html_table((), self._summary()))
+        for heading, rows in self._sections.items():
+            parts += [f"<strong>{html.escape(heading)}</strong>", html_table((), rows)]
+        lines = self.source.splitlines()
+        if len(lines) > _MAX_SOURCE_LINES_SHOWN:
+            lines[_MAX_SOURCE_LINES_SHOWN:] = ["... (the rest is in .source)"]
+        code = html.escape("\n".join(lines))
+        parts.append(
+            "<details><summary>Generated code</summary>"
+            f'<pre style="max-height:30em;overflow:auto">{code}</pre></details>'
+        )
+        return f"<div>{''.join(parts)}</div>"
+
+    def _summary(self) -> Rows:
+        return [
+            ("engine", f"{self.engine}: {self.reason}"),
+            ("kernels", f"{self.kernels:,}"),
+            ("flops", f"{self.flops:,}"),
+            ("bytes moved", format_bytes(self.bytes_moved)),
+            ("peak memory", format_bytes(self.peak_bytes)),
+        ]
+
+
+def make_plan(program: Program, call: Call, device: str) -> Plan:
+    engine, body, count = program.engine(device), program.body, math.prod(call.shape)
+    job = Job(engine, call.shape, device, program.pick_read(broadcast_leaves(call)))
+    block, copied = min(job.largest_block(), count), job.copied_bytes_per_item()
+    if engine.name == "fused":
+        moved = sum(v.nbytes for v in body.inputs if v.batched)
+        moved += sum(v.nbytes for v in body.outputs)
+    else:
+        moved = _replayed_bytes(body)
+    per_item = "Fused into the kernel" if engine.name == "fused" else "Replayed"
+    sections = {
+        "Reads": _reads(program),
+        "Hoisted: once per call": _operations(program.prelude.walk()),
+        f"{per_item}: for each item": _operations(body.walk()),
+        "An item fails with": [
+            (f"{exception.__name__}: {message.partition(chr(10))[0]}", _line(source))
+            for exception, message, source in program.failures
+        ],
+        f"Builds {_result_name(program)}": _builds(program),
+    }
+    items = " x ".join(f"{n:,}" for n in call.shape)
+    return Plan(
+        engine.name,
+        engine.reason,
+        engine.executable.kernels,
+        count * count_flops(body) + count_flops(program.prelude),
+        count * (moved + copied) + sum(v.nbytes for v in program.prelude.outputs),
+        result_bytes(program.output_types, call.shape)
+        + block * copied
+        + engine.scratch_bytes(block),
+        f"Plan for {program.name}: {items} items on {device}",
+        {heading: _shortened(rows) for heading, rows in sections.items() if rows},
+        lambda: engine.executable.source,
+    )
+
+
+def _replayed_bytes(graph: Graph) -> int:
+    total = 0
+    for node in graph.nodes:
+        if "body" in node.attrs:
+            total += _replayed_bytes(node.attrs["body"]) * node.attrs.get("length", 1)
+        elif node.op not in _UNLISTED:
+            operands = node.outputs if node.op == "gather" else node.inputs
+            total += sum(v.nbytes for v in (*operands, *node.outputs) if v.batched)
+    return total
+
+
+def _shortened(rows: Rows) -> Rows:
+    if len(rows) <= _MAX_ROWS:
+        return rows
+    rest = (f"... and {len(rows) - _MAX_ROWS:,} more", *[""] * (len(rows[0]) - 1))
+    return [*rows[:_MAX_ROWS], rest]
+
+
+def _line(source: Source | None) -> str:
+    return quote(source) if source else ""
+
+
+def _reads(program: Program) -> Rows:
+    prelude = program.prelude
+    used = {value for node in prelude.nodes for value in node.inputs}
+    used.update(prelude.outputs)
+    pinned = dict(program.pinned)
+    rows = [
+        (v.name, str(v.type), "per item")
+        for v in program.pick_read(program.batched_inputs)
+    ]
+    for i, value in enumerate(program.shared_inputs):
+        if i in pinned:
+            rows.append((value.name, str(value.type), "shared, fixed in the code"))
+        elif prelude.inputs[i] in used:
+            rows.append((value.name, str(value.type), "shared"))
+    return rows
+
+
+def _operations(nodes: Iterable[Node]) -> Rows:
+    """The primitives that each line of the user's code became."""
+    by_line: dict[Source, Counter[str]] = {}
+    for node in nodes:
+        if node.source and node.op not in _UNLISTED:
+            name = node.attrs["kind"] if node.op == "reduce" else node.op
+            by_line.setdefault(node.source, Counter())[name] += 1
+    return [
+        (
+            quote(source),
+            ", ".join(op if n == 1 else f"{n} {op}" for op, n in counts.items()),
+        )
+        for source, counts in by_line.items()
+    ]
+
+
+def _result_name(program: Program) -> str:
+    cls = program.traced.result_tree.cls
+    return cls.__name__ if cls else "the result"
+
+
+def _builds(program: Program) -> Rows:
+    inputs = {"batched": program.batched_inputs, "shared": program.shared_inputs}
+    return [
+        (
+            path or "(item)",
+            str(ArrayType(type.shape, type.dtype)),
+            f"passed through from {inputs[source][i].name}"
+            if source in inputs
+            else "computed",
+        )
+        for path, type, (source, i) in zip(
+            program.traced.result_tree.paths,
+            program.types,
+            program.origins,
+            strict=True,
+        )
+    ]

@@ -1,0 +1,159 @@
+"""One trace of a function, made ready to run: its graphs and its result's layout."""
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple
+
+from batchify._backends.replay import evaluate_shared
+from batchify._batch import Layout, LeafType, assemble
+from batchify._batch.devices import CPU, Array, move
+from batchify._capture import Traced
+from batchify._errors import TraceError
+from batchify._front.engines import Engine, EngineName
+from batchify._ir import Graph, Value
+from batchify._passes import hoist_shared, resolve_failures, simplify
+from batchify._structs import TreeDef
+
+OnError = Literal["raise", "mask"]
+
+
+class Options(NamedTuple):
+    engine: EngineName
+    on_error: OnError
+
+
+class Origin(NamedTuple):
+    """Where a leaf of the result comes from."""
+
+    source: Literal["computed", "batched", "shared"]
+    position: int  # Among the engine's outputs, or the call's leaves or shared values.
+
+
+def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """A fast ``[values[i] for i in positions]``."""
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
+class Program:
+    """Everything about a call that depends on no data and no number of items.
+
+    Attributes:
+        prelude: The work on shared values alone.
+        body: The work for one item. If items can fail, its last output says which did.
+        origins: One for each leaf of the result.
+        pinned: The shared values that tracing used: their positions and bytes.
+    """
+
+    def __init__(
+        self, name: str, traced: Traced, options: Options, shared: list[Array]
+    ) -> None:
+        self.name, self.traced, self.options = name, traced, options
+        self.is_current = traced.is_current
+        graph = traced.graph
+        self.batched_inputs = [value for value in graph.inputs if value.batched]
+        self.shared_inputs = [value for value in graph.inputs if not value.batched]
+        self.pinned = tuple(
+            (i, _as_bytes(shared[i]))
+            for i in (
+                self.shared_inputs.index(graph.inputs[p]) for p in traced.specialised
+            )
+        )
+        self.types = [
+            LeafType(value.shape, value.dtype, kind)
+            for value, kind in zip(graph.outputs, traced.result_kinds, strict=True)
+        ]
+        self.origins, computed = self._find_origins(graph)
+        self._lower(Graph(graph.inputs, graph.nodes, computed))
+        self._lay_out_result(traced.result_tree)
+        self._engines: dict[str, Engine] = {}
+        self.last_used = 0
+        self.slots: dict[tuple[Any, ...], Any] = {}  # What `into` knows of each `out`.
+
+    def _find_origins(self, graph: Graph) -> tuple[list[Origin], tuple[Value, ...]]:
+        given = {v: Origin("batched", i) for i, v in enumerate(self.batched_inputs)}
+        given |= {v: Origin("shared", i) for i, v in enumerate(self.shared_inputs)}
+        origins: list[Origin] = []
+        computed: list[Value] = []
+        for value in graph.outputs:
+            origins.append(given.get(value) or Origin("computed", len(computed)))
+            if value not in given:
+                computed.append(value)
+        return origins, tuple(computed)
+
+    def _lower(self, graph: Graph) -> None:
+        on_error = self.options.on_error
+        graph, self.failures = resolve_failures(simplify(graph), on_error)
+        for failure in self.failures:
+            if on_error == "mask" and failure.exception is TraceError:
+                raise TraceError(failure.message)
+        self.prelude, body = hoist_shared(simplify(graph) if self.failures else graph)
+        used = {value for node in body.nodes for value in node.inputs}
+        used.update(body.outputs)
+        inputs = tuple(v for v in body.inputs if v in used or not v.batched)
+        self.body = Graph(inputs, body.nodes, body.outputs)
+        read = [i for i, v in enumerate(body.inputs) if v.batched and v in used]
+        self.pick_read = picker(read)
+        self.output_types = [value.type for value in body.outputs]
+        self._pick_shared = None
+        if not self.prelude.nodes:
+            self._pick_shared = picker(
+                [self.prelude.inputs.index(value) for value in self.prelude.outputs]
+            )
+
+    def _lay_out_result(self, tree: TreeDef) -> None:
+        """A result takes its leaves from ``outputs + leaves + shared`` by position."""
+        self.passes_shared = any(source == "shared" for source, _ in self.origins)
+        starts = {"computed": 0, "batched": len(self.output_types)}
+        starts["shared"] = starts["batched"] + len(self.batched_inputs)
+        is_tuple = tree.cls is tuple or (
+            tree.cls is not None
+            and issubclass(tree.cls, tuple)
+            and tree.cls.__module__.startswith("numpy.")
+        )
+        self._tuple_class: Any = tree.cls if is_tuple else None
+        pieces = (
+            zip(tree.children, tree.spans, strict=True)
+            if is_tuple
+            else [(tree, slice(None))]
+        )
+        self._batches = []
+        for child, span in pieces:
+            origins = self.origins[span]
+            pick = picker([starts[source] + position for source, position in origins])
+            borrowed = [i for i, o in enumerate(origins) if o.source != "computed"]
+            layout = Layout(child, self.types[span])
+            self._batches.append((layout, pick, frozenset(borrowed)))
+
+    def fits(self, shared: list[Array]) -> bool:
+        """Whether the shared values that tracing used are the same in this call."""
+        return all(_as_bytes(shared[i]) == value for i, value in self.pinned)
+
+    def engine(self, device: str) -> Engine:
+        kind = CPU if device == CPU else "cuda"
+        return self._engines.get(kind) or self._engines.setdefault(
+            kind, Engine(self.body, self.options.engine, kind)
+        )
+
+    def hoisted(self, shared: list[Array]) -> Sequence[Array]:
+        """The body's shared inputs."""
+        if self._pick_shared:
+            return self._pick_shared(shared)
+        return evaluate_shared(self.prelude, shared)
+
+    def result(
+        self, arrays: tuple[Array, ...], shape: tuple[int, ...], device: str
+    ) -> Any:
+        batches = []
+        for layout, pick, borrowed in self._batches:
+            batches.append(
+                assemble(layout, tuple(pick(arrays)), shape, device, borrowed)
+            )
+        if self._tuple_class is None:
+            return batches[0]
+        return tuple.__new__(self._tuple_class, batches)
+
+
+def _as_bytes(value: Array) -> bytes:
+    return bytes(move(value, CPU).tobytes())

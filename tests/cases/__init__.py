@@ -1,0 +1,1 @@
+"""Programs and published functions that must run unchanged."""

@@ -1,0 +1,61 @@
+import attrs
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from batchify import config  # noqa: E402
+from tests.support import ENGINES, has_gpu  # noqa: E402
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("no CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def temporary_cache(tmp_path_factory):
+    """Keeps kernels out of the user's cache, also in the processes that tests start."""
+    config.cache_dir = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BATCHIFY_CACHE_DIR", str(config.cache_dir))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def restore_config(temporary_cache):
+    """A test may set `config` as it likes."""
+    before = attrs.asdict(config)
+    yield
+    for name, value in before.items():
+        setattr(config, name, value)
+
+
+def _parameters(engines):
+    return [
+        pytest.param(e, id=e.name, marks=[pytest.mark.gpu] * (e.device == "cuda"))
+        for e in engines
+    ]
+
+
+@pytest.fixture(params=_parameters(ENGINES))
+def engine(request, monkeypatch):
+    """Each engine in turn. Make batched functions with it, inside the test."""
+    if request.param.name == "cuda-host":
+        from tests.support.cuda_host import HostCudaExecutable
+
+        monkeypatch.setattr(
+            "batchify._front.engines.fused_executable",
+            lambda graph, on_host: HostCudaExecutable(graph),
+        )
+    return request.param
+
+
+@pytest.fixture(params=_parameters(e for e in ENGINES if e.name != "cuda-host"))
+def real_engine(request):
+    """The engines that users get, for what does not depend on the generated code."""
+    return request.param
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param

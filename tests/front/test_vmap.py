@@ -1,0 +1,105 @@
+import pickle
+
+import numpy as np
+import pytest
+
+from batchify import Batched, batched, vmap
+from tests.batch.samples import Foo
+from tests.support import Each, assert_same, to_numpy
+
+A = np.random.default_rng(0).normal(size=(5, 3, 2))
+V = np.random.default_rng(1).normal(size=(2, 4))
+
+
+def test_axes_and_nesting(engine):
+    a, v, product = engine.array(A), engine.array(V), engine.batched(lambda m, x: m @ x)
+    over_a, over_v = vmap(product, (0, None)), vmap(product, [None, -1], -1)
+    for result, expected in [
+        (over_a(a, V[:, 0]), A @ V[:, 0]),
+        (over_v(A[0], v), A[0] @ V),
+        (vmap(over_v, (0, None))(a, v), A @ V),
+        (vmap(over_a, (None, 1), 2)(a, v), A @ V),
+        (vmap(over_a, (None, 1), 1)(a, v), (A @ V).mT),
+        (
+            vmap(vmap(product, (-1, 0)), (3, 0))(
+                a.T[..., None][:, :, :4].transpose(1, 0, 2, 3), v.T[None]
+            ),
+            np.einsum("nij,jn->ni", A[:4], V)[None],
+        ),
+    ]:
+        assert type(result) is type(a)
+        assert_same(to_numpy(result), expected)
+
+
+def test_axes_follow_structs_and_keywords_are_mapped():
+    def f(foo, power, *, shift):
+        return {"y": (foo.A @ foo.B) ** power + shift, "both": (foo.B * 2, foo.A)}
+
+    mapped = vmap(f, (Foo(1, None), None), {"y": -1, "both": (None, 1)})
+    result = mapped(Foo(A, V), 2, shift=np.arange(3.0))
+    y = np.moveaxis((A @ V) ** 2 + np.arange(3.0)[:, None], 1, -1)
+    assert_same(result, {"y": y, "both": (V * 2, A)})
+
+
+def test_out_axes_none_is_per_level():
+    inner = vmap(
+        batched(lambda x, y: (x * 2, x + y), engine="replay"), (None, 0), (None, 0)
+    )
+    doubled, sums = vmap(inner, (0, None))(V[0], V[1])
+    assert_same((doubled, sums), (V[0] * 2, np.add.outer(*V)))
+    with pytest.raises(ValueError, match=r"None for result\[0\], but it depends"):
+        vmap(inner, (0, None), (None, 0))(V[0], V[1])
+
+
+def test_vmap_inside_a_batched_function(engine):
+    def f(a):
+        def column(x, scale):
+            return np.array([x[0] * scale, x @ a[:, 0]]) if x[1] > 0 else -x[:2]
+
+        return vmap(column, (1, None), 1)(a, a[0, 0])
+
+    def loop(a):
+        rows = [[x[0] * a[0, 0], x @ a[:, 0]] if x[1] > 0 else -x[:2] for x in a.T]
+        return np.array(rows).T
+
+    assert_same(engine.batched(f)(engine.wrap(A)).to_list(), list(map(loop, A)))
+
+
+def test_a_function_that_calls_vmap_can_be_mapped(real_engine):
+    def gram(a):
+        return vmap(vmap(np.dot, (None, 0)), (0, None))(a, a)
+
+    real_engine.assert_matches_loop(gram, Each(A))
+    assert_same(vmap(gram)(A), A @ A.mT)
+
+
+def test_mask_and_pickle():
+    f = vmap(batched(np.linalg.cholesky, engine="replay", on_error="mask"), 2, 2)
+    roots, ok = pickle.loads(pickle.dumps(f))(np.array([[[4.0, -1.0]]]))
+    assert_same((roots, ok), (np.array([[[2, np.nan]]]), np.array([True, False])))
+
+
+def add(x, y):
+    return x + y
+
+
+@pytest.mark.parametrize(
+    ("axes", "args", "error", "message"),
+    [
+        ((), (A, V), ValueError, "differ in length: x has 5, y has 2"),
+        ((), (A, A[:1]), ValueError, "differ in length"),
+        ((), (A, 1.0), ValueError, "y is a float, which has no axis"),
+        ((), (A, Batched.from_arrays(A)), TypeError, "y is a Batched"),
+        ((), (A, np.ma.array(A)), TypeError, "y: a masked array"),
+        ((None,), (A, A), ValueError, "at least one array"),
+        ((3,), (A, A), ValueError, "in_axes is 3 for x, which has 3 axes"),
+        (((0, 0, 0),), (A, A), ValueError, "in_axes is a tuple of 3"),
+        ((0, -4), (A, A), ValueError, "out_axes is -4 for result"),
+        ((0, (0, 0)), (A, A), ValueError, "out_axes is a tuple of 2"),
+        ((0.0,), (A, A), TypeError, "integers and None"),
+        (((0, "x"),), (A, A), TypeError, "integers and None"),
+    ],
+)
+def test_misuse(axes, args, error, message):
+    with pytest.raises(error, match=message):
+        vmap(batched(add, engine="replay"), *axes)(*args)

@@ -1,0 +1,6 @@
+"""What every behavioural test uses: the engines, and the plain loop as the oracle."""
+
+from tests.support.engines import ENGINES, Engine, has_gpu, to_numpy
+from tests.support.oracle import Each, assert_same, columns
+
+__all__ = ["ENGINES", "Each", "Engine", "assert_same", "columns", "has_gpu", "to_numpy"]
