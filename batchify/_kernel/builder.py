@@ -221,6 +221,10 @@ class KernelBuilder:
         if name in _FOLDED and all(arg.name == "constant" for arg in args):
             with np.errstate(all="ignore"):
                 return self.constant(getattr(np, name)(*(a.value for a in args)), dtype)
+        if name == "add" and dtype.kind == "f":
+            for product, rest in (args, args[::-1]):
+                if product.name == "multiply" and _is_zero(product.args[1]):
+                    return self.apply("fma", *product.args, rest)
         if len(args) < 2 or args[1].name != "constant":
             return None
         number = args[1].value
@@ -236,3 +240,7 @@ class KernelBuilder:
 def _rank(op: Op) -> tuple[bool, int]:
     """Orders commutative operands, constants last, so that ``b * a`` is ``a * b``."""
     return op.name == "constant", op.serial
+
+
+def _is_zero(op: Op) -> bool:
+    return op.name == "constant" and bool(op.value == 0)

@@ -22,6 +22,11 @@ from batchify._kernel.schedule import Schedule
 from batchify._kernel.tensors import Shape, Stored, Tensor, filled
 from batchify._kernel.tiling import ceil_div, round_up, tile_product, vector_length
 
+# Unrolling keeps a factorisation in registers, but does little for work on team arrays
+# except to crowd the instruction cache.
+_TEAM_LOOP_BIAS = 8
+_ZORDER = True
+
 
 class Workspace:
     """One kernel in the making.
@@ -175,10 +180,12 @@ class Workspace:
         shape = (1, 1, *(length for length in source.shape if length > 1))
         slack = target.slack
         target, source = target.reshape(shape), source.reshape(shape)
-        with self.operation(source.size * max(1, source.steps)):
-            if self.lanes > 1 and target.array.space != "private":
+        steps = source.size * max(1, source.steps)
+        if self.lanes > 1 and target.array.space != "private":
+            with self.operation(steps * _TEAM_LOOP_BIAS):
                 self._write_together(target, source, slack)
-            else:
+        else:
+            with self.operation(steps):
                 self._write_alone(target, source)
 
     def _write_alone(self, target: Stored, source: Tensor) -> None:
@@ -219,7 +226,7 @@ class Workspace:
 
         Shared memory serves a wide load twice as fast when they ask for two addresses.
         """
-        if not sums or down % 2 or across % 2:
+        if not _ZORDER or not sums or down % 2 or across % 2:
             return divide(self.builder, tile, across)
         square, corner = divide(self.builder, tile, 4)
         i, j = divide(self.builder, square, across // 2)

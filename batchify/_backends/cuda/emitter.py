@@ -46,8 +46,7 @@ class _KernelWriter:
 
     def lines(self) -> Iterator[str]:
         members = arguments.declaration(self.kernel, self.by_value)
-        yield from block("struct Arguments", members)
-        yield ";"
+        yield from ("struct Arguments {", *(f"  {line}" for line in members), "};")
         for array, name in self.names.items():
             if array.data is not None:
                 yield self._table(array, name)
@@ -65,11 +64,11 @@ class _KernelWriter:
         yield f"const uint32 thread = threadIdx.x % {m.crew_threads};"
         yield f"const int32 slot = thread / {m.lanes}, lane = thread % {m.lanes};"
         yield f"const int64 worker = int64(blockIdx.x) * {m.crews} + crew;"
-        crew_bytes = placement.tile.total * m.rounds
-        yield f"uint8* const tiles = memory + {placement.block.total} + crew * {crew_bytes};"
+        start = f"{placement.block.total} + crew * {placement.tile.total * m.rounds}"
+        yield f"uint8* const tiles = memory + {start};"
         for array, offset in placement.block.offsets.items():
-            name = self.names[array]
-            yield _pointer(array, name, f"memory + {offset}")
+            name, type = self.names[array], array.dtype.name
+            yield f"{type}* const {name} = ({type}*)(memory + {offset});"
             yield f"Tile_{name}::share({name}, a.{name}, threadIdx.x);"
         if placement.block.offsets:
             yield "__syncthreads();"
@@ -105,8 +104,8 @@ class _KernelWriter:
         for number, array in enumerate(self.kernel.inputs):
             if array in self.placement.tile.offsets:
                 name, stride = self.names[array], f"a.stride{number}"
-                source = f"a.{name} + first * {stride}, {stride}"
-                yield f"Tile_{name}::fetch({self._in_tile(array)}, {source}, left, thread);"
+                ends = f"{self._in_tile(array)}, a.{name} + first * {stride}"
+                yield f"Tile_{name}::fetch({ends}, {stride}, left, thread);"
 
     def _process(self) -> Iterator[str]:
         m = self.mapping
@@ -116,8 +115,8 @@ class _KernelWriter:
         for array in self.kernel.outputs:
             if array in self.placement.tile.offsets:
                 name = self.names[array]
-                target = f"a.{name} + first * {_item_size(array)}"
-                yield f"Tile_{name}::deliver({self._in_tile(array)}, {target}, left, thread);"
+                ends = f"{self._in_tile(array)}, a.{name} + first * {_item_size(array)}"
+                yield f"Tile_{name}::deliver({ends}, left, thread);"
 
     def _item(self, busy: int) -> Iterator[str]:
         yield "// Threads past the batch's end come along, for the barriers' sake."
@@ -145,9 +144,8 @@ class _KernelWriter:
         if array in placement.tile.offsets:
             stride = placement.strides[array]
             start = f"{self._in_tile(array)} + slot * {stride}"
-            return f"{type}* const {name} = {start};", Pointer(
-                name, math.gcd(vector, stride)
-            )
+            pointer = Pointer(name, math.gcd(vector, stride))
+            return f"{type}* const {name} = {start};", pointer
         if array in placement.overflow.offsets:
             plan = placement.overflow
             start = (
@@ -187,17 +185,12 @@ class _KernelWriter:
         if array.space == "shared":
             items, threads = 1, m.block_threads
         stride = self.placement.strides.get(array, size)
-        # The elements that follow one another in both memories.
+        # A chunk's elements must follow one another in both memories.
         if not layout.dense:
-            run = layout.columns
+            run = math.gcd(layout.columns, layout.pitch, layout.skew)
         else:
             run = size * items if stride == size else math.gcd(size, stride)
-        width = math.gcd(
-            VECTOR_BYTES // array.dtype.itemsize,
-            run,
-            layout.skew,
-            0 if layout.dense else layout.pitch,
-        )
+        width = math.gcd(VECTOR_BYTES // array.dtype.itemsize, run)
         shape = layout.rows, layout.columns, layout.pitch, layout.skew
         numbers = ", ".join(map(str, (items, *shape, stride, width, threads)))
         return f"Tile<{array.dtype.name}, {numbers}>"
@@ -219,8 +212,3 @@ class _KernelWriter:
 
 def _item_size(array: Array) -> int:
     return array.layout.rows * array.layout.columns
-
-
-def _pointer(array: Array, name: str, address: str) -> str:
-    type = array.dtype.name
-    return f"{type}* const {name} = ({type}*)({address});"

@@ -52,8 +52,8 @@ def _bindings() -> Any:
         from cuda.bindings import nvrtc
     except ImportError as error:
         raise ImportError(
-            "Compiling for a GPU needs the package cuda-bindings. Install batchify with "
-            "the extra cuda12 or cuda13, whichever matches your driver."
+            "Compiling for a GPU needs the package cuda-bindings. Install batchify "
+            "with the extra cuda12 or cuda13, whichever matches your driver."
         ) from error
     return nvrtc
 
@@ -62,7 +62,7 @@ def _call(function: Any, *args: Any) -> list[Any]:
     status, *results = function(*args)
     if status:
         raise RuntimeError(f"{function.__name__} failed: {status.name}")
-    return results
+    return list(results)
 
 
 def _read(program: Any, get_size: Any, get_bytes: Any) -> bytes:

@@ -18,12 +18,7 @@ def peak_registers(kernel: Kernel) -> int:
     def visit(body: Sequence[Statement]) -> None:
         for statement in body:
             now = next(clock)
-            used: list[Op | Array] = [*operands(statement)]
-            if isinstance(statement, Op | Store) and statement.array:
-                used.append(statement.array)
-            if isinstance(statement, Op):
-                used.append(statement)
-            for holder in used:
+            for holder in _holders(statement):
                 first.setdefault(holder, now)
                 last[holder] = now
             if isinstance(statement, Loop | If):
@@ -31,8 +26,8 @@ def peak_registers(kernel: Kernel) -> int:
             if isinstance(statement, Loop):  # The next step needs them again.
                 end = next(clock)
                 for inner in walk(statement.body):
-                    for holder in (*operands(inner), getattr(inner, "array", None)):
-                        if holder is not None and first[holder] < now:
+                    for holder in _holders(inner):
+                        if first[holder] < now:
                             last[holder] = end
 
     visit(kernel.body)
@@ -41,6 +36,13 @@ def peak_registers(kernel: Kernel) -> int:
         changes[born] += _registers(holder)
         changes[last[holder]] -= _registers(holder)
     return max(itertools.accumulate(changes))
+
+
+def _holders(statement: Statement) -> list[Op | Array]:
+    holders: list[Op | Array] = [*operands(statement)]
+    if isinstance(statement, Op | Store) and statement.array:
+        holders.append(statement.array)
+    return [*holders, statement] if isinstance(statement, Op) else holders
 
 
 def _registers(holder: Op | Array) -> int:

@@ -99,13 +99,13 @@ class HostDevice:
         return vars(self._local).setdefault("flag", ctypes.c_int32())
 
 
-_DEFAULT_DEVICE = HostDevice()
+DEFAULT_DEVICE = HostDevice()
 
 
 class HostCudaExecutable(CudaExecutable):
     """Takes NumPy arrays. `lanes` overrides the choice of threads per item."""
 
-    def __init__(self, graph, lanes=None, device=_DEFAULT_DEVICE):
+    def __init__(self, graph, lanes=None, device=DEFAULT_DEVICE):
         super().__init__(graph)
         self.lanes, self.device = lanes, device
 

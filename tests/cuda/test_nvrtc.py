@@ -1,0 +1,80 @@
+"""The real compiler takes the kernels, and they stay in registers. No GPU is needed."""
+
+import re
+
+import numpy as np
+import pytest
+
+from batchify import Batched, batched
+from batchify._backends.cuda import nvrtc
+from benchmarks.workloads import WORKLOADS
+from tests.cuda import slow
+from tests.kernel.programs import PROGRAMS, maker
+from tests.support import columns
+
+pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC has no build for this system")
+
+THREE = pytest.mark.parametrize("name", ["update", "kalman", "kalman_cov"])
+
+
+def workload_source(name, n, dtype):
+    workload = WORKLOADS[name]
+    stacks, shared = workload.make(np.random.default_rng(0), 2, n, np.dtype(dtype))
+    arguments = *map(Batched.from_arrays, stacks), *shared
+    plan = batched(workload.load()).explain(*arguments, device="cuda")
+    assert (plan.engine, plan.kernels) == ("fused", 1)
+    return plan.source
+
+
+def local_bytes(source, architecture):
+    """Spills, and arrays that could not be kept in registers."""
+    log = nvrtc.compile_source(source, architecture).log
+    return max(map(int, re.findall(r"(\d+) bytes (?:stack frame|spill stores)", log)))
+
+
+@THREE
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize(
+    ("n", "dtype"),
+    [
+        (8, "float32"),
+        (4, "float64"),
+        *(slow(n, "float32") for n in range(1, 8)),
+        *(slow(n, "float64") for n in range(1, 4)),
+    ],
+)
+def test_small_items_never_spill(name, n, dtype, architecture):
+    assert local_bytes(workload_source(name, n, dtype), architecture) == 0
+
+
+@THREE
+@pytest.mark.parametrize("n", [17, 32, *(slow(n) for n in range(9, 32) if n != 17)])
+def test_large_items_hardly_spill(name, n):
+    assert local_bytes(workload_source(name, n, "float32"), "sm_90") <= 256
+
+
+def test_spills_are_noticed(force):
+    force(1)
+    assert local_bytes(workload_source("update", 12, "float64"), "sm_90") > 256
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.parametrize(("lanes", "architecture"), [(1, "sm_75"), (5, "sm_80")])
+def test_every_construct_compiles(force, program, lanes, architecture):
+    force(lanes)
+    arguments = map(Batched.from_list, columns(maker(3, 3, 2, np.float64), 1))
+    plan = batched(program, engine="fused").explain(*arguments, device="cuda")
+    assert nvrtc.compile_source(plan.source, architecture).cubin.startswith(b"\x7fELF")
+
+
+def test_cache_tells_architectures_apart(monkeypatch):
+    source = workload_source("update", 2, "float32")
+    first = [nvrtc.cubin_for(source, name) for name in ("sm_80", "sm_90")]
+    assert first[0] != first[1]
+    monkeypatch.delattr(nvrtc, "compile_source")
+    assert [nvrtc.cubin_for(source, name) for name in ("sm_80", "sm_90")] == first
+
+
+def test_a_failed_compile_gives_the_log():
+    with pytest.raises(RuntimeError, match=r'(?s)engine="replay".*no_such_type'):
+        nvrtc.compile_source("no_such_type x;", "sm_80")
