@@ -5,72 +5,34 @@ return and change is merged with selects. Where that cannot be done exactly, the
 undone and its branches become those of its caller.
 """
 
-import math
+import contextlib
 import sys
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable
 from types import CodeType, FunctionType
-from typing import Any, NoReturn
+from typing import Any
 
 from batchify._capture import bytecode, state
-from batchify._capture.aliases import Aliases
-from batchify._capture.candidates import candidates
+from batchify._capture.decisions import DecidingTrace, Lessons, Restart
 from batchify._capture.merge import Merger, UnmergeableError, select
 from batchify._capture.nested import route_nested
-from batchify._capture.numbering import NumberingScope
-from batchify._capture.origins import user_frames
 from batchify._capture.outline import outline
 from batchify._capture.paths import (
-    MAX_PATHS,
-    MAX_RECURSION,
     MAX_TOTAL_PATHS,
-    Decision,
     Path,
     Search,
-    WhileLoop,
     source_of,
 )
 from batchify._capture.sandbox import Sandbox
 from batchify._capture.snapshot import Snapshot
 from batchify._errors import TraceError
-from batchify._ir import Failure, InvalidGraphError, Source, Value
+from batchify._ir import Failure, InvalidGraphError, Value
 from batchify._tracing import (
-    BatchedMatrix,
     Mark,
-    Scope,
-    Trace,
     active_trace,
-    known_value,
-    loop_type,
     refuse,
-    user_source,
-    value_of,
-    wrap,
 )
-from batchify._tracing.views import Buffer
 
-_SELECT = "Compute both sides and select: np.where(condition, a, b)."
-
-
-@dataclass
-class Lessons:
-    """What abandoned attempts at a trace have shown to be needed."""
-
-    unmerged: set[Hashable] = field(
-        default_factory=set
-    )  # Their callers branch instead.
-    outline: bool = False  # Merge after each ``if``, where there is source text.
-    specialise: bool = False  # Decide conditions on shared values by their value.
-    keep_bools: bool = False  # The code has ``is True``, so bools must be real.
-
-
-class Retry(BaseException):
-    """Abandons an attempt, after adding to its `Lessons`."""
-
-
-class _Restart(BaseException):
-    """Starts the search of the innermost call again."""
+_TRACED_CLASSES = ("BatchedMatrix", "TracedArray", "TracedScalar", "TracedNumber")
 
 
 def _identify(code: CodeType) -> Hashable:
@@ -84,212 +46,27 @@ def _call(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any])
     return function(*args, **kwargs)
 
 
-class BranchingTrace(Trace):
-    """One attempt at tracing a function.
+def _refuse_if_ours(error: BaseException) -> None:
+    """Record a refusal for an error that Python raises only because of tracing."""
+    text = str(error)
+    ours = any(name in text for name in _TRACED_CLASSES)
+    if ours and not isinstance(error, TraceError) and not bytecode.was_raised(error):
+        with contextlib.suppress(TraceError):
+            refuse(
+                f"this cannot be done with a traced value ({type(error).__name__}: {text})",
+                "Keep to NumPy's operations on it, or do this outside the function.",
+                source_of(error),
+            )
 
-    Attributes:
-        condition: Whether an item is on the present path; None if all are.
-        met_python_bool: Whether a Python bool that differs between items was made.
-    """
+
+class BranchingTrace(DecidingTrace):
+    """One attempt at tracing a function."""
 
     def __init__(self, lessons: Lessons) -> None:
-        super().__init__()
-        self.builder = NumberingScope(None, self._on_use)
-        self.sandbox = Sandbox(_call, self._prepare)
-        self.lessons = lessons
-        self.condition: Value | None = None
-        self.met_python_bool = self.tests_bool_identity = False
-        self._searches: list[Search] = []
-        self._known: dict[Value, bool] = {}
-        self._aliases = Aliases()
-        self._refused_loops: set[WhileLoop] = set()
-        self._operations = self._runs = 0
-        self._stop: BaseException | None = None  # Kept, for a bare ``except:``.
+        super().__init__(lessons, Sandbox(_call, self._prepare))
 
     def _prepare(self, code: CodeType) -> CodeType:
-        self.tests_bool_identity |= bytecode.tests_bool_identity(code)
         return route_nested(outline(code) if self.lessons.outline else code, _call)
-
-    @contextmanager
-    def nested(self) -> Iterator[Scope]:
-        with super().nested() as plain:
-            self.builder = NumberingScope(plain.parent, self._on_use)
-            yield self.builder
-
-    def _on_use(self, value: Value) -> None:
-        self._operations += 1
-        if value in self._aliases.spoilt:
-            self._aliases.culprits |= self._aliases.spoilt[value]
-            self._check_aliases()
-
-    def before_write(self, buffer: Buffer) -> None:
-        for other, contents in self._aliases.spoilt_by_writing(buffer):
-            self.write(other, contents)
-
-    def _check_aliases(self) -> None:
-        self._aliases.check_objects()
-        if self._aliases.culprits:
-            self.lessons.unmerged |= self._aliases.culprits
-            self._abandon(Retry())
-
-    def _abandon(self, reason: BaseException) -> NoReturn:
-        self._stop = self._stop or reason
-        raise self._stop
-
-    def _refuse_all(self, cause: str, fix: str, source: Source | None) -> NoReturn:
-        """Refuse the function, and not only the present path."""
-        try:
-            refuse(cause, fix, source)
-        except TraceError as error:
-            self._abandon(error)
-
-    # The hooks of the tracer.
-
-    def decide(self, flag: Value) -> bool:
-        search = self._searches[-1]
-        if self._stop or self.refusals[search.refusals :]:
-            raise self._stop or self.refusals[search.refusals]
-        if flag in self._known:
-            return self._known[flag]
-        if self.lessons.specialise and (known := known_value(wrap(flag))) is not None:
-            return bool(known)
-        loop = self._enclosing_while(search)
-        position = len(search.decisions)
-        decision = Decision(flag, True, user_source(), loop, self._operations)
-        if position < len(search.script):
-            if search.script[position].flag is not flag:
-                self._refuse_inconstant(decision.source)
-            decision = decision._replace(taken=search.script[position].taken)
-        else:
-            self._admit(search, decision)
-            search.pending.append((*search.decisions, decision._replace(taken=False)))
-        search.decisions.append(decision)
-        self._known[flag] = decision.taken
-        self.condition = self.on_this_path(self._literal(decision))
-        return decision.taken
-
-    def check(self, flag: Value, failure: Failure) -> None:
-        if self._known.get(flag) is False:
-            return
-        if not self.may_be_caught():
-            super().check(self.on_this_path(flag), failure)
-        elif self.decide(flag):
-            raise failure.exception(failure.message)
-
-    def per_item_number(self, x: BatchedMatrix, what: str) -> Any:
-        search = self._searches[-1]
-        frame = next(user_frames(search.frame), None)
-        if frame is not None and bytecode.formats_an_error(frame):
-            return math.nan if x.dtype.kind == "f" else 0
-        if not x.shape and (possible := candidates(value_of(x))):
-            *others, last = sorted(possible)
-            number = next((n for n in others if x == n), last)
-            return x.dtype.type(number)
-        return super().per_item_number(x, what)
-
-    def hand_over(self, x: Any) -> Any:
-        """`x` for the user's code: a Python bool becomes real if that code needs it."""
-        if not isinstance(x, BatchedMatrix) or loop_type(x) is not bool:
-            return x
-        self.met_python_bool = True
-        return bool(x) if self.lessons.keep_bools and self._searches else x
-
-    # Conditions.
-
-    def on_this_path(self, flag: Value) -> Value:
-        if self.condition is None:
-            return flag
-        return self.builder.emit("bitwise_and", self.condition, flag)
-
-    def _literal(self, decision: Decision) -> Value:
-        flag = decision.flag
-        return flag if decision.taken else self.builder.emit("invert", flag)
-
-    def may_be_caught(self) -> bool:
-        """Whether the user's code might catch an exception raised here."""
-        root = next(search for search in reversed(self._searches) if search.is_root)
-        return self.builder is root.builder and any(
-            bytecode.may_catch(frame, self.sandbox.may_suppress)
-            for frame in user_frames(root.frame)
-        )
-
-    def _enclosing_while(self, search: Search) -> WhileLoop | None:
-        for frame in user_frames(search.frame):
-            if lines := bytecode.enclosing_while(frame):
-                return frame.f_code, lines
-        return None
-
-    # Limits.
-
-    def _admit(self, search: Search, decision: Decision) -> None:
-        """Refuse a new decision that shows a search with no end."""
-        search.met_shared |= not decision.flag.batched
-        if self.builder is not search.builder:
-            refuse("this condition differs from item to item", _SELECT)
-        if not search.decisions:
-            search.outer_state = self._outer_state()
-            same = [each for each in self._searches if each.function == search.function]
-            if sum(bool(each.decisions) for each in same) >= MAX_RECURSION:
-                self._retry_specialised(not decision.flag.batched)
-                self._refuse_all(
-                    "how deep this function calls itself depends on values",
-                    "Write it as batchify.while_loop(cond, body, state).",
-                    decision.source,
-                )
-        if (loop := decision.loop) is not None:
-            if loop in self._refused_loops:
-                code, lines = loop
-                refuse(
-                    "this while loop ends, or branches again and again, on a value "
-                    "that differs from item to item",
-                    "Write it as batchify.while_loop(cond, body, state).",
-                    Source(code.co_filename, lines.start, code.co_name),
-                )
-            if search.is_stuck_in(loop, self._operations):
-                self._retry_specialised(not decision.flag.batched)
-                self._refused_loops.add(loop)
-                self._abandon(_Restart())
-        if len(search.decisions) > MAX_PATHS:
-            self._refuse_too_many(search)
-
-    def _retry_specialised(self, may_help: bool) -> None:
-        if may_help and not self.lessons.specialise:
-            self.lessons.specialise = True
-            self._abandon(Retry())
-
-    def _refuse_too_many(self, search: Search) -> NoReturn:
-        if not self.lessons.outline:
-            self.lessons.outline = True
-            self._abandon(Retry())
-        self._retry_specialised(search.met_shared)
-        sources = [decision.source for decision in search.decisions]
-        why = f" ({search.unmerged})" if search.unmerged else ""
-        self._refuse_all(
-            f"branches on values make too many paths through one function{why}",
-            "Select instead, with np.where(condition, a, b), or move the branch into a "
-            "small function that returns values of one shape.",
-            max(sources, key=sources.count),
-        )
-
-    def _refuse_inconstant(self, source: Source | None) -> NoReturn:
-        self._refuse_all(
-            "the function does something else each time that it is run",
-            "Make its result depend on its arguments alone.",
-            source,
-        )
-
-    def _outer_state(self) -> list[Any]:
-        return [
-            part
-            for change in self.sandbox.changes()
-            for part in (
-                change.captured,
-                *(change.items or ()),
-                *change.attributes.values(),
-            )
-        ]
-
-    # Calls.
 
     def call(
         self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -336,11 +113,11 @@ class BranchingTrace(Trace):
             len(self.refusals),
         )
         paths: list[Path] = []
-        errors: list[Exception] = []
+        errors: list[BaseException] = []
         while True:
             try:
                 result, error, condition = self._run_path(search, run)
-            except _Restart:
+            except Restart:
                 self._stop = None
                 self._undo(mark, snapshot)
                 search.script, paths, errors = (), [], []
@@ -364,8 +141,7 @@ class BranchingTrace(Trace):
                 raise UnmergeableError("an exception inside try or with")
             else:
                 assert condition is not None
-                failure = Failure(type(error), str(error), source_of(error))
-                super().check(condition, failure)
+                self.emit("check", condition, failure=self._failure(error))
                 errors.append(error)
                 del self.refusals[search.refusals :]
             if not search.pending:
@@ -384,7 +160,7 @@ class BranchingTrace(Trace):
 
     def _run_path(
         self, search: Search, run: Callable[[], Any]
-    ) -> tuple[Any, Exception | None, Value | None]:
+    ) -> tuple[Any, BaseException | None, Value | None]:
         """The result or the error of one run, and which items it is for."""
         outer, result, error = self.condition, None, None
         search.decisions = []
@@ -395,8 +171,9 @@ class BranchingTrace(Trace):
             result = run()
         except InvalidGraphError as fault:
             self._abandon(fault)
-        except Exception as raised:
+        except (Exception, SystemExit) as raised:
             error = raised
+            _refuse_if_ours(raised)
         finally:
             self._searches.pop()
             condition, self.condition = self.condition, outer
@@ -409,6 +186,13 @@ class BranchingTrace(Trace):
         elif len(search.decisions) < len(search.script):
             self._refuse_inconstant(search.script[-1].source)
         return result, error, condition
+
+    def _failure(self, error: BaseException) -> Failure:
+        message = str(error)
+        if self._placeholders and not isinstance(error, TraceError):
+            message += " (the numbers here are placeholders, not the item's own)"
+        self._placeholders = False
+        return Failure(type(error), message, source_of(error))
 
     def _check_path(self, search: Search, snapshot: Snapshot) -> None:
         self._check_aliases()

@@ -88,6 +88,15 @@ def formats_an_error(frame: FrameType) -> bool:
     return False
 
 
+def was_raised(error: BaseException) -> bool:
+    """Whether `error` comes from a ``raise`` statement, and not from built-in code."""
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    step = last and _instructions(last.tb_frame.f_code).get(last.tb_lasti)
+    return bool(step and step.opname == "RAISE_VARARGS")
+
+
 @lru_cache(_REMEMBERED)
 def tests_bool_identity(code: CodeType) -> bool:
     """Whether the code has ``is True`` or ``is False``, which no object can answer."""

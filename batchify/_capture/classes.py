@@ -6,6 +6,7 @@ the original, so nothing of the user's sees it.
 
 from __future__ import annotations
 
+import sys
 import types
 from typing import TYPE_CHECKING, Any
 
@@ -61,8 +62,30 @@ def clone_class(cls: type, sandbox: Sandbox) -> type:
         type.__setattr__(clone, name, member)
     if not issubclass(cls, type) and not handles_attributes(cls):
         _fetch_on_demand(clone, sandbox)
+    _keep_relations(cls, clone, sandbox)
     sandbox.track(cls, clone, cls.__name__)
     return clone
+
+
+def _keep_relations(cls: type, clone: type, sandbox: Sandbox) -> None:
+    """The clone has the original's subclasses, the registered ones of an ABC too."""
+
+    def subclass_hook(asked: type, other: type) -> Any:
+        is_subclass = asked is clone and issubclass(sandbox.original(other), cls)
+        return is_subclass or NotImplemented
+
+    def subclasses(asked: Any) -> list[type]:
+        if sys._getframe(1).f_globals.get("__name__") == "abc":
+            return []
+        found = type.__subclasses__(sandbox.original(asked))
+        sandbox.guards.require(
+            "{} == type.__subclasses__({})", found, sandbox.original(asked)
+        )
+        return [sandbox.enter(each, each.__name__) for each in found]
+
+    if not issubclass(cls, type):
+        type.__setattr__(clone, "__subclasses__", classmethod(subclasses))
+        type.__setattr__(clone, "__subclasshook__", classmethod(subclass_hook))
 
 
 def _fetch_on_demand(clone: Any, sandbox: Sandbox) -> None:

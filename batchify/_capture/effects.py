@@ -5,54 +5,102 @@ for a tally that the function never reads, and for a cache that the first item f
 Both are passed on to the real objects. Anything else is refused.
 """
 
+import copy
+import functools
+import inspect
 from typing import Any, NoReturn
 
 from batchify._capture import bytecode, state
+from batchify._capture.guards import fingerprint
 from batchify._capture.sandbox import Change, Sandbox
+from batchify._capture.snapshot import Snapshot
 from batchify._capture.state import MISSING, Namespace, State
 from batchify._ir import Source
 from batchify._tracing import BatchedMatrix, is_concrete, known_value, refuse
 
 
-def pass_on(sandbox: Sandbox, source: Source | None) -> list[str]:
+def require_arguments_unchanged(snapshot: Snapshot, source: Source | None) -> None:
+    for key, now in snapshot.changed().items():
+        obj, before = snapshot.before(key)
+        kept = {
+            name: value
+            for name, value in now.attributes.items()
+            if name in before.attributes or not _is_cached_property(obj, name)
+        }
+        if not State(now.items, kept).is_same(before):
+            _refuse_changed_argument(obj, source)
+    snapshot.restore()
+
+
+def _refuse_changed_argument(obj: object, source: Source | None) -> NoReturn:
+    refuse(
+        f"the function changes a {type(obj).__name__} that it was given as an argument",
+        "Return a new one instead: dataclasses.replace(x, field=value), or "
+        "[*x, value] for a list.",
+        source,
+    )
+
+
+def _is_cached_property(obj: object, name: str) -> bool:
+    cls = type(obj)
+    fallback = inspect.unwrap(getattr(cls, "__getattr__", len))  # That of attrs' slots.
+    in_slot = name in getattr(fallback, "__globals__", {}).get("cached_properties", ())
+    return in_slot or isinstance(getattr(cls, name, None), functools.cached_property)
+
+
+def pass_on(sandbox: Sandbox, arguments: set[int], source: Source | None) -> list[str]:
     """Apply the allowed changes, and name what may be a cache that was just filled."""
-    caches = sandbox.changed_opaque()
+    caches = [
+        name for name, obj, before in sandbox.fingerprints if fingerprint(obj) != before
+    ]
     updates = []
     for change in list(sandbox.changes()):
-        is_tally = _is_tally(change, sandbox)
-        if not is_tally:
-            if not _only_adds(change):
-                refuse_change(_name(change), source)
+        original = change.captured.original
+        if id(original) in arguments and not (
+            change.items is None
+            and all(_is_cached_property(original, name) for name in change.attributes)
+        ):
+            _refuse_changed_argument(original, source)
+        if is_tally := _is_tally(change, sandbox):
+            sandbox.guards.release(original, change.attributes)
+        elif _only_adds(change):
             caches.append(_name(change))
+        else:
+            refuse_change(_name(change), source)
 
         def array(
-            x: BatchedMatrix, change: Change = change, keep: bool = is_tally
+            x: BatchedMatrix, keep: bool = is_tally, name: str = _name(change)
         ) -> Any:
             if is_concrete(x):
-                return known_value(x).copy() if x.shape else known_value(x)
-            if not keep:
-                refuse_change(_name(change), source)
-            return x
+                return copy.copy(known_value(x))
+            return x if keep else refuse_change(name, source)
 
         parts = sandbox.leave((change.items, change.attributes), array)
-        updates.append((change.captured, *parts))
-    for captured, items, attributes in updates:
-        original = captured.original
-        if items is not None:
-            before = state.read(original)
-            known = len(captured.pristine.items)
-            kept = (
-                before.items
-                if isinstance(original, dict | list) and len(items) > known
-                else ()
-            )
-            state.write(original, State(kept + items[len(kept) :], before.attributes))
-        if isinstance(captured.private, Namespace):
-            original.update(attributes)
-        else:
-            for name, value in attributes.items():
-                state.write_attribute(original, name, value)
+        updates.append(Change(change.captured, *parts))
+    for update in updates:
+        _apply(update)
     return caches
+
+
+def _apply(change: Change) -> None:
+    captured, items, attributes = change
+    original, known = captured.original, len(captured.pristine.items)
+    if items is not None:
+        if isinstance(original, dict):
+            pairs = zip(items[::2], items[1::2], strict=True)
+            before = captured.pristine.items[1::2]
+            for position, (key, value) in enumerate(pairs):
+                if position >= len(before) or type(value) is int:
+                    original[key] = value
+        elif isinstance(original, list) and len(items) > known:
+            original.extend(items[known:])
+        else:
+            state.write(original, State(items, state.read(original).attributes))
+    if isinstance(captured.private, Namespace):
+        original.update(attributes)
+    else:
+        for name, value in attributes.items():
+            state.write_attribute(original, name, value)
 
 
 def refuse_change(name: str, source: Source | None) -> NoReturn:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._capture import effects
-from batchify._capture.branches import BranchingTrace, Lessons, Retry
+from batchify._capture import bytecode, effects
+from batchify._capture.branches import BranchingTrace
+from batchify._capture.decisions import Lessons, Retry
 from batchify._capture.merge import is_numeric
 from batchify._capture.numbering import graph_key
 from batchify._capture.snapshot import Snapshot
@@ -57,15 +58,31 @@ class Traced:
     is_current: Callable[[], bool]
 
 
+class _Attempt(NamedTuple):
+    traced: Traced
+    caches: list[str]  # What it changed outside that may be a cache.
+    unproven: list[str]  # What it called that may be random.
+
+
 def trace_function(f: Function, treedef: TreeDef, leaves: Sequence[Any]) -> Traced:
     """Trace ``f(*args, **kwargs)``, where `treedef` flattens ``(args, kwargs)``."""
-    lessons = Lessons()
-    traced, caches = _trace(f, treedef, leaves, lessons)
-    if caches:  # The second item would find them filled, and must do the same.
-        first, (traced, still_changing) = traced, _trace(f, treedef, leaves, lessons)
-        if still_changing or graph_key(first.graph) != graph_key(traced.graph):
-            effects.refuse_change((still_changing or caches)[0], source_of_function(f))
-    return traced
+    lessons, source = Lessons(), source_of_function(f)
+    first = _trace(f, treedef, leaves, lessons)
+    if not first.caches and not first.unproven:
+        return first.traced
+    # The second item finds the caches filled, and must do what the first did.
+    second = _trace(f, treedef, leaves, lessons)
+    if not second.caches and graph_key(first.traced.graph) == graph_key(
+        second.traced.graph
+    ):
+        return second.traced
+    if first.caches:
+        effects.refuse_change((second.caches or first.caches)[0], source)
+    refuse(
+        f"the function gives another result each time, perhaps through {first.unproven[0]}",
+        "Draw random numbers outside the function, and pass them in as a batch.",
+        source,
+    )
 
 
 def trace_inline(f: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -90,10 +107,11 @@ def source_of_function(f: Any) -> Source | None:
 
 def _trace(
     f: Function, treedef: TreeDef, leaves: Sequence[Any], lessons: Lessons
-) -> tuple[Traced, list[str]]:
+) -> _Attempt:
     while True:
         try:
-            with BranchingTrace(lessons) as trace:
+            # Concrete arithmetic may lie on a path that no item takes.
+            with BranchingTrace(lessons) as trace, np.errstate(all="ignore"):
                 return _attempt(trace, f, treedef, leaves)
         except Retry:
             continue
@@ -101,7 +119,7 @@ def _trace(
 
 def _attempt(
     trace: BranchingTrace, f: Function, treedef: TreeDef, leaves: Sequence[Any]
-) -> tuple[Traced, list[str]]:
+) -> _Attempt:
     sandbox, source = trace.sandbox, source_of_function(f)
     symbols = [
         trace.parameter(
@@ -121,22 +139,12 @@ def _attempt(
         args, kwargs = arguments()
         snapshot = Snapshot((*args, *kwargs.values()), sandbox)
         result = enter(f)(*args, **kwargs)
-        if snapshot.changed():
-            changed, _ = snapshot.before(next(iter(snapshot.changed())))
-            refuse(
-                f"the function changes a {type(changed).__name__} that it was given",
-                "Return a new one instead: dataclasses.replace(x, field=value), or "
-                "[*x, value] for a list.",
-                source,
-            )
+        effects.require_arguments_unchanged(snapshot, source)
         return result
 
     result = trace.call_root(run, Snapshot((), sandbox))
-    if (
-        trace.tests_bool_identity
-        and trace.met_python_bool
-        and not trace.lessons.keep_bools
-    ):
+    needs_real_bools = trace.met_python_bool and not trace.lessons.keep_bools
+    if needs_real_bools and any(map(bytecode.tests_bool_identity, sandbox.codes)):
         trace.lessons.keep_bools = True
         raise Retry
     outputs, tree = flatten(sandbox.leave(result, lambda x: x), plain_objects=True)
@@ -152,8 +160,15 @@ def _attempt(
                 "Return arrays, numbers and structs of them; see register_struct.",
                 source,
             )
-    graph = trace.finish(map(value_of, outputs))
+    if any(isinstance(text, str) and "BatchedMatrix(" in text for text in tree.statics):
+        refuse(
+            "the result holds a string made from a value that differs from item to item",
+            "Return the numbers, and format them after the call.",
+            source,
+        )
+    graph = trace.finish([value_of(output) for output in outputs])
     kinds = tuple(map(kind_of, outputs))
-    caches = effects.pass_on(sandbox, source)
+    caches = effects.pass_on(sandbox, statics, source)
     specialised = tuple(sorted(trace.specialised))
-    return Traced(graph, tree, kinds, specialised, sandbox.guards.compile()), caches
+    traced = Traced(graph, tree, kinds, specialised, sandbox.guards.compile())
+    return _Attempt(traced, caches, sandbox.unproven)

@@ -123,8 +123,10 @@ def wrapped_users_code(function: FunctionType) -> list[CellType]:
     def leads_to_user(inner: Any) -> bool:
         return isinstance(inner, FunctionType) and (
             is_users(inner)
-            or ((inner is not function and hasattr(inner, "__wrapped__"))
-            and leads_to_user(inner.__wrapped__))
+            or (
+                (inner is not function and hasattr(inner, "__wrapped__"))
+                and leads_to_user(inner.__wrapped__)
+            )
         )
 
     return [
@@ -164,6 +166,17 @@ def copy_dispatcher(original: Any, sandbox: Sandbox) -> Function:
     return StandIn(original, call)
 
 
+def copy_dispatching_method(original: Any, sandbox: Sandbox) -> Function:
+    sandbox.guards.mapping(original.dispatcher.registry)
+
+    def method(self: Any, first: Any, /, *args: Any, **kwargs: Any) -> Any:
+        chosen = original.dispatcher.dispatch(sandbox.original_class(first))
+        bound = sandbox.enter(chosen, "a method").__get__(self, type(self))
+        return bound(first, *args, **kwargs)
+
+    return method
+
+
 def copy_cached(original: Any, sandbox: Sandbox) -> Function:
     """A `functools.cache` function. Its cache is used for plain arguments only."""
     name = original.__name__
@@ -177,7 +190,7 @@ def copy_cached(original: Any, sandbox: Sandbox) -> Function:
         sandbox.guards.require("{}() is {}", again, result)
         return sandbox.enter(result, f"{name}()")
 
-    return StandIn(original, call)
+    return functools.update_wrapper(call, original)
 
 
 def copy_if_traced(original: FunctionType, sandbox: Sandbox) -> Function:

@@ -1,10 +1,11 @@
 """The conditions under which a trace is still what the function would do."""
 
+import contextlib
 import io
 import operator
 import pickle
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from batchify._capture import state
 from batchify._capture.state import MISSING
 
 _LARGEST_UNROLLED = 8
+_BY_IDENTITY = (types.FunctionType, types.ModuleType, type, np.ufunc)
 
 
 class Guards:
@@ -23,13 +25,11 @@ class Guards:
     """
 
     def __init__(self) -> None:
-        self._objects: dict[str, Any] = {}
-        self._conditions: dict[str, None] = {}
+        self._conditions: dict[str, tuple[Any, ...]] = {}
 
     def require(self, template: str, *objects: Any) -> None:
         names = [f"_{id(obj)}" for obj in objects]
-        self._objects.update(zip(names, objects, strict=True))
-        self._conditions[template.format(*names)] = None
+        self._conditions[template.format(*names)] = objects
 
     def entry(self, mapping: Any, key: Any) -> Any:
         """``mapping[key]`` or `MISSING`, which must stay so."""
@@ -84,9 +84,14 @@ class Guards:
             *(array, array.shape, array.dtype, array.tobytes()),
         )
 
-    def opaque(self, obj: object) -> None:
-        """An object of a library keeps its state, as far as pickling shows it."""
-        self.require("{}({}) == {}", fingerprint, obj, fingerprint(obj))
+    def release(self, obj: object, keys: Collection[str]) -> None:
+        """Drop the conditions on `obj`, or only those on these `keys` of it."""
+        for condition, objects in list(self._conditions.items()):
+            names = [each for each in objects if isinstance(each, str)]
+            if any(each is obj for each in objects) and (
+                not keys or any(name in keys for name in names)
+            ):
+                del self._conditions[condition]
 
     def compile(self) -> Callable[[], bool]:
         conditions: Iterable[str] = self._conditions or ["True"]
@@ -95,29 +100,26 @@ class Guards:
             f"    try: return bool({' and '.join(conditions)})\n"
             "    except (LookupError, AttributeError, ValueError): return False"
         )
-        namespace = dict(self._objects)
+        namespace = {f"_{id(o)}": o for each in self._conditions.values() for o in each}
         exec(source, namespace)
         return namespace.pop("is_current")  # type: ignore[no-any-return]
 
 
-class _Fingerprinter(pickle.Pickler):
-    def persistent_id(self, obj: Any) -> Any:
-        if isinstance(obj, types.FunctionType | types.ModuleType | type | np.ufunc):
-            return id(obj)
-        return None
+def fingerprint(obj: object, functions: list[Any] | None = None) -> bytes:
+    """The state of `obj`, as far as pickling shows it. Lists the `functions` in it."""
 
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, part: Any) -> Any:
+            if functions is not None and isinstance(part, types.FunctionType):
+                functions.append(part)
+            return id(part) if isinstance(part, _BY_IDENTITY) else None
 
-def fingerprint(obj: object) -> bytes:
-    """The state of `obj`, up to the first part that cannot be pickled."""
     stream = io.BytesIO()
-    pickler = _Fingerprinter(stream, pickle.HIGHEST_PROTOCOL)
+    pickler = Pickler(stream, pickle.HIGHEST_PROTOCOL)
     try:
         pickler.dump(obj)
-    except Exception:  # Objects refuse in every way: locks, files, handles.
-        attributes = getattr(obj, "__dict__", {})
-        return b"".join(
-            fingerprint(value)
-            for value in attributes.values()
-            if isinstance(value, np.ndarray | np.generic | int | float | complex | str)
-        )
+    except Exception:  # Locks, files and handles each refuse in their own way.
+        for part in getattr(obj, "__dict__", {}).values():
+            with contextlib.suppress(Exception):
+                pickler.dump(part)
     return stream.getvalue()

@@ -17,6 +17,7 @@ from batchify._tracing import (
     as_matrix,
     bind,
     cast,
+    current_trace,
     fail_if,
     is_concrete,
     value_of,
@@ -41,7 +42,9 @@ def _traces(*functions: Function) -> Callable[[Function], Function]:
 
 def python_number(x: Any) -> Any:
     x = as_matrix(x)
-    return x.item() if is_concrete(x) else wrap(value_of(x), "python")
+    if is_concrete(x):
+        return x.item()
+    return current_trace().hand_over(wrap(value_of(x), "python"))
 
 
 def _scalar(x: Any, dtype: type) -> Any:

@@ -1,6 +1,7 @@
 """Tells the user's Python, which is copied, from libraries that run as they are."""
 
 import importlib.machinery
+import inspect
 import os
 import sys
 import sysconfig
@@ -15,6 +16,7 @@ _LIBRARIES = (
     os.path.dirname(np.__file__) + os.sep,
 )
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("purelib", "platlib")})
+_STANDARD = os.path.dirname(os.__file__)
 _EXTENSIONS = tuple(importlib.machinery.EXTENSION_SUFFIXES)
 _HEAP_TYPE = 1 << 9
 _IMMUTABLE_TYPE = 1 << 8
@@ -24,13 +26,20 @@ def package_of(obj: object) -> str:
     """The top-level package that defines a function or class, or an object's class."""
     if isinstance(obj, types.FunctionType):
         module = obj.__globals__.get("__name__")
+    elif inspect.isroutine(obj) and hasattr(obj, "__module__"):
+        module = obj.__module__ or "builtins"
     else:
         module = (obj if isinstance(obj, type) else type(obj)).__module__
     return module.partition(".")[0] if isinstance(module, str) else ""
 
 
+@cache
 def is_standard(package: str) -> bool:
-    return package in sys.stdlib_module_names
+    """A module of the user's may have the name of a standard one."""
+    file = getattr(sys.modules.get(package), "__file__", None) or _STANDARD
+    return package in sys.stdlib_module_names and (
+        file.startswith(_STANDARD) or file.endswith(_EXTENSIONS)
+    )
 
 
 def is_users(obj: object) -> bool:

@@ -188,6 +188,32 @@ def _fold(real: Function, reduce: Function) -> Function:
     return call
 
 
+def vectorize(pyfunc: Function, otypes: Any = None, **options: Any) -> Any:
+    """`np.vectorize`, as one call of `pyfunc` for each element."""
+    if options.get("signature") or options.get("excluded"):
+        return np.vectorize(pyfunc, otypes, **options)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        arrays = call_numpy(np.broadcast_arrays, *args, *kwargs.values())
+        results = []
+        for index in np.ndindex(arrays[0].shape):
+            numbers = [array[index].item() for array in arrays]
+            named = dict(zip(kwargs, numbers[len(args) :], strict=True))
+            results.append(pyfunc(*numbers[: len(args)], **named))
+        several = isinstance(results[0], tuple)
+        columns = list(zip(*results, strict=True)) if several else [results]
+        dtypes = [np.dtype(real_of(each)) for each in otypes or ()]
+        stacks = [
+            call_numpy(np.array, list(column), dtype).reshape(arrays[0].shape)
+            for column, dtype in zip(
+                columns, dtypes or [as_matrix(c[0]).dtype for c in columns], strict=True
+            )
+        ]
+        return tuple(stacks) if several else stacks[0]
+
+    return call
+
+
 def _number_type(real: type, traced: Function | None = None) -> Any:
     call = _if_traced(real, traced) if traced else functools.partial(_call_numpy, real)
     return type_stand_in(real, call, dtype=np.dtype(real))
@@ -216,6 +242,7 @@ STAND_INS: dict[Any, Any] = {
     float: _number_type(float, to_float),
     int: _number_type(int, to_int),
     complex: _number_type(complex, to_complex),
+    np.vectorize: type_stand_in(np.vectorize, vectorize),
     type: type_stand_in(type, _type),
     np.ndarray: type_stand_in(np.ndarray, functools.partial(_call_numpy, np.ndarray)),
 }

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from batchify._capture.branches import BranchingTrace
-from batchify._capture.entry import enter
 from batchify._capture.merge import is_numeric
 from batchify._capture.snapshot import Snapshot
 from batchify._ir import ArrayType, Graph, Value
@@ -202,7 +201,7 @@ def scan(
     loop = _Loop(trace, init, step)
     sequences, x_tree = loop.split(xs, "xs")
     count, states = count_steps(sequences, x_tree, length), len(loop.slots)
-    step, reverse = enter(step), bool(reverse)
+    reverse = bool(reverse)
 
     def row(position: Value) -> Any:
         rows = [
@@ -280,7 +279,6 @@ def while_loop(
     trace: BranchingTrace, cond: Function, body: Function, init: Any, max_steps: int
 ) -> Any:
     loop = _Loop(trace, init, cond, body)
-    cond, body = enter(cond), enter(body)
 
     def goes_on(state: Sequence[Value]) -> Value:
         def truth() -> BatchedMatrix:

@@ -1,0 +1,168 @@
+"""How each kind of object from outside the function enters the sandbox."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import types
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from batchify._capture import classes, functions, impure, state, uncopied
+from batchify._capture.origins import is_compiled, is_users, package_of
+from batchify._capture.signals import SIGNAL_STAND_INS
+from batchify._capture.stand_ins import (
+    STAND_INS,
+    numpy_function,
+    type_stand_in,
+    vectorize,
+)
+from batchify._capture.state import State
+from batchify._ir import DTYPES
+from batchify._tracing import substitute, wrap
+
+if TYPE_CHECKING:
+    from batchify._capture.sandbox import Sandbox
+
+_CACHED = type(functools.cache(len))
+_FIXED = {id(real): ours for real, ours in (STAND_INS | SIGNAL_STAND_INS).items()}
+
+
+def make_private(value: Any, name: str, sandbox: Sandbox) -> Any:
+    """What the function sees for `value`, which messages call `name`."""
+    if id(value) in _FIXED:
+        return _FIXED[id(value)]
+    if isinstance(value, types.ModuleType):
+        return functions.PrivateModule(value, sandbox)
+    if isinstance(value, type):
+        return _copy_class(value, name, sandbox)
+    if reason := impure.why_impure(value):
+        return impure.Refused(name, reason)
+    if isinstance(value, np.ndarray):
+        return _copy_array(value, name, sandbox)
+    if state.layout_of(type(value)):
+        return _copy_composite(value, name, sandbox)
+    if isinstance(value, types.FunctionType):
+        return _copy_function(value, sandbox)
+    if isinstance(
+        value, types.MethodType | types.BuiltinMethodType | types.MethodWrapperType
+    ):
+        owner = value.__self__
+        is_python = isinstance(value, types.MethodType)
+        if is_python or not isinstance(owner, types.ModuleType | type | None):
+            return _copy_method(value, name, sandbox)
+    if (wrapper := _copy_wrapper(value, name, sandbox)) is not None:
+        return wrapper
+    is_function = inspect.isroutine(value) or isinstance(value, np.ufunc)
+    if is_function and package_of(value) in ("numpy", "scipy"):
+        uncopied.note_library(value, name, sandbox)
+        return numpy_function(value)
+    if substitute(value) is not value:
+        return substitute(value)
+    uncopied.guard_object(value, name, sandbox)
+    return value
+
+
+def _copy_class(cls: type, name: str, sandbox: Sandbox) -> Any:
+    if reason := impure.why_impure(cls):
+        return type_stand_in(cls, impure.Refused(name, reason))
+    if clocks := impure.clock_methods(cls):
+        return type_stand_in(cls, cls, **clocks)
+    if classes.can_clone(cls):
+        return classes.clone_class(cls, sandbox)
+    sandbox.remember(cls, cls)
+    uncopied.guard_class(cls, sandbox)
+    return cls
+
+
+def _copy_array(array: Any, name: str, sandbox: Sandbox) -> Any:
+    sandbox.guards.array(array)
+    copy = array.copy("K")
+    if type(array) in (np.ndarray, np.memmap):
+        native = np.asarray(copy, array.dtype.newbyteorder("="))
+        if native.dtype in DTYPES:
+            return wrap(native, "array", frozen=f"the captured array {name}")
+    copy.flags.writeable = False
+    return copy
+
+
+def _copy_composite(value: Any, name: str, sandbox: Sandbox) -> Any:
+    cls = sandbox.class_for(value)
+    if (made := sandbox.private_for(value)) is not None:  # Its class refers to it.
+        return made
+    frozen = state.is_frozen(value)
+    if not frozen and state.has_items(value):
+        sandbox.guards.items(value)
+    inner = name if isinstance(value, types.CellType) else f"{name}[...]"
+    entered = (sandbox.enter(item, inner) for item in state.read_items(value))
+    private = state.blank_like(value, cls, tuple(entered) if frozen else ())
+    sandbox.remember(value, private)
+    state.write(private, State(tuple(entered), {}))
+    if type(value) in (tuple, frozenset):
+        return private
+    sandbox.track(value, private, name).unread = True
+    if cls is not type(value):
+        sandbox.guards.require("type({}) is {}", value, type(value))
+    if cls is type(value) or classes.handles_attributes(type(value)):
+        sandbox.fetch(private, "__dict__")
+    return private
+
+
+def _copy_function(function: types.FunctionType, sandbox: Sandbox) -> Any:
+    package = package_of(function)
+    if is_users(function):
+        return functions.copy_function(function, sandbox)
+    if package == "functools" and hasattr(function, "registry"):
+        return functions.copy_dispatcher(function, sandbox)
+    if functions.wrapped_users_code(function):
+        return functions.copy_decorator(function, sandbox)
+    uncopied.note_library(function, function.__name__, sandbox)
+    if package in ("numpy", "scipy"):
+        return numpy_function(function)
+    if function is importlib.import_module:
+        return functions.import_privately(sandbox)
+    return (
+        functions.copy_if_traced(function, sandbox)
+        if is_compiled(package)
+        else function
+    )
+
+
+def _copy_method(method: Any, name: str, sandbox: Sandbox) -> Any:
+    owner = sandbox.enter(method.__self__, name)
+    if isinstance(owner, impure.Refused):
+        return owner
+    if not isinstance(method, types.MethodType):
+        return getattr(owner, method.__name__)
+    if owner is method.__self__ and not is_users(method.__func__):
+        return method
+    return types.MethodType(sandbox.enter(method.__func__, name), owner)
+
+
+def _copy_wrapper(value: Any, name: str, sandbox: Sandbox) -> Any:
+    """Partials, descriptors and the like, around private copies of what they hold."""
+    enter, cls = functools.partial(sandbox.enter, name=name), type(value)
+    if cls in (functools.partial, functools.partialmethod):
+        return cls(enter(value.func), *enter(value.args), **enter(value.keywords))
+    if cls in (staticmethod, classmethod):
+        return cls(enter(value.__func__))
+    if cls is property:
+        return property(enter(value.fget), enter(value.fset), enter(value.fdel))
+    if cls is functools.cached_property:
+        copy = functools.cached_property(enter(value.func))
+        copy.attrname = value.attrname
+        return copy
+    if cls is functools.singledispatchmethod:
+        return functions.copy_dispatching_method(value, sandbox)
+    if cls is types.MappingProxyType:
+        sandbox.guards.mapping(value)
+        return cls({enter(key): enter(entry) for key, entry in value.items()})
+    if cls is _CACHED:
+        return functions.copy_cached(value, sandbox)
+    if cls is np.vectorize and not (value.signature or value.excluded):
+        return vectorize(enter(value.pyfunc), value.otypes)
+    if package_of(value) == "numba" and hasattr(value, "py_func"):
+        return enter(value.py_func)
+    return None
