@@ -4,7 +4,6 @@ NumPy decides the rank of a single-precision matrix in double precision, by defa
 a cutoff far below single's rounding errors. So these work in double precision too.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,9 +22,12 @@ from batchify._linalg.operands import (
     squared_magnitude,
 )
 from batchify._tracing import as_matrix, cast, fail_if, implements, value_of, wrap
-from batchify._tracing.matrix import TracedArray
 
 _NOT_GIVEN: Any = object()
+_EMPTY_RESIDUALS = (
+    "the residuals of lstsq are empty for this item, whose matrix has deficient rank. "
+    "Compute them yourself: np.sum((a @ x - b) ** 2, axis=0)"
+)
 
 
 def truncated_inverse(u: Matrix, s: Matrix, vh: Matrix, kept: Matrix) -> Matrix:
@@ -103,27 +105,15 @@ def residual_sums(misfit: Matrix, a: Matrix, rank: Matrix) -> Matrix:
     rows, columns = a.shape
     if rows <= columns:
         return wrap(np.empty(0, misfit.dtype))
-    return _GuardedArray(
-        misfit,
-        lambda: fail_if(
-            rank < columns,
-            TraceError,
-            "the residuals of lstsq are empty for this item, whose matrix has "
-            "deficient rank. Compute them yourself: np.sum((a @ x - b) ** 2, axis=0)",
-        ),
-    )
 
+    class Residuals(type(misfit)):  # type: ignore[misc]
+        """Most callers drop these, so only their use fails an item of lower rank."""
 
-class _GuardedArray(TracedArray):
-    """An array whose shape is right only for some items. Using it fails the others."""
+        __slots__ = ()
 
-    __slots__ = ("_guard",)
+        def __getattribute__(self, name: str) -> Any:
+            if name in ("_read", "shape"):
+                fail_if(rank < columns, TraceError, _EMPTY_RESIDUALS)
+            return super().__getattribute__(name)
 
-    def __init__(self, like: Matrix, guard: Callable[[], None]) -> None:
-        super().__init__(like._view, like.shape, like.dtype)
-        self._guard = guard
-
-    def __getattribute__(self, name: str) -> Any:
-        if name in ("_read", "shape"):
-            self._guard()
-        return super().__getattribute__(name)
+    return Residuals(misfit._view, misfit.shape, misfit.dtype)

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from batchify import config
 from batchify._backends.replay import ReplayExecutable, evaluate_shared, executable
+from tests.linalg.matrices import adjoint, gaussian
 from tests.passes.graphs import Builder, assert_same_bits, run
 from tests.support import to_numpy
 
@@ -102,17 +103,17 @@ def test_indices_are_clipped_and_the_last_write_wins(replay, batched):
         assert_array_equal(scattered[i], table)
 
 
-@pytest.mark.parametrize("n", [1, 3, 70])
-def test_factorisations_of_stacks_with_a_failed_matrix(replay, n):
+@pytest.mark.parametrize(("n", "dtype"), [(1, float), (3, float), (72, complex)])
+def test_factorisations_of_stacks_with_a_failed_matrix(replay, n, dtype):
     b = Builder()
-    a, right = b.take(2, n, n), b.take(2, n, 2, batched=False)
+    a, right = b.take(2, n, n, dtype=dtype), b.take(2, n, 2, dtype=dtype, batched=False)
     factor, failed = b.emit_all("cholesky", a)
     solutions = [
         b.emit("triangular_solve", a, right, lower=lower, unit_diagonal=not lower)
         for lower in (True, False)
     ]
-    roots, columns = rng.normal(size=(3, 2, n, n)), rng.normal(size=(2, n, 2))
-    data = roots @ roots.mT / n + np.eye(n)
+    roots, columns = gaussian(rng, dtype, 3, 2, n, n), gaussian(rng, dtype, 2, n, 2)
+    data = roots @ adjoint(roots) / n + np.eye(n)
     data[1, 0, -1, -1] *= -1
     factor, failed, low, high = replay(
         b.finish([factor, failed, *solutions]), data, columns
@@ -123,11 +124,13 @@ def test_factorisations_of_stacks_with_a_failed_matrix(replay, n):
         assert_allclose(triangle @ x - columns, 0, atol=1e-12)
 
 
-def test_lu_has_lapacks_pivots(replay):
+@pytest.mark.parametrize("n", [4, 100])
+def test_lu_has_lapacks_pivots(replay, n):
     b = Builder()
-    data = rng.normal(size=(1, 4, 4))
-    factors, _, swaps = replay(b.finish(b.emit_all("lu", b.take(4, 4))), data)
-    assert_allclose(factors[0], scipy.linalg.lu_factor(data[0])[0])
+    data = rng.normal(size=(1, n, n))
+    factors, order, swaps = replay(b.finish(b.emit_all("lu", b.take(n, n))), data)
+    product = (np.tril(factors, -1) + np.eye(n)) @ np.triu(factors)
+    assert_allclose(product, data[0, order], atol=1e-12)
     assert_array_equal(swaps[0], scipy.linalg.lu_factor(data[0])[1])
 
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from batchify._backends.executable import Array, Executable
 from batchify._backends.replay import cublas
+from batchify._backends.replay.blocking import in_halves
 from batchify._backends.replay.library import (
     Library,
     OneOperationKernel,
@@ -22,6 +23,7 @@ from batchify._backends.replay.library import (
 )
 from batchify._ir import Graph, GraphBuilder, Node
 
+_LARGEST_WHOLE = 32  # A larger factor does not fit in the registers of a warp.
 # For bools, integers and float64, these are one C operator each.
 _PLAIN_UFUNCS = {
     *("add", "subtract", "multiply", "divide", "negative", "sqrt"),
@@ -65,6 +67,8 @@ class CuPyLibrary(Library):
         op, first = node.op, node.inputs[0]
         if op == "matmul" and first.dtype.kind in "fc":
             return lambda *arrays: cublas.matmul(self.xp, *arrays)
+        if op in ("cholesky", "triangular_solve") and first.shape[-1] > _LARGEST_WHOLE:
+            return in_halves(self, node)
         if op == "select":
             return self._select
         values = (*node.inputs, *node.outputs)

@@ -20,6 +20,12 @@ from batchify._passes import VIEW_OPS
 # On the CPU a thread takes items in blocks of about this many bytes, so that what one
 # operation writes is still in a cache when the next reads it.
 _BLOCK_BYTES = 4 << 20
+# More would only queue for the GIL, and could use up OpenBLAS's buffers.
+_MOST_THREADS = 16
+
+
+def _threads() -> int:
+    return min(config.threads, _MOST_THREADS)
 
 
 def _library(device: str) -> Library:
@@ -53,7 +59,7 @@ class ReplayExecutable:
 
     def peak_bytes(self, count: int) -> int:
         """The temporaries of a `run` of `count` items at their largest."""
-        return min(count, self._block * config.threads) * self.peak_bytes_per_item
+        return min(count, self._block * _threads()) * self.peak_bytes_per_item
 
     def _items_per_block(self) -> int:
         budget, each = _BLOCK_BYTES, self.peak_bytes_per_item
@@ -82,7 +88,7 @@ class ReplayExecutable:
             return run_block(0, count)
         from batchify._backends.cpu.threads import run_spans
 
-        return run_spans(lambda: run_block, count, (block, block), config.threads)
+        return run_spans(lambda: run_block, count, (block, block), _threads())
 
 
 def _operations(graph: Graph) -> int:

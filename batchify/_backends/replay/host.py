@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,13 @@ from numpy.linalg import _umath_linalg
 from numpy.typing import NDArray
 
 from batchify._backends.executable import Array, Executable
+from batchify._backends.replay.blocking import in_halves
 from batchify._backends.replay.library import Library, Operation, shifted
 from batchify._ir import SCALAR_OPS, Graph, Node
+
+# Past these sizes the generated kernels, which are not blocked, fall out of the cache.
+_LARGEST_WHOLE_TRIANGLE = 64
+_LARGEST_KERNEL_LU = 96
 
 
 class NumPyLibrary(Library):
@@ -33,6 +39,12 @@ class NumPyLibrary(Library):
         return CpuExecutable(graph)
 
     def operation(self, node: Node) -> Operation:
+        if node.op in ("triangular_solve", "lu"):
+            n = node.inputs[0].shape[-1]
+            if node.op == "triangular_solve" and n > _LARGEST_WHOLE_TRIANGLE:
+                return in_halves(self, node)
+            if node.op == "lu" and n > _LARGEST_KERNEL_LU and find_spec("scipy"):
+                return _large_lu
         if node.op in _OPERATIONS:
             return partial(_OPERATIONS[node.op], **node.attrs)
         if node.op in SCALAR_OPS and isinstance(
@@ -90,6 +102,19 @@ def _cholesky(a: Array, factor: Array, failed: Array) -> None:
         np.isnan(factor[..., 0, -1], out=failed)
     else:
         np.any(a.real <= 0, axis=(-2, -1), out=failed)
+
+
+def _large_lu(a: Array, factors: Array, order: Array, swaps: Array) -> None:
+    """NumPy does not expose ``getrf``. At this size a call for each matrix is cheap."""
+    from scipy.linalg import get_lapack_funcs
+
+    getrf = get_lapack_funcs("getrf", dtype=a.dtype)
+    for index in np.ndindex(a.shape[:-2]):
+        factors[index], swaps[index], _ = getrf(a[index])
+        rows = list(range(a.shape[-1]))
+        for row, other in enumerate(swaps[index].tolist()):
+            rows[row], rows[other] = rows[other], rows[row]
+        order[index] = rows
 
 
 def _qr(a: Array, q: Array, r: Array, *, complete: bool) -> None:
