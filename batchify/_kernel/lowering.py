@@ -114,6 +114,8 @@ class _GraphLowering:
         self.tensors[value] = tensor
 
     def _is_worth_storing(self, value: Value, tensor: Tensor) -> bool:
+        if value in self.w.schedule.stored:
+            return True
         if tensor.rules > _MAX_RULES:
             return (
                 tensor.steps > 0 or value.node is None or value.node.op != "broadcast"

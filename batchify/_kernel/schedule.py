@@ -17,14 +17,19 @@ class Schedule:
         loop_unroll: How many terms of a long sum make one step of its loop.
         largest_temporary: Elementwise results of more bytes than this are computed
             again at each use, and not stored.
+        stored: Values that get an array of their own, even if they are views.
         lanes: How many threads share the work on one item.
         padded: With several lanes, the operands that the target copies to fast memory,
             where it can give them a padded layout.
+        skew: By how many vectors a padded layout shifts each band of rows. With 0, rows
+            are an odd number of vectors long instead. Either spreads them over banks.
     """
 
     unroll_limit: int
     block: tuple[int, int] = (3, 3)
     loop_unroll: int = 4
     largest_temporary: int = 1 << 16
+    stored: frozenset[Value] = frozenset()
     lanes: int = 1
     padded: frozenset[Value] = frozenset()
+    skew: int = 1
