@@ -71,8 +71,16 @@ def uniform_value(x: Array) -> Any:
     return known.flat[0].item() if (known == known.flat[0]).all() else None
 
 
-@elementwise(np.power, np.float_power)
+@elementwise(np.power)
 def power(x: Array, exponent: Array) -> Array:
+    is_one_number = is_concrete(exponent) and not any(exponent._read().strides)
+    if is_one_number and uniform_value(exponent) == 0.5:
+        return np.sqrt(x)
+    return float_power(x, exponent)
+
+
+@elementwise(np.float_power)
+def float_power(x: Array, exponent: Array) -> Array:
     fixed = uniform_value(exponent)
     if x.dtype.kind == "i":
         problem = "Integers to negative integer powers are not allowed."
@@ -80,8 +88,8 @@ def power(x: Array, exponent: Array) -> Array:
     for n in range(-2, _LARGEST_MULTIPLIED_POWER + 1):
         if fixed == n:
             return _multiplied(x, n)
-    if fixed == 0.5:
-        return np.sqrt(x)
+    if fixed == 0.5 and x.dtype.kind == "f":  # Unlike sqrt at -0.0 and -inf.
+        return np.where(x == -np.inf, np.inf, abs(np.sqrt(x)))
     return bind("power", x, exponent)
 
 

@@ -6,26 +6,23 @@ from typing import Any
 import numpy as np
 
 from batchify._numpy_api.define import Array, as_array, astype, defines, store
-from batchify._numpy_api.indexing import checked_index
+from batchify._numpy_api.keys import checked_index
+from batchify._numpy_api.selection import allow_selections, nonzero
 from batchify._numpy_api.shapes import diagonal_view, moveaxis, reshaped
 from batchify._tracing import (
     as_matrix,
     data,
     fail_if,
     implements,
-    known_value,
     wrap,
 )
 from batchify._tracing.convert import contents_of, stand_in
-from batchify._tracing.dispatch import call_concretely, refuse_function
 
 
 @implements(np.where)
 def where(condition: Any, /, *choices: Any) -> Array:
     if not choices:
-        if known_value(as_matrix(condition)) is None:
-            refuse_function(np.where)
-        return call_concretely(np.where, condition)
+        return nonzero(condition)
     inputs = [as_matrix(x) for x in (condition, *choices)]
     with np.errstate(all="ignore"):
         model = np.where(*map(stand_in, inputs))
@@ -36,6 +33,9 @@ def where(condition: Any, /, *choices: Any) -> Array:
     if isinstance(flag, np.ndarray) and (flag.all() or not flag.any()):
         return wrap(yes if flag.all() else no, "array")
     return wrap(data.select(flag, yes, no), "array")
+
+
+allow_selections(np.where)
 
 
 @defines(np.select, arrays="*condlist", operands="*choicelist default")

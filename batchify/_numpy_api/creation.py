@@ -1,6 +1,7 @@
 """Making arrays from traced values, and asking about their types."""
 
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from batchify._ir import DTYPES
 from batchify._numpy_api.define import Array, as_array, astype, defines, make, zeros
 from batchify._numpy_api.indexing import assignable, warn_of_lost_imaginary_part
+from batchify._numpy_api.selection import allow_selections
 from batchify._numpy_api.shapes import diagonal, diagonal_view, reshaped
 from batchify._tracing import (
     BatchedMatrix,
@@ -18,7 +20,8 @@ from batchify._tracing import (
     static_value,
 )
 from batchify._tracing.convert import map_matrices, stack_nested, stand_in
-from batchify._tracing.registry import Function
+from batchify._tracing.dispatch import call_concretely
+from batchify._tracing.registry import Function, register_substitute
 from batchify._tracing.views import layout_like
 
 
@@ -29,18 +32,9 @@ def _convert(
     if obj is None:
         obj = kwargs.pop("object" if "object" in kwargs else "a")
     real = map_matrices(stand_in, obj)
-    if (
-        isinstance(obj, BatchedMatrix)
-        and obj.ndim
-        and not obj._view.layout().flags.forc
-    ):
-        real = np.repeat(real, 2, -1)[
-            ..., ::2
-        ]  # As for `obj`, some calls must copy it.
+    kwargs.pop("like", None)
     with np.errstate(all="ignore"):
-        model = function(
-            real, *args, **{k: v for k, v in kwargs.items() if k != "like"}
-        )
+        model = function(real, *args, **kwargs)
     data.require_supported(model.dtype)
     if isinstance(real, np.ndarray) and np.may_share_memory(model, real):
         return obj if model is real else reshaped(obj, model.shape)
@@ -54,6 +48,21 @@ for _function in (
     *(np.ascontiguousarray, np.asfortranarray, np.require),
 ):
     implements(_function)(partial(_convert, _function))
+
+
+@implements(np.asarray_chkfinite)
+def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Array:
+    a = _convert(np.asarray, a, dtype, order)
+    fail_if(~np.isfinite(a), ValueError, "array must not contain infs or NaNs")
+    return a
+
+
+@implements(np.fromiter)
+def fromiter(iter: Any, dtype: Any, count: int = -1) -> Array:
+    elements = list(islice(iter, None if count < 0 else count))
+    if len(elements) < count:
+        raise ValueError("iterator too short")
+    return call_numpy(np.array, elements, np.dtype(dtype).base)
 
 
 @implements(np.astype, np.ndarray.astype)
@@ -71,6 +80,9 @@ def astype_(x: Array, dtype: Any, *args: Any, **kwargs: Any) -> Array:
     return make(data.cast(x._read(), model.dtype), kind, layout_like(model))
 
 
+allow_selections(np.astype, np.ndarray.astype)
+
+
 def _construct_scalar(dtype: np.dtype[Any], x: Any) -> Array:
     data.require_supported(dtype)
     if isinstance(x, BatchedMatrix) and x._kind != "python":
@@ -83,7 +95,7 @@ for _dtype in sorted({*DTYPES, np.dtype(np.float16)}, key=str):
 
 
 def _on_stand_ins(function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """For functions that read the shape and dtype of their arguments, not the values."""
+    """For functions that read shapes and dtypes, and no values."""
     for name in kwargs.keys() & {"shape", "k", "axis"}:
         kwargs[name] = static_value(
             kwargs[name], f"the {name} of np.{function.__name__}"
@@ -192,6 +204,8 @@ def ix_(args: list[Array]) -> list[Array]:
 def diag(v: Array, k: int = 0) -> Array:
     if v.ndim == 2:
         return diagonal(v, k)
+    if k == 0:
+        return np.where(np.eye(len(v), dtype=bool), v, v.dtype.type(0))
     square = zeros((len(v) + abs(k),) * 2, v.dtype)
     diagonal_view(square, k, 0, 1, writeable=True)[:] = v
     return square
@@ -202,14 +216,18 @@ def diagflat(v: Array, k: int = 0) -> Array:
     return diag(v.ravel(), k)
 
 
+def _below(matrix: Array, diagonal: int) -> Array:
+    return np.tri(matrix.shape[-2], matrix.shape[-1], diagonal, bool)
+
+
 @defines(np.tril, arrays="m")
 def tril(result: Array, m: Array, k: int = 0) -> Array:
-    return np.where(np.tri(*result.shape[-2:], k=k) == 1, m, m.dtype.type(0))
+    return np.where(_below(result, k), m, m.dtype.type(0))
 
 
 @defines(np.triu, arrays="m")
 def triu(result: Array, m: Array, k: int = 0) -> Array:
-    return np.where(np.tri(*result.shape[-2:], k=k - 1) == 1, m.dtype.type(0), m)
+    return np.where(_below(result, k - 1), m.dtype.type(0), m)
 
 
 @defines(np.vander, operands="x", ignore="N")
@@ -218,3 +236,19 @@ def vander(result: Array, x: Array, increasing: bool = False) -> Array:
     for _ in range(result.shape[1] - 1):
         powers.append(powers[-1] * x)
     return np.stack(powers if increasing else powers[::-1], axis=1)
+
+
+class _Grid:
+    """``np.mgrid`` or ``np.ogrid``, whose results traced values may index and fill."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getitem__(self, key: Any) -> Any:
+        return call_concretely(
+            self._real.__getitem__, static_value(key, "a grid's range")
+        )
+
+
+register_substitute("mgrid", _Grid(np.mgrid))
+register_substitute("ogrid", _Grid(np.ogrid))

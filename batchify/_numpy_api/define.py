@@ -98,6 +98,8 @@ class _Definition:
         if out is not None:
             rehearse(with_out=True)
         model = rehearse(with_out=False)
+        if out is not None and out.dtype.kind == model.dtype.kind:
+            model = model.astype(np.promote_types(model.dtype, out.dtype))
         if isinstance(model, np.ndarray | np.generic):
             data.require_supported(model.dtype)
         if isinstance(model, np.ndarray) and not model.size and not self.roles.views:

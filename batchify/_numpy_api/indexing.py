@@ -8,18 +8,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchify._ir import Value
-from batchify._numpy_api.define import Array, as_array, astype, make, store
+from batchify._numpy_api.define import Array, make, store
+from batchify._numpy_api.keys import (
+    are_adjacent,
+    checked_index,
+    is_basic,
+    is_integer,
+    is_traced_mask,
+    parse_key,
+    rehearse,
+    spell_out,
+)
 from batchify._numpy_api.operators import require_integer
-from batchify._numpy_api.selection import Selection
+from batchify._numpy_api.selection import Selection, refuse_mask
 from batchify._tracing import (
     BatchedMatrix,
     as_matrix,
     data,
-    fail_if,
     implements,
     is_concrete,
     known_value,
-    refuse,
     user_source,
     value_of,
     wrap,
@@ -48,12 +56,12 @@ class _Place(NamedTuple):
 
 @implements(operator.getitem)
 def getitem(x: BatchedMatrix, key: Any) -> Array:
-    entries = _entries(key, resolve_masks=True)
-    if any(map(_is_traced_mask, entries)):
+    x, entries = parse_key(x, key, resolve_masks=True)
+    if any(map(is_traced_mask, entries)):
         view, mask, trailing = _masked(x, entries)
         whole = wrap(value_of(view), "array")
         return Selection(whole, mask, trailing, user_source())
-    model = _rehearse(x, entries)
+    model = rehearse(x, entries)
     place = _locate(x, entries)
     if place.rows is not None:
         rows = data.gather(place.view._read(), place.rows)
@@ -65,15 +73,15 @@ def getitem(x: BatchedMatrix, key: Any) -> Array:
 @implements(operator.setitem)
 def setitem(x: BatchedMatrix, key: Any, value: Any) -> None:
     x._view.require_writeable()
-    entries = _entries(key, resolve_masks=False)
-    if any(map(_is_traced_mask, entries)) and _fits_any_length(x, entries, value):
+    x, entries = parse_key(x, key, resolve_masks=False)
+    if any(map(is_traced_mask, entries)) and _fits_any_length(x, entries, value):
         view, mask, trailing = _masked(x, entries)
         selection = Selection(view, mask, trailing, user_source())
         new = _fit(assignable(selection._align(value), x.dtype), view.shape)
         store(view, np.where(selection._spread_mask(), wrap(new), view))
         return
-    entries = _entries(tuple(entries), resolve_masks=True)
-    model = _rehearse(x, entries)
+    x, entries = parse_key(x, tuple(entries), resolve_masks=True)
+    model = rehearse(x, entries)
     if not isinstance(model, np.ndarray):
         np.empty(1, x.dtype)[0] = map_matrices(stand_in, value)
     new = _fit(assignable(value, x.dtype), np.shape(model))
@@ -116,101 +124,33 @@ def _fit(value: Data, shape: data.Shape) -> Data:
     pairs = zip(reversed(kept), reversed(shape), strict=False)
     if math.prod(value.shape[:spare]) != 1 or any(n not in (1, m) for n, m in pairs):
         raise ValueError(
-            f"could not broadcast input array from shape {value.shape} into shape {shape}"
+            f"could not broadcast input array from shape {value.shape} "
+            f"into shape {shape}"
         )
     return data.broadcast(data.reshape(value, kept), shape)
 
 
-def _entries(key: Any, *, resolve_masks: bool) -> list[Any]:
-    """One entry for each part of the key: real where it is known, else traced."""
-    entries = []
-    for entry in key if isinstance(key, tuple) else (key,):
-        if isinstance(entry, slice):
-            entry = map_matrices(_slice_bound, entry)
-        elif next(matrices_in(entry), None) is not None:
-            entry = as_matrix(entry)
-            if is_concrete(entry) or (entry.dtype == bool and resolve_masks):
-                known = known_value(entry)
-                entry = entry if known is None else known
-        entries.append(entry)
-    return entries
-
-
-def _slice_bound(bound: BatchedMatrix) -> Any:
-    known = known_value(bound)
-    if known is None:
-        refuse(
-            "the bounds of this slice differ from item to item",
-            "For a fixed length use x[start + np.arange(length)]; otherwise mask: "
-            "np.where(np.arange(len(x)) < stop, x, 0.0).",
-        )
-    return known
-
-
-def _is_traced_mask(entry: Any) -> bool:
-    return isinstance(entry, BatchedMatrix) and entry.dtype == bool
-
-
-def _rehearse(x: BatchedMatrix, entries: list[Any]) -> Any:
-    """Index a real array of this shape, for NumPy's own errors and result."""
-    blank = np.ndarray(x.shape, bool, b"\0", strides=(0,) * x.ndim)
-    return blank[map_matrices(stand_in, tuple(entries))]
-
-
-def _is_basic(entry: Any) -> bool:
-    return entry is None or entry is ... or isinstance(entry, slice)
-
-
-def _is_integer(entry: Any) -> bool:
-    if isinstance(entry, BatchedMatrix):
-        return entry._kind != "array" and entry.dtype != bool
-    return hasattr(entry, "__index__") and not isinstance(
-        entry, bool | np.bool_ | np.ndarray
-    )
-
-
 def _fits_any_length(x: BatchedMatrix, entries: list[Any], value: Any) -> bool:
-    """Whether an assignment can leave its mask traced. If not, the mask must be shared."""
-    masks = list(filter(_is_traced_mask, entries))
+    """Whether to assign by selecting. If not, a shared mask's value is needed."""
+    masks = list(filter(is_traced_mask, entries))
     if any(value_of(mask).batched for mask in masks):
         return True
-    simple = all(_is_basic(e) or e is masks[0] for e in entries)
+    simple = all(is_basic(e) or e is masks[0] for e in entries)
     return simple and not as_matrix(value).shape
 
 
 def _masked(x: BatchedMatrix, entries: list[Any]) -> tuple[Array, Value, int]:
     """The view that a traced mask picks from, the mask, and the axes after its own."""
-    at = next(i for i, entry in enumerate(entries) if _is_traced_mask(entry))
-    mask = entries[at]
-    picking = [i for i, entry in enumerate(entries) if not _is_basic(entry)]
-    alone = all(_is_integer(entries[i]) for i in picking if i != at)
-    if not alone or picking[-1] - picking[0] >= len(picking):
-        refuse(
-            "the length of x[mask] differs from item to item",
-            "Keep the shape and select instead: np.where(mask, x, 0.0).",
-        )
-    _rehearse(x, entries)
-    spelled = _spell_out(x, entries)
+    mask = next(filter(is_traced_mask, entries))
+    arrays = [e for e in entries if not is_basic(e) and not is_integer(e)]
+    if len(arrays) > 1 or not are_adjacent(entries):
+        refuse_mask()
+    rehearse(x, entries)
+    spelled = spell_out(x, entries)
     at = next(i for i, entry in enumerate(spelled) if entry is mask)
-    trailing = sum(map(_is_basic, spelled[at + 1 :]))
+    trailing = sum(map(is_basic, spelled[at + 1 :]))
     spelled[at : at + 1] = [slice(None)] * mask.ndim
     return _locate(x, spelled).view, value_of(mask), trailing
-
-
-def _spell_out(x: BatchedMatrix, entries: list[Any]) -> list[Any]:
-    """The entries with a slice for each axis that they leave out."""
-
-    def axes_used(entry: Any) -> int:
-        if entry is None or entry is ...:
-            return 0
-        if isinstance(entry, slice) or _is_integer(entry):
-            return 1
-        array = as_matrix(entry)
-        return array.ndim if array.dtype == bool else 1
-
-    at = next((i for i, entry in enumerate(entries) if entry is ...), len(entries))
-    missing = x.ndim - sum(map(axes_used, entries))
-    return [*entries[:at], *[slice(None)] * missing, *entries[at + 1 :]]
 
 
 def _locate(x: BatchedMatrix, entries: list[Any]) -> _Place:
@@ -219,16 +159,16 @@ def _locate(x: BatchedMatrix, entries: list[Any]) -> _Place:
     indices: dict[int, Array] = {}  # By the axis of `shape` that they index.
     picked_at: list[int] = []
     is_fancy = False
-    for entry in _spell_out(x, entries):
+    for entry in spell_out(x, entries):
         axis = len(ranges)
-        if not _is_basic(entry):
+        if not is_basic(entry):
             picked_at.append(len(shape))
         if entry is None:
             shape.append(1)
         elif isinstance(entry, slice):
             ranges.append(range(x.shape[axis])[entry])
             shape.append(len(ranges[-1]))
-        elif _is_integer(entry) and is_concrete(entry):
+        elif is_integer(entry) and is_concrete(entry):
             at = range(x.shape[axis])[entry]
             ranges.append(range(at, at + 1))
         elif (index := as_matrix(entry)).dtype == bool:
@@ -239,7 +179,7 @@ def _locate(x: BatchedMatrix, entries: list[Any]) -> _Place:
                 indices[len(shape)] = taken
                 shape.append(length)
         else:
-            is_fancy |= not _is_integer(entry)
+            is_fancy |= not is_integer(entry)
             indices[len(shape)] = checked_index(index, x.shape[axis], axis)
             ranges.append(range(x.shape[axis]))
             shape.append(x.shape[axis])
@@ -256,27 +196,5 @@ def _locate(x: BatchedMatrix, entries: list[Any]) -> _Place:
         rows = index if rows is None else rows * shape[axis] + index
     if not is_fancy:
         return _Place(view_of(x, rest, *steps, Gather(contents_of(rows))))
-    picking = [i for i, entry in enumerate(entries) if not _is_basic(entry)]
-    adjacent = picking[-1] - picking[0] < len(picking)
     view = view_of(x, (length, *rest), *steps)
-    return _Place(view, contents_of(rows), picked_at[0] if adjacent else 0)
-
-
-def checked_index(index: Any, length: int, axis: int = 0) -> Array:
-    """Positions from 0 to `length`. Negative ones wrap; others outside fail the item."""
-    index = as_array(index)
-    if _is_position(contents_of(index), length):
-        return index
-    outside = (index < -length) | (index >= length)
-    problem = f"an index is out of bounds for axis {axis} with size {length}"
-    fail_if(outside, IndexError, problem)
-    index = astype(index, np.int64)
-    return np.where(index < 0, index + length, index)
-
-
-def _is_position(index: Data, length: int) -> bool:
-    """Whether `index` comes from an ``argmax`` or ``argmin`` that must be in range."""
-    node = index.node if isinstance(index, Value) else None
-    if node is None or node.op != "reduce" or not node.attrs["kind"].startswith("arg"):
-        return False
-    return bool(node.inputs[0].shape[node.attrs["axes"][0]] <= length)
+    return _Place(view, contents_of(rows), picked_at[0] if are_adjacent(entries) else 0)

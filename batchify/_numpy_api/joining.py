@@ -167,7 +167,7 @@ def pad(
 
 
 class _Concatenator:
-    """``np.r_`` or ``np.c_``. The real one is run on positions, to say what goes where."""
+    """``np.r_`` or ``np.c_``. The real one, run on positions, says what goes where."""
 
     def __init__(self, real: Any) -> None:
         self._real = real

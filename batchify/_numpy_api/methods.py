@@ -1,5 +1,7 @@
 """The methods of arrays and numbers, in terms of the functions."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +10,18 @@ import numpy as np
 from batchify._numpy_api.define import Array, as_array, store
 from batchify._numpy_api.operators import as_python
 from batchify._numpy_api.shapes import reshaped
-from batchify._tracing import as_matrix, call_numpy, implements
+from batchify._tracing import (
+    as_matrix,
+    call_numpy,
+    implements,
+    is_concrete,
+    may_alias,
+    wrap,
+)
+from batchify._tracing.dispatch import call_concretely, refuse_argument
+from batchify._tracing.matrix import TracedArray
+from batchify._tracing.registry import register_substitute
+from batchify._tracing.views import Buffer
 
 for _name in (
     *("all", "any", "argmax", "argmin", "argpartition", "argsort", "cumprod"),
@@ -107,18 +120,31 @@ def is_integer(x: Array, /) -> Array:
     return as_python(np.isfinite(x) & (np.floor(x) == x))
 
 
+@implements(np.ndarray.view, views=True)
+def view(x: Array, /, dtype: Any = np.ndarray) -> Array:
+    """Not as another dtype."""
+    if dtype is not np.ndarray and np.dtype(dtype) != x.dtype:
+        if is_concrete(x):
+            return call_concretely(np.ndarray.view, x, dtype)
+        refuse_argument(np.ndarray.view, "another dtype")
+    return reshaped(x, x.shape) if x._kind == "array" else x
+
+
+@implements(np.ndarray.setflags, views=True)
+def setflags(x: Array, /, write: bool | None = None) -> None:
+    if write is not None:
+        x._view = replace(x._view, writeable=bool(write))
+
+
 @implements(np.flatiter)
-class Flat:
+class Flat(TracedArray):
     """``x.flat``: the elements in C order, to read or write by position."""
+
+    __slots__ = ("_elements",)
 
     def __init__(self, x: Array) -> None:
         self._elements = reshaped(x, (x.size,))
-
-    def __len__(self) -> int:
-        return len(self._elements)
-
-    def __iter__(self) -> Any:
-        return iter(self._elements)
+        super().__init__(self._elements._view, (x.size,), x.dtype)
 
     def __getitem__(self, key: Any) -> Array:
         return self._elements.copy()[key]
@@ -127,3 +153,23 @@ class Flat:
         if as_matrix(value).ndim:  # Values repeat, instead of broadcasting.
             value = np.resize(as_matrix(value), np.shape(self._elements[key]))
         self._elements[key] = value
+
+
+def ndenumerate(arr: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
+    arr = as_array(arr)
+    return ((index, arr[index]) for index in np.ndindex(arr.shape))
+
+
+register_substitute("ndenumerate", ndenumerate)
+
+
+@implements(np.shares_memory, np.may_share_memory, views=True)
+def shares_memory(a: Any, b: Any, /) -> bool:
+    """Both are exact."""
+    a, b = as_array(a), as_array(b)
+    if not may_alias(a, b):
+        return False
+    whole = a._view.buffer.data
+    positions = Buffer(np.arange(whole.size).reshape(whole.shape))
+    reached = (wrap(replace(x._view, buffer=positions).read(), "array") for x in (a, b))
+    return bool(call_numpy(np.isin, *reached).any())

@@ -4,6 +4,7 @@ import numpy as np
 
 from batchify._numpy_api.arithmetic import make_complex
 from batchify._numpy_api.define import Array, astype, defines, store
+from batchify._numpy_api.selection import allow_selections
 
 
 @defines(np.clip, weak="a a_min a_max min max")
@@ -114,3 +115,8 @@ def array_equiv(a1: Array, a2: Array) -> Array:
     except ValueError:
         return False
     return np.all(a1 == a2)
+
+
+allow_selections(
+    np.clip, np.round, np.around, np.angle, np.sinc, np.nan_to_num, np.isclose
+)

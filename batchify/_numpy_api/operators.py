@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from batchify._numpy_api.arithmetic import uniform_value
+from batchify._numpy_api.arithmetic import float_power, uniform_value
 from batchify._numpy_api.define import Array, astype, make
 from batchify._numpy_api.ufuncs import COMPARISONS
 from batchify._tracing import (
@@ -72,6 +72,8 @@ def _apply(function: Function, *operands: Any) -> Any:
         return _python_arithmetic(ufunc, inputs)
     if ufunc is np.power and all(x._kind != "array" for x in inputs):
         return _scalar_power(*inputs)
+    if ufunc is np.power and type(operands[1]) is int and operands[1] == 2:
+        return np.square(inputs[0])
     return call_numpy(ufunc, *inputs)
 
 
@@ -112,10 +114,10 @@ def _python_arithmetic(ufunc: np.ufunc, inputs: list[BatchedMatrix]) -> Any:
 
 
 def _scalar_power(base: Array, exponent: Array) -> Array:
-    """Numbers follow C's ``pow``, which is not quite ``sqrt`` at -0.0 and -inf."""
+    """Numbers follow C's ``pow`` throughout, where arrays take ``sqrt`` for 0.5."""
     result = call_numpy(np.power, base, exponent)
     if result.dtype.kind == "f" and uniform_value(exponent) == 0.5:
-        return np.where(base == -np.inf, np.inf, abs(result))[()]
+        return float_power(astype(base, result.dtype), exponent)[()]
     return result
 
 
@@ -148,9 +150,26 @@ def require_integer(x: Array, dtype: Any = np.int64) -> None:
 def round_(x: Array, ndigits: int | None = None) -> Array:
     if x.dtype.kind == "c" or loop_type(x) is np.bool_:
         raise TypeError(f"type {loop_type(x).__name__} doesn't define __round__ method")
+    if ndigits is not None and loop_type(x) is float:
+        return as_python(_round_exactly(x, operator.index(ndigits)))
     rounded = np.round(astype(x, int) if x.dtype == bool else x, ndigits or 0)
     if ndigits is not None:
         return as_python(rounded) if x._kind == "python" else rounded
     if x.dtype.kind == "f":
         require_integer(rounded)
     return as_python(astype(rounded, int))
+
+
+def _round_exactly(x: Array, ndigits: int) -> Array:
+    """Python rounds the exact value, so 2.675 gives 2.67 where NumPy gives 2.68."""
+    scale = 10.0 ** abs(ndigits)
+    scaled = x * scale if ndigits >= 0 else x / scale
+    half = np.floor(scaled) + 0.5
+    if ndigits >= 0:  # Both products are exact for up to ten digits.
+        high = astype(astype(x, np.float32), float)
+        excess = (high * scale - half) + (x - high) * scale
+    else:
+        excess = x - half * scale
+    whole = np.where(excess == 0, np.rint(half), half + np.copysign(0.5, excess))
+    rounded = np.copysign(whole / scale if ndigits >= 0 else whole * scale, x)
+    return np.where(abs(scaled) < 2.0**52, rounded, x)

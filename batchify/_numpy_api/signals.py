@@ -1,5 +1,6 @@
 """Sampled functions: differences, integrals, interpolation, polynomials, transforms."""
 
+import operator
 from functools import partial
 from typing import Any
 
@@ -16,9 +17,9 @@ from batchify._numpy_api.define import (
     to_front,
     zeros,
 )
-from batchify._numpy_api.shapes import along
+from batchify._numpy_api.shapes import along, reshaped
 from batchify._numpy_api.sorting import searchsorted
-from batchify._tracing import refuse
+from batchify._tracing import as_matrix, implements, refuse
 
 _LONGEST_TRANSFORM = 1024  # A transform is a product with an n-by-n matrix.
 
@@ -154,6 +155,27 @@ def polyval(p: Array, x: Array) -> Array:
     for coefficient in p:
         total = total * x + coefficient
     return total
+
+
+@implements("numpy.polynomial.polynomial.polyval")
+def polyval_lowest_first(x: Any, c: Any) -> Array:
+    x, rows = as_matrix(x), np.atleast_1d(as_array(c)) + 0.0
+    total = 0 * x
+    for coefficient in reshaped(rows, rows.shape + (1,) * x.ndim)[::-1]:
+        total = total * x + coefficient
+    return total
+
+
+@implements(np.polyfit)
+def polyfit(x: Any, y: Any, deg: int, *, w: Any = None) -> Array:
+    x, y = as_array(x) + 0.0, as_array(y) + 0.0
+    if x.ndim != 1 or y.ndim not in (1, 2) or len(x) != len(y):
+        raise TypeError("expected a vector x, and a vector or matrix y of its length")
+    weights = 1 if w is None else as_array(w)
+    columns = (np.vander(x, operator.index(deg) + 1).T * weights).T
+    scale = np.sqrt((columns * columns).sum(0))
+    cutoff = len(x) * np.finfo(x.dtype).eps
+    return (np.linalg.lstsq(columns / scale, (y.T * weights).T, cutoff)[0].T / scale).T
 
 
 @defines(np.polyder, operands="p")

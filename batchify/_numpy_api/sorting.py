@@ -78,6 +78,11 @@ def sort(a: Array, axis: int | None = -1) -> Array:
     return from_front(_sorted_by([to_front(a, axis)])[0], axis)
 
 
+@defines(np.sort_complex, arrays="a")
+def sort_complex(a: Array) -> Array:
+    return sort(a)
+
+
 @defines(np.argsort, np.argpartition, arrays="a", ignore="kind stable kth")
 def argsort(a: Array, axis: int | None = -1) -> Array:
     """Always stable; ``argpartition`` sorts fully."""

@@ -1,5 +1,6 @@
 """Means, spreads, quantiles and histograms."""
 
+import operator
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 from batchify._numpy_api.define import Array, Axes, as_array, astype, axes_of, defines
 from batchify._numpy_api.reductions import merge_axes
 from batchify._numpy_api.shapes import reshaped, transposed
-from batchify._tracing import fail_if
+from batchify._tracing import fail_if, implements, known_value, refuse
+from batchify._tracing.convert import map_matrices, stand_in
 from batchify._tracing.dispatch import refuse_argument
 
 # Hyndman and Fan's alpha and beta, for the methods that interpolate.
@@ -248,3 +250,21 @@ def histogram(
         inside if weights is None else np.where(inside, weights.reshape(-1, 1), 0)
     ).sum(0)
     return counts / np.diff(edges) / counts.sum() if density else counts, edges
+
+
+@implements(np.bincount)
+def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
+    """Needs ``minlength``. An item with a value that reaches it fails."""
+    x, length = as_array(x), operator.index(minlength)
+    if (known := known_value(x)) is not None:
+        length = len(np.bincount(known, minlength=length))
+    elif not length:
+        refuse(
+            "the length of what np.bincount returns differs from item to item",
+            "Give a minlength that is above every value.",
+        )
+    model = np.bincount(stand_in(x), map_matrices(stand_in, weights))
+    fail_if(x < 0, ValueError, "np.bincount takes no negative values")
+    fail_if(x >= length, ValueError, "np.bincount needs values below minlength here")
+    counted = 1 if weights is None else astype(weights, model.dtype)[:, None]
+    return np.where(x[:, None] == np.arange(length), counted, 0).sum(0)

@@ -34,7 +34,7 @@ COMPARISONS = (
 
 
 def elementwise(*ufuncs: np.ufunc) -> Callable[[F], F]:
-    """Register a rule, which gets operands of one shape in the dtypes of NumPy's loop."""
+    """Register a rule. It gets operands of one shape, cast as NumPy casts them."""
 
     def register(rule: F) -> F:
         for ufunc in ufuncs:
@@ -57,6 +57,8 @@ def _call(
     **unknown: Any,
 ) -> Any:
     for name in unknown:
+        if name not in ("order", "signature"):
+            raise TypeError(f"{ufunc.__name__}() got an unexpected argument {name!r}")
         refuse_argument(ufunc, f"the argument {name}")
     if not ufunc.nin <= len(args) <= ufunc.nargs:
         raise TypeError(f"{ufunc.__name__}() takes {ufunc.nin} inputs, not {len(args)}")

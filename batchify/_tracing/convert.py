@@ -100,11 +100,24 @@ def stack_nested(obj: Any, convert: Callable[[Any], Data]) -> Data:
 def stand_in(x: BatchedMatrix, integer: int = 0) -> Any:
     """A real object like `x`, for NumPy to find shapes, dtypes and mistakes with."""
     if is_concrete(x):
-        return as_kind(np.array(x._read()), x._kind)
-    fill = integer if x.dtype.kind in "iu" else 1
-    if x.ndim < 2 or x._view.is_row_major:
-        return as_kind(np.full(x.shape, fill, x.dtype), x._kind)
-    return np.full_like(x._view.layout(), fill, x.dtype)
+        return realise(x, x._read())
+    return realise(x, integer if x.dtype.kind in "iu" else 1)
+
+
+def realise(x: BatchedMatrix, values: Any) -> Any:
+    """A new real object with these values, laid out like `x`, so that NumPy takes a
+    view of the one exactly where it would of the other."""
+    if x.size <= 1 or (not x._view.steps and x._view.buffer.layout is None):
+        array = np.empty(x.shape, x.dtype)
+    elif (layout := x._view.layout()).flags.forc:
+        array = np.empty_like(layout, x.dtype)
+    else:
+        with_gaps = np.empty_like(
+            layout, x.dtype, shape=(*x.shape[:-1], 2 * x.shape[-1])
+        )
+        array = with_gaps[..., ::2]
+    array[...] = values
+    return as_kind(array, x._kind)
 
 
 def contents_of(obj: Any) -> Data:

@@ -12,7 +12,7 @@ from batchify._tracing.convert import (
     OUTSIDE_ARRAY,
     map_matrices,
     matrices_in,
-    stand_in,
+    realise,
 )
 from batchify._tracing.matrix import (
     BatchedMatrix,
@@ -42,8 +42,10 @@ def call_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         leading: tuple[Any, ...] = (ufunc,)
     else:
         implementation, leading = lookup(function), ()
-    keeps_views = matrices and implementation and makes_views(implementation)
-    if not keeps_views and all(map(is_concrete, matrices)):
+    always_ours = function is np.fromiter or (  # An iterator hides what it holds.
+        matrices and implementation and makes_views(implementation)
+    )
+    if not always_ours and all(map(is_concrete, matrices)):
         return call_concretely(_REPEATABLE.get(function, function), *args, **kwargs)
     if implementation is None:
         if any(known_value(x) is None for x in matrices):
@@ -103,7 +105,7 @@ def call_concretely(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         if x._kind != "array":
             return known_value(x)
         if id(x) not in copies:
-            copy = stand_in(x) if is_concrete(x) else np.array(known_value(x))
+            copy = realise(x, known_value(x))
             copies[id(x)] = (x, copy, copy.tobytes())
         return copies[id(x)][1]
 
@@ -137,15 +139,16 @@ def call_concretely(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _view_like(view: NDArray[Any], base: NDArray[Any], x: BatchedMatrix) -> Any:
-    """The view of `x` that `view` is of `base`, its contiguous copy."""
+    """The view of `x` that `view` is of `base`, its real copy."""
     if view.dtype != base.dtype:
         return wrap(view.copy(), "array", frozen="a view with another dtype")
-    positions = np.empty_like(base, np.int64)
-    positions[...] = np.arange(base.size).reshape(base.shape)
-    start = (view.ctypes.data - base.ctypes.data) // base.itemsize
-    strides = [step // base.itemsize * positions.itemsize for step in view.strides]
-    taken = np.lib.stride_tricks.as_strided(
-        positions.ravel("K")[start:], view.shape, strides
-    )
-    steps = Reshape((x.size,)), Gather(taken.copy())
+    addresses = _addresses(base).ravel()
+    order = addresses.argsort()
+    taken = order[addresses.searchsorted(_addresses(view), sorter=order)]
+    steps = Reshape((x.size,)), Gather(np.asarray(taken, np.int64))
     return view_of(x, view.shape, *steps, writeable=view.flags.writeable)
+
+
+def _addresses(array: NDArray[Any]) -> NDArray[np.int64]:
+    offsets = np.tensordot(np.array(array.strides, int), np.indices(array.shape), 1)
+    return offsets + np.int64(array.ctypes.data)

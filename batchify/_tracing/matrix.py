@@ -124,6 +124,8 @@ class BatchedMatrix:
 
     @imag.setter
     def imag(self, value: Any) -> None:
+        if self.dtype.kind != "c":
+            raise TypeError("array does not have imaginary part to set")
         self.imag[...] = value
 
     @property
@@ -143,7 +145,9 @@ class BatchedMatrix:
         if callable(method):
             return partial(_call, method, self)
         if name == "flags":
-            return self._view.layout().flags
+            layout = self._view.layout().view()
+            layout.flags.writeable &= self._view.writeable
+            return layout.flags
         if name == "device":
             return "cpu"
         refuse(
@@ -220,9 +224,8 @@ class BatchedMatrix:
 
     def __index__(self) -> int:
         if self.shape or not issubclass(_PYTHON_TYPES[self.dtype.kind], int):
-            raise TypeError(
-                f"{loop_type(self).__name__!r} object cannot be interpreted as an integer"
-            )
+            name = loop_type(self).__name__
+            raise TypeError(f"{name!r} object cannot be interpreted as an integer")
         return operator.index(self._number("index"))
 
     def __int__(self) -> int:

@@ -74,7 +74,7 @@ def name_of(function: object) -> str:
 
 
 def register_substitute(name: str, replacement: Any) -> None:
-    """Register a stand-in for ``numpy.<name>``, which is indexed and not called."""
+    """Register a stand-in for ``numpy.<name>``, which is no plain function."""
     _SUBSTITUTES[id(getattr(np, name))] = _BY_NAME[f"numpy.{name}"] = replacement
 
 

@@ -4,13 +4,13 @@ _SHAPE = "the shape of what {name} returns differs from item to item"
 _UNKNOWN = "{name} cannot be batched"
 _REWRITES = [
     (
-        "nonzero flatnonzero argwhere where",
+        "argwhere",
         _SHAPE,
         "Keep the mask and select with np.where(mask, a, b), or take its first true "
         "position with np.argmax(mask).",
     ),
     (
-        "compress extract trim_zeros",
+        "trim_zeros",
         _SHAPE,
         "Keep the shape and select instead: np.where(mask, x, 0.0).",
     ),
@@ -21,9 +21,9 @@ _REWRITES = [
         "Sort and mark repeats instead: s = np.sort(x); new = s[1:] != s[:-1].",
     ),
     (
-        "bincount",
+        "zeros ones empty eye identity tri indices",
         _SHAPE,
-        "Count into a fixed length: counts = np.zeros(n); np.add.at(counts, x, 1).",
+        "Make it as large as any item needs, and mask the rest: np.arange(n) < length.",
     ),
     (
         "arange",
@@ -36,7 +36,7 @@ _REWRITES = [
         "For a symmetric or Hermitian matrix use np.linalg.eigh or eigvalsh.",
     ),
     (
-        "view tobytes tofile dump dumps byteswap getfield setfield",
+        "tobytes tofile dump dumps byteswap getfield setfield",
         "{name} needs an array's memory, which a traced array does not have",
         "Convert values with .astype(dtype), and do input and output outside.",
     ),

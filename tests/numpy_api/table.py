@@ -3,6 +3,9 @@
 A row is a line of Python over the inputs of `items.py`. Its value is its last
 expression, after any statements that ``;`` separates.
 """
+# ruff: noqa: E501
+
+import numpy as np
 
 OPERATORS = """
 x + y, x - s, 2 * x, x / y, x // y, x % y, -x, +x, abs(x), divmod(x, y)
@@ -18,6 +21,8 @@ i8 < 1000, u8 == -1, u8 > q, i8 != 2**63, u64 >= q, m == 2, m > q, x < 10**30
 p + 1, p * q, q + 1, q / 2, q // 2, q % 2, q**2, -q, abs(p), p < q, divmod(p, 2), ~q
 (p > 0) + (q > 0), -(p > 0), (p > 0) & (q > 0), (p > 0) * 2.5, (abs(q) + 1) ** -1
 1j * s, s * 1j, 1j * p, (1j * s) * c, 2.0 * s, p * s, k + q, np.sin(p), np.add(p, q)
+[round(q + t, 2) for t in (0.675, 0.125, 0.285, -0.005)], round(50.0 * q, -2), round(p, 9)
+m**2, e**0.5, e[0] ** 0.5, np.power(e, [0.5] * 5), np.float_power(e, 0.5), e**-2, e**3
 round(s), round(p), round(s, 1), round(p, 2), round(k), round(q), round(f[0], 1)
 z + x, z * z, z / z[::-1], z**2, z**-1, z**0.5, z**z, abs(z), -z, z == z[0], c * f
 z < z[::-1], z >= 0, np.maximum(z, z[::-1]), np.minimum(z, 0), np.sign(z), c + 1.5
@@ -99,7 +104,7 @@ np.asanyarray([(s, p), x[:2]]), np.copy(x), np.ascontiguousarray(M.T), np.asfort
 np.require(M.T, np.float32, "C"), np.ascontiguousarray(s), np.array(x, dtype=complex)
 x.astype(np.float32), (3 * x).astype(int), I.astype(bool), z.astype(bool), s.astype("f4")
 np.astype(m, float), z.astype(np.complex64), I.astype(np.uint8), x.astype(float, copy=False)
-np.float32(s), np.float64(p), np.int64(3 * s), np.float32(x), np.bool_(k), np.complex128(s)
+np.float32(s), np.float64(p), np.int64(3 * s), np.float32(x), np.bool(k), np.complex128(s)
 np.complex64(z), np.int8(q), np.int16(k), np.int32(I), np.float64([s, p])
 np.uint8(abs(q)), np.uint16(u8), np.uint32(u8), np.uint64(u8)
 np.zeros_like(x), np.ones_like(A, int), np.full_like(I, s), np.full((2, 4), x), np.full(2, p)
@@ -114,6 +119,7 @@ np.meshgrid(x, v), np.meshgrid(x, v, w, indexing="ij", sparse=True)
 np.diag(x), np.diag(v, -1), np.diag(M, 1), np.diagflat(A[:2, :2]), np.diag([s, 1, p])
 np.tril(M), np.triu(T, 1), np.tril(v, -1), np.triu(m), np.vander(v), np.vander(I, 3, True)
 A[np.diag_indices_from(A)], A[np.tril_indices_from(A)], A[np.triu_indices_from(A, 1)]
+np.fromiter((2 * t for t in x), float), np.asarray_chkfinite(x), np.mgrid[0:3][k], np.ogrid[:2, :3]
 x.tolist(), A.tolist()[1], s.item(), f.item(2), M.item(1, 2), I[:1].item(), m.tolist()
 """
 
@@ -140,6 +146,13 @@ a = x.copy(); a[m] *= 2; a[~m] = np.exp(y[~m]) + x[~m]; a[a < 0] = -a[a < 0]; a
 a = M.copy(); a[v > 0] = x; a[:, m] = v[:, None]; a[0, m] += 1; a[M > 1] = 0; a
 a = M.copy(); a[v > 0] *= y; a[..., m] = M[..., m] / 2; a[s > 0] = 1; a[w > 0, 1:] = 0; a
 a = I.copy(); a[I >= 0] = 2 ** I[I >= 0]; a[m] = 2.7; a
+a = x.copy(); i = np.where(m); a[i] = y[i]; a[np.flatnonzero(y > 0)] += 1; a[np.nonzero(I)[0]] *= 2; a
+a = M.copy(); a[(M > 0).nonzero()] = 0; a[:, np.where(m)[0]] = 1; a
+a = x.copy(); a[m] = np.clip(y[m], 0, s) + np.where(y[m] > 0, 1, x[m]).astype(int).round(); a
+a = M.copy(); a[v > 0] = M[v > 0] * w[v > 0][:, None]; a[:, m] *= y[m]; a
+j = abs(k); L[j : j + 3], L[2 * j : 2 * (j + 3) : 2], L[-j - 4 : -j - 1], M[1:, j % 3 : j % 3 + 2]
+a = np.zeros((6, 6)); a[d[0] : d[0] + 3, d[1] : d[1] + 3] += A; a[d[2] : d[2] + 1][0] = s; a
+np.sum(A.flat), np.array(A.T.flat), [t * i[0] for i, t in np.ndenumerate(A)]
 a = A.copy(); a.flat[::4] = v; a.flat[1:3] = 0; a.flat[k], a.T.flat[1], list(v.flat), a
 np.where(m, x, y), np.where(x > 0, 1, 0), np.where(m, f, 0.0), np.where(s, p, q), np.where(m, i8, u8)
 np.where(v[:, None] > 0, x, s), np.where([True, False, True], v, 0), np.where(True, f, p)
@@ -180,7 +193,7 @@ np.einsum("ij,ij->ij", A, v[None]), np.einsum("ij,jk->k", M[:, :1], A), np.einsu
 REDUCTIONS = """
 x.sum(), M.sum(0), np.sum(T, (0, -1), keepdims=True), np.sum([s, p]), np.sum(s), x[:0].sum()
 i8.sum(), u8.sum(), m.sum(), i8.sum(dtype=np.int8), f.sum(dtype=float), z.sum(), M.sum(())
-np.sum(M, 1, where=m, initial=s), np.sum(M, 0, out=np.zeros(4)), m.sum(dtype=bool), L.sum()
+np.sum(M, 1, where=m, initial=s), np.sum(M, 0, out=np.zeros(4)), m.sum(dtype=bool), L.sum(), np.sum(f, out=np.zeros(()))
 x.prod(), np.prod(M, 1), i8.prod(), z.prod(), np.prod(M[:0], 0), np.prod(x, where=m)
 x.max(), M.min(1), np.amax(n, 1), np.amin(T, (0, 1)), m.max(), u8.min(), z.max(), np.ptp(M, 0)
 np.max(x, initial=0), np.min(x, where=m, initial=9), np.max(x[:0], initial=s), np.max([p, 0])
@@ -204,6 +217,7 @@ np.median(x), np.median(M, 0), np.median(d), np.median(n, 1), np.median(f), np.n
 np.quantile(x, 0.3), np.quantile(M, [0, 0.5, 1], 1), np.percentile(d, 40), np.quantile(f, 0.7)
 np.quantile(x, abs(np.sin(s))), np.nanquantile(n, 0.4, 1), np.nanpercentile(n, [10, 90])
 [np.quantile(d, 0.35, method=how) for how in ("lower", "higher", "nearest", "midpoint", "hazen")]
+np.bincount(d, minlength=4), np.bincount(d[:4], x, 5), np.bincount([0, 2, 2], v)
 np.histogram(x, [-1, 0, 0.5, 3]), np.histogram(d, 3, (0, 3), True), np.histogram(x, 2, (-1, 1), weights=y)
 """
 
@@ -212,7 +226,7 @@ np.sort(x), np.sort(M, 0), np.sort(n), np.sort(A, None), np.sort(m), np.sort(z),
 np.argsort(x), M.argsort(0), np.argsort(d, kind="stable"), np.argsort(n, stable=True)
 a = M.copy(); a.sort(); b = x.copy(); b.partition(1); a, b[1]
 np.partition(d, 2)[2], x[np.argpartition(x, 1)[1]], x.argpartition(0)[0], np.lexsort((x, I))
-np.sort(L[:19])
+np.sort(L[:19]), np.sort_complex(x)
 np.searchsorted(np.sort(x), s), np.searchsorted([-1, 0, 0, 2], I, "right"), np.sort(d).searchsorted(I)
 np.searchsorted(np.linspace(-2, 2, 37), e), np.searchsorted(x, v, sorter=x.argsort())
 np.digitize(x, [-1, 0, 1]), np.digitize(I, [2, 0, -1], right=True), np.digitize(s, np.sort(y))
@@ -232,6 +246,7 @@ np.convolve(x, v), np.convolve(v, x, "same"), np.convolve(d, [1, 1], "valid"), n
 np.correlate(x, v), np.correlate(v, z, "full"), np.correlate(x, d, "same"), np.correlate(d, x, "same")
 np.polyval(v, s), np.polyval([1, 0, -2], x), np.polyval(I, k), np.polyval([0.5, 2], f)
 np.polyder(x), np.polyder(I, 2), np.polyint(v), np.polyadd(x, v), np.polysub(v, I)
+np.polyfit(np.arange(4), x, 2), np.polyfit([0, 1, 3], M, 1, w=abs(v) + 1), np.polynomial.polynomial.polyval(x, v)
 np.fft.fft(x), np.fft.ifft(z, 6), np.fft.rfft(M, axis=0, norm="ortho"), np.fft.irfft(z), np.fft.fft(f)
 np.fft.fftshift(M), np.fft.ifftshift(v)
 """
@@ -260,7 +275,14 @@ a = A.copy(); [row.__imul__(i) for i, row in enumerate(a)]; a
 a = np.eye(3); r = a[1]; t = a.T; a[1, 2] = s; t[0, 1] = 5; a, r, t
 a = np.arange(4); b = a[::2]; b += 1; a.sort(); np.add(a, 1, out=a); x[a - 1 - (a > 3)], b
 a = np.zeros(4); b = np.trim_zeros(np.add(a, [0, 1, 1, 0], out=a)); b[0] = s; a
+a = x.copy(); a.view()[0] = 9; np.shares_memory(a[:2], a[1:]), np.may_share_memory(a[:2], a[2:]), a
 a = x.copy(); a.shape = (2, 2); a
+"""
+
+if hasattr(np, "matvec"):
+    NEWER_NUMPY = """
+np.cumulative_sum(x, include_initial=True), np.cumulative_prod(M, axis=1), np.unstack(A)
+np.matvec(A, v), np.vecmat(z[:3], Z), np.clip(x, min=0), np.clip(u8, -1, 300), np.clip(i8, -100 * abs(q), 5)
 """
 
 TABLES = {

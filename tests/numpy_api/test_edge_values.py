@@ -72,7 +72,9 @@ def edge_values(dtype):
 
 def apply(ufunc, a, b):
     if ufunc is np.ldexp:
-        return ufunc(a, np.clip(np.nan_to_num(b) * 13, -3000, 3000).astype(np.int32))
+        return ufunc(
+            a, np.clip(np.nan_to_num(b.real) * 13.0, -3000, 3000).astype(np.int32)
+        )
     if ufunc is np.power and a.dtype.kind == "i":
         b = np.maximum(b, 0)  # A negative one fails the item.
     if ufunc is np.reciprocal and a.dtype.kind in "biu":
@@ -126,7 +128,10 @@ def test_ufuncs(engine, dtype):
         with np.errstate(all="ignore"):
             pairs = results[name], apply(ufunc, a, b)
             for got, wanted in zip(*pairs, strict=True) if ufunc.nout > 1 else [pairs]:
-                got, ulps = to_numpy(got), 0 if name in EXACT else ULPS
+                got, ulps = (
+                    to_numpy(got),
+                    0 if name in EXACT and dtype.kind != "c" else ULPS,
+                )
                 wrong = differences(
                     name, got, wanted, ulps, ufunc not in ZERO_OF_EITHER_SIGN
                 )

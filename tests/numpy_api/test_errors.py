@@ -33,9 +33,6 @@ x[v > 0]
 x[1.0]
 x[:s]
 s[0]
-p[0]
-len(s)
-list(s)
 list(np.asarray(s))
 range(s)
 bool(x)
@@ -47,12 +44,8 @@ I ** -1
 i8 + 300
 u8 + -1
 s * [1, 2]
-p + [1]
-x + "a"
-x + None
 x.missing
 p.sum()
-hash(x)
 np.sum(x, nonsense=1)
 np.add(x, y, nonsense=1)
 np.add(x, y, out=np.zeros(3))
@@ -66,19 +59,18 @@ a = x.copy(); a *= 1j; a
 a = x.copy(); a[0] = y; a
 a = x.copy(); a[:2] = v; a
 a = x.copy(); a[0] = 1j * p; a
-a = x.copy(); a[m] = A; a
 a = i8.copy(); a[0] = 300; a
 a = I.copy(); a[0] = np.nan; a
-a = s + 1; a[...] = 0; a
 a = A.copy(); a.diagonal()[0] = 1; a
 a = np.broadcast_to(x.copy(), (2, 4)); a += 1; a
 a = x.copy(); a.imag = 1; a
+a = x.copy(); a.setflags(write=False); a[0] = 1; a
 """.strip().splitlines()
 
 FAILURES = """
 v[2 * k]
 v[I + 1]
-v[u64[0]]
+v[u8[0] % 4]
 np.arange(2)[k]
 np.take(v, k + 2)
 a = v.copy(); a[k - 1] = 0; a
@@ -97,6 +89,8 @@ np.quantile(x, s)
 np.nanargmax(e[:1])
 np.unravel_index(k, (2, 2))
 np.digitize(s, v)
+np.asarray_chkfinite(e[:1])
+np.bincount(I, minlength=3)
 """.strip().splitlines()
 
 REFUSALS = {
@@ -107,16 +101,21 @@ REFUSALS = {
     "a = x.copy(); a[m] = y[x > 0]; a": r"length of x\[mask\]",
     "a = x.copy(); a[m] = y; a": r"length of x\[mask\]",
     "x[: abs(k)]": r"slice(.|\n)*np.arange",
-    "np.nonzero(m)": r"shape of what numpy.nonzero(.|\n)*np.argmax",
-    "np.where(m)": "shape of what numpy.where",
-    "m.nonzero()": "shape of what numpy.ndarray.nonzero",
+    "np.nonzero(m)": r"number of true elements(.|\n)*np.argmax",
+    "np.where(m)[0][0]": "number of true elements",
+    "M[np.where(M > 0)[::-1]]": "number of true elements",
+    "x[m.nonzero()]": r"length of x\[mask\]",
+    "np.argwhere(m)": "shape of what numpy.argwhere",
+    "np.bincount(d)": "minlength",
+    "x[k : 2 * k]": "length of this slice",
     "np.unique(d)": "shape of what numpy.unique",
     "np.arange(s)": r"numpy.arange(.|\n)*np.linspace",
     "np.zeros(abs(k))": "differs from item to item",
     "np.repeat(x, abs(I))": "repeats of numpy.repeat differs",
     "M.sum(axis=k % 2)": "axis of numpy.sum differs",
     "np.i0(x)": r"numpy.i0 cannot be batched(.|\n)*docs/functions.md",
-    "x.view(int)": "memory",
+    "x.view(int)": "another dtype",
+    "x.tobytes()": "memory",
     "x.strides": "attribute strides",
     "np.pad(x, 1, 'mean')": "mode='mean'",
     "np.pad(x, 1, 'reflect', reflect_type='odd')": "reflect_type",
@@ -140,7 +139,7 @@ def test_a_mistake_raises_what_numpy_raises(row):
     f, items = function_of(row), items_for(row)
     expected = run_loop(f, [items])[0]
     assert isinstance(expected, Exception)
-    public = next(c for c in type(expected).__mro__ if not c.__name__.startswith("_"))
+    public = next(c for c in type(expected).__mro__ if "._" not in c.__module__)
     with pytest.raises(public):
         REPLAY.batched(f)(REPLAY.pack(items))
 

@@ -13,6 +13,8 @@ GROUPS = [
 ]
 REPLAY = ENGINES[0]
 
+pytestmark = pytest.mark.filterwarnings("ignore:numpy.fix is deprecated")
+
 
 @pytest.mark.parametrize("rows", GROUPS)
 def test_rows_match_the_loop(engine, rows):

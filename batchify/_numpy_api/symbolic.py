@@ -1,0 +1,61 @@
+"""What can be proved about traced values from how they were computed."""
+
+import numpy as np
+
+from batchify._ir import Value
+
+_DEPTH = 8
+
+
+def is_same(a: Value, b: Value, depth: int = _DEPTH) -> bool:
+    """Whether two values are computed alike, as in ``x[x < 0] = -x[x < 0]``."""
+    first, second = a.node, b.node
+    if a is b or first is None or second is None or not depth:
+        return a is b
+    if (first.op, a.type, len(first.inputs)) != (second.op, b.type, len(second.inputs)):
+        return False
+    if first.op == "constant":
+        return bool(first.attrs["value"].tobytes() == second.attrs["value"].tobytes())
+    pairs = zip(first.inputs, second.inputs, strict=True)
+    return (
+        first.attrs == second.attrs
+        and first.outputs.index(a) == second.outputs.index(b)
+        and all(is_same(p, q, depth - 1) for p, q in pairs)
+    )
+
+
+def fixed_difference(a: Value, b: Value) -> int | None:
+    """``a - b`` if it is a constant, as for ``3 * (i + 1)`` and ``3 * i``."""
+    constant = 0
+    factors: dict[Value, int] = {}
+    pending = [(a, 1, _DEPTH), (b, -1, _DEPTH)]
+    while pending:
+        value, factor, depth = pending.pop()
+        node = value.node if depth and value.dtype == np.int64 else None
+        op, inputs = (node.op, node.inputs) if node else ("", ())
+        if (known := _constant(value)) is not None:
+            constant += factor * known
+        elif op in ("add", "subtract"):
+            second = factor if op == "add" else -factor
+            pending += [(inputs[0], factor, depth - 1), (inputs[1], second, depth - 1)]
+        elif op == "multiply" and (scale := _constant(inputs[0])) is not None:
+            pending.append((inputs[1], factor * scale, depth - 1))
+        elif op == "multiply" and (scale := _constant(inputs[1])) is not None:
+            pending.append((inputs[0], factor * scale, depth - 1))
+        else:
+            term = next((seen for seen in factors if is_same(seen, value)), value)
+            factors[term] = factors.get(term, 0) + factor
+    return None if any(factors.values()) else constant
+
+
+def _constant(value: Value) -> int | None:
+    node = value.node
+    return int(node.attrs["value"]) if node and node.op == "constant" else None
+
+
+def is_position_below(index: Value, length: int) -> bool:
+    """Whether `index` comes from an ``argmax`` or ``argmin`` that must be in range."""
+    node = index.node
+    if node is None or node.op != "reduce" or not node.attrs["kind"].startswith("arg"):
+        return False
+    return bool(node.inputs[0].shape[node.attrs["axes"][0]] <= length)
