@@ -1,3 +1,8 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import attrs
 import pytest
 
@@ -59,3 +64,23 @@ def real_engine(request):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def run_python(tmp_path):
+    """Runs a new interpreter in an empty folder, and returns what it printed."""
+
+    def run(*arguments, **variables):
+        paths = filter(None, [str(Path(__file__).parents[1]), os.getenv("PYTHONPATH")])
+        done = subprocess.run(
+            [sys.executable, *map(str, arguments)],
+            cwd=tmp_path,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(paths), **variables},
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run

@@ -39,7 +39,7 @@ class Batched(Generic[T]):
     _leaves: tuple[Array, ...]
     _shape: tuple[int, ...]
     _device: str
-    _borrowed: frozenset[int]  # The leaves that a call passed through from elsewhere.
+    _borrowed: frozenset[int]  # Leaves that are another's, and must not be written.
 
     def __init__(self, *args: NoReturn, **kwargs: NoReturn) -> None:
         raise TypeError("Use Batched.from_list(items) or Batched.from_arrays(struct).")
@@ -60,7 +60,8 @@ class Batched(Generic[T]):
         The first `batch_ndim` axes of every array count the items. Arrays of other
         libraries are shared by DLPack; a structured array becomes a dict of its fields.
         """
-        return assemble(*wrap_stacks(struct, batch_ndim))
+        storage, immutable = wrap_stacks(struct, batch_ndim)
+        return assemble(*storage, immutable)
 
     @staticmethod
     def concatenate(batches: Iterable["Batched[U]"]) -> "Batched[U]":

@@ -2,11 +2,11 @@
 
 import weakref
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from batchify._lazy import lazy
 from batchify._structs import TreeDef, flatten, is_immutable
 
 # What the plain loop sees: an ndarray, a NumPy scalar, or a (weak) Python number.
@@ -58,7 +58,7 @@ class Layout:
         self.token = _tokens.setdefault((tree, self.types), _Token())
         self.mutable_statics = tuple(v for v in tree.statics if not is_immutable(v))
 
-    @cached_property
+    @lazy
     def fields(self) -> dict[str, tuple["Layout", Sequence[int]]]:
         """The layout of each named field, and the positions of its leaves."""
         return {

@@ -1,6 +1,8 @@
 """Stacks a list of items into one array per leaf."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+import gc
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from operator import attrgetter, itemgetter
 from typing import Any, NoReturn
@@ -33,9 +35,11 @@ from batchify._batch.storage import (
 )
 from batchify._structs import (
     LEAF,
+    Kind,
     TreeDef,
     flatten,
     join_path,
+    keys_of,
     static_key,
 )
 
@@ -52,7 +56,8 @@ def pack_items(items: Iterable[Any], device: str | None) -> Storage:
             "an empty batch use Batched.from_arrays, or slice a batch with [:0]."
         )
     packer = _Packer(device)
-    tree = packer.pack(flatten(column[0])[1], column, "")
+    with _collector_paused():
+        tree = packer.pack(flatten(column[0])[1], column, "")
     if device is None:
         arrays = zip(tree.paths, packer.leaves, packer.types, strict=True)
         device = common_device(
@@ -61,6 +66,18 @@ def pack_items(items: Iterable[Any], device: str | None) -> Storage:
         )
     leaves = tuple(move(leaf, device) for leaf in packer.leaves)
     return Storage(Layout(tree, packer.types), leaves, (len(column),), device)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Python makes each ``__dict__`` on first use, which sets off full collections."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _Packer:
@@ -81,11 +98,10 @@ class _Packer:
             _require_same_statics(column, path)
             return tree
         if len(set(map(type, column))) > 1:
-            _refuse_structure(column, path, type)
-        splits = list(map(tree.kind.split, column))
-        if any(extra is not tree.value for _, extra in splits):
-            _require_same_statics([extra for _, extra in splits], path)
-        columns = _columns(tree, list(map(itemgetter(0), splits)), column, path)
+            _refuse_structure(column, path, map(type, column))
+        columns = tree.kind.columns(column, tree.keys)
+        if columns is None:
+            columns = _split_each(tree, tree.kind, column, path)
         children = {
             key: self.pack(child, columns.pop(key), join_path(path, label))
             for key, label, child in zip(
@@ -119,36 +135,26 @@ class _Packer:
         self.types.append(LeafType(stack.shape[1:], stack.dtype, kind))
 
 
-def _columns(
-    tree: TreeDef, parts: list[Any], items: list[Any], path: str
+def _split_each(
+    tree: TreeDef, kind: Kind, items: list[Any], path: str
 ) -> dict[Any, list[Any]]:
-    """Each child's value in every item. Keys may come in any order."""
+    """Each child's value in every item, the slow way, which can say what is wrong."""
+    parts, extras = map(list, zip(*map(kind.split, items), strict=True))
+    _require_same_statics(extras, path)
     if tree.is_ordered_mapping and len(set(map(tuple, parts))) > 1:
-        _refuse_structure(items, path, tuple)
-    if len(set(map(len, parts))) == 1:
-        try:
-            return {key: list(map(itemgetter(key), parts)) for key in tree.keys}
-        except KeyError:
-            pass
-    if not isinstance(parts[0], dict):
-        _refuse_structure(items, path, len, parts)
-    # A cached property that only some items have computed can be computed again.
-    cached = {
-        key
-        for key in set().union(*parts)
-        if isinstance(key, str) and _is_cached_property(tree.cls, key)
-    }
-
-    def kept(part: dict[Any, Any]) -> frozenset[Any]:
-        return frozenset(part.keys() - cached)
-
-    if len(set(map(kept, parts))) > 1:
-        _refuse_structure(items, path, kept, parts)
-    return {key: list(map(itemgetter(key), parts)) for key in kept(parts[0])}
+        _refuse_structure(items, path, map(tuple, parts))
+    key_sets = list(map(frozenset, map(keys_of, parts)))
+    if len(set(key_sets)) > 1:
+        # A cached property that only some items have computed can be computed again.
+        cached = {k for k in set().union(*key_sets) if _is_cached_property(tree.cls, k)}
+        key_sets = [keys - cached for keys in key_sets]
+    if len(set(key_sets)) > 1:
+        _refuse_structure(items, path, key_sets)
+    return {key: list(map(itemgetter(key), parts)) for key in key_sets[0]}
 
 
-def _is_cached_property(cls: type | None, name: str) -> bool:
-    return isinstance(getattr(cls, name, None), cached_property)
+def _is_cached_property(cls: type | None, key: Any) -> bool:
+    return isinstance(getattr(cls, str(key), None), cached_property)
 
 
 def _kind_of_class(cls: type) -> LeafKind:
@@ -169,14 +175,15 @@ def _stack_python_numbers(column: list[Any], classes: set[type], path: str) -> A
 
 def _stack_arrays(column: list[Any], path: str, device: str) -> Array:
     dtype = common_dtype(column, lambda i: _place(i, path))
+    if device == CPU:
+        with contextlib.suppress(ValueError):  # NumPy checks the shapes as it copies.
+            return np.array(column, dtype)
     if len(set(map(_shape_of, column))) > 1:
         i = first_unlike(map(_shape_of, column))
         raise ValueError(
             f"{_place(i, path)}: shape {column[i].shape}, "
             f"but item 0 has {column[0].shape}"
         )
-    if device == CPU:
-        return np.array(column, dtype)
     with on_device(device):
         return array_module(device).stack([x.astype(dtype, copy=False) for x in column])
 
@@ -222,14 +229,9 @@ def _require_same_statics(column: list[Any], path: str) -> None:
             )
 
 
-def _refuse_structure(
-    items: list[Any],
-    path: str,
-    trait: Callable[[Any], Any],
-    parts: list[Any] | None = None,
-) -> NoReturn:
-    """Report the first item whose `trait`, or that of its parts, is not item 0's."""
-    i = first_unlike(map(trait, parts or items))
+def _refuse_structure(items: list[Any], path: str, traits: Iterable[Any]) -> NoReturn:
+    """Report the first item whose trait is not that of item 0."""
+    i = first_unlike(traits)
     error = flatten(items[0])[1].mismatch(flatten(items[i])[1], path)
     raise ValueError(
         f"{_place(i, path)}: {error.found}, but item 0 has {error.expected}"

@@ -24,8 +24,8 @@ from batchify._structs import (
 )
 
 
-def wrap_stacks(struct: Any, batch_ndim: int) -> Storage:
-    """The storage of a struct of stacked arrays, which are not copied."""
+def wrap_stacks(struct: Any, batch_ndim: int) -> tuple[Storage, frozenset[int]]:
+    """Stacked arrays as storage, with no copy, and which of them are immutable."""
     if type(batch_ndim) is bool or not isinstance(batch_ndim, int | np.integer):
         raise TypeError(f"batch_ndim must be an integer, not {batch_ndim!r}.")
     if batch_ndim < 1:
@@ -55,7 +55,11 @@ def wrap_stacks(struct: Any, batch_ndim: int) -> Storage:
     device = common_device(
         list(zip(places, arrays, strict=True)), "Move them to one device first."
     )
-    return Storage(Layout(tree, types), tuple(arrays), shape, device)
+    # On a GPU, DLPack and CuPy have no way to mark JAX's arrays as read-only.
+    packages = [type(leaf).__module__.partition(".")[0] for leaf in leaves]
+    immutable = [i for i, name in enumerate(packages) if name in ("jax", "jaxlib")]
+    storage = Storage(Layout(tree, types), tuple(arrays), shape, device)
+    return storage, frozenset(immutable)
 
 
 _HOW_TO_SHARE = (

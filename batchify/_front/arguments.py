@@ -27,6 +27,11 @@ from batchify._structs import (
     static_key,
 )
 
+_RESHAPED = (
+    "An array of a batch was reshaped in place after the batch was made. Wrap it again "
+    "with Batched.from_arrays."
+)
+
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
@@ -73,6 +78,10 @@ class Call:
                 key.append(layout.token)
                 if layout.mutable_statics:
                     key.append(static_key(layout.mutable_statics))
+                shape = value._shape
+                for leaf, item in zip(value._leaves, layout.types):  # noqa: B905
+                    if leaf.shape != shape + item.shape:
+                        raise ValueError(_RESHAPED)
                 self.batches.append(value)
                 self.leaves += value._leaves
             elif cls is np.ndarray and value.dtype in DTYPES:
@@ -120,7 +129,7 @@ def gather(f: Callable[..., Any], args: Args, kwargs: Kwargs) -> Call | None:
             return None
         call = None
     if call is None:
-        describe(f, args, kwargs)  # Raises the same error, naming the argument.
+        describe(f, args, kwargs)  # Raises the error again, naming the argument.
         call = Call(args, kwargs)
     if not call.batches:
         return None
@@ -255,10 +264,9 @@ def _graft(tree: TreeDef, branches: Iterator[TreeDef]) -> TreeDef:
     return TreeDef(tree.cls, tree.kind, tree.keys, children, tree.value)
 
 
-def found_in(
+def _leaves_by_path(
     f: Callable[..., Any], args: Args, kwargs: Kwargs
 ) -> list[tuple[str, Any]]:
-    """Every leaf of the arguments under its path."""
     arguments = named_arguments(f, args, kwargs)
     return [pair for name, value in arguments for pair in named_leaves(name, value)[0]]
 
@@ -269,7 +277,7 @@ def _require_one_device(
     if len({*call.shared_devices, *(batch._device for batch in call.batches)}) == 1:
         return
     places = []
-    for path, value in found_in(f, args, kwargs):
+    for path, value in _leaves_by_path(f, args, kwargs):
         if isinstance(value, Batched):
             places.append(f"{path} is on {value.device}")
         elif is_cupy(array := adopt(value, path)):
@@ -286,7 +294,7 @@ def _broadcast_shape(
     try:
         return np.broadcast_shapes(*{batch._shape for batch in call.batches})
     except ValueError:
-        found = found_in(f, args, kwargs)
+        found = _leaves_by_path(f, args, kwargs)
         shapes = [
             f"{p} has {x.batch_shape}" for p, x in found if isinstance(x, Batched)
         ]

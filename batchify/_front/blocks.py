@@ -58,8 +58,8 @@ class Job(NamedTuple):
         """The most items that stay within the budget. One item is always allowed."""
         budget, copied = config.memory_budget, self.copied_bytes_per_item()
         count = math.prod(self.shape)
-        if copied and self.engine.on_host:
-            count = min(count, _HOST_COPY_BYTES // copied)
+        if copied:
+            count = min(count, copy_budget(self.engine) // copied)
         if count * copied + self.engine.scratch_bytes(count) > budget:
             count = budget // (copied + self.engine.scratch_bytes(1))
         return max(count, 1)
@@ -105,6 +105,12 @@ class Job(NamedTuple):
         for array, block in writes:
             array[index] = block
         return failed
+
+
+def copy_budget(engine: Engine) -> int:
+    """Bytes to copy at once: few enough for a CPU's cache, or enough to fill a GPU."""
+    budget = config.memory_budget
+    return min(budget, _HOST_COPY_BYTES) if engine.on_host else budget
 
 
 def _flattens(array: Array, ndim: int) -> bool:

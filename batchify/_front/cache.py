@@ -100,7 +100,8 @@ class ProgramCache:
                     "changing. Shapes, dtypes, Python ints, strings and captured "
                     "values are fixed in a kernel, and so is a value that decides a "
                     "shape or a loop's length. Pass what varies as a float, a NumPy "
-                    "scalar or an array of one shape.",
+                    "scalar or an array of one shape, in a dataclass or in a class "
+                    "given to register_struct.",
                     RuntimeWarning,
                     stacklevel=_stacklevel_of_caller(),
                 )

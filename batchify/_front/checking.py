@@ -174,9 +174,8 @@ def _close(got: Any, expected: Any, neighbours: list[Any]) -> bool:
 
     with np.errstate(all="ignore"):
         spread = max((largest(value - expected) for value in neighbours), default=0)
-        eps = max(
-            np.finfo(x.dtype).eps for x in (got, expected) if x.dtype.kind in "fc"
-        )
-        rounding = _SAFETY * float(eps) * largest(expected)
+        inexact = [x.dtype for x in (got, expected) if x.dtype.kind in "fc"]
+        eps = max(float(np.finfo(dtype).eps) for dtype in inexact)
+        rounding = _SAFETY * eps * largest(expected)
         tolerance = rounding + _SAFETY * spread
         return bool(np.allclose(got, expected, 0, tolerance, equal_nan=True))

@@ -29,9 +29,7 @@ class BatchError(Exception):
     indices: NDArray[np.int64]
     result: Any
 
-    def __new__(
-        cls, message: str = "", cause: type[BaseException] = Exception
-    ) -> "BatchError":
+    def __new__(cls, message: str = "", cause: Any = Exception) -> "BatchError":
         # The cause's own constructor may want arguments that only the loop has.
         both = _also(cause) if cls is BatchError else cls
         built_in = next(b for b in both.__mro__[1:] if b.__module__ == "builtins")
@@ -58,9 +56,7 @@ class BatchError(Exception):
 def _also(cause: type[BaseException]) -> type[BatchError]:
     if issubclass(BatchError, cause) or issubclass(cause, BatchError):
         return BatchError
-    # A frozen dataclass would refuse the attributes, and its own traceback.
-    members = {"__module__": "batchify", "__setattr__": BaseException.__setattr__}
-    return type("BatchError", (BatchError, cause), members)
+    return type("BatchError", (BatchError, cause), {"__module__": "batchify"})
 
 
 def failure_error(

@@ -25,12 +25,15 @@ from batchify._front.engines import EngineName
 from batchify._front.into import run_into
 from batchify._front.plan import Plan, make_plan
 from batchify._front.program import OnError, Options, Program
+from batchify._front.reloading import follow_reloads
 from batchify._front.running import run
 from batchify._tracing import active_trace, refuse
 
 P = ParamSpec("P")
 R = TypeVar("R")
-A, B, C = TypeVar("A"), TypeVar("B"), TypeVar("C")
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
 
 
 class BatchedFunction(Generic[P, R]):
@@ -42,6 +45,7 @@ class BatchedFunction(Generic[P, R]):
 
     def __init__(self, f: Callable[P, R], options: Options) -> None:
         functools.update_wrapper(self, f, updated=())
+        follow_reloads(f)
         self._cache = ProgramCache(f, options)
         self._bound: Args = ()  # The instance, when this is a method.
 
@@ -50,7 +54,15 @@ class BatchedFunction(Generic[P, R]):
     @overload
     def __call__(
         self: "BatchedFunction[P, tuple[A, B]]", /, *args: Any, **kwargs: Any
-    ) -> Any: ...
+    ) -> tuple[Batched[A], Batched[B]]: ...
+    @overload
+    def __call__(
+        self: "BatchedFunction[P, tuple[A, B, C]]", /, *args: Any, **kwargs: Any
+    ) -> tuple[Batched[A], Batched[B], Batched[C]]: ...
+    @overload
+    def __call__(
+        self: "BatchedFunction[P, tuple[A, B, C, Any]]", /, *args: Any, **kwargs: Any
+    ) -> tuple[Batched[A], Batched[B], Batched[C], Batched[Any]]: ...
     @overload
     def __call__(self, /, *args: Any, **kwargs: Any) -> Batched[R]: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -177,7 +189,7 @@ def batched(
 ) -> BatchedFunction[P, R]: ...
 @overload
 def batched(
-    f: Callable[..., Any], *, engine: EngineName = "auto", on_error: OnError
+    f: Callable[..., Any], *, engine: EngineName = "auto", on_error: Literal["mask"]
 ) -> BatchedFunction[..., Any]: ...
 @overload
 def batched(
@@ -185,7 +197,7 @@ def batched(
 ) -> _Decorator: ...
 @overload
 def batched(
-    *, engine: EngineName = "auto", on_error: OnError
+    *, engine: EngineName = "auto", on_error: Literal["mask"]
 ) -> Callable[[Callable[..., Any]], BatchedFunction[..., Any]]: ...
 def batched(
     f: Callable[..., Any] | None = None,

@@ -15,7 +15,7 @@ from batchify._batch.devices import (
     move,
 )
 from batchify._front.arguments import Call, named_leaves, with_items
-from batchify._front.blocks import Job, Target
+from batchify._front.blocks import Job, Target, copy_budget
 from batchify._front.memory import allocate
 from batchify._front.overlap import Region, allocation, region_of
 from batchify._front.program import Program
@@ -36,34 +36,28 @@ class _Slot(NamedTuple):
 def run_into(program: Program, call: Call, out: Any) -> Any:
     """The call's device must be the current one."""
     given = Call((out,), {})
-    key = tuple(given.key)
+    key, batches = tuple(given.key), given.batches
     slots = program.slots.get(key)
     if slots is None:
         if len(program.slots) >= _MAX_REMEMBERED_OUTS:
             program.slots.clear()
         slots = program.slots[key] = _find_slots(program, out)
     shape, device = call.shape, call.device
-    for batch in given.batches:
+    for batch in batches:
         if batch._shape != shape or batch._device != device:
             raise ValueError(
                 f"out has the batch shape {batch._shape} on {batch._device}, but the "
                 f"result has {shape} on {device}."
             )
-    arrays = [given.batches[slot.batch]._leaves[slot.leaf] for slot in slots]
-    borrowed = [slot.leaf in given.batches[slot.batch]._borrowed for slot in slots]
-    status = (
-        allocate(program.output_types[-1:], shape, device) if program.failures else []
-    )
-    engine = program.engine(device)
-    outputs = (
-        call.is_flat
-        and 0 < shape[0] <= engine.brief
-        and _direct_outputs(program, call, arrays, borrowed)
-    )
-    if outputs:
-        inputs = (*program.pick_read(call.leaves), *program.hoisted(call.shared))
-        failed = engine.run(shape[0], inputs, outputs + status)
-    else:
+    arrays, borrowed = [], []
+    for number, leaf, _ in slots:
+        arrays.append(batches[number]._leaves[leaf])
+        borrowed.append(leaf in batches[number]._borrowed)
+    status = []
+    if program.failures:
+        status = allocate(program.output_types[-1:], shape, device)
+    failed = _run_if_simple(program, call, arrays, borrowed, status)
+    if failed is None:
         job = _plan_job(program, call, arrays, borrowed, [slot.path for slot in slots])
         job = job._replace(outputs=[*job.outputs, *map(Target, status)])
         failed = run_job(job, program, call)
@@ -104,24 +98,52 @@ def _find_slots(program: Program, out: Any) -> list[_Slot]:
     return slots
 
 
-def _direct_outputs(
-    program: Program, call: Call, arrays: list[Array], borrowed: list[bool]
-) -> list[Array] | None:
-    """The engine's outputs, if a glance shows that it may write them as they are."""
-    outputs, taken = [], set(map(allocation, call.leaves))
-    taken.update(allocation(x) for x in call.shared if not isinstance(x, np.generic))
-    if None in taken:
+def _run_if_simple(
+    program: Program,
+    call: Call,
+    arrays: list[Array],
+    borrowed: list[bool],
+    status: list[Array],
+) -> bool | None:
+    """Whether an item failed, or None if the call needs `_plan_job` and did not run.
+
+    Planning costs ten times what a small call does. It can be skipped if one block is
+    enough and each written leaf lies in an allocation of its own.
+    """
+    engine, leaves = program.engine(call.device), call.leaves
+    if not call.is_flat or not 0 < call.shape[0] <= engine.brief:
         return None
-    for array, lent, origin in zip(arrays, borrowed, program.origins, strict=True):
-        if origin.source == "computed":
-            owner = allocation(array)
-            if lent or owner is None or owner in taken or not _suits_an_engine(array):
-                return None
-            taken.add(owner)
-            outputs.append(array)
-        elif origin.source == "shared" or array is not call.leaves[origin.position]:
+    read = set(map(allocation, leaves))
+    for value in call.shared:
+        if not isinstance(value, np.generic):
+            read.add(allocation(value))
+    owners = list(map(allocation, arrays))
+    if None in read or None in owners or len(set(owners)) < len(owners):
+        return None
+    outputs, writes, room = [], [], copy_budget(engine)
+    for i, (source, position) in enumerate(program.origins):
+        array = arrays[i]
+        if source == "batched" and array is leaves[position]:
+            continue
+        if borrowed[i] or source == "shared" or not _suits_an_engine(array):
             return None
-    return outputs
+        if source == "batched":
+            if allocation(leaves[position]) in owners:
+                return None
+            writes.append((array, leaves[position]))
+        elif owners[i] in read:
+            room -= array.nbytes
+            if room < 0:
+                return None
+            outputs.append(array_module(call.device).empty(array.shape, array.dtype))
+            writes.append((array, outputs[-1]))
+        else:
+            outputs.append(array)
+    inputs = (*program.pick_read(leaves), *program.hoisted(call.shared))
+    failed = engine.run(call.shape[0], inputs, outputs + status)
+    for array, values in writes:
+        array[...] = values
+    return failed
 
 
 def _suits_an_engine(array: Array) -> bool:
@@ -211,7 +233,7 @@ def _require_writable(
 ) -> None:
     twins = (j for j, r in enumerate(regions) if j != i and r.overlaps(regions[i]))
     if borrowed:
-        problem = "is borrowed from another batch, which writing would change too"
+        problem = "is borrowed from another batch or array, which would change too"
     elif regions[i].overlaps_itself():
         problem = "holds the same memory for several values"
     elif (twin := next(twins, None)) is not None:

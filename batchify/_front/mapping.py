@@ -1,7 +1,7 @@
 """`vmap`: JAX's calling convention, on raw arrays."""
 
 import functools
-import operator
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,12 +10,12 @@ import numpy as np
 from batchify._batch import Batched
 from batchify._batch.devices import Array, adopt, on_device
 from batchify._capture import scan, trace_inline
-from batchify._front.arguments import found_in
+from batchify._front.arguments import named_arguments
 from batchify._front.function import BatchedFunction, batched, importable_name
 from batchify._front.program import Program
 from batchify._front.running import run
 from batchify._ir import Value
-from batchify._structs import TreeDef, flatten, join_path, keys_of, kind_of
+from batchify._structs import TreeDef, flatten, join_path, keys_of, plain_kind_of
 from batchify._tracing import BatchedMatrix, active_trace, refuse
 
 Axes = list[int | None]  # One for each leaf.
@@ -36,20 +36,18 @@ def vmap(
     """
     if not callable(f):
         raise TypeError(f"vmap takes a function, not {f!r}.")
-    for name, axes in (("in_axes", in_axes), ("out_axes", out_axes)):
-        leaves, tree = flatten(axes)
-        for axis in (
-            *leaves,
-            *[c.value for c in (tree, *tree.children) if isinstance(c.value, str)],
-        ):
-            if isinstance(axis, bool) or not isinstance(axis, int | np.integer):
-                raise TypeError(f"{name} holds integers and None, not {axis!r}.")
     return MappedFunction(
         f, tuple(in_axes) if type(in_axes) is list else in_axes, out_axes
     )
 
 
 vmap.__module__ = "batchify"  # What a pickle refers to.
+
+
+# JAX's users write ``vmap(f)(x)`` in loops. A closure is never kept: it may be large.
+@functools.lru_cache(maxsize=64)
+def _batched_once(f: types.FunctionType) -> BatchedFunction[..., Any]:
+    return batched(f)
 
 
 class MappedFunction:
@@ -64,15 +62,26 @@ class MappedFunction:
         if isinstance(f, MappedFunction):
             self._levels += f._levels
             self._function = f._function
+        elif isinstance(f, BatchedFunction):
+            self._function = f
+        elif isinstance(f, types.FunctionType) and "<" not in f.__qualname__:
+            self._function = _batched_once(f)
         else:
-            self._function = f if isinstance(f, BatchedFunction) else batched(f)
+            self._function = batched(f)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        leaves, tree = flatten((args, kwargs))
+        # In a trace, the user's objects are of private, unregistered classes.
+        leaves, tree = flatten((args, kwargs), plain_objects=bool(active_trace()))
         levels = [_in_axes(axes, tree) for axes, _ in self._levels]
 
         def place(i: int) -> str:
-            return found_in(self._function, args, kwargs)[i][0]
+            named = named_arguments(self._function, args, kwargs)
+            branches = [*tree.children[0].children, *tree.children[1].children]
+            return [
+                join_path(name, path)
+                for (name, _), branch in zip(named, branches, strict=True)
+                for path in branch.paths
+            ][i]
 
         for i, leaf in enumerate(leaves):
             if isinstance(leaf, Batched):
@@ -127,7 +136,7 @@ class MappedFunction:
             args, kwargs = tree.unflatten(rows.get(i, x) for i, x in enumerate(leaves))
             return state, trace_inline(self.__wrapped__, *args, **kwargs)
 
-        stacks, result = flatten(scan(step, None, mapped)[1])
+        stacks, result = flatten(scan(step, None, mapped)[1], plain_objects=True)
         for i, axis in enumerate(_spread_axes(self._levels[0][1], result, "out_axes")):
             if axis is None:
                 refuse(
@@ -157,11 +166,14 @@ def _in_axes(in_axes: Any, tree: TreeDef) -> Axes:
 
 def _spread_axes(axes: Any, tree: TreeDef, path: str) -> Axes:
     """The axis of each leaf, from axes whose structure is a prefix of `tree`."""
-    kind = kind_of(type(axes))
+    kind = plain_kind_of(type(axes))
     if kind is None:
-        return [None if axes is None else operator.index(axes)] * tree.size
+        if isinstance(axes, bool) or not isinstance(axes, int | np.integer | None):
+            raise TypeError(f"{path} is {axes!r}, but axes are integers and None.")
+        return [None if axes is None else int(axes)] * tree.size
     parts, _ = kind.split(axes)
-    alike = type(axes) is tree.cls or {type(axes), tree.cls} == {tuple, list}
+    names = {type(axes).__qualname__, tree.cls and tree.cls.__qualname__}
+    alike = len(names) == 1 or names == {"tuple", "list"}
     if not alike or set(keys_of(parts)) != set(tree.keys):
         raise ValueError(
             f"{path} is {flatten(axes)[1].describe()}, but it describes "

@@ -10,7 +10,7 @@ import numpy as np
 
 from batchify._batch.devices import Array, device_of
 
-_MAX_SEARCH = 100_000
+_MAX_SEARCH: Any = 100_000
 _FILE_ORIGIN = 4096  # NumPy takes the address 0 to mean that there is no data.
 
 
@@ -33,10 +33,12 @@ class Region(NamedTuple):
     dtype: np.dtype[Any]
 
     def overlaps(self, other: "Region") -> bool:
-        if self.space != other.space:
+        (low, high), (other_low, other_high) = self._span(0), other._span(0)
+        if self.space != other.space or high <= other_low or other_high <= low:
             return False
         try:
-            return bool(np.shares_memory(self._ghost(), other._ghost(), _MAX_SEARCH))
+            ghosts = self._ghost(), other._ghost()
+            return bool(np.shares_memory(*ghosts, max_work=_MAX_SEARCH))
         except np.exceptions.TooHardError:
             return True
 
@@ -57,7 +59,7 @@ class Region(NamedTuple):
             return True
         if self.strides[:ndim] != other.strides[:ndim]:
             return False
-        lows, highs = zip(self._item_span(ndim), other._item_span(ndim), strict=True)
+        lows, highs = zip(self._span(ndim), other._span(ndim), strict=True)
         both = self._replace(
             shape=(*self.shape[:ndim], max(highs) - min(lows)),
             strides=(*self.strides[:ndim], 1),
@@ -65,7 +67,8 @@ class Region(NamedTuple):
         )
         return not both.overlaps_itself()
 
-    def _item_span(self, ndim: int) -> tuple[int, int]:
+    def _span(self, ndim: int) -> tuple[int, int]:
+        """The bounds in bytes of what the first index of `ndim` axes selects."""
         axes = zip(self.shape[ndim:], self.strides[ndim:], strict=True)
         reaches = [(length - 1) * stride for length, stride in axes]
         low = self.address + sum(reach for reach in reaches if reach < 0)

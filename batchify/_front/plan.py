@@ -4,7 +4,6 @@ import html
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 
 import attrs
 
@@ -16,6 +15,7 @@ from batchify._front.memory import result_bytes
 from batchify._front.program import Program
 from batchify._front.running import broadcast_leaves
 from batchify._ir import ArrayType, Graph, Node, Source
+from batchify._lazy import lazy
 from batchify._passes import VIEW_OPS, count_flops
 
 Rows = Sequence[Sequence[str]]
@@ -52,7 +52,7 @@ class Plan:
     _sections: dict[str, Rows]
     _generate: Callable[[], str]
 
-    @cached_property
+    @lazy
     def source(self) -> str:
         """The generated code, or the operations that are replayed."""
         return self._generate()

@@ -5,10 +5,13 @@ import sys
 import types
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
+from operator import itemgetter
 from typing import Any, TypeVar
 
 C = TypeVar("C", bound=type)
 Parts = Any  # A dict by key, or a sequence by position.
+Columns = dict[Any, list[Any]]
 Flatten = Callable[[Any], tuple[Iterable[Any], Any]]
 Unflatten = Callable[[Any, Sequence[Any]], Any]
 
@@ -27,6 +30,13 @@ class Kind:
         """The children, which must not be changed, and any static extra."""
         return obj, None
 
+    def columns(self, objs: list[Any], keys: Sequence[Any]) -> Columns | None:
+        """Each child of many objects of one class, with no Python code run per object.
+
+        None if that cannot be done, or if some object has other keys.
+        """
+        return _columns(objs, keys)
+
     def build(
         self, cls: Any, keys: Sequence[Any], values: Sequence[Any], extra: Any
     ) -> Any:
@@ -41,6 +51,9 @@ class _Mapping(Kind):
         if isinstance(obj, defaultdict):
             return dict(obj), obj.default_factory  # A look-up must not add a key.
         return obj, None
+
+    def columns(self, objs: list[Any], keys: Sequence[Any]) -> Columns | None:
+        return _columns(objs, keys) if type(objs[0]) is dict else None
 
     def build(
         self, cls: Any, keys: Sequence[Any], values: Sequence[Any], extra: Any
@@ -77,7 +90,7 @@ class _Attributes(Kind):
             return obj.__dict__, None
         parts = {}
         for name, slot in self._slots.items():
-            try:  # noqa: SIM105 - suppress() would double the time of a pack.
+            try:  # noqa: SIM105 - this runs on every call, and suppress() is slow.
                 parts[name] = slot.__get__(obj)
             except AttributeError:
                 pass
@@ -85,6 +98,16 @@ class _Attributes(Kind):
             parts.update(obj.__dict__)
         parts.pop(_CACHED_HASH, None)
         return parts, None
+
+    def columns(self, objs: list[Any], keys: Sequence[Any]) -> Columns | None:
+        if self._is_plain:
+            return _columns(list(map(vars, objs)), keys)
+        if self._has_dict or self._slots.keys() - {_CACHED_HASH} != set(keys):
+            return None
+        try:
+            return {key: list(map(self._slots[key].__get__, objs)) for key in keys}
+        except AttributeError:
+            return None
 
     def build(
         self, cls: Any, keys: Sequence[Any], values: Sequence[Any], extra: Any
@@ -116,6 +139,12 @@ class _NamedTuple(Kind):
             parts.update(obj.__dict__)
         return parts, None
 
+    def columns(self, objs: list[Any], keys: Sequence[Any]) -> Columns | None:
+        if self._has_dict and any(map(vars, objs)):
+            return None
+        at = tuple.__getitem__
+        return {key: list(map(at, objs, repeat(i))) for i, key in enumerate(keys)}
+
     def build(
         self, cls: Any, keys: Sequence[Any], values: Sequence[Any], extra: Any
     ) -> Any:
@@ -135,6 +164,9 @@ class _Custom(Kind):
     def split(self, obj: Any) -> tuple[Parts, Any]:
         children, extra = self._flatten(obj)
         return tuple(children), extra
+
+    def columns(self, objs: list[Any], keys: Sequence[Any]) -> Columns | None:
+        return None
 
     def build(
         self, cls: Any, keys: Sequence[Any], values: Sequence[Any], extra: Any
@@ -217,6 +249,15 @@ def register_struct(
         )
     _remembered.clear()
     return cls
+
+
+def _columns(parts: list[Parts], keys: Sequence[Any]) -> Columns | None:
+    if set(map(len, parts)) != {len(keys)}:
+        return None
+    try:
+        return {key: list(map(itemgetter(key), parts)) for key in keys}
+    except KeyError:
+        return None
 
 
 def _classify(cls: type) -> Kind | None:

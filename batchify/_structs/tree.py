@@ -3,9 +3,9 @@
 import reprlib
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import cached_property
 from typing import Any
 
+from batchify._lazy import lazy
 from batchify._structs.kinds import Kind, keys_of, kind_of, plain_kind_of
 from batchify._structs.statics import is_static, static_key
 
@@ -62,12 +62,12 @@ class TreeDef:
         self.size: int = is_leaf + sum(child.size for child in children)
         self._value_key = static_key(value)
 
-    @cached_property
+    @lazy
     def _key(self) -> Hashable:
         keys = tuple(map(static_key, self.keys))
         return self.is_leaf, self.cls, keys, self._value_key, self.children
 
-    @cached_property
+    @lazy
     def _hash(self) -> int:
         return hash(self._key)
 
@@ -107,17 +107,17 @@ class TreeDef:
         """The last step of each child's path."""
         return [self.kind.label(key) for key in self.keys] if self.kind else []
 
-    @cached_property
+    @lazy
     def paths(self) -> tuple[str, ...]:
         """Where each leaf sits, such as ``foo.B``, ``[0]`` or ``['k']``."""
         return tuple(path for path, node in self.walk() if node.is_leaf)
 
-    @cached_property
+    @lazy
     def statics(self) -> tuple[Any, ...]:
         """Every static value other than None, as the live object."""
         return tuple(node.value for _, node in self.walk() if node.value is not None)
 
-    @cached_property
+    @lazy
     def spans(self) -> tuple[slice, ...]:
         """Which of the leaves belong to each child."""
         spans, start = [], 0

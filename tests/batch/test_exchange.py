@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from batchify import Batched
+from batchify import Batched, batched
 from batchify._batch import pickling
 from tests.batch.samples import make_bars, make_tracks
 from tests.support import assert_same
@@ -61,6 +61,8 @@ def test_jax():
     array = jax.device_put(np.ones((64, 2), "f4"), jax.devices("cpu")[0])
     batch = Batched.from_arrays(array)
     assert batch.arrays.ctypes.data == array.unsafe_buffer_pointer()
+    with pytest.raises(ValueError, match="out is borrowed"):
+        batched(np.negative).into(batch, batch)
     assert_same(np.asarray(jax.numpy.from_dlpack(batch.copy())), np.ones((64, 2), "f4"))
 
 

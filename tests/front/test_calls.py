@@ -205,3 +205,25 @@ def test_the_device_follows_the_data():
         scale(host, host.to("cuda"))
     with pytest.raises(ValueError, match="x is on cpu, by is on cuda:0"):
         scale(host, cupy.asarray(factor))
+
+
+def test_an_array_reshaped_in_place_never_reaches_a_kernel():
+    stack = np.ones((8, 2))
+    batch = Batched.from_arrays(stack)
+    stack.resize(2, 8)
+    with pytest.raises(ValueError, match="reshaped in place"):
+        scale(batch)
+
+
+class Unregistered:
+    def __init__(self, x):
+        self.x = x
+
+
+def test_a_plain_class_as_the_result_can_be_passed_on():
+    made = batched(lambda x: Unregistered(x + 1), engine="replay")(
+        Batched.from_arrays(VECTORS)
+    )
+    made = pickle.loads(pickle.dumps(made))
+    assert_same(made[1], Unregistered(VECTORS[1] + 1))
+    assert_same(batched(lambda u: u.x, engine="replay")(made).arrays, made.x.arrays)

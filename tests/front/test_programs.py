@@ -20,7 +20,7 @@ def test_program(engine, name):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", ["update", "kalman", "kalman_cov"])
 def test_workload(engine, name, dtype):
-    f, make = WORKLOADS[name].function, WORKLOADS[name].make
+    f, make = WORKLOADS[name].load(), WORKLOADS[name].make
     stacks, shared = make(np.random.default_rng(0), COUNT, 4, dtype)
     items = [Each(engine.wrap(stack)) for stack in stacks]
     engine.assert_matches_loop(f, *items, *shared)

@@ -3,12 +3,14 @@ import pickle
 import numpy as np
 import pytest
 
-from batchify import Batched, batched, vmap
+from batchify import Batched, batched, register_struct, vmap
 from tests.batch.samples import Foo
 from tests.support import Each, assert_same, to_numpy
 
 A = np.random.default_rng(0).normal(size=(5, 3, 2))
 V = np.random.default_rng(1).normal(size=(2, 4))
+DEEP = np.random.default_rng(2).normal(size=(3, 4, 2, 5))
+DEEP_PRODUCT = np.einsum("injk,jn->nki", DEEP, V)
 
 
 def test_axes_and_nesting(engine):
@@ -20,12 +22,7 @@ def test_axes_and_nesting(engine):
         (vmap(over_v, (0, None))(a, v), A @ V),
         (vmap(over_a, (None, 1), 2)(a, v), A @ V),
         (vmap(over_a, (None, 1), 1)(a, v), (A @ V).mT),
-        (
-            vmap(vmap(product, (-1, 0)), (3, 0))(
-                a.T[..., None][:, :, :4].transpose(1, 0, 2, 3), v.T[None]
-            ),
-            np.einsum("nij,jn->ni", A[:4], V)[None],
-        ),
+        (vmap(vmap(product, (-1, None)), (1, 1))(engine.array(DEEP), v), DEEP_PRODUCT),
     ]:
         assert type(result) is type(a)
         assert_same(to_numpy(result), expected)
@@ -71,6 +68,32 @@ def test_a_function_that_calls_vmap_can_be_mapped(real_engine):
 
     real_engine.assert_matches_loop(gram, Each(A))
     assert_same(vmap(gram)(A), A @ A.mT)
+
+
+@register_struct
+class Line:
+    def __init__(self, slope, offset):
+        self.slope, self.offset = slope, offset
+
+
+def test_structs_in_a_vmap_inside_a_batched_function():
+    def f(a):
+        flip = vmap(lambda line: Line(-line.slope, line.offset), (Line(0, None),))
+        return flip(Line(a, a[0, 0]))
+
+    result = batched(f, engine="replay")(Batched.from_arrays(A))
+    assert_same(result[1], Line(-A[1], np.full(3, A[1, 0, 0])))
+
+
+def halve(x):
+    return x / 2
+
+
+def test_vmap_written_out_in_a_loop_traces_once(caplog):
+    caplog.set_level("INFO", "batchify")
+    for _ in range(3):
+        assert_same(vmap(halve)(A), A / 2)
+    assert sum("traced halve" in message for message in caplog.messages) == 1
 
 
 def test_mask_and_pickle():

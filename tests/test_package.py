@@ -1,0 +1,141 @@
+"""The shape of the package: its layers and its public surface."""
+
+import ast
+import inspect
+from pathlib import Path
+
+import attrs
+import pytest
+
+import batchify
+
+ROOT = Path(batchify.__file__).parent
+# Each may import only from those before it.
+LAYERS = [
+    *("_lazy", "_config", "_ir", "_errors", "_structs", "_passes", "_kernel"),
+    *("_backends", "_tracing", "_numpy_api", "_linalg", "_capture", "_batch", "_front"),
+    "__init__",
+]
+
+
+def _imported_layers(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            names = [f"{node.module}.{alias.name}" for alias in node.names]
+        else:
+            names = [a.name for a in node.names] if isinstance(node, ast.Import) else []
+        for package, *rest in (name.split(".") for name in names):
+            if package == "batchify":
+                yield rest[0] if rest and rest[0] in LAYERS else "__init__"
+
+
+def test_imports_run_one_way():
+    for path in ROOT.rglob("*.py"):
+        layer = path.relative_to(ROOT).parts[0].removesuffix(".py")
+        allowed = LAYERS[: LAYERS.index(layer) + 1]
+        assert set(_imported_layers(path)) <= set(allowed), path
+
+
+def test_importing_loads_nothing_heavy(run_python):
+    loaded = run_python("-c", "import batchify, sys; print(*sys.modules)").split()
+    assert "numpy" in loaded
+    assert not {"llvmlite", "scipy", "cupy", "dask", "tqdm"} & set(loaded)
+
+
+def _public(obj):
+    return {name for name in dir(obj) if not name.startswith("_")}
+
+
+def test_public_names():
+    assert (
+        _public(batchify)
+        == set(batchify.__all__)
+        == {
+            *(
+                "BatchError",
+                "Batched",
+                "BatchedMatrix",
+                "Plan",
+                "TraceError",
+                "batched",
+            ),
+            *("config", "register_struct", "scan", "vmap", "while_loop"),
+        }
+    )
+    # Any other name here would hide a field of the user's.
+    assert _public(batchify.Batched) == {
+        *(
+            "from_list",
+            "from_arrays",
+            "concatenate",
+            "to_list",
+            "arrays",
+            "batch_shape",
+        ),
+        *("device", "nbytes", "to", "astype", "copy"),
+    }
+    f = batchify.batched(abs, engine="replay")
+    assert _public(f) == {"into", "explain", "check"}
+    assert _public(batchify.vmap(abs)) == set()
+    assert _public(f.explain(batchify.Batched.from_list([1.0]))) == {
+        *("engine", "reason", "kernels", "source", "flops", "bytes_moved", "peak_bytes")
+    }
+    settings = {"threads", "cache_dir", "memory_budget", "progress"}
+    assert _public(batchify.config) == set(attrs.asdict(batchify.config)) == settings
+
+
+WRAPPED = batchify.batched(abs)
+SIGNATURES = {
+    batchify.batched: "(f=None, *, engine='auto', on_error='raise')",
+    batchify.vmap: "(f, in_axes=0, out_axes=0)",
+    batchify.scan: "(step, init, xs=None, *, length=None, reverse=False)",
+    batchify.while_loop: "(cond, body, init, *, max_steps=100000)",
+    batchify.register_struct: "(cls, flatten=None, unflatten=None)",
+    batchify.Batched.from_list: "(items, *, device=None)",
+    batchify.Batched.from_arrays: "(struct, *, batch_ndim=1)",
+    batchify.Batched.concatenate: "(batches)",
+    batchify.Batched.to: "(self, device)",
+    batchify.Batched.astype: "(self, dtype)",
+    WRAPPED.into: "(out, /, *args, **kwargs)",
+    WRAPPED.explain: "(*args, device=None, **kwargs)",
+    WRAPPED.check: "(*args, **kwargs)",
+}
+
+
+@pytest.mark.parametrize("function", SIGNATURES, ids=lambda f: f.__name__)
+def test_public_signatures(function):
+    parameters = inspect.signature(function).parameters.values()
+    bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+    assert str(bare) == SIGNATURES[function]
+    assert function.__doc__
+
+
+TYPED = """
+from dataclasses import dataclass
+from typing import assert_type
+from batchify import Batched, batched
+
+@dataclass
+class Point:
+    x: float
+
+@batched
+def move(point: Point) -> Point: return point
+
+@batched(engine="replay")
+def split(point: Point) -> tuple[Point, float]: return point, point.x
+
+points = Batched.from_list([Point(1.0)])
+assert_type(move(Point(1.0)), Point)
+assert_type(move(points), Batched[Point])
+assert_type(move(points)[0], Point)
+assert_type(split(points[1:]), tuple[Batched[Point], Batched[float]])
+"""
+
+
+@pytest.mark.slow
+def test_types_survive_the_decorator(run_python):
+    pytest.importorskip("mypy")
+    options = ["--follow-imports=silent", "-c", TYPED]
+    assert "Success" in run_python("-m", "mypy", *options, MYPYPATH=str(ROOT.parent))
