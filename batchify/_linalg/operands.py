@@ -98,6 +98,13 @@ def adjoint(a: Matrix) -> Matrix:
     return np.conjugate(a.mT) if a.dtype.kind == "c" else a.mT
 
 
+def hermitian_from(a: Matrix, lower: bool) -> Matrix:
+    """The Hermitian matrix that one triangle of `a` stands for."""
+    a = a if lower else adjoint(a)
+    triangle = np.tri(a.shape[-1], dtype=bool)
+    return np.where(triangle & triangle.T, a.real, np.where(triangle, a, adjoint(a)))
+
+
 def identity_like(a: Matrix) -> Matrix:
     eye = np.eye(a.shape[-1], dtype=a.dtype)
     return wrap(np.broadcast_to(eye, a.shape).copy())

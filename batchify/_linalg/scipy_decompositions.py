@@ -21,6 +21,7 @@ from batchify._linalg.least_squares import (
 from batchify._linalg.operands import (
     Matrix,
     adjoint,
+    hermitian_from,
     real_dtype,
     require_matrices,
     require_square,
@@ -53,20 +54,13 @@ def qr(
     return (r,) if mode == "r" else (q, r)
 
 
-def _from_triangle(a: Matrix, lower: bool) -> Matrix:
-    """The Hermitian matrix that one triangle of `a` stands for."""
-    a = a if lower else adjoint(a)
-    triangle = np.tri(a.shape[-1], dtype=bool)
-    return np.where(triangle & triangle.T, a.real, np.where(triangle, a, adjoint(a)))
-
-
 def _generalised_eigen(a: Matrix, b: Matrix, kind: int, lower: bool) -> list[Matrix]:
     """Solve ``a x = w b x`` (kind 1), ``a b x = w x`` (2) or ``b a x = w x`` (3)."""
     require_square(b, ValueError)
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"wrong b dimensions {b.shape}, should be {a.shape}")
     a, root = (
-        _from_triangle(a, lower),
+        hermitian_from(a, lower),
         cholesky_factor(b if lower else adjoint(b), lower=True),
     )
     if kind == 1:

@@ -23,6 +23,7 @@ from batchify._linalg.operands import (
     adjoint,
     cholesky_triangle,
     diagonal,
+    hermitian_from,
     identity_like,
     numpy_operands,
     require_finite,
@@ -159,12 +160,10 @@ def _structured_solve(
     if assume_a == "diagonal":
         require_nonsingular(a)
         return b / diagonal(a)[..., None]
-    triangle = np.tri(a.shape[-1], dtype=bool)
-    read = triangle if lower else triangle.T
     if assume_a in ("sym", "symmetric"):
-        a = np.where(read, a, a.mT)
+        a = np.where(np.tri(a.shape[-1], dtype=bool) == lower, a, a.mT)
     elif assume_a in ("her", "hermitian"):
-        a = np.where(triangle & triangle.T, a.real, np.where(read, a, adjoint(a)))
+        a = hermitian_from(a, lower)
     elif assume_a == "tridiagonal":
         a = np.tril(np.triu(a, -1), 1)
     elif assume_a not in (None, "gen", "general", "banded"):

@@ -18,18 +18,14 @@ from batchify._tracing import (
 )
 
 
-def _require_real(name: str, *arrays: Matrix) -> None:
+def _ufunc_operands(name: str, *objects: Any) -> list[Matrix]:
+    """In the dtype of the loop that SciPy's ufunc picks. Its caller has imported it."""
+    arrays = [as_matrix(obj) for obj in objects]
     if any(x.dtype.kind == "c" for x in arrays):
         refuse(
             f"scipy.special.{name} cannot be batched for complex numbers",
             "Pass real numbers, or call it outside the batched function.",
         )
-
-
-def _ufunc_operands(name: str, *objects: Any) -> list[Matrix]:
-    """In the dtype of the loop that SciPy's ufunc picks. Its caller has imported it."""
-    arrays = [as_matrix(obj) for obj in objects]
-    _require_real(name, *arrays)
     samples = [np.ones((), x.dtype) for x in arrays]
     weak = [
         s.item() if kind_of(x) == "python" else s
@@ -95,23 +91,19 @@ def logsumexp(
 ) -> Any:
     axis = static_value(axis, "the axis")
     a, weights = _weighted(as_matrix(a), b)
-    _require_real("logsumexp", a)
     a = np.where(weights == 0, -np.inf, a)
-    top = np.max(a, axis=axis, keepdims=True, initial=-np.inf)
+    top = np.max(a.real, axis=axis, keepdims=True, initial=-np.inf)
     shift = np.where(np.isfinite(top), top, 0)
+    terms = weights * np.exp(a - shift)
     # The largest terms are summed apart, so that log1p can keep the rest's digits.
-    leading = (a == top) & np.isfinite(top)
-    head = np.sum(np.where(leading, weights, 0), axis=axis, keepdims=True)
-    tail = np.sum(
-        np.where(leading, 0, weights * np.exp(a - shift)), axis=axis, keepdims=True
-    )
+    head = np.sum(np.where(a.real == top, terms, 0), axis=axis, keepdims=True)
+    tail = np.sum(np.where(a.real == top, 0, terms), axis=axis, keepdims=True)
     total = head + tail
-    sign = np.sign(total)
-    dominant = np.abs(tail) < np.abs(head)
-    scale = np.log(np.where(dominant, np.abs(head), np.abs(total)))
-    result = np.log1p(np.where(dominant, tail / head, 0)) + scale + shift
-    if not return_sign:
-        result = np.where(sign < 0, np.nan, result)
+    sign, result = np.sign(total), np.log(np.abs(total) if return_sign else total)
+    if a.dtype.kind != "c":
+        precise = np.log(np.abs(head) if return_sign else head) + np.log1p(tail / head)
+        result = np.where(np.abs(tail) < np.abs(head), precise, result)
+    result = result + shift
     if not keepdims:
         result, sign = np.squeeze(result, axis)[()], np.squeeze(sign, axis)[()]
     return (result, sign) if return_sign else result

@@ -68,7 +68,7 @@ def norms(a, spd, tall, v):
         la.norm(tall, 1, axis=(-1, -2), keepdims=True),
         la.norm(tall, axis=-2),
         la.norm(v[0]),
-        la.norm(v[:0], np.inf) if np.__version__ >= "2.3" else 0,
+        la.norm(v[:0], np.inf) if np.lib.NumpyVersion(np.__version__) >= "2.3.0" else 0,
         la.vector_norm(tall, axis=(0, -1), ord=1, keepdims=True),
         la.cond(a, 1),
         sl.norm(1e200 * v.astype(complex)),
@@ -146,6 +146,8 @@ def special_functions(a, spd, tall, v):
         sp.logsumexp(tall, axis=1, b=v, return_sign=True),
         sp.logsumexp(tall, axis=1, b=v),
         sp.logsumexp(v, b=0 * v),
+        sp.logsumexp(v + 0.5j * v[::-1]),
+        sp.logsumexp(1j * v, b=v, return_sign=True),
         sp.softmax(1000 * tall, axis=0),
         sp.log_softmax(tall),
     ]

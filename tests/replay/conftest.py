@@ -10,5 +10,5 @@ def cupy_double(monkeypatch):
     """Replay for "cuda" runs on the host, with CPU kernels in place of CUDA ones."""
     double = CuPy()
     monkeypatch.setattr(CuPyLibrary, "xp", double)
-    monkeypatch.setattr(CuPyLibrary, "compile", NumPyLibrary.compile)
+    monkeypatch.setattr(CuPyLibrary, "compile", staticmethod(NumPyLibrary.compile))
     return double

@@ -70,11 +70,11 @@ def test_integer_products_never_pass_through_floats(replay):
 def test_reductions(replay, dtype):
     cases = [("sum", (0, 2)), ("prod", (1,)), ("max", (0, 1, 2)), ("argmin", (1,))]
     b = Builder()
-    x = b.take(2, 3, 4, dtype=dtype)
+    x = b.take(2, 3, 150, dtype=dtype)
     graph = b.finish(
         [b.emit("reduce", x, kind=kind, axes=axes) for kind, axes in cases]
     )
-    data = rng.integers(-5, 5, (3, 2, 3, 4)).astype(dtype)
+    data = rng.integers(-5, 5, (3, 2, 3, 150)).astype(dtype)
     data[1, 0, 2, 1] = np.nan
     for (kind, axes), result in zip(cases, replay(graph, data), strict=True):
         axis = axes[0] if len(axes) == 1 else axes

@@ -24,6 +24,7 @@ from batchify._backends.replay.library import (
 from batchify._ir import Graph, GraphBuilder, Node
 
 _LARGEST_WHOLE = 32  # A larger factor does not fit in the registers of a warp.
+_LONGEST_SERIAL_REDUCTION = 256  # CuPy may give each result a whole block of threads.
 # For bools, integers and float64, these are one C operator each.
 _PLAIN_UFUNCS = {
     *("add", "subtract", "multiply", "divide", "negative", "sqrt"),
@@ -58,7 +59,8 @@ class CuPyLibrary(Library):
 
         return on_device
 
-    def compile(self, graph: Graph) -> Executable:
+    @staticmethod
+    def compile(graph: Graph) -> Executable:
         from batchify._backends.cuda import CudaExecutable
 
         return CudaExecutable(graph)
@@ -75,7 +77,8 @@ class CuPyLibrary(Library):
         plain = all(v.dtype.kind in "biu" or v.dtype == np.float64 for v in values)
         if op == "reduce":
             kind, axes = node.attrs["kind"], shifted(node.attrs["axes"])
-            if not plain or kind.endswith(("max", "min")):
+            short = first.size <= node.outputs[0].size * _LONGEST_SERIAL_REDUCTION
+            if short or not plain or kind.endswith(("max", "min")):
                 return self._reduction_kernel(node)
             typed = {"dtype": first.dtype} if kind in ("sum", "prod") else {}
             return lambda x, out: getattr(x, kind)(axes, out=out, **typed)

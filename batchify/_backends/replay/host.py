@@ -33,7 +33,8 @@ class NumPyLibrary(Library):
     def constant(self, table: NDArray[Any]) -> Callable[[], Array]:
         return lambda: table
 
-    def compile(self, graph: Graph) -> Executable:
+    @staticmethod
+    def compile(graph: Graph) -> Executable:
         from batchify._backends.cpu import CpuExecutable
 
         return CpuExecutable(graph)

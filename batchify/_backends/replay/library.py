@@ -7,7 +7,7 @@ item, or with a single row if the value is shared.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -34,8 +34,9 @@ class Library(ABC):
     def constant(self, table: NDArray[Any]) -> Callable[[], Array]:
         """A function that gives `table`, on the device that is current by then."""
 
+    @staticmethod
     @abstractmethod
-    def compile(self, graph: Graph) -> Executable:
+    def compile(graph: Graph) -> Executable:
         """A generated kernel, for what the library cannot do item by item."""
 
     @abstractmethod
@@ -112,7 +113,6 @@ class OneOperationKernel:
         self._library = library
         self._node = node
         self._stack_rank = stack_rank
-        self._kernels: dict[tuple[bool, ...], Executable] = {}
         values = (*node.inputs, *node.outputs)
         self._types = [ArrayType(v.shape[stack_rank:], v.dtype) for v in values]
 
@@ -136,18 +136,22 @@ class OneOperationKernel:
                 strict=True,
             )
         ]
-        self._kernel(tuple(batched)).run(count, flat[:arity], flat[arity:])
+        operands = tuple(zip(self._types, batched, strict=False))
+        attrs = tuple(self._node.attrs.items())
+        kernel = _kernel(self._library.compile, self._node.op, attrs, operands)
+        kernel.run(count, flat[:arity], flat[arity:])
 
-    def _kernel(self, batched: tuple[bool, ...]) -> Executable:
-        if batched not in self._kernels:
-            builder = GraphBuilder()
-            for type, varies in zip(self._types, batched, strict=False):
-                builder.input(type, batched=varies)
-            results = builder.emit_all(
-                self._node.op, *builder.inputs, **self._node.attrs
-            )
-            self._kernels[batched] = self._library.compile(builder.finish(results))
-        return self._kernels[batched]
+
+@lru_cache(maxsize=512)
+def _kernel(
+    compile: Callable[[Graph], Executable],
+    op: str,
+    attrs: tuple[tuple[str, Any], ...],
+    operands: tuple[tuple[ArrayType, bool], ...],
+) -> Executable:
+    builder = GraphBuilder()
+    inputs = [builder.input(type, batched=batched) for type, batched in operands]
+    return compile(builder.finish(builder.emit_all(op, *inputs, **dict(attrs))))
 
 
 def _varies(array: Array, rank: int) -> bool:
