@@ -6,6 +6,7 @@ undone and its branches become those of its caller.
 """
 
 import contextlib
+import re
 import sys
 from collections.abc import Callable, Hashable
 from types import CodeType, FunctionType
@@ -32,7 +33,10 @@ from batchify._tracing import (
     refuse,
 )
 
-_TRACED_CLASSES = ("BatchedMatrix", "TracedArray", "TracedScalar", "TracedNumber")
+# How a traced value shows in a string, and its class in one of Python's messages.
+TRACED_TEXT = re.compile(
+    r"BatchedMatrix|Traced(Array|Scalar|Number)|<(bool|u?int|float|complex)\d*[>[]"
+)
 
 
 def _identify(code: CodeType) -> Hashable:
@@ -49,7 +53,7 @@ def _call(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any])
 def _refuse_if_ours(error: BaseException) -> None:
     """Record a refusal for an error that Python raises only because of tracing."""
     text = str(error)
-    ours = any(name in text for name in _TRACED_CLASSES)
+    ours = TRACED_TEXT.search(text)
     if ours and not isinstance(error, TraceError) and not bytecode.was_raised(error):
         with contextlib.suppress(TraceError):
             refuse(

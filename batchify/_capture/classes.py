@@ -62,6 +62,8 @@ def clone_class(cls: type, sandbox: Sandbox) -> type:
         type.__setattr__(clone, name, member)
     if not issubclass(cls, type) and not handles_attributes(cls):
         _fetch_on_demand(clone, sandbox)
+    if "__abstractmethods__" in members:
+        type.__setattr__(clone, "__abstractmethods__", members["__abstractmethods__"])
     _keep_relations(cls, clone, sandbox)
     sandbox.track(cls, clone, cls.__name__)
     return clone

@@ -161,7 +161,7 @@ class DecidingTrace(Trace):
         frame = next(user_frames(search.frame), None)
         if frame is not None and bytecode.formats_an_error(frame):
             self._placeholders = True
-            return math.nan if x.dtype.kind == "f" else 0
+            return math.nan if what == "float" else 0
         if not x.shape and (possible := candidates(value_of(x))):
             *others, last = sorted(possible)
             number = next((n for n in others if x == n), last)

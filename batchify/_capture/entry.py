@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchify._capture import bytecode, effects
-from batchify._capture.branches import BranchingTrace
+from batchify._capture.branches import TRACED_TEXT, BranchingTrace
 from batchify._capture.decisions import Lessons, Retry
 from batchify._capture.merge import is_numeric
 from batchify._capture.numbering import graph_key
@@ -160,7 +160,7 @@ def _attempt(
                 "Return arrays, numbers and structs of them; see register_struct.",
                 source,
             )
-    if any(isinstance(text, str) and "BatchedMatrix(" in text for text in tree.statics):
+    if any(isinstance(text, str) and TRACED_TEXT.search(text) for text in tree.statics):
         refuse(
             "the result holds a string made from a value that differs from item to item",
             "Return the numbers, and format them after the call.",

@@ -43,7 +43,7 @@ def _traces(*functions: Function) -> Callable[[Function], Function]:
 def python_number(x: Any) -> Any:
     x = as_matrix(x)
     if is_concrete(x):
-        return x.item()
+        return np.asarray(x).item()
     return current_trace().hand_over(wrap(value_of(x), "python"))
 
 

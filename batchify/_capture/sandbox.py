@@ -138,8 +138,10 @@ class Sandbox:
         return (
             self.is_from_outside(value)
             or self.original_class(value) is not type(value)
-            or (isinstance(value, types.FunctionType)
-            and isinstance(value.__globals__, functions.PrivateGlobals))
+            or (
+                isinstance(value, types.FunctionType)
+                and isinstance(value.__globals__, functions.PrivateGlobals)
+            )
         )
 
     def enter_arguments(self, value: Any, statics: set[int]) -> Any:
