@@ -4,14 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from batchify._backends.cpu.jit import ENTRY_POINT
-from batchify._backends.cpu.placement import Place, Usage, choose_places, is_adjacent
+from batchify._backends.cpu.placement import CACHE_LINE, Placement
 from batchify._backends.cpu.target import Target
 from batchify._backends.cpu.tile import TILE_FUNCTION, TileWriter
 from batchify._backends.cpu.writer import BOOL, INT64, Function, Module, Reg, Variable
-from batchify._kernel.ir import Array, Kernel
-from batchify._kernel.memory_plan import assign_offsets
-
-_CACHE_LINE = 64
+from batchify._kernel.ir import Array
 
 # The entry point reads its tuple of arrays in place, which saves about a microsecond
 # for each operand. These are the fields behind the C macros PyTuple_GET_ITEM,
@@ -24,16 +21,6 @@ _ARRAY_STRIDES = _ARRAY_DATA + 3 * _POINTER_BYTES
 _PACK_ITEMS = "pack_items"
 
 
-class Program(NamedTuple):
-    """The entry point takes ``(*inputs, *outputs, scratch)``, a start and a stop.
-
-    Each item is native and in C order, but may lie anywhere in its array.
-    """
-
-    source: str
-    scratch_bytes: int
-
-
 class _Operand(NamedTuple):
     array: Array
     data: str
@@ -41,27 +28,20 @@ class _Operand(NamedTuple):
     buffer: str | None  # Room for a tile, if the tile function needs adjacent items.
 
 
-def emit(kernel: Kernel, usage: Usage, lanes: int, target: Target) -> Program:
+def emit(placement: Placement, target: Target) -> str:
+    """The entry point takes ``(*inputs, *outputs, scratch)``, a start and a stop.
+
+    Each item is native and in C order, but may lie anywhere in its array. The scratch
+    array has one cache line more than the placement asks for, to be aligned in.
+    """
     module = Module(target.function_attributes, has_fma=target.has_fma)
-    places = choose_places(kernel, usage, lanes)
-    sizes = {a: _tile_bytes(a, lanes) for a in places if places[a] is Place.SCRATCH}
-    offsets, end = assign_offsets(kernel.body, sizes)
-    TileWriter(module, kernel, lanes, places, offsets).write()
-    buffers = {}
-    for array in places:
-        if is_adjacent(array, lanes):
-            buffers[array], end = end, end + _tile_bytes(array, lanes)
-    _write_entry_point(module, kernel, lanes, buffers)
-    return Program(str(module), end + _CACHE_LINE)
+    TileWriter(module, placement).write()
+    _write_entry_point(module, placement)
+    return str(module)
 
 
-def _tile_bytes(array: Array, lanes: int) -> int:
-    return -(-array.nbytes * lanes // _CACHE_LINE) * _CACHE_LINE
-
-
-def _write_entry_point(
-    module: Module, kernel: Kernel, lanes: int, buffers: dict[Array, int]
-) -> None:
+def _write_entry_point(module: Module, placement: Placement) -> None:
+    kernel, lanes, buffers = placement.kernel, placement.lanes, placement.buffers
     parameters = ["ptr %arrays", "i64 %start", "i64 %stop"]
     code = module.function("zeroext i1", ENTRY_POINT, parameters)
     start, stop = (Reg(code, name, INT64, 1) for name in ("%start", "%stop"))
@@ -72,7 +52,7 @@ def _write_entry_point(
     )
     scratch = code.load_pointer(scratch_object, _ARRAY_DATA)
     address = code.emit(f"ptrtoint ptr {scratch} to i64", INT64)
-    scratch = code.offset(scratch, -address & (_CACHE_LINE - 1))
+    scratch = code.offset(scratch, -address & (CACHE_LINE - 1))
 
     operands, adjacent = [], code.constant(True, BOOL)
     for array, source in zip(arrays, objects, strict=True):

@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchify._backends.cpu import jit, tuning
-from batchify._backends.cpu.emitter import Program, emit
+from batchify._backends.cpu.emitter import emit
+from batchify._backends.cpu.placement import CACHE_LINE
 from batchify._backends.cpu.threads import Worker, run_spans
+from batchify._backends.cpu.usage import count_steps
 from batchify._config import config
 from batchify._ir import Graph
 
@@ -35,15 +37,17 @@ class CpuExecutable:
         self._inputs = graph.inputs
         self._dtypes = [value.dtype for value in graph.inputs]
         self._plan = tuning.plan(graph, jit.host_target())
-        self._program: Program | None = None
+        self._source: str | None = None
         self._native: jit.NativeKernel | None = None
-        steps = 1 + self._plan.usage.steps
+        steps = 1 + count_steps(self._plan.kernel.body)
         self._item_seconds = _STEP_SECONDS * steps / self._plan.lanes
         self.slower_than_replay: str | None = None
 
     @property
     def source(self) -> str:
-        return self._emitted().source
+        if self._source is None:
+            self._source = emit(self._plan, jit.host_target())
+        return self._source
 
     def run(self, count: int, inputs: Arrays, outputs: Arrays) -> bool:
         for array, dtype in zip(inputs, self._dtypes, strict=True):
@@ -53,11 +57,6 @@ class CpuExecutable:
         return self._run(count, inputs, outputs, ())
 
     # Before Python 3.12 `cached_property` takes a lock, which a fork could leave held.
-    def _emitted(self) -> Program:
-        if self._program is None:
-            self._program = emit(*self._plan, jit.host_target())
-        return self._program
-
     def _compiled(self) -> jit.NativeKernel:
         if self._native is None:
             native = jit.NativeKernel(self.source)
@@ -106,7 +105,7 @@ class CpuExecutable:
         return alarm
 
     def _new_scratch(self) -> NDArray[np.uint8]:
-        return np.empty(self._emitted().scratch_bytes, np.uint8)
+        return np.empty(self._plan.scratch_bytes + CACHE_LINE, np.uint8)
 
     def _worker(
         self, inputs: Arrays, outputs: Arrays, copied: Sequence[int], threads: int

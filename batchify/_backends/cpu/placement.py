@@ -2,110 +2,90 @@
 
 import enum
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 
-from batchify._kernel.ir import (
-    Array,
-    Break,
-    If,
-    Index,
-    Kernel,
-    Loop,
-    Op,
-    Statement,
-    Store,
-)
+from batchify._backends.cpu.usage import Access, accesses, executions
+from batchify._kernel.ir import Array, Kernel, Op
+from batchify._kernel.memory_plan import assign_offsets
+
+CACHE_LINE = 64
 
 _LARGEST_ADJACENT_ITEM = 1 << 10
 _LARGEST_PROMOTED_ARRAY = 256
 _STAGING_BYTES = 2 << 20
-_TYPICAL_STEPS = 8  # Of a loop that ends when its items have converged.
 
 
 class Place(enum.Enum):
-    UNIFORM = enum.auto()  # One copy in memory for all lanes.
-    REGISTERS = enum.auto()  # Vectors; an operand is transposed on the way.
-    SCRATCH = enum.auto()  # Vectors in memory; an operand is transposed there whole.
+    FLAT = enum.auto()  # An operand or a table that is not spread over lanes.
+    REGISTERS = enum.auto()  # An operand is transposed on its way there or back.
+    SCRATCH = enum.auto()  # A vector for each element. An operand is transposed whole.
     STREAMED = enum.auto()  # An operand that each lane reads or writes where it lies.
 
 
-@dataclass
-class Usage:
-    """How a kernel uses its arrays.
+class Placement:
+    """A kernel, and the memory for running it on `lanes` items at a time.
 
     Attributes:
-        steps: About how many statements one item executes.
-        accesses: About how many loads and stores of each array it executes.
-        indexed: The arrays with an index that is not constant.
-        revisited: The arrays that are loaded, or stored in a loop or a branch.
+        places: Of every array that is used, in the order of first use.
+        uses: About how many loads and stores of each array one item executes.
+        offsets: Where in the scratch memory the arrays placed there start.
+        buffers: Where there is room to copy a tile of each adjacent operand.
+        scratch_bytes: The end of all those.
     """
 
-    steps: float = 0
-    accesses: Counter[Array] = field(default_factory=Counter)
-    indexed: set[Array] = field(default_factory=set)
-    revisited: set[Array] = field(default_factory=set)
+    def __init__(
+        self, kernel: Kernel, lanes: int, widths: Mapping[Array, int] | None = None
+    ) -> None:
+        """`widths` are the lanes of scratch arrays, where they are not `lanes`."""
+        self.kernel, self.lanes, self._widths = kernel, lanes, widths or {}
+        self.uses: Counter[Array] = Counter()
+        for statement, count in executions(kernel.body):
+            if isinstance(statement, Access) and statement.array:
+                self.uses[statement.array] += count
+        self.places = self._choose_places()
+        staged = [a for a, place in self.places.items() if place is Place.SCRATCH]
+        sizes = {array: self._tile_bytes(array) for array in staged}
+        self.offsets, self.scratch_bytes = assign_offsets(kernel.body, sizes)
+        self.buffers = {}
+        for array in filter(self._is_adjacent, self.places):
+            self.buffers[array] = self.scratch_bytes
+            self.scratch_bytes += self._tile_bytes(array)
 
+    def lanes_of(self, array: Array) -> int:
+        return self._widths.get(array, self.lanes)
 
-def measure_usage(kernel: Kernel) -> Usage:
-    usage = Usage()
+    def _tile_bytes(self, array: Array) -> int:
+        return -(-array.nbytes * self.lanes_of(array) // CACHE_LINE) * CACHE_LINE
 
-    def visit(body: Sequence[Statement], times: int) -> None:
-        usage.steps += times * len(body)
-        for statement in body:
-            if isinstance(statement, Loop):
-                visit(statement.body, times * typical_steps(statement))
-            elif isinstance(statement, If):
-                visit(statement.body, times)
-            elif isinstance(statement, Op | Store) and statement.array:
-                usage.accesses[statement.array] += times
-                if statement.index and statement.index.terms:
-                    usage.indexed.add(statement.array)
-                if isinstance(statement, Op) or body is not kernel.body:
-                    usage.revisited.add(statement.array)
+    def _is_adjacent(self, array: Array) -> bool:
+        """Whether the code takes a tile's items to lie end to end.
 
-    visit(kernel.body, 1)
-    return usage
+        Where they do not, or the tile is not full, it is given a copy. Larger items
+        have a pointer for each lane instead.
+        """
+        spread = array.space in ("input", "output") and self.lanes > 1
+        return spread and array.nbytes <= _LARGEST_ADJACENT_ITEM
 
-
-def typical_steps(loop: Loop) -> int:
-    steps = max(1, round(_middle(loop.stop) - _middle(loop.start)))
-    ends_early = any(isinstance(statement, Break) for statement in loop.body)
-    return min(steps, _TYPICAL_STEPS) if ends_early else steps
-
-
-def _middle(index: Index) -> float:
-    return index.offset + sum(sum(op.bounds or ()) / 2 * k for op, k in index.terms)
-
-
-def is_adjacent(array: Array, lanes: int) -> bool:
-    """Whether the code takes a tile's items to lie end to end, at constant offsets.
-
-    Where they do not, or the tile is not full, it is given a copy. Larger items have a
-    pointer for each lane instead.
-    """
-    batched = array.space in ("input", "output")
-    return batched and lanes > 1 and array.nbytes <= _LARGEST_ADJACENT_ITEM
-
-
-def choose_places(kernel: Kernel, usage: Usage, lanes: int) -> dict[Array, Place]:
-    """A place for every array that is used. Small operands are staged first."""
-    places = {}
-    room = _STAGING_BYTES
-    for array in sorted(usage.accesses, key=lambda array: array.nbytes):
-        constant = array not in usage.indexed
-        if array.space in ("shared", "table"):
-            places[array] = Place.UNIFORM
-        elif array.space == "private":
-            small = constant and array.size <= _LARGEST_PROMOTED_ARRAY
-            places[array] = Place.REGISTERS if small else Place.SCRATCH
-        elif lanes == 1:
-            places[array] = Place.STREAMED
-        elif constant and (array.space == "input" or array not in usage.revisited):
-            places[array] = Place.REGISTERS
-        elif array.nbytes * lanes <= room and 4 * usage.accesses[array] >= array.size:
-            places[array] = Place.SCRATCH
-            room -= array.nbytes * lanes
-        else:
-            places[array] = Place.STREAMED
-    return places
+    def _choose_places(self) -> dict[Array, Place]:
+        outermost = set(self.kernel.body)
+        indexed, revisited = set(), set()
+        for array, index, access in accesses(self.kernel.body):
+            if index.terms:
+                indexed.add(array)
+            if isinstance(access, Op) or access not in outermost:
+                revisited.add(array)
+        places = dict.fromkeys(self.uses, Place.STREAMED)
+        room = _STAGING_BYTES
+        for array in sorted(places, key=lambda array: array.nbytes):
+            constant, size = array not in indexed, self._tile_bytes(array)
+            if array.space == "private":
+                small = constant and array.size <= _LARGEST_PROMOTED_ARRAY
+                places[array] = Place.REGISTERS if small else Place.SCRATCH
+            elif array.space in ("shared", "table") or self.lanes == 1:
+                places[array] = Place.FLAT
+            elif constant and (array.space == "input" or array not in revisited):
+                places[array] = Place.REGISTERS
+            elif size <= room and 4 * self.uses[array] >= array.size:
+                places[array] = Place.SCRATCH
+                room -= size
+        return places

@@ -35,6 +35,14 @@ def cast(x: Reg, dtype: DType) -> Reg:
     )
 
 
+def across(x: Reg, name: str) -> Reg:
+    """The lanes combined by one of the `OPERATIONS`, half with half."""
+    combine = OPERATIONS[name]
+    while (half := x.lanes // 2) > 1:
+        x = combine(x.shuffle(None, range(half)), x.shuffle(None, range(half, x.lanes)))
+    return combine(x.lane(0), x.lane(1))
+
+
 def _absolute(x: Reg) -> Reg:
     return x.intrinsic("fabs") if x.dtype.kind == "f" else (x < 0).select(-x, x)
 

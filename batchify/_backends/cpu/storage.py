@@ -5,20 +5,27 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from batchify._backends.cpu import transposes
+from batchify._backends.cpu.placement import CACHE_LINE
 from batchify._backends.cpu.scalar_ops import cast
 from batchify._backends.cpu.writer import BOOL, BYTE, INT64, Function, Reg, Variable
 from batchify._kernel.ir import Array
 
 
 class Address(NamedTuple):
-    """An element's position: `base`, if any, plus `offset`."""
+    """A position: `base`, if any, plus `offset`.
+
+    It differs between lanes if `base` is a vector, or if it is a run of several
+    elements that lie `step` apart.
+    """
 
     base: Reg | None
     offset: int
+    run: int = 1
+    step: int = 0
 
     @property
-    def varying(self) -> bool:
-        return self.base is not None and self.base.lanes > 1
+    def lanes(self) -> int:
+        return max(self.run, self.base.lanes if self.base else 1)
 
 
 class Storage:
@@ -32,15 +39,15 @@ class Storage:
     def store(self, at: Address, value: Reg) -> None:
         raise NotImplementedError
 
-    def _pointer(self, start: str, at: Address, step: int, lane: int = 0) -> str:
-        """The part that varies is shared between accesses, the rest is an offset."""
+    def _pointer(self, start: str, at: Address, size: int, lane: int = 0) -> str:
+        """The part that changes is shared between accesses, the rest is an offset."""
         code, base = self.code, at.base
         if base is not None:
-            key = "pointer", start, base.name, step, lane * at.varying
+            key = "pointer", start, base.name, size, lane % base.lanes
             start = code.once(
-                key, lambda: code.offset(start, cast(base.lane(lane), INT64), step)
+                key, lambda: code.offset(start, cast(base.lane(lane), INT64), size)
             )
-        return code.offset(start, at.offset, step)
+        return code.offset(start, at.offset + lane * at.step, size)
 
     def _load_lanes(self, pointers: Sequence[str]) -> Reg:
         stored = transposes.load_element(self.code, pointers, self.stored_dtype)
@@ -48,21 +55,6 @@ class Storage:
 
     def _store_lanes(self, pointers: Sequence[str], value: Reg) -> None:
         transposes.store_element(self.code, pointers, cast(value, self.stored_dtype))
-
-
-class Uniform(Storage):
-    """A shared operand or a table."""
-
-    def __init__(self, code: Function, array: Array, lanes: int, start: str) -> None:
-        super().__init__(code, array, lanes)
-        self._start = start
-
-    def load(self, at: Address) -> Reg:
-        step = self.stored_dtype.itemsize
-        lanes = range(self.lanes if at.varying else 1)
-        return self._load_lanes(
-            [self._pointer(self._start, at, step, i) for i in lanes]
-        )
 
 
 class Variables(Storage):
@@ -81,38 +73,38 @@ class Variables(Storage):
 
 
 class Vectors(Storage):
-    """Scratch memory in which each element is one vector."""
+    """Memory in which each element is one vector, or with one lane a plain array."""
 
     def __init__(self, code: Function, array: Array, lanes: int, start: str) -> None:
         super().__init__(code, array, lanes)
         self._start = start
-        self._step = self.stored_dtype.itemsize * lanes
+        self._size = self.stored_dtype.itemsize * lanes
+        self._align = min(self._size, CACHE_LINE) if lanes > 1 else 1
 
     def load(self, at: Address) -> Reg:
-        if at.varying:
+        if self._is_scattered(at):
             return self._load_lanes(self._lane_pointers(at))
-        pointer = self._pointer(self._start, at, self._step)
-        stored = self.code.load(pointer, self.stored_dtype, self.lanes, self._align)
+        pointer, lanes = self._pointer(self._start, at, self._size), self.lanes * at.run
+        stored = self.code.load(pointer, self.stored_dtype, lanes, self._align)
         return cast(stored, self.array.dtype)
 
     def store(self, at: Address, value: Reg) -> None:
-        if at.varying:
+        if self._is_scattered(at):
             self._store_lanes(self._lane_pointers(at), value)
         else:
-            pointer = self._pointer(self._start, at, self._step)
+            pointer = self._pointer(self._start, at, self._size)
             self.code.store(pointer, cast(value, self.stored_dtype), self._align)
 
-    @property
-    def _align(self) -> int:
-        return min(self._step, 64)
+    def _is_scattered(self, at: Address) -> bool:
+        return at.lanes > 1 and at.step != 1
 
     def _lane_pointers(self, at: Address) -> list[str]:
         return [
             self.code.offset(
-                self._pointer(self._start, at, self._step, lane),
-                lane * self.stored_dtype.itemsize,
+                self._pointer(self._start, at, self._size, lane),
+                lane % self.lanes * self.stored_dtype.itemsize,
             )
-            for lane in range(self.lanes)
+            for lane in range(at.lanes)
         ]
 
 

@@ -1,40 +1,99 @@
-"""Chooses how a graph is lowered for a processor, and how many items share a vector."""
+"""Chooses how a graph is lowered for a processor, and what its vectors run along.
 
+The constants were measured on one AVX2 processor. They affect only speed and rounding.
+"""
+
+import math
 from collections import Counter
-from typing import NamedTuple
 
-from batchify._backends.cpu.placement import Usage, measure_usage
+from batchify._backends.cpu.ordering import sink_loads
+from batchify._backends.cpu.placement import Place, Placement
+from batchify._backends.cpu.rows import vectorise_rows
 from batchify._backends.cpu.target import Target
-from batchify._ir import Graph
-from batchify._kernel import Kernel, Schedule, lower
-from batchify._kernel.memory_plan import assign_offsets
+from batchify._backends.cpu.usage import count_steps, longest_chain
+from batchify._backends.executable import CannotFuseError
+from batchify._ir import Graph, Value
+from batchify._kernel import Schedule, lower
+from batchify._kernel.ir import INDEX_DTYPE
 
+# Longer straight code spills so much that it loses to loops, by half at 8 by 8.
 _UNROLL_LIMIT = 130
+_LARGEST_UNROLLED_LU = 8  # In a loop, each item would swap its rows one by one.
+_SHORTEST_ROW = 4
+_FEWEST_ELEMENTS_FOR_ROWS = 16
+
+_TRANSPOSE_STEPS = 8  # For one vector, on its way in or out.
+_STEPS_PER_CYCLE = 2.5
+_CACHED_BYTES = 256 << 10  # What a core keeps in its second-level cache.
 _LARGEST_TILE_SCRATCH = 4 << 20
 
 
-class Plan(NamedTuple):
-    kernel: Kernel
-    usage: Usage
-    lanes: int
+def plan(graph: Graph, target: Target) -> Placement:
+    """Vectors across items or along rows, whichever takes fewer steps for an item."""
+    values = [*graph.inputs, *(v for node in graph.walk() for v in node.outputs)]
+    if any(2 * value.size >> (8 * INDEX_DTYPE.itemsize - 1) for value in values):
+        raise CannotFuseError("an array of one item has more than a billion elements")
+    lanes = target.vector_bytes // _main_itemsize(values)
+    across, cost = _across_items(graph, target, lanes)
+    if any(map(_has_rows, values)) or math.isinf(cost):
+        along, row_cost = _along_rows(graph, target, lanes)
+        if row_cost < cost:
+            return along
+    return across
 
 
-def plan(graph: Graph, target: Target) -> Plan:
-    block = (3, 4) if target.vector_registers == 16 else (4, 6)
-    kernel = lower(graph, Schedule(_UNROLL_LIMIT, block))
-    lanes = target.vector_bytes // _main_itemsize(graph)
-    private = {a: a.nbytes for a in kernel.scratch if a.space == "private"}
-    if assign_offsets(kernel.body, private).total * lanes > _LARGEST_TILE_SCRATCH:
-        lanes = 1
-    return Plan(kernel, measure_usage(kernel), lanes)
+def _across_items(graph: Graph, target: Target, lanes: int) -> tuple[Placement, float]:
+    block = (4, 3) if target.vector_registers == 16 else (6, 4)
+    orders = [node.inputs[0].shape[-1] for node in graph.walk() if node.op == "lu"]
+    unrolled = [n**3 for n in orders if n <= _LARGEST_UNROLLED_LU]
+    schedule = Schedule(max([_UNROLL_LIMIT, *unrolled]), block, loop_unroll=2)
+    kernel = sink_loads(lower(graph, schedule))
+    placement, steps = Placement(kernel, lanes), count_steps(kernel.body)
+    if placement.scratch_bytes > _LARGEST_TILE_SCRATCH:
+        return placement, math.inf
+    mostly_waits = longest_chain(kernel.body) * _STEPS_PER_CYCLE > 2 * steps
+    for array, place in placement.places.items():
+        if place is Place.STREAMED:
+            steps += 2 * lanes * placement.uses[array]
+        elif array.space in ("input", "output"):
+            steps += _TRANSPOSE_STEPS * min(array.size, 4 * placement.uses[array])
+    # Scratch memory is `lanes` times larger than along rows, and slower for it.
+    cached = placement.scratch_bytes <= _CACHED_BYTES
+    if mostly_waits and cached and Place.STREAMED not in placement.places.values():
+        placement = Placement(kernel, 2 * lanes)  # One register works while one waits.
+    return placement, (1.1 if cached else 1.3) * steps / lanes
 
 
-def _main_itemsize(graph: Graph) -> int:
+def _along_rows(graph: Graph, target: Target, lanes: int) -> tuple[Placement, float]:
+    rows, pieces = (4, 3) if target.vector_registers == 16 else (6, 4)
+    right = (node.inputs[1] for node in graph.walk() if node.op == "matmul")
+    schedule = Schedule(
+        _FEWEST_ELEMENTS_FOR_ROWS - 1,
+        block=(rows, 1),
+        loop_unroll=1,
+        stored=frozenset(filter(_is_read_down_columns, right)),
+    )
+    return vectorise_rows(lower(graph, schedule), lanes, pieces)
+
+
+def _is_read_down_columns(matrix: Value) -> bool:
+    """Whether the rows of this operand of a product are not contiguous."""
+    if matrix.node is None or matrix.node.op != "transpose":
+        return False
+    moved = matrix.node.attrs["axes"][-1] != matrix.ndim - 1
+    return moved and matrix.shape[-1] >= _SHORTEST_ROW
+
+
+def _has_rows(value: Value) -> bool:
+    long = value.size >= _FEWEST_ELEMENTS_FOR_ROWS and max(value.shape) >= _SHORTEST_ROW
+    return value.batched and long
+
+
+def _main_itemsize(values: list[Value]) -> int:
     """The width of the floats that most of the work is done in."""
     elements: Counter[int] = Counter()
-    for node in graph.walk():
-        for value in node.outputs:
-            if value.dtype.kind in "fc":
-                parts = 2 if value.dtype.kind == "c" else 1
-                elements[value.dtype.itemsize // parts] += value.size
+    for value in values:
+        if value.dtype.kind in "fc":
+            parts = 2 if value.dtype.kind == "c" else 1
+            elements[value.dtype.itemsize // parts] += value.size
     return 8 if elements[8] > elements[4] else 4

@@ -149,7 +149,7 @@ class Reg:
 
     def shuffle(self, other: "Reg | None", order: Sequence[int]) -> "Reg":
         """The lanes at `order`, counted through this vector and then the other."""
-        mask = f"<{len(order)} x i32> <{', '.join(f'i32 {i}' for i in order)}>"
+        mask = f"<{len(order)} x i32> {_integers(order)}"
         text = f"shufflevector {self}, {other or f'{self.type} poison'}, {mask}"
         return self.code.emit(text, self.dtype, len(order))
 
@@ -168,6 +168,10 @@ class Reg:
         """This type as it is spelled in the name of an overloaded function."""
         scalar = f"{'f' if self.dtype.kind == 'f' else 'i'}{8 * self.dtype.itemsize}"
         return scalar if self.lanes == 1 else f"v{self.lanes}{scalar}"
+
+
+def _integers(values: Sequence[int]) -> str:
+    return f"<{', '.join(f'i32 {value}' for value in values)}>"
 
 
 def _index(position: Reg | int) -> str:
@@ -226,6 +230,9 @@ class Function:
         if lanes > 1:
             text = f"splat ({llvm_type(dtype)} {text})"
         return Reg(self, text, dtype, lanes)
+
+    def ramp(self, lanes: int) -> Reg:
+        return Reg(self, _integers(range(lanes)), INT32, lanes)
 
     def call(
         self, symbol: str, arguments: Sequence[object], dtype: DType, lanes: int = 1
@@ -323,6 +330,13 @@ class Module:
         code = Function(self, f"{result} @{symbol}({', '.join(parameters)})")
         self.symbols[symbol] = code
         return code
+
+    def table(self, data: bytes) -> str:
+        """A pointer to constant data."""
+        name, text = f"table{len(self.symbols)}", "\\" + data.hex("\\")
+        definition = f'private constant [{len(data)} x i8] c"{text}", align 64'
+        self.symbols[name] = f"@{name} = {definition}"
+        return f"@{name}"
 
     def declare(self, result: str, symbol: str, parameters: Sequence[str]) -> None:
         if symbol not in self.symbols:

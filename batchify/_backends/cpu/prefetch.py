@@ -1,0 +1,76 @@
+"""Plans to fetch a later tile from memory evenly while this one is being computed.
+
+A tile reads its inputs in bursts and then leaves memory idle. The processor's own
+prefetchers do not look far enough ahead to fill that gap.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from batchify._backends.cpu.placement import CACHE_LINE, Place, Placement
+from batchify._backends.cpu.usage import count_steps, typical_steps
+from batchify._kernel.ir import Array, Loop, Statement
+
+_LEAST_DISTANCE = 1024
+_SMALLEST_TILE = 3 << 10  # Shorter bursts the processor follows by itself.
+_LARGEST_TILE = 256 << 10  # More would leave the cache again before it is used.
+_BURST = 4 * CACHE_LINE
+
+
+class Prefetch(NamedTuple):
+    """Each execution fetches `size` more bytes, from `start` past the tile's own."""
+
+    array: Array
+    start: int
+    size: int
+
+
+Prefetches = dict[Statement, list[Prefetch]]
+
+
+def plan_prefetches(placement: Placement) -> Prefetches:
+    """What to fetch after each statement. The operands take turns, in order of use."""
+    body, lanes = placement.kernel.body, placement.lanes
+    operands = [
+        array
+        for array, place in placement.places.items()
+        if array.space in ("input", "output")
+        and place is not Place.STREAMED
+        and array.nbytes * lanes <= _LARGEST_TILE
+    ]
+    total = sum(array.nbytes for array in operands) * lanes
+    if total < _SMALLEST_TILE:
+        return {}
+    bytes_per_step = total / max(1, count_steps(body))
+    plan: Prefetches = defaultdict(list)
+    waiting = list(operands)
+    done = 0
+    for statement, times, steps in _sites(body, 1, _BURST / bytes_per_step):
+        share = steps * bytes_per_step
+        while waiting and share >= CACHE_LINE:
+            array = waiting[0]
+            tile = array.nbytes * lanes
+            size = min(tile - done, -int(-share // CACHE_LINE) * CACHE_LINE)
+            start = max(tile, _LEAST_DISTANCE) + done
+            plan[statement].append(Prefetch(array, start, -(-size // times)))
+            share, done = share - size, done + size
+            if done == tile:
+                del waiting[0]
+                done = 0
+    return plan
+
+
+def _sites(
+    body: Sequence[Statement], times: int, spacing: float
+) -> Iterator[tuple[Statement, int, int]]:
+    """Statements about `spacing` steps apart, how often each runs, and its share."""
+    steps = 0
+    for statement in body:
+        if isinstance(statement, Loop) and 2 * count_steps(statement.body) >= spacing:
+            yield from _sites(statement.body, times * typical_steps(statement), spacing)
+        else:
+            steps += count_steps([statement])
+        if steps >= spacing or (steps and statement is body[-1]):
+            yield statement, times, steps * times
+            steps = 0

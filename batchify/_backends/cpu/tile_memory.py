@@ -1,0 +1,109 @@
+"""Opens each array of the tile function in its place, and keeps memory a step ahead."""
+
+from collections import Counter, defaultdict
+
+from batchify._backends.cpu import storage
+from batchify._backends.cpu.placement import CACHE_LINE, Place, Placement
+from batchify._backends.cpu.prefetch import Prefetch, plan_prefetches
+from batchify._backends.cpu.usage import accesses
+from batchify._backends.cpu.writer import INT64, Function, Reg, Variable
+from batchify._kernel.ir import Array, Statement, walk
+
+
+def tile_parameters(placement: Placement) -> list[str]:
+    """A pointer and an item stride for each operand, the scratch memory, and the last
+    lane that has an item of its own.
+
+    Lanes past that one repeat its item, so they compute and store the same values.
+    """
+    count = len(placement.kernel.inputs) + len(placement.kernel.outputs)
+    operands = [f"ptr noalias %data{i}, i64 %stride{i}" for i in range(count)]
+    return [*operands, "ptr noalias %scratch", "i64 %last"]
+
+
+class TileMemory:
+    def __init__(self, code: Function, placement: Placement) -> None:
+        self._code, self._placement = code, placement
+        kernel = placement.kernel
+        self._positions = {a: i for i, a in enumerate(kernel.inputs + kernel.outputs)}
+        self._opened: dict[Array, storage.Storage] = {}
+        self._prefetches = plan_prefetches(placement)
+        self._cursors: dict[Prefetch, Variable] = {}
+        last_use = {a: outer for outer in kernel.body for a, _, _ in accesses([outer])}
+        self._finished_by = defaultdict(list)
+        for array, statement in last_use.items():
+            if array.space == "output" and placement.places[array] is Place.SCRATCH:
+                self._finished_by[statement].append(array)
+
+    def __getitem__(self, array: Array) -> storage.Storage:
+        return self._opened[array]
+
+    def before(self, outermost: Statement) -> None:
+        """Transpose what a statement reads, so that none of its loops does it again."""
+        for statement in walk([outermost]):
+            for prefetch in self._prefetches.get(statement, ()):
+                self._cursors[prefetch] = Variable(self._code.constant(prefetch.start))
+        for array, index, _ in accesses([outermost]):
+            if array not in self._opened:
+                self._opened[array] = self._open(array)
+            if isinstance(self[array], storage.InputRegisters):
+                self[array].load(storage.Address(None, index.offset))
+
+    def after(self, statement: Statement) -> None:
+        """For every statement, also in loops."""
+        for prefetch in self._prefetches.get(statement, ()):
+            self._prefetch(prefetch)
+        for array in self._finished_by.get(statement, ()):
+            self._items(array).transfer(self._scratch(array))
+
+    def _open(self, array: Array) -> storage.Storage:
+        code, placement = self._code, self._placement
+        match placement.places[array], array.space:
+            case Place.FLAT, _:
+                return storage.Vectors(code, array, 1, self._start(array))
+            case Place.STREAMED, _:
+                return self._items(array)
+            case Place.SCRATCH, space:
+                vectors = self._scratch(array)
+                if space == "input":
+                    self._items(array).transfer(vectors)
+                return vectors
+            case _, "private":
+                return storage.Variables(code, array, placement.lanes_of(array))
+            case _, "input":
+                return storage.InputRegisters(self._items(array))
+        stores = accesses(placement.kernel.body)
+        counts = Counter(index.offset for target, index, _ in stores if target is array)
+        return storage.OutputRegisters(self._items(array), counts)
+
+    def _start(self, array: Array) -> str:
+        if array.data is None:
+            return f"%data{self._positions[array]}"
+        return self._code.module.table(array.data.tobytes())
+
+    def _scratch(self, array: Array) -> storage.Vectors:
+        code, placement = self._code, self._placement
+        start = code.offset("%scratch", placement.offsets[array])
+        return storage.Vectors(code, array, placement.lanes_of(array), start)
+
+    def _items(self, array: Array) -> storage.Items:
+        code, rows = self._code, [self._start(array)]
+        for lane in range(1, self._placement.lanes):
+            if array in self._placement.buffers:
+                rows.append(code.offset(rows[0], lane * array.nbytes))
+            else:
+                item = Reg(code, "%last", INT64, 1).intrinsic("smin", lane)
+                stride = Reg(code, f"%stride{self._positions[array]}", INT64, 1)
+                rows.append(code.offset(rows[0], item * stride))
+        return storage.Items(code, array, rows)
+
+    def _prefetch(self, prefetch: Prefetch) -> None:
+        """A prefetch is only a hint, so it may point past the end of the array."""
+        code, cursor, symbol = self._code, self._cursors[prefetch], "llvm.prefetch.p0"
+        code.module.declare("void", symbol, ["ptr", "i32", "i32", "i32"])
+        distance = cursor.get()
+        start = code.offset(self._start(prefetch.array), distance)
+        kind = f"i32 {int(prefetch.array.space == 'output')}, i32 3, i32 1"
+        for offset in range(0, prefetch.size, CACHE_LINE):
+            code.write(f"call void @{symbol}(ptr {code.offset(start, offset)}, {kind})")
+        cursor.set(distance + prefetch.size)

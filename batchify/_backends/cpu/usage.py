@@ -1,0 +1,81 @@
+"""Estimates, from a kernel's text, how often its statements run."""
+
+from collections.abc import Iterator, Sequence
+
+from batchify._kernel.ir import (
+    Array,
+    Break,
+    If,
+    Index,
+    Loop,
+    Op,
+    Statement,
+    Store,
+    operands,
+    walk,
+)
+
+_TYPICAL_STEPS = 8  # Of a loop that ends when its items have converged.
+_SHORT_LATENCY = 3
+_LATENCIES = {"fma": 4, "divide": 12, "sqrt": 18, "negative": 0, "index": 0}
+
+Access = Op | Store
+
+
+def accesses(body: Sequence[Statement]) -> Iterator[tuple[Array, Index, Access]]:
+    """Every load and store, in the order of the text."""
+    for statement in walk(body):
+        if isinstance(statement, Access) and statement.array and statement.index:
+            yield statement.array, statement.index, statement
+
+
+def executions(
+    body: Sequence[Statement], times: int = 1
+) -> Iterator[tuple[Statement, int]]:
+    """Every statement, and about how often it runs. A loop counts each of its steps."""
+    for statement in body:
+        count = times * typical_steps(statement) if type(statement) is Loop else times
+        yield statement, count
+        if isinstance(statement, Loop | If):
+            yield from executions(statement.body, count)
+
+
+def is_work(statement: Statement) -> bool:
+    """False for a load or a store of what will be a register."""
+    if isinstance(statement, Access) and statement.array and statement.index:
+        return statement.array.space != "private" or bool(statement.index.terms)
+    return True
+
+
+def count_steps(body: Sequence[Statement]) -> int:
+    return sum(count for statement, count in executions(body) if is_work(statement))
+
+
+def longest_chain(body: Sequence[Statement]) -> int:
+    """About how many cycles the body takes if only its dependencies hold it up."""
+    ready: dict[object, int] = {}
+    now = longest = 0
+    for statement in body:
+        start = max([now, *(ready.get(op, 0) for op in operands(statement))])
+        match statement:
+            case Op(array=Array() as array, index=index):
+                ready[statement] = max(start, ready.get((array, index), 0))
+            case Op(name=name):
+                ready[statement] = start + _LATENCIES.get(name, _SHORT_LATENCY)
+                longest = max(longest, ready[statement])
+            case Store(array=array, index=index):
+                ready[array, index] = start
+            case Loop() | If():
+                steps = typical_steps(statement) if isinstance(statement, Loop) else 1
+                now = longest = longest + steps * longest_chain(statement.body)
+    return longest
+
+
+def typical_steps(loop: Loop) -> int:
+    steps = max(1, round(_middle(loop.stop) - _middle(loop.start)))
+    ends_early = any(isinstance(statement, Break) for statement in loop.body)
+    return min(steps, _TYPICAL_STEPS) if ends_early else steps
+
+
+def _middle(index: Index) -> float:
+    return index.offset + sum(sum(op.bounds or ()) / 2 * k for op, k in index.terms)
