@@ -57,7 +57,7 @@ def _refuse_if_ours(error: BaseException) -> None:
     if ours and not isinstance(error, TraceError) and not bytecode.was_raised(error):
         with contextlib.suppress(TraceError):
             refuse(
-                f"this cannot be done with a traced value ({type(error).__name__}: {text})",
+                f"this cannot be done with a traced value ({error!r})",
                 "Keep to NumPy's operations on it, or do this outside the function.",
                 source_of(error),
             )

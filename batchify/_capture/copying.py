@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from batchify._capture import classes, functions, impure, state, uncopied
+from batchify._capture.generator import TracedGenerator
 from batchify._capture.origins import is_compiled, is_users, package_of
 from batchify._capture.signals import SIGNAL_STAND_INS
 from batchify._capture.stand_ins import (
@@ -34,12 +35,19 @@ def make_private(value: Any, name: str, sandbox: Sandbox) -> Any:
     """What the function sees for `value`, which messages call `name`."""
     if id(value) in _FIXED:
         return _FIXED[id(value)]
+    if substitute(value) is not value:
+        return substitute(value)
     if isinstance(value, types.ModuleType):
         return functions.PrivateModule(value, sandbox)
     if isinstance(value, type):
         return _copy_class(value, name, sandbox)
     if reason := impure.why_impure(value):
-        return impure.Refused(name, reason)
+        refused = impure.Refused(name, reason)
+        if reason is impure.RANDOM and value is np.random.default_rng:
+            return lambda seed=None: (
+                seed if isinstance(seed, TracedGenerator) else refused()
+            )
+        return refused
     if isinstance(value, np.ndarray):
         return _copy_array(value, name, sandbox)
     if state.layout_of(type(value)):
@@ -59,8 +67,6 @@ def make_private(value: Any, name: str, sandbox: Sandbox) -> Any:
     if is_function and package_of(value) in ("numpy", "scipy"):
         uncopied.note_library(value, name, sandbox)
         return numpy_function(value)
-    if substitute(value) is not value:
-        return substitute(value)
     uncopied.guard_object(value, name, sandbox)
     return value
 

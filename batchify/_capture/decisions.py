@@ -206,7 +206,7 @@ class DecidingTrace(Trace):
         )
 
     def _enclosing_while(self, search: Search) -> tuple[WhileLoop | None, bool]:
-        """The innermost ``while`` of this call, and whether we are on its first line."""
+        """This call's innermost ``while``, and whether we are on its first line."""
         for frame in user_frames(search.frame):
             if lines := bytecode.enclosing_while(frame):
                 return (frame.f_code, lines), frame.f_lineno == lines.start

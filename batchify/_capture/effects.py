@@ -105,8 +105,8 @@ def _apply(change: Change) -> None:
 
 def refuse_change(name: str, source: Source | None) -> NoReturn:
     refuse(
-        f"the function changes {name}, which lies outside it, so each item would depend "
-        "on those before it",
+        f"the function changes {name}, which lies outside it, so each item would "
+        "depend on those before it",
         "Pass that state in and return the new state, or loop with batchify.scan.",
         source,
     )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._capture import bytecode, effects
+from batchify._capture import bytecode, effects, impure
 from batchify._capture.branches import TRACED_TEXT, BranchingTrace
 from batchify._capture.decisions import Lessons, Retry
 from batchify._capture.merge import is_numeric
@@ -79,8 +79,9 @@ def trace_function(f: Function, treedef: TreeDef, leaves: Sequence[Any]) -> Trac
     if first.caches:
         effects.refuse_change((second.caches or first.caches)[0], source)
     refuse(
-        f"the function gives another result each time, perhaps through {first.unproven[0]}",
-        "Draw random numbers outside the function, and pass them in as a batch.",
+        "the function gives another result each time, "
+        f"perhaps through {first.unproven[0]}",
+        impure.RANDOM.fix,
         source,
     )
 
@@ -132,6 +133,7 @@ def _attempt(
     statics = {id(x) for x in (*treedef.statics, *leaves)}
 
     def arguments() -> Any:
+        sandbox.generators.clear()
         given = map(trace.hand_over, symbols)
         return sandbox.enter_arguments(treedef.unflatten(given), statics)
 
@@ -162,7 +164,7 @@ def _attempt(
             )
     if any(isinstance(text, str) and TRACED_TEXT.search(text) for text in tree.statics):
         refuse(
-            "the result holds a string made from a value that differs from item to item",
+            "the result holds a string made from a traced value",
             "Return the numbers, and format them after the call.",
             source,
         )

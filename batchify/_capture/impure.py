@@ -18,14 +18,14 @@ class Reason(NamedTuple):
 
 RANDOM = Reason(
     "{} would be drawn from once, and give every item the same numbers",
-    "Draw the numbers outside the function, and pass them in as a batch.",
+    "Pass a np.random.Generator as an argument: it gives each item its own stream.",
 )
 _CLOCK = Reason(
     "{} reads the clock, which would be read once for all items and all calls",
     "Read it outside the function, and pass the time in.",
 )
 _ITERATOR = Reason(
-    "{} is an iterator or an input from outside, which would advance once for all items",
+    "{} is an iterator from outside, which would advance once for all items",
     "Take the values from it outside the function, and pass them in as a batch.",
 )
 _CLOCK_FUNCTIONS = {

@@ -40,7 +40,7 @@ def scan(
         The last state, and the struct `y` with each leaf stacked over the steps.
     """
     if isinstance(trace := active_trace(), BranchingTrace):
-        return traced_loops.scan(trace, step, init, xs, length, reverse)
+        return traced_loops.Scan(trace, step, init, xs, length, reverse).run()
     sequences, tree = flatten(xs, plain_objects=True)
     positions = range(traced_loops.count_steps(sequences, tree, length))
     if not positions:
@@ -66,7 +66,7 @@ def while_loop(
 ) -> State:
     """Apply ``state = body(state)`` while ``cond(state)``, and return the last state.
 
-    In a batched function this is a loop in the kernel, which each item leaves on its own.
+    In a batched function each item leaves this loop in the kernel on its own.
 
     Args:
         cond: Returns one truth value.

@@ -44,7 +44,7 @@ class UnmergeableError(Exception):
 
 def is_numeric(obj: object) -> bool:
     if isinstance(obj, np.generic) or type(obj) is np.ndarray:
-        return obj.dtype in DTYPES  # type: ignore[attr-defined]
+        return obj.dtype in DTYPES
     if type(obj) is int:
         return -(2**63) <= obj < 2**63
     return isinstance(obj, BatchedMatrix) or type(obj) in (bool, float, complex)
@@ -52,9 +52,9 @@ def is_numeric(obj: object) -> bool:
 
 def select(flags: Sequence[Value], choices: Sequence[Data]) -> Data:
     """The choice whose flag is true, else the last."""
-    if not any(isinstance(choice, Value) for choice in choices):
-        if len({np.asarray(choice).tobytes() for choice in choices}) == 1:
-            return choices[0]
+    contents = {c if isinstance(c, Value) else c.tobytes() for c in choices}
+    if len(contents) == 1:
+        return choices[0]
     default = result = data.to_value(choices[-1])
     for flag, choice in zip(flags[:-1], choices, strict=False):
         if (value := data.to_value(choice)) is not default:
@@ -128,7 +128,7 @@ class Merger:
         return self._changed[path].get(id(obj)) or state.read(obj)
 
     def merge_call(self, results: Sequence[Any]) -> tuple[Any, list[tuple[Any, State]]]:
-        """The merged result, and the new state of each older object that was changed."""
+        """The merged result, and the new state of each older object that changed."""
         changed = self._changed
         effects = []
         for key in {key: None for states in changed for key in states}:
@@ -169,9 +169,9 @@ class Merger:
         return State(items, other.attributes)
 
     def _merge_numbers(self, values: Sequence[Any]) -> Any:
-        if not any(isinstance(value, BatchedMatrix | np.ndarray) for value in values):
-            if len(set(map(static_key, values))) == 1:
-                return values[0]
+        are_real = not any(isinstance(v, BatchedMatrix | np.ndarray) for v in values)
+        if are_real and len(set(map(static_key, values))) == 1:
+            return values[0]
         matrices = list(map(as_matrix, values))
         if len({x.shape for x in matrices}) > 1:
             raise UnmergeableError(_differ(values))
@@ -224,9 +224,9 @@ class Merger:
         )
 
     def report(self, aliases: Aliases) -> None:
-        """Tell `aliases` which merged objects stand for others that are still in use."""
-        for merged, sources in self._arrays:
-            aliases.link(merged, sources, self._function)
+        """Tell `aliases` which merged objects stand for others still in use."""
+        for buffer, buffers in self._arrays:
+            aliases.link(buffer, buffers, self._function)
         uses = Counter(id(obj) for _, sources in self._objects for obj in sources)
         for merged, sources in self._objects:
             shared = [

@@ -54,7 +54,8 @@ def _stub(code: CodeType, call: Call) -> CodeType:
     source = (
         f"def outer({free}):\n"
         f"    def stub({parameters}):\n"
-        f"        return {_PLACEHOLDER!r}.forward(lambda: ({free}), ({args}), {{{kwargs}}})"
+        f"        return {_PLACEHOLDER!r}.forward("
+        f"lambda: ({free}), ({args}), {{{kwargs}}})"
     )
     stub = _only_function(_only_function(compile(source, __file__, "exec")))
     if stub.co_freevars != code.co_freevars:
@@ -73,7 +74,7 @@ def _only_function(code: CodeType) -> CodeType:
 
 
 def _signature(code: CodeType) -> tuple[str, str, str]:
-    """The text of the parameters, and of the two kinds of arguments that pass them on."""
+    """The text of the parameters, and of the args and kwargs that pass them on."""
     names = iter(code.co_varnames)
     positional = [next(names) for _ in range(code.co_argcount)]
     keywords = [next(names) for _ in range(code.co_kwonlyargcount)]

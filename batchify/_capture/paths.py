@@ -59,7 +59,7 @@ class Search:
     unmerged: str = ""  # Why a function that it calls left its branches to this one.
 
     def is_too_large(self, operations: int) -> bool:
-        """Shallow branches go first, so `pending` grows at once where paths multiply."""
+        """Shallow branches go first, so `pending` soon shows paths that multiply."""
         paths = self.runs + len(self.pending)
         predicted = operations / self.runs * paths
         return paths > MAX_PATHS or (paths > _FEW_PATHS and predicted > _MAX_OPERATIONS)

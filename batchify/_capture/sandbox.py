@@ -14,6 +14,7 @@ import numpy as np
 
 from batchify._capture import classes, functions, impure, state
 from batchify._capture.copying import make_private
+from batchify._capture.generator import Stream, TracedGenerator
 from batchify._capture.guards import Guards
 from batchify._capture.nested import Call
 from batchify._capture.origins import package_of
@@ -28,7 +29,7 @@ from batchify._tracing import BatchedMatrix, loop_type
 ATOMS = (
     *(type(None), type(...), type(NotImplemented), bool, int, float, complex),
     *(str, bytes, range, slice, np.number, np.bool_, np.dtype, np.finfo, np.iinfo),
-    *(BatchedMatrix, StandIn, TypeStandIn, impure.Refused),
+    *(BatchedMatrix, StandIn, TypeStandIn, impure.Refused, TracedGenerator),
 )
 
 
@@ -61,6 +62,7 @@ class Sandbox:
     Attributes:
         codes: The code of every function that has been called.
         fingerprints: Each library object that runs as it is, and its state at first.
+        generators: Those among the arguments of the present run.
         unproven: The names of what may give another result each time, for all we know.
     """
 
@@ -76,6 +78,7 @@ class Sandbox:
         self._original: dict[int, Any] = {}
         self._captured: dict[int, Captured] = {}
         self.fingerprints: list[tuple[str, Any, bytes]] = []
+        self.generators: list[TracedGenerator] = []
         self.unproven: list[str] = []
         self.guarded_by_name: set[types.FunctionType] = set()
 
@@ -146,6 +149,9 @@ class Sandbox:
 
     def enter_arguments(self, value: Any, statics: set[int]) -> Any:
         """As `enter`, for structs made for this call. Only `statics` need guards."""
+        if isinstance(value, Stream):
+            self.generators.append(TracedGenerator(value))
+            return self.generators[-1]
         if id(value) in statics or state.layout_of(type(value)) is None:
             return self.enter(value, f"the {type(value).__name__} argument")
         convert = functools.partial(self.enter_arguments, statics=statics)

@@ -1,4 +1,4 @@
-"""The Python state that a call can reach, so that it can be run again from the start."""
+"""The Python state that a call can reach, so that it can be run again."""
 
 import enum
 import functools

@@ -5,10 +5,11 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
+from batchify._capture.generator import TracedGenerator
 from batchify._capture.math_functions import TRACED_MATH, to_complex, to_float, to_int
 from batchify._tracing import (
     BatchedMatrix,
@@ -128,11 +129,25 @@ def _over_iterables(real: Function, traced: Function) -> Function:
 
 
 def _isinstance(obj: object, classes: Any) -> bool:
-    if isinstance(obj, BatchedMatrix) and issubclass(loop_type(obj), classes):
-        return True
-    return isinstance(real_of(obj), classes) and not (
-        isinstance(obj, BatchedMatrix) and not issubclass(BatchedMatrix, classes)
-    )
+    if isinstance(obj, BatchedMatrix):
+        return issubclass(loop_type(obj), classes) or _names_ours(classes)
+    if isinstance(obj, TracedGenerator):
+        return issubclass(np.random.Generator, classes)
+    return isinstance(real_of(obj), classes)
+
+
+def _names_ours(classes: Any) -> bool:
+    parts = classes if isinstance(classes, tuple) else get_args(classes)
+    return classes is BatchedMatrix or any(map(_names_ours, parts))
+
+
+def _hasattr(obj: object, name: str) -> bool:
+    return hasattr(loop_type(obj) if isinstance(obj, BatchedMatrix) else obj, name)
+
+
+def _getattr(obj: object, name: str, *default: Any) -> Any:
+    is_absent = default and isinstance(obj, BatchedMatrix) and not _hasattr(obj, name)
+    return default[0] if is_absent else getattr(obj, name, *default)
 
 
 def _issubclass(cls: type, classes: Any) -> bool:
@@ -153,7 +168,7 @@ def _is_number(x: Any) -> bool:
 
 
 def _extreme(real: Function, beats: Function) -> Function:
-    """`min` or `max` with no branch: the first of equals wins, and NaN beats nothing."""
+    """`min` or `max` with no branch. The first of equals wins; NaN beats nothing."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         numbers = list(*args) if len(args) == 1 else list(args)
@@ -222,6 +237,8 @@ def _number_type(real: type, traced: Function | None = None) -> Any:
 _BUILTINS: dict[Any, Function] = {
     builtins.isinstance: _isinstance,
     builtins.issubclass: _issubclass,
+    builtins.hasattr: _hasattr,
+    builtins.getattr: _getattr,
     builtins.min: _extreme(min, operator.lt),
     builtins.max: _extreme(max, operator.gt),
     builtins.all: _fold(all, np.all),

@@ -235,9 +235,9 @@ def names_however_imported(v):
 @matches
 def imports_inside(v):
     import importlib
-    import numpy.linalg as linalg
     from math import tan
 
+    import numpy.linalg as linalg
     from scipy.special import expit
 
     again = importlib.import_module("numpy")
@@ -362,6 +362,8 @@ def types_are_those_of_the_loop(v):
         *(type(x) is float, type(v) is np.ndarray, type(v[0]) is np.float64),
         *(v.dtype == float, v.dtype.type == np.float64, v.dtype in (np.float32, int)),
         *(issubclass(v.dtype.type, float), np.issubdtype(v.dtype, np.floating)),
+        *(hasattr(each, "shape") for each in (v, v[0], x)),
+        *(getattr(x, "ndim", -1), getattr(v, "ndim", -1)),
         *(isinstance(float, type), np.finfo(float).eps, np.isscalar(x)),
     ]
 
@@ -432,9 +434,9 @@ def test_no_source_text_is_needed(real_engine):
 EDGES = [0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 2.5, -3.0, 1e-300, 750.0, math.inf, -math.inf]
 EDGES += [math.nan]
 UNARY = (
-    "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh "
-    "tanh asinh acosh atanh erf erfc gamma lgamma fabs degrees radians isnan isinf "
-    "isfinite floor ceil trunc modf frexp"
+    "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh "
+    "cosh tanh asinh acosh atanh erf erfc gamma lgamma fabs degrees radians isnan "
+    "isinf isfinite floor ceil trunc modf frexp"
 )
 BINARY = "atan2 hypot copysign fmod remainder pow log isclose nextafter"
 COMPLEX = "sqrt exp log sin cos phase polar"

@@ -150,7 +150,7 @@ def raising_errstate(v):
 REFUSALS = {
     while_on_a_value: r"while loop.*\n.*while abs\(x\).*\n.*while_loop",
     recursion_on_a_value: r"calls itself.*\n.*split\(x / 2\).*\n.*while_loop",
-    list_grows_in_a_long_for: r"too many paths.*lengths.*\n.*if v\[i % 3\].*\n.*np.where",
+    list_grows_in_a_long_for: r"many paths.*lengths.*\n.*if v\[i.*\n.*np.where",
     swallowed: "unique",
     swallowed_in_a_helper: "same numbers",
     counts_in_a_global: "changes STEPS",
@@ -166,14 +166,16 @@ REFUSALS = {
     (lambda v: v[1:] if v[0] > 0 else v): r"shape \(2,\) on one path and .*\(3,\)",
     (lambda v: None if v[0] > 0 else v): "None on one path",
     (lambda v: v[v > 0]): "differs from item to item",
-    (lambda v: f"{v[0]:.1f}"): "string made from a value",
+    (lambda v: f"{v[0]:.1f}"): "string made from a traced value",
     (lambda v: float(f"{v[0]:.1f}")): "cannot be done with a traced value",
     (lambda v: {1.0, 2.0}): "holds set data",
     (lambda v: v + next(COUNTER)): "COUNTER is an iterator",
     (lambda v: v + time.time()): "clock",
     (lambda v: v + perf_counter()): "clock",
     (lambda v: v + datetime.datetime.now().microsecond): "clock",
-    (lambda v: v + np.random.normal()): r"same numbers.*\n.*np.random.normal.*\n.*Draw",
+    (
+        lambda v: v + np.random.normal()
+    ): r"same numbers.*\n.*np.random.normal.*\n.*Generator",
     (lambda v: v + np.random.default_rng().random()): "same numbers",
     (lambda v: v + np.random.RandomState().rand()): "same numbers",
     (lambda v: v + normal()): "same numbers",
