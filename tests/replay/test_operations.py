@@ -1,5 +1,6 @@
 """Primitives and loops on NumPy, on CuPy's code path with a double, and on a GPU."""
 
+import threading
 import tracemalloc
 
 import numpy as np
@@ -8,7 +9,12 @@ import scipy.linalg
 from numpy.testing import assert_allclose, assert_array_equal
 
 from batchify import config
-from batchify._backends.replay import ReplayExecutable, evaluate_shared, executable
+from batchify._backends.replay import (
+    ReplayExecutable,
+    evaluate_shared,
+    executable,
+    host,
+)
 from tests.linalg.matrices import adjoint, gaussian
 from tests.passes.graphs import Builder, assert_same_bits, run
 from tests.support import to_numpy
@@ -192,6 +198,26 @@ def test_blocks_on_threads_cover_any_layout_and_report_an_alarm(monkeypatch):
     assert alarm
     assert_array_equal(roots[:-1], np.sqrt(data[:-1]))
     assert not run(graph, data[:-1])[1]
+
+
+def test_an_interrupt_ends_the_loops_of_other_threads(monkeypatch):
+    monkeypatch.setattr(executable, "_BLOCK_BYTES", 1)
+    config.threads = 2
+    helper_started = threading.Event()
+
+    def step(x, out):
+        if threading.current_thread() is not threading.main_thread():
+            helper_started.set()
+        elif helper_started.is_set():
+            raise KeyboardInterrupt
+
+    monkeypatch.setitem(host._OPERATIONS, "sin", step)
+    body, b = Builder(), Builder()
+    endless = body.finish([body.constant(True), body.emit("sin", body.take())])
+    operands = b.constant(True), b.take()
+    graph = b.finish(b.emit_all("while", *operands, body=endless, max_steps=10**15))
+    with pytest.raises(KeyboardInterrupt):
+        run(graph, np.zeros(2))
 
 
 def test_values_are_freed_after_their_last_use():

@@ -1,8 +1,9 @@
 """The replay engine, and the evaluation of work that all items share."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from threading import Event
 from typing import Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ from batchify._backends.replay.device import CuPyLibrary
 from batchify._backends.replay.host import NumPyLibrary
 from batchify._backends.replay.library import Library
 from batchify._backends.replay.memory import peak_bytes_per_item
-from batchify._backends.replay.program import Program, direct_writes
+from batchify._backends.replay.program import ABANDONED, Program, direct_writes
 from batchify._config import config
 from batchify._ir import Graph, format_graph
 from batchify._passes import VIEW_OPS
@@ -86,9 +87,28 @@ class ReplayExecutable:
 
         if count <= block:
             return run_block(0, count)
-        from batchify._backends.cpu.threads import run_spans
+        return _on_threads(run_block, count, block)
 
-        return run_spans(lambda: run_block, count, (block, block), _threads())
+
+def _on_threads(run_block: Callable[[int, int], bool], count: int, block: int) -> bool:
+    from batchify._backends.cpu.threads import run_spans
+
+    abandoned = Event()
+
+    def work(start: int, stop: int) -> bool:
+        token = ABANDONED.set(abandoned)
+        try:
+            return run_block(start, stop)
+        except BaseException:
+            abandoned.set()
+            raise
+        finally:
+            ABANDONED.reset(token)
+
+    try:
+        return run_spans(lambda: work, count, (block, block), _threads())
+    finally:
+        abandoned.set()  # Ctrl-C may also come while this thread waits for the others.
 
 
 def _operations(graph: Graph) -> int:

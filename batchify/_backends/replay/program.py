@@ -1,13 +1,19 @@
 """Steps through a graph, holding each array no longer than it is needed."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from functools import partial
+from itertools import takewhile
+from threading import Event
 from typing import NamedTuple
 
 from batchify._backends.executable import Array
 from batchify._backends.replay.library import Library
 from batchify._ir import Graph, Node, Value
 from batchify._passes import VIEW_OPS
+
+# Set once a call has failed or was interrupted, so other threads leave their loops.
+ABANDONED: ContextVar[Event | None] = ContextVar("batchify_abandoned", default=None)
 
 
 def last_uses(graph: Graph) -> list[list[Value]]:
@@ -98,6 +104,11 @@ class Program:
         return any(flag.any() for flag in results[len(outputs) :])
 
 
+def _until_abandoned(steps: range) -> Iterable[int]:
+    event = ABANDONED.get()
+    return steps if event is None else takewhile(lambda _: not event.is_set(), steps)
+
+
 def _scan(loop: Node, body: Program, library: Library, *arrays: Array) -> None:
     states, length = loop.attrs["states"], loop.attrs["length"]
     operands, outs = arrays[: len(loop.inputs)], arrays[len(loop.inputs) :]
@@ -106,7 +117,7 @@ def _scan(loop: Node, body: Program, library: Library, *arrays: Array) -> None:
     count = len(outs[0])
     state, captured = list(operands[:states]), operands[states:]
     steps = library.xp.arange(length, dtype="int64")
-    for step in range(length)[:: -1 if loop.attrs["reverse"] else 1]:
+    for step in _until_abandoned(range(length)[:: -1 if loop.attrs["reverse"] else 1]):
         state = [library.spread(x, count) for x in state]
         state = body.evaluate(count, [steps[step : step + 1], *state, *captured])
         for stacked in reversed(outs[states:]):
@@ -121,7 +132,7 @@ def _while(loop: Node, body: Program, library: Library, *arrays: Array) -> None:
     state, captured = list(operands[: len(outs)]), list(operands[len(outs) :])
     per_item = [value.batched for value in loop.inputs[len(outs) :]]
     items = library.xp.arange(len(outs[0]))
-    for _ in range(loop.attrs["max_steps"]):
+    for _ in _until_abandoned(range(loop.attrs["max_steps"])):
         state = [library.spread(x, len(items)) for x in state]
         (running,) = state[0].nonzero()
         if len(running) < len(items):

@@ -6,6 +6,7 @@ drops. So an item's bits never depend on its neighbours.
 """
 
 import math
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
@@ -61,7 +62,9 @@ class Rotation(NamedTuple):
 
 def sweep_steps(w: Workspace, a: Tensor) -> int:
     """About the size of one sweep over the columns of `a`."""
-    return a.size * a.shape[1] * w.lanes * (8 if a.dtype.kind == "c" else 2)
+    if w.lanes > 1:  # The matrix is not in registers: unrolling would gain nothing.
+        return sys.maxsize
+    return a.size * a.shape[1] * (8 if a.dtype.kind == "c" else 2)
 
 
 def sweep_until_done(w: Workspace, n: int, visit: Callable[[At, At], Scalar]) -> None:
