@@ -148,7 +148,7 @@ def bitwise_count(x: Array) -> Array:
 
 
 def _compare(op: str, a: Array, b: Array) -> Array:
-    """``equal``, ``less`` or ``less_equal`` for every pair of dtypes that has a loop."""
+    """``equal``, ``less`` or ``less_equal`` for each pair of dtypes with a loop."""
     if a.dtype != b.dtype:  # uint64 against int64, which no common dtype holds.
         same_sign = _compare(op, astype(a, np.uint64), astype(b, np.uint64))
         if op != "equal" and a.dtype.kind == "i":

@@ -186,18 +186,18 @@ def meshgrid(result: Any, xi: list[Array], indexing: str = "xy") -> list[Array]:
     ]
 
 
-@defines(np.ix_, arrays="*args", views=True)
-def ix_(args: list[Array]) -> list[Array]:
-    args = [
-        as_array(static_value(x, "a mask of np.ix_").nonzero()[0])
-        if x.dtype == bool
-        else x
-        for x in args
-    ]
-    return [
-        x.reshape([-1 if i == axis else 1 for i in range(len(args))])
-        for axis, x in enumerate(args)
-    ]
+@implements(np.ix_)
+def ix_(*args: Any) -> tuple[Array, ...]:
+    def positions(x: Array) -> Array:
+        if x.dtype == bool:
+            return as_array(np.flatnonzero(static_value(x, "a mask of numpy.ix_")))
+        return x if x.size else astype(x, np.intp)
+
+    vectors = [positions(as_array(x)) for x in args]
+    models = np.ix_(*map(stand_in, vectors))
+    return tuple(
+        reshaped(x, like.shape) for x, like in zip(vectors, models, strict=True)
+    )
 
 
 @defines(np.diag, arrays="v", views=True)

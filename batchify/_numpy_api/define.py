@@ -18,10 +18,11 @@ from batchify._tracing.convert import (
     OUTSIDE_ARRAY,
     contents_of,
     map_matrices,
+    matrices_in,
     stand_in,
 )
 from batchify._tracing.dispatch import refuse_argument, signature_of
-from batchify._tracing.matrix import as_kind, wrap
+from batchify._tracing.matrix import as_kind, is_concrete, wrap
 from batchify._tracing.registry import Function, name_of
 from batchify._tracing.trace import Data, Kind, current_trace, refuse
 from batchify._tracing.views import Layout, layout_like
@@ -129,9 +130,7 @@ class _Definition:
                 if name not in positional:
                     del bound.arguments[name]
         given = {
-            name: value
-            if name in self.traced
-            else static_value(value, f"the {name} of {name_of(self.function)}")
+            name: self._prepare(name, value)
             for name, value in (bound.arguments | extra).items()
         }
 
@@ -148,6 +147,15 @@ class _Definition:
                 )
 
         return given, rehearse
+
+    def _prepare(self, name: str, value: Any) -> Any:
+        if name not in self.traced:
+            return static_value(value, f"the {name} of {name_of(self.function)}")
+        is_array = name in self.roles.arrays + self.roles.operands
+        if is_array and not all(map(is_concrete, matrices_in(value))):
+            # In a list, stand-ins beside real numbers could look invalid.
+            return as_matrix(value)
+        return value
 
     def _stand_in(self, value: Any) -> Any:
         if type(value) is np.ndarray:  # The function may write to it.

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from batchify._numpy_api.define import Array, as_array, astype, defines
 from batchify._numpy_api.shapes import along, reshaped
@@ -11,6 +12,7 @@ from batchify._tracing import (
     as_matrix,
     call_numpy,
     data,
+    implements,
     static_value,
     wrap,
 )
@@ -85,10 +87,12 @@ def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Arra
     return concatenate([arr, values], None)[picks]
 
 
-@defines(np.delete, arrays="arr", nested="obj")
-def delete(arr: Array, obj: Any, axis: int | None = None) -> Array:
+@implements(np.delete)
+def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
+    arr, axis = as_array(arr), static_value(axis, "the axis of numpy.delete")
     if axis is None:
         arr, axis = arr.ravel(), 0
+    axis = normalize_axis_index(axis, arr.ndim)
     length = arr.shape[axis]
     if isinstance(obj, BatchedMatrix) and obj.size == 1 and obj.dtype != bool:
         kept = np.arange(length - 1)

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from batchify._numpy_api.arithmetic import float_power, uniform_value
-from batchify._numpy_api.define import Array, astype, make
+from batchify._numpy_api.define import Array, as_array, astype, make
 from batchify._numpy_api.ufuncs import COMPARISONS
 from batchify._tracing import (
     BatchedMatrix,
     as_matrix,
     call_numpy,
+    current_trace,
     fail_if,
     implements,
     is_concrete,
@@ -50,6 +51,7 @@ _UFUNCS: dict[Function, np.ufunc] = {
     divmod: np.divmod,
 }
 _KEEP_BOOL = (*COMPARISONS, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+_DIVIDING = (np.divide, np.floor_divide, np.remainder, np.divmod, np.power)
 _NUMBERS = (BatchedMatrix, int, float, complex, np.ndarray, np.generic)
 _SEQUENCES = (list, tuple, range)
 
@@ -104,6 +106,10 @@ def _python_arithmetic(ufunc: np.ufunc, inputs: list[BatchedMatrix]) -> Any:
             as_matrix(as_python(astype(x, int))) if x.dtype == bool else x
             for x in inputs
         ]
+    if ufunc in _DIVIDING and current_trace().expects(ZeroDivisionError):
+        a, b = map(as_array, inputs)
+        by_zero = (a == 0) & (b.real < 0) if ufunc is np.power else b == 0
+        fail_if(by_zero, ZeroDivisionError, "division by zero")
     if ufunc is not np.power:
         result = call_numpy(ufunc, *inputs)
         return tuple(map(as_python, result)) if ufunc.nout > 1 else as_python(result)

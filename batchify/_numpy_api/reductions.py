@@ -1,6 +1,7 @@
 """Sums, extremes and running totals, and the methods of ufuncs."""
 
 import math
+from collections import Counter, defaultdict
 from functools import partial
 from typing import Any
 
@@ -262,8 +263,27 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     others = (
         [] if b is None else [np.broadcast_to(as_array(b), positions.shape).ravel()]
     )
-    flat = a.flatten()
-    for i, position in enumerate(positions.ravel()):
-        updated = call_numpy(ufunc, flat[position], *(other[i] for other in others))
-        flat[position] = as_array(updated)
+    flat, positions = a.flatten(), positions.ravel()
+    keeps_dtype = all(np.can_cast(other.dtype, a.dtype) for other in others)
+    is_long = not is_concrete(positions) and len(positions) > _LONGEST_UNROLLED
+    if is_long and ufunc in (np.add, np.multiply) and keeps_dtype:
+        hits = positions[:, None] == np.arange(a.size)
+        updates = np.broadcast_to(astype(others[0], a.dtype)[:, None], hits.shape)
+        flat = ufunc(flat, reduce_with(ufunc, updates, 0, where=hits))
+    else:
+        for turn in _without_collisions(positions):
+            taken = positions[turn]
+            flat[taken] = ufunc(flat[taken], *(other[turn] for other in others))
     store(a, reshaped(flat, a.shape))
+
+
+def _without_collisions(positions: Array) -> list[Any]:
+    """Groups of updates, in order, such that no two of a group hit one element."""
+    if not is_concrete(positions):
+        return [slice(i, i + 1) for i in range(len(positions))]
+    seen: Counter[int] = Counter()
+    turns = defaultdict(list)
+    for i, position in enumerate(positions.tolist()):
+        turns[seen[position]].append(i)
+        seen[position] += 1
+    return list(turns.values())

@@ -15,6 +15,7 @@ from batchify._tracing.views import (
     Reshape,
     Slice,
     Transpose,
+    common_layout,
 )
 
 
@@ -82,7 +83,8 @@ def ravel(a: Array, order: str = "C") -> Array:
     if order == "F" or (order == "A" and np.isfortran(layout)):
         a = transpose(a)
     elif order == "K":
-        a = transposed(a, sorted(range(a.ndim), key=lambda i: -abs(layout.strides[i])))
+        strides = common_layout([layout]).strides
+        a = transposed(a, sorted(range(a.ndim), key=lambda axis: -strides[axis]))
     flat = reshaped(a, (a.size,))
     return flat if a._view.layout().flags.c_contiguous else wrap(flat._read())
 

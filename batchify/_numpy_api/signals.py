@@ -15,7 +15,6 @@ from batchify._numpy_api.define import (
     defines,
     from_front,
     to_front,
-    zeros,
 )
 from batchify._numpy_api.shapes import along, reshaped
 from batchify._numpy_api.sorting import searchsorted
@@ -88,7 +87,7 @@ def trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: int = -1) -> Arr
     return (dx * heights / 2.0).sum(axis)
 
 
-@defines(np.unwrap, operands="p")
+@defines(np.unwrap, operands="p", weak="discont period", integers=1)
 def unwrap(
     p: Array, discont: Any = None, axis: int = -1, period: Any = 2 * np.pi
 ) -> Array:
@@ -96,8 +95,8 @@ def unwrap(
     jumps = np.diff(rows, axis=0)
     half = period / 2 if p.dtype.kind == "f" else period // 2
     wrapped = (jumps + half) % period - half
-    if p.dtype.kind == "f" or period % 2 == 0:
-        wrapped = np.where((wrapped == -half) & (jumps > 0), half, wrapped)
+    on_edge = (wrapped == -half) & (2 * half == period)
+    wrapped = np.where(on_edge & (jumps > 0), half, wrapped)
     small = abs(jumps) < (period / 2 if discont is None else discont)
     corrected = rows[1:] + np.where(small, 0, wrapped - jumps).cumsum(0)
     return from_front(np.concatenate([rows[:1], corrected]), axis)
@@ -135,9 +134,10 @@ def interp(
 @defines(np.convolve, operands="a v")
 def convolve(result: Array, a: Array, v: Array, mode: str = "full") -> Array:
     short, long = sorted((np.atleast_1d(a), np.atleast_1d(v)), key=len)
-    full = zeros(len(long) + len(short) - 1, a.dtype)
-    for i, weight in enumerate(short):
-        full[i : i + len(long)] += weight * long
+    # Laid out again in rows one shorter, each row of products moves one to the right.
+    products = np.pad(short[:, None] * long, ((0, 0), (0, len(short))))
+    width = len(long) + len(short) - 1
+    full = products.ravel()[: -len(short)].reshape(-1, width).sum(0, a.dtype)
     start = (len(full) - len(result)) // 2
     return full[start : start + len(result)]
 

@@ -219,9 +219,9 @@ for _prefix in ("", "nan"):
         ("var", _variance),
         ("std", _deviation),
     ):
-        defines(getattr(np, _prefix + _name), arrays="a where mean")(
-            partial(_definition, bool(_prefix))
-        )
+        defines(
+            getattr(np, _prefix + _name), arrays="a where mean", weak="ddof correction"
+        )(partial(_definition, bool(_prefix)))
     defines(getattr(np, f"{_prefix}median"), operands="a", ignore="overwrite_input")(
         partial(_median, bool(_prefix))
     )

@@ -23,7 +23,7 @@ from batchify._tracing.convert import contents_of
 from batchify._tracing.dispatch import refuse_argument
 from batchify._tracing.registry import Function
 from batchify._tracing.trace import Data
-from batchify._tracing.views import Layout, layout_like
+from batchify._tracing.views import Layout, common_layout, layout_like
 
 F = TypeVar("F", bound=Function)
 
@@ -175,5 +175,4 @@ def _result_layout(inputs: list[BatchedMatrix]) -> Layout | None:
     """NumPy lays a result out like its operands, which decides if `ravel` copies."""
     if all(x.ndim < 2 or x._view.is_row_major for x in inputs):
         return None
-    layouts: list[Any] = [x._view.layout() for x in inputs]
-    return layout_like(np.nditer([*layouts, None], ["zerosize_ok"]).operands[-1])
+    return layout_like(common_layout([x._view.layout() for x in inputs]))

@@ -1,5 +1,6 @@
 """Between the user's objects, traced arrays and the values of the graph."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,7 +19,8 @@ from batchify._tracing.matrix import (
 from batchify._tracing.trace import Data, Kind, current_trace, refuse, user_source
 from batchify._tracing.views import Buffer
 
-PYTHON_NUMBERS = (bool, int, float, complex)
+_NUMBERS = (bool, int, float, complex)
+_SEQUENCES = (list, tuple, deque)
 OUTSIDE_ARRAY = "an array that was made outside the function"
 
 
@@ -26,7 +28,7 @@ def matrices_in(obj: object) -> Iterator[BatchedMatrix]:
     """Those in `obj`, which may be nested lists, tuples and slices."""
     if isinstance(obj, BatchedMatrix):
         yield obj
-    elif isinstance(obj, list | tuple):
+    elif isinstance(obj, _SEQUENCES):
         for element in obj:
             yield from matrices_in(element)
     elif isinstance(obj, slice):
@@ -39,9 +41,9 @@ def map_matrices(function: Callable[[BatchedMatrix], Any], obj: Any) -> Any:
         return function(obj)
     if isinstance(obj, slice):
         return slice(*map_matrices(function, (obj.start, obj.stop, obj.step)))
-    if isinstance(obj, list | tuple) and next(matrices_in(obj), None) is not None:
+    if isinstance(obj, _SEQUENCES) and next(matrices_in(obj), None) is not None:
         mapped = [map_matrices(function, element) for element in obj]
-        return mapped if isinstance(obj, list) else tuple(mapped)
+        return tuple(mapped) if isinstance(obj, tuple) else mapped
     return obj
 
 
@@ -65,11 +67,11 @@ def as_matrix(obj: Any) -> BatchedMatrix:
     """An operand as a `BatchedMatrix`. A Python number stays weak."""
     if isinstance(obj, BatchedMatrix):
         return obj
-    if type(obj) in PYTHON_NUMBERS:
+    if type(obj) in _NUMBERS:
         return wrap(np.asarray(obj), "python")
     if isinstance(obj, Value):
         return wrap(obj)
-    if isinstance(obj, list | tuple) and not all(map(is_concrete, matrices_in(obj))):
+    if isinstance(obj, _SEQUENCES) and not all(map(is_concrete, matrices_in(obj))):
         dtype = np.array(map_matrices(stand_in, obj)).dtype
         return wrap(stack_nested(obj, lambda x: data.cast(contents_of(x), dtype)))
     if isinstance(obj, np.ma.MaskedArray | np.matrix):
@@ -91,7 +93,7 @@ def as_matrix(obj: Any) -> BatchedMatrix:
 
 def stack_nested(obj: Any, convert: Callable[[Any], Data]) -> Data:
     """``np.array(obj)`` for nested sequences that are known to be rectangular."""
-    if not isinstance(obj, list | tuple) or not obj:
+    if not isinstance(obj, _SEQUENCES) or not obj:
         return convert(obj)
     rows = [stack_nested(element, convert) for element in obj]
     return data.concatenate([data.reshape(row, (1, *row.shape)) for row in rows], 0)

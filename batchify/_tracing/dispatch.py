@@ -2,6 +2,7 @@
 
 import inspect
 from functools import cache
+from types import FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -35,6 +36,7 @@ _REPEATABLE: dict[Function, Function] = {
 
 def call_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call the traced version of `function`, or the real one on concrete arguments."""
+    args = tuple(map(_unwrapped, args))
     matrices = list(matrices_in((*args, *kwargs.values())))
     ufunc = getattr(function, "__self__", None)
     if isinstance(ufunc, np.ufunc):
@@ -49,7 +51,7 @@ def call_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         return call_concretely(_REPEATABLE.get(function, function), *args, **kwargs)
     if implementation is None:
         if any(known_value(x) is None for x in matrices):
-            refuse_function(function)
+            _refuse_function(function)
         return call_concretely(function, *args, **kwargs)
     try:
         return implementation(*leading, *args, **kwargs)
@@ -58,7 +60,19 @@ def call_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         raise
 
 
-def refuse_function(function: Function) -> NoReturn:
+def _unwrapped(obj: Any) -> Any:
+    """The traced array behind an object of the user's that has ``__array__``."""
+    cls = type(obj)
+    converts = isinstance(getattr(cls, "__array__", None), FunctionType)
+    if converts and not any(
+        hasattr(cls, f"__array_{p}__") for p in ("ufunc", "function")
+    ):
+        array = obj.__array__()
+        return array if isinstance(array, BatchedMatrix) else obj
+    return obj
+
+
+def _refuse_function(function: Function) -> NoReturn:
     name = name_of(function)
     cause, fix = rewrite_for(name)
     refuse(cause.format(name=name), fix)

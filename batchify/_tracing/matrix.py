@@ -244,6 +244,8 @@ class BatchedMatrix:
         return self.__copy__()
 
     def __repr__(self) -> str:
+        if is_concrete(self):
+            return repr(known_value(self))
         shape = ", ".join(map(str, self._shape))
         return f"BatchedMatrix({self.dtype}[{shape}])"
 

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, Self
 
-import numpy as np
 from numpy.typing import NDArray
 
 from batchify._errors import TraceError, quote
@@ -48,18 +48,24 @@ AS_NUMBER = {
 }
 
 _ACTIVE: ContextVar[Trace | None] = ContextVar("batchify_trace", default=None)
-_LIBRARIES = (
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
-    os.path.dirname(np.__file__) + os.sep,
-)
+
+
+@lru_cache(maxsize=4096)
+def _is_library(file: str) -> bool:
+    def folder(module: str) -> str:
+        return os.path.dirname(sys.modules[module].__file__ or "") + os.sep
+
+    packages = [name for name in ("batchify", "numpy", "scipy") if name in sys.modules]
+    is_standard = file.startswith((folder("os"), "<frozen")) and "-packages" not in file
+    return is_standard or file.startswith(tuple(map(folder, packages)))
 
 
 def user_source() -> Source | None:
-    """The innermost line on the stack that is neither ours nor NumPy's."""
+    """The innermost running line that is not ours, NumPy's, SciPy's or Python's."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         code = frame.f_code
-        if not code.co_filename.startswith(_LIBRARIES):
+        if not _is_library(code.co_filename):
             return Source(code.co_filename, frame.f_lineno, code.co_name)
         frame = frame.f_back
     return None
@@ -143,8 +149,8 @@ class Mark(NamedTuple):
 class Trace:
     """Collects the graph while the function runs. Use it as a context manager.
 
-    `decide`, `check`, `per_item_number`, `hand_over` and `before_write` are hooks for
-    a subclass that follows branches.
+    The methods from `decide` to `before_write` are hooks for a subclass that follows
+    branches.
     """
 
     def __init__(self) -> None:
@@ -220,6 +226,10 @@ class Trace:
     def hand_over(self, x: BatchedMatrix) -> Any:
         """What the function gets for `x`, a traced Python bool."""
         return x
+
+    def expects(self, exception: type[BaseException]) -> bool:
+        """Whether the function stands ready to catch `exception` here."""
+        return False
 
     def before_write(self, buffer: Buffer) -> None:
         """Called before the function writes to an array in place."""

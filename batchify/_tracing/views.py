@@ -189,3 +189,9 @@ def layout_like(array: NDArray[Any]) -> Layout | None:
         return None
     layout = np.empty_like(array, np.uint8)
     return None if layout.flags.c_contiguous else layout
+
+
+def common_layout(layouts: list[Layout]) -> Layout:
+    """How NumPy lays out the result of an elementwise operation on these."""
+    operands: list[Any] = [*layouts, None]
+    return np.nditer(operands, ["zerosize_ok"]).operands[-1]
