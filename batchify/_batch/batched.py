@@ -15,6 +15,7 @@ from batchify._batch.layout import Layout, LeafType
 from batchify._batch.packing import pack_items
 from batchify._batch.storage import Storage
 from batchify._batch.wrapping import wrap_stacks
+from batchify._tracing import active_trace, refuse
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -81,6 +82,7 @@ class Batched(Generic[T]):
     @property
     def arrays(self) -> T:
         """The struct of stacked arrays. They are the storage itself, not copies."""
+        _refuse_inside_a_trace()
         struct: T = self._layout.tree.unflatten(self._leaves)
         return struct
 
@@ -224,6 +226,7 @@ class Batched(Generic[T]):
         return Storage(self._layout, self._leaves, self._shape, self._device)
 
     def _unpack(self, rows: list[Array], count: int) -> list[T]:
+        _refuse_inside_a_trace()
         tree, types = self._layout.tree, self._layout.types
         columns = map(unpack, [move(row, CPU) for row in rows], types)
         items = zip(*columns, strict=True) if rows else [()] * count
@@ -246,12 +249,23 @@ class Batched(Generic[T]):
         return assemble(layout, leaves, self._shape, self._device, borrowed)
 
     def _only_leaf(self, purpose: str) -> Array:
+        _refuse_inside_a_trace()
         if not self._layout.tree.is_leaf:
             raise TypeError(
                 f"A batch of {self._layout.item_name} cannot {purpose}. Choose one "
                 "field, or use .arrays."
             )
         return self._leaves[0]
+
+
+def _refuse_inside_a_trace() -> None:
+    """What a trace read from a batch would go stale, and is rarely what was meant."""
+    if active_trace():
+        refuse(
+            "the function reads a Batched that is not one of its arguments",
+            "To map it, pass it as an argument or in a struct (see register_struct). "
+            "To share it, pass its .arrays.",
+        )
 
 
 def assemble(

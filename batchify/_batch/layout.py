@@ -82,7 +82,11 @@ def _named_children(tree: TreeDef) -> Iterable[tuple[str, TreeDef, Sequence[int]
         # Its children have positions only, so see which attributes they end up in.
         markers = [object() for _ in range(tree.size)]
         positions = {id(marker): i for i, marker in enumerate(markers)}
-        for name, value in getattr(tree.unflatten(markers), "__dict__", {}).items():
+        try:
+            attributes = vars(tree.unflatten(markers))
+        except Exception:  # It has slots, or insists on arrays: no names, then.
+            return
+        for name, value in attributes.items():
             leaves, child = flatten(value)
             if all(id(leaf) in positions for leaf in leaves):
                 yield name, child, [positions[id(leaf)] for leaf in leaves]

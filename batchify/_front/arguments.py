@@ -5,15 +5,23 @@ does so when that key is new, and builds what tracing needs. Both go depth first
 """
 
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchify._batch import Batched, LeafKind
-from batchify._batch.devices import Array, adopt, device_of, is_cupy
+from batchify._batch.devices import (
+    Array,
+    adopt,
+    array_module,
+    device_of,
+    is_cupy,
+    on_device,
+)
 from batchify._batch.layout import native
-from batchify._capture import Parameter
+from batchify._capture import Parameter, Stream
 from batchify._errors import TraceError
 from batchify._ir import DTYPES, ArrayType
 from batchify._structs import (
@@ -36,6 +44,22 @@ Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
 
+_KEY = ArrayType((2,), np.dtype(np.uint32))
+_POSITION = ArrayType((), np.dtype(np.int64))
+
+
+class _Draws(NamedTuple):
+    """A random generator, and the places of its key and index in a `Call`."""
+
+    generator: Any
+    shared: int
+    leaf: int
+
+
+def is_generator(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("numpy.random"), "Generator", ()))
+
+
 class Call:
     """The data in some arguments, and a key for all that a trace depends on.
 
@@ -44,13 +68,14 @@ class Call:
         leaves: Their arrays, in order.
         shared: Every shared array, NumPy scalar and Python float.
         shared_devices: The GPUs that shared arrays are on.
+        generators: Each stands for a `Stream`, whose leaves a run fills in.
         shape: The broadcast batch shape. `gather` sets this and the next two.
         device: Where the batches are.
-        is_flat: Whether every batch has the same single axis.
+        is_flat: Whether the leaves can go to an engine as they are.
     """
 
     __slots__ = (
-        *("batches", "key", "leaves", "shared", "shared_devices"),
+        *("batches", "key", "leaves", "shared", "shared_devices", "generators"),
         *("device", "is_flat", "shape"),
     )
 
@@ -64,6 +89,7 @@ class Call:
         self.leaves: list[Array] = []
         self.shared: list[Array] = []
         self.shared_devices: tuple[str, ...] = ()
+        self.generators: tuple[_Draws, ...] = ()
         self._add(args, 0)
         if kwargs:
             self.key.append(("keywords", *kwargs))
@@ -116,6 +142,11 @@ class Call:
                 self.shared.append(array)
                 if is_cupy(array):
                     self.shared_devices += (device_of(array),)
+            elif is_generator(value):
+                key.append("generator")
+                self.generators += (_Draws(value, len(self.shared), len(self.leaves)),)
+                self.shared.append(np.zeros(*_KEY))
+                self.leaves.append(None)
             else:
                 key.append(static_key(value))
 
@@ -142,6 +173,10 @@ def gather(f: Callable[..., Any], args: Args, kwargs: Kwargs) -> Call | None:
     if not call.is_flat or call.shared_devices.count(device) < len(call.shared_devices):
         _require_one_device(call, f, args, kwargs)
         call.shape = _broadcast_shape(call, f, args, kwargs)
+    for draws in call.generators:
+        call.is_flat = False
+        with on_device(device):
+            call.leaves[draws.leaf] = array_module(device).empty(*_POSITION)
     return call
 
 
@@ -245,14 +280,23 @@ def _item_leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
         known = value if kind == "python" else array
         item = ArrayType(array.shape, array.dtype)
         yield path, Parameter(item, False, kind, path, known)
+    elif is_generator(value):
+        key, index = join_path(path, "key"), join_path(path, "index")
+        yield key, Parameter(_KEY, False, "array", key)
+        yield index, Parameter(_POSITION, True, "scalar", index)
     else:
         yield path, value
 
 
 def with_items(tree: TreeDef, leaves: Iterable[Any]) -> TreeDef:
     """`tree` with the structure of an item in the place of each `Batched`."""
-    items = (x._layout.tree if isinstance(x, Batched) else LEAF for x in leaves)
-    return _graft(tree, items)
+    return _graft(tree, map(_item_tree, leaves))
+
+
+def _item_tree(leaf: Any) -> TreeDef:
+    if isinstance(leaf, Batched):
+        return leaf._layout.tree
+    return flatten(Stream(0, 0))[1] if is_generator(leaf) else LEAF
 
 
 def _graft(tree: TreeDef, branches: Iterator[TreeDef]) -> TreeDef:

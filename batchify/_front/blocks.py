@@ -1,7 +1,7 @@
 """Feeds an engine a batch of any shape and size, one block of items at a time.
 
 Blocks bound the memory of replay and of every copy that an engine needs (inputs that
-broadcast, outputs that overlap or have gaps), and let Ctrl-C and a progress bar in.
+broadcast, outputs that overlap or have gaps), and let a progress bar move.
 """
 
 import itertools
@@ -16,7 +16,7 @@ from batchify._batch.devices import Array, array_module
 from batchify._batch.layout import native
 from batchify._config import config
 from batchify._front.engines import Engine
-from batchify._front.progress import Progress
+from batchify._front.progress import Progress, is_watched
 
 Shape = tuple[int, ...]
 
@@ -37,6 +37,7 @@ class Job(NamedTuple):
     """All arrays but the shared ones have `shape` as their leading axes.
 
     Attributes:
+        counters: The inputs to replace by the items' flat positions.
         copies: Arrays that are passed through, each with where it goes.
     """
 
@@ -44,12 +45,14 @@ class Job(NamedTuple):
     shape: Shape
     device: str
     inputs: Sequence[Array]
+    counters: Sequence[int]
     outputs: Sequence[Target] = ()
     copies: Sequence[tuple[Array, Target]] = ()
 
     def copied_bytes_per_item(self) -> int:
         ndim = len(self.shape)
         copied = [x for x in self.inputs if not _flattens(x, ndim)]
+        copied += [self.inputs[i] for i in self.counters]
         targets = [*self.outputs, *(target for _, target in self.copies)]
         copied += [target.array for target in targets if target.buffered]
         return sum(x.itemsize * math.prod(x.shape[ndim:]) for x in copied)
@@ -67,7 +70,8 @@ class Job(NamedTuple):
     def run(self, shared: Sequence[Array], name: str) -> bool:
         """Do the work on the current device, and say whether any item failed."""
         total, largest = math.prod(self.shape), self.largest_block()
-        wanted, done, failed = self.engine.first_block(), 0, False
+        wanted = self.engine.first_block() if is_watched() else total
+        done, failed = 0, False
         with Progress(name, total) as progress:
             while done < total:
                 limit = min(wanted, largest)
@@ -75,7 +79,7 @@ class Job(NamedTuple):
                     limit -= limit % _ALIGNMENT
                 index, count = _block_at(self.shape, done, limit)
                 started = time.perf_counter()
-                failed |= self._run_block(index, count, shared)
+                failed |= self._run_block(index, done, count, shared)
                 pace = _SECONDS_PER_BLOCK / (time.perf_counter() - started + 1e-9)
                 wanted = max(wanted, int(count * min(pace, _MAX_GROWTH)))
                 done += count
@@ -83,7 +87,7 @@ class Job(NamedTuple):
         return failed
 
     def _run_block(
-        self, index: tuple[Any, ...], count: int, shared: Sequence[Array]
+        self, index: tuple[Any, ...], start: int, count: int, shared: Sequence[Array]
     ) -> bool:
         xp, ndim = array_module(self.device), len(self.shape)
 
@@ -99,6 +103,8 @@ class Job(NamedTuple):
                 block.reshape(count, *array.shape[ndim:]) if buffered else rows(array)
             )
         inputs = [*map(rows, self.inputs), *shared]
+        for i in self.counters:
+            inputs[i] = xp.arange(start, start + count, dtype=np.int64)
         failed = bool(outputs) and self.engine.run(count, inputs, outputs)
         for source, (array, buffered) in self.copies:
             writes.append((array, source[index].copy() if buffered else source[index]))

@@ -53,7 +53,7 @@ class ProgramCache:
         started = time.perf_counter()
         tree, leaves, facts = describe(self.f, args, kwargs)
         traced = trace_function(self.f, tree, leaves)
-        program = Program(self.name, traced, self.options, call.shared)
+        program = Program(self.name, traced, self.options, call)
         program.last_used = next(self._clock)
         for position, value in program.pinned:
             facts[program.shared_inputs[position].name] = value

@@ -26,13 +26,18 @@ _SAFETY = 100
 def check(
     f: Callable[..., Any], program: Program, call: Call, args: Args, kwargs: Kwargs
 ) -> None:
+    if call.generators:
+        raise TraceError(
+            f"{program.name} is given a random generator, and its items do not get the "
+            "plain loop's draws.\nTo check it, pass a Batched of noise instead."
+        )
     total = math.prod(call.shape)
     if not total:
         return
     rng = np.random.default_rng(0)
     chosen = rng.choice(total, min(total, SAMPLE_SIZE), replace=False)
     position = np.unravel_index(np.union1d(chosen, [0, total - 1]), call.shape)
-    sample = _sample(call, position)
+    sample = _sample(program, call, position)
     result, ok = _run_sample(program, sample)
     leaves, tree = flatten((args, kwargs))
     for row, index in enumerate(
@@ -49,9 +54,9 @@ def check(
             )
 
 
-def _sample(call: Call, position: tuple[Any, ...]) -> Call:
+def _sample(program: Program, call: Call, position: tuple[Any, ...]) -> Call:
     """The same call on the items at `position` alone."""
-    sample, leaves = copy.copy(call), iter(broadcast_leaves(call))
+    sample, leaves = copy.copy(call), iter(broadcast_leaves(program, call))
     sample.shape, sample.is_flat = position[0].shape, True
     sample.batches = [
         assemble(

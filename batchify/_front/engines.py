@@ -46,7 +46,7 @@ class Engine:
         self.brief = 0 if self._replay else limit
 
     def first_block(self) -> int:
-        """Few enough items for Ctrl-C to be heard, but enough to run at full speed."""
+        """Few enough items for a bar to appear soon, yet enough for full speed."""
         if not self.on_host:
             return sys.maxsize
         least = _ITEMS_TO_FILL_A_THREAD * config.threads

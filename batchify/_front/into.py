@@ -16,7 +16,6 @@ from batchify._batch.devices import (
 )
 from batchify._front.arguments import Call, named_leaves, with_items
 from batchify._front.blocks import Job, Target, copy_budget
-from batchify._front.memory import allocate
 from batchify._front.overlap import Region, allocation, region_of
 from batchify._front.program import Program
 from batchify._front.running import broadcast_leaves, conclude, run_job, spread
@@ -53,9 +52,7 @@ def run_into(program: Program, call: Call, out: Any) -> Any:
     for number, leaf, _ in slots:
         arrays.append(batches[number]._leaves[leaf])
         borrowed.append(leaf in batches[number]._borrowed)
-    status = []
-    if program.failures:
-        status = allocate(program.output_types[-1:], shape, device)
+    status = program.allocate_status(shape, device) if program.failures else []
     failed = _run_if_simple(program, call, arrays, borrowed, status)
     if failed is None:
         job = _plan_job(program, call, arrays, borrowed, [slot.path for slot in slots])
@@ -160,7 +157,7 @@ def _plan_job(
     paths: list[str],
 ) -> Job:
     """Decide what is buffered. Shared values that would be overwritten are copied."""
-    leaves, regions = broadcast_leaves(call), list(map(region_of, arrays))
+    leaves, regions = broadcast_leaves(program, call), list(map(region_of, arrays))
     sources: dict[int, Array] = {}
     written = []
     for i, (source, position) in enumerate(program.origins):
@@ -188,7 +185,9 @@ def _plan_job(
     ]
     call.shared = [fresh_copy(x) if guard.touches(x) else x for x in call.shared]
     engine = program.engine(call.device)
-    return Job(engine, call.shape, call.device, inputs, outputs, copies)
+    return Job(
+        engine, call.shape, call.device, inputs, program.counters, outputs, copies
+    )
 
 
 class _Guard:

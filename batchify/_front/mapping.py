@@ -10,7 +10,7 @@ import numpy as np
 from batchify._batch import Batched
 from batchify._batch.devices import Array, adopt, on_device
 from batchify._capture import scan, trace_inline
-from batchify._front.arguments import named_arguments
+from batchify._front.arguments import is_generator, named_arguments
 from batchify._front.function import BatchedFunction, batched, importable_name
 from batchify._front.program import Program
 from batchify._front.running import run
@@ -96,6 +96,8 @@ class MappedFunction:
             if _any_mapped(axes):
                 leaves[i] = Batched.from_arrays(leaves[i], batch_ndim=len(levels))
                 mapped += [axes] * len(leaves[i]._leaves)
+            elif is_generator(leaves[i]):  # Every item draws its own numbers.
+                mapped.append((0,) * len(levels))
         program, call = self._function._prepare("__call__", *tree.unflatten(leaves))
         with on_device(call.device):
             result = run(program, call)

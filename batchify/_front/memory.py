@@ -7,28 +7,44 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from batchify._batch.devices import CPU, Array, array_module
 from batchify._batch.display import format_bytes
 from batchify._ir import ArrayType
 
+_SMALL_BYTES = 1 << 20
 _ALWAYS_TRIED_BYTES = 256 << 20  # Asking the system costs more than it could save.
 
 
-def result_bytes(types: Sequence[ArrayType], shape: tuple[int, ...]) -> int:
-    return sum(math.prod(shape + item) * dtype.itemsize for item, dtype in types)
+class Allocator:
+    """Makes one stacked array for each of some item types."""
 
+    def __init__(self, types: Sequence[ArrayType]) -> None:
+        self._types = types
+        self.item_bytes = sum(math.prod(item) * dtype.itemsize for item, dtype in types)
 
-def allocate(
-    types: Sequence[ArrayType], shape: tuple[int, ...], device: str
-) -> list[Array]:
-    size = result_bytes(types, shape)
-    # A GPU refuses at once. A host promises any amount, and ends the process later.
-    if device != CPU or size < _ALWAYS_TRIED_BYTES or size <= available_host_bytes():
-        with contextlib.suppress(MemoryError):
+    def __call__(self, shape: tuple[int, ...], device: str) -> list[Array]:
+        size = math.prod(shape) * self.item_bytes
+        empty: Any = np.empty
+        if device != CPU:
             empty = array_module(device).empty
-            return [empty(shape + item, dtype) for item, dtype in types]
-    raise MemoryError(
+        elif size >= _SMALL_BYTES:
+            from batchify._backends.cpu.pages import empty
+
+            # A GPU refuses at once. A host promises anything, then ends the process.
+            if size >= _ALWAYS_TRIED_BYTES and size > available_host_bytes():
+                raise _too_large(shape, size, device)
+        try:
+            return [empty(shape + item, dtype) for item, dtype in self._types]
+        except MemoryError:
+            raise _too_large(shape, size, device) from None
+
+
+def _too_large(shape: tuple[int, ...], size: int, device: str) -> MemoryError:
+    return MemoryError(
         f"The result for {math.prod(shape):,} items needs {format_bytes(size)}, more "
         f"than is free on {device}. Call the function on slices of the batch, return "
         "less, or write to np.memmap arrays with f.into(out, ...)."

@@ -11,7 +11,6 @@ from batchify._batch.display import format_bytes, html_table, text_table
 from batchify._errors import quote
 from batchify._front.arguments import Call
 from batchify._front.blocks import Job
-from batchify._front.memory import result_bytes
 from batchify._front.program import Program
 from batchify._front.running import broadcast_leaves
 from batchify._ir import ArrayType, Graph, Node, Source
@@ -90,7 +89,8 @@ class Plan:
 
 def make_plan(program: Program, call: Call, device: str) -> Plan:
     engine, body, count = program.engine(device), program.body, math.prod(call.shape)
-    job = Job(engine, call.shape, device, program.pick_read(broadcast_leaves(call)))
+    inputs = program.pick_read(broadcast_leaves(program, call))
+    job = Job(engine, call.shape, device, inputs, program.counters)
     block, copied = min(job.largest_block(), count), job.copied_bytes_per_item()
     if engine.name == "fused":
         moved = sum(v.nbytes for v in body.inputs if v.batched)
@@ -115,7 +115,7 @@ def make_plan(program: Program, call: Call, device: str) -> Plan:
         engine.executable.kernels,
         count * count_flops(body) + count_flops(program.prelude),
         count * (moved + copied) + sum(v.nbytes for v in program.prelude.outputs),
-        result_bytes(program.output_types, call.shape)
+        count * program.allocate.item_bytes
         + block * copied
         + engine.scratch_bytes(block),
         f"Plan for {program.name}: {items} items on {device}",

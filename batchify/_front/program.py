@@ -9,7 +9,9 @@ from batchify._batch import Layout, LeafType, assemble
 from batchify._batch.devices import CPU, Array, move
 from batchify._capture import Traced
 from batchify._errors import TraceError
+from batchify._front.arguments import Call
 from batchify._front.engines import Engine, EngineName
+from batchify._front.memory import Allocator
 from batchify._ir import Graph, Value
 from batchify._passes import hoist_shared, resolve_failures, simplify
 from batchify._structs import TreeDef
@@ -43,19 +45,18 @@ class Program:
         prelude: The work on shared values alone.
         body: The work for one item. If items can fail, its last output says which did.
         origins: One for each leaf of the result.
+        counters: The body's inputs that take each item's flat position.
         pinned: The shared values that tracing used: their positions and bytes.
     """
 
-    def __init__(
-        self, name: str, traced: Traced, options: Options, shared: list[Array]
-    ) -> None:
+    def __init__(self, name: str, traced: Traced, options: Options, call: Call) -> None:
         self.name, self.traced, self.options = name, traced, options
         self.is_current = traced.is_current
         graph = traced.graph
         self.batched_inputs = [value for value in graph.inputs if value.batched]
         self.shared_inputs = [value for value in graph.inputs if not value.batched]
         self.pinned = tuple(
-            (i, _as_bytes(shared[i]))
+            (i, _as_bytes(call.shared[i]))
             for i in (
                 self.shared_inputs.index(graph.inputs[p]) for p in traced.specialised
             )
@@ -65,7 +66,10 @@ class Program:
             for value, kind in zip(graph.outputs, traced.result_kinds, strict=True)
         ]
         self.origins, computed = self._find_origins(graph)
-        self._lower(Graph(graph.inputs, graph.nodes, computed))
+        self._lower(
+            Graph(graph.inputs, graph.nodes, computed),
+            [g.leaf for g in call.generators],
+        )
         self._lay_out_result(traced.result_tree)
         self._engines: dict[str, Engine] = {}
         self.last_used = 0
@@ -82,7 +86,7 @@ class Program:
                 computed.append(value)
         return origins, tuple(computed)
 
-    def _lower(self, graph: Graph) -> None:
+    def _lower(self, graph: Graph, counters: list[int]) -> None:
         on_error = self.options.on_error
         graph, self.failures = resolve_failures(simplify(graph), on_error)
         for failure in self.failures:
@@ -95,7 +99,10 @@ class Program:
         self.body = Graph(inputs, body.nodes, body.outputs)
         read = [i for i, v in enumerate(body.inputs) if v.batched and v in used]
         self.pick_read = picker(read)
-        self.output_types = [value.type for value in body.outputs]
+        types = [value.type for value in body.outputs]
+        self.allocate = Allocator(types)
+        self.allocate_status = Allocator(types[-1:])
+        self.counters = [read.index(i) for i in counters if i in read]
         self._pick_shared = None
         if not self.prelude.nodes:
             self._pick_shared = picker(
@@ -105,7 +112,7 @@ class Program:
     def _lay_out_result(self, tree: TreeDef) -> None:
         """A result takes its leaves from ``outputs + leaves + shared`` by position."""
         self.passes_shared = any(source == "shared" for source, _ in self.origins)
-        starts = {"computed": 0, "batched": len(self.output_types)}
+        starts = {"computed": 0, "batched": len(self.body.outputs)}
         starts["shared"] = starts["batched"] + len(self.batched_inputs)
         is_tuple = tree.cls is tuple or (
             tree.cls is not None

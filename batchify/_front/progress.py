@@ -29,10 +29,9 @@ class Progress:
         elif (
             done < self._total
             and time.perf_counter() - self._started >= SECONDS_BEFORE_BAR
-            and config.progress
-            and (bar := _bar_class())
+            and is_watched()
         ):
-            self._bar = bar(
+            self._bar = _bar_class()(
                 desc=self._name,
                 total=self._total,
                 initial=done,
@@ -42,9 +41,16 @@ class Progress:
             )
 
 
+def is_watched() -> bool:
+    """Whether a bar is wanted, and would go to a person and not into a log."""
+    is_terminal = getattr(sys.stderr, "isatty", bool)
+    return config.progress and (_in_notebook() or is_terminal())
+
+
+def _in_notebook() -> bool:
+    return type(sys.stderr).__module__.startswith("ipykernel")
+
+
 def _bar_class() -> Any:
-    in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
-    if not in_notebook and not (sys.stderr and sys.stderr.isatty()):
-        return None
-    has_widgets = in_notebook and importlib.util.find_spec("ipywidgets")
+    has_widgets = _in_notebook() and importlib.util.find_spec("ipywidgets")
     return importlib.import_module("tqdm.notebook" if has_widgets else "tqdm").tqdm

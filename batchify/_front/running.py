@@ -3,19 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from batchify._batch.devices import (
-    CPU,
     Array,
     array_module,
     fresh_copy,
     move,
 )
+from batchify._capture import draw_key
 from batchify._front.arguments import Call
 from batchify._front.blocks import Job, Shape, Target
 from batchify._front.failures import failure_error
-from batchify._front.memory import allocate
 from batchify._front.program import Program
 
 
@@ -23,23 +20,16 @@ def run(program: Program, call: Call) -> Any:
     """The result in new arrays. The call's device must be the current one."""
     shape, device, leaves = call.shape, call.device, call.leaves
     engine = program.engine(device)
+    outputs = program.allocate(shape, device)
     if call.is_flat and 0 < shape[0] <= engine.brief:
-        empty, outputs = np.empty if device == CPU else array_module(device).empty, []
-        try:
-            for item, dtype in program.output_types:
-                outputs.append(empty(shape + item, dtype))
-        except MemoryError:
-            outputs.clear()
-            outputs = allocate(program.output_types, shape, device)
         inputs = program.pick_read(leaves)
-        if call.shared or program.prelude.outputs:
+        if program.prelude.outputs:
             inputs = (*inputs, *program.hoisted(call.shared))
         failed = engine.run(shape[0], inputs, outputs)
     else:
-        outputs = allocate(program.output_types, shape, device)
-        leaves = broadcast_leaves(call)
-        inputs = program.pick_read(leaves)
-        job = Job(engine, shape, device, inputs, list(map(Target, outputs)))
+        leaves = broadcast_leaves(program, call)
+        inputs, targets = program.pick_read(leaves), list(map(Target, outputs))
+        job = Job(engine, shape, device, inputs, program.counters, targets)
         failed = run_job(job, program, call)
     arrays = (*outputs, *leaves)
     if program.passes_shared:
@@ -54,6 +44,8 @@ def run(program: Program, call: Call) -> Any:
 
 
 def run_job(job: Job, program: Program, call: Call) -> bool:
+    for generator, key, _ in call.generators:
+        call.shared[key] = draw_key(generator)
     return 0 not in job.shape and job.run(program.hoisted(call.shared), program.name)
 
 
@@ -70,13 +62,10 @@ def conclude(
     return result, array_module(call.device).ones(call.shape, bool)
 
 
-def broadcast_leaves(call: Call) -> list[Array]:
+def broadcast_leaves(program: Program, call: Call) -> list[Array]:
     """The batched arrays as views that all have the call's batch shape."""
-    return [
-        _broadcast(leaf, call, type.shape)
-        for batch in call.batches
-        for leaf, type in zip(batch._leaves, batch._layout.types, strict=True)
-    ]
+    pairs = zip(call.leaves, program.batched_inputs, strict=True)
+    return [_broadcast(leaf, call, value.shape) for leaf, value in pairs]
 
 
 def spread(value: Array, call: Call) -> Array:

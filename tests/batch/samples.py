@@ -4,17 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from benchmarks.workloads import Bar, Foo, update
 
-@dataclass
-class Foo:
-    A: np.ndarray
-    B: np.ndarray
-
-
-@dataclass
-class Bar:
-    C: np.ndarray
-    foo: Foo
+__all__ = ["Bar", "Foo", "Track", "make_bars", "make_tracks", "update"]
 
 
 @dataclass(frozen=True)
@@ -25,11 +17,6 @@ class Track:
     extras: dict
     sensor: str = "radar"
     order: int = field(default=2, metadata={"static": True})
-
-
-def update(bar):
-    C = bar.foo.A @ bar.C
-    return Bar(C, Foo(bar.foo.A, bar.foo.B @ C))
 
 
 def make_bars(count, n=3, dtype=np.float64):

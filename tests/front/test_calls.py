@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from batchify import Batched, TraceError, batched
+from batchify import Batched, TraceError, batched, config, vmap
 from tests.batch.samples import Foo, make_bars, make_tracks, update
 from tests.support import Each, assert_same, to_numpy
 
@@ -227,3 +227,39 @@ def test_a_plain_class_as_the_result_can_be_passed_on():
     made = pickle.loads(pickle.dumps(made))
     assert_same(made[1], Unregistered(VECTORS[1] + 1))
     assert_same(batched(lambda u: u.x, engine="replay")(made).arrays, made.x.arrays)
+
+
+def test_a_batch_that_is_no_argument_cannot_be_read():
+    vectors = Batched.from_arrays(VECTORS)
+    for read in (lambda b: b[0], lambda b: b.arrays[0], np.asarray, list):
+        with pytest.raises(TraceError, match="not one of its arguments"):
+            batched(lambda x, o, f: x + f(o.x))(vectors, Unregistered(vectors), read)
+
+
+def test_an_object_may_hold_the_batch_that_its_method_maps():
+    class Simulation(Unregistered):
+        @batched(engine="replay")
+        def step(self, x):
+            return x * 2
+
+    simulation = Simulation(Batched.from_arrays(VECTORS))
+    for _ in range(12):
+        simulation.x = simulation.step(simulation.x)
+    assert_same(simulation.x.arrays, VECTORS * 4096)
+
+
+def test_an_items_random_stream_depends_on_its_flat_position_alone(real_engine):
+    f = real_engine.batched(lambda o, x: x + o["rng"].random())
+    zeros, rng = real_engine.wrap(np.zeros(12)), np.random.default_rng(0)
+
+    def seeded():
+        return {"rng": np.random.default_rng(0)}
+
+    f.explain({"rng": rng}, zeros)
+    first, second = (np.asarray(f({"rng": rng}, zeros)) for _ in range(2))
+    assert len({*first, *second}) == 24
+    config.memory_budget = 80
+    grid = real_engine.wrap(np.zeros((3, 4)), batch_ndim=2)
+    assert_same(np.asarray(f(seeded(), grid)).ravel(), first, tol=0)
+    assert_same(to_numpy(vmap(f, (None, 0))(seeded(), zeros.arrays)), first, tol=0)
+    assert_same(np.asarray(f.into(zeros, seeded(), zeros)), first, tol=0)

@@ -91,43 +91,44 @@ class Terminal(io.StringIO):
         return True
 
 
-@pytest.fixture
-def many_blocks(monkeypatch):
-    """A call that counts as long."""
-    monkeypatch.setattr(engines, "_BRIEF_WORK", 1000)
-    monkeypatch.setattr(progress, "SECONDS_BEFORE_BAR", 0)
-    f, batch = (
-        batched(np.negative, engine="fused"),
-        Batched.from_arrays(np.ones(10_000)),
-    )
-    return lambda out=batch.copy(): f.into(out, batch)  # noqa: B008
-
-
 @pytest.mark.parametrize(
     ("stream", "setting", "shown"),
     [(Terminal, True, True), (Terminal, False, False), (io.StringIO, True, False)],
 )
-def test_a_bar_shows_only_to_someone_watching(
-    many_blocks, monkeypatch, stream, setting, shown
-):
-    monkeypatch.setattr(sys, "stderr", stream())
+def test_a_bar_shows_only_to_someone_watching(monkeypatch, stream, setting, shown):
+    monkeypatch.setattr(engines, "_BRIEF_WORK", 1000)
+    monkeypatch.setattr(progress, "SECONDS_BEFORE_BAR", 0)
     monkeypatch.setattr("tqdm.tqdm.monitor_interval", 0)
+    monkeypatch.setattr(sys, "stderr", stream())
     config.progress = setting
-    assert (many_blocks().arrays == -1).all()
+    result = batched(np.negative, engine="fused")(Batched.from_arrays(np.ones(10_000)))
+    assert (result.arrays == -1).all()
     assert ("negative" in sys.stderr.getvalue()) == bool(sys.stderr.getvalue()) == shown
 
 
-def test_ctrl_c_is_heard_between_blocks(many_blocks, monkeypatch):
-    def interrupt(self, done):
-        raise KeyboardInterrupt
+INTERRUPTED = """
+import os, signal, sys, threading
+import numpy as np
+from batchify import Batched, batched, scan
 
-    out = Batched.from_arrays(np.zeros(10_000))
-    with monkeypatch.context() as patch:
-        patch.setattr(progress.Progress, "advance_to", interrupt)
-        with pytest.raises(KeyboardInterrupt):
-            many_blocks(out)
-    assert (out[0], out[-1]) == (-1, 0)
-    assert many_blocks(out)[-1] == -1
+@batched(engine=sys.argv[1])
+def days_of_work(x):
+    return scan(lambda s, _: (np.sin(s) + x, None), x, length=10**6)[0]
+
+batch = Batched.from_arrays(np.ones(10**7))
+days_of_work.explain(batch)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    days_of_work(batch)
+except KeyboardInterrupt:
+    print(batched(np.negative, engine=sys.argv[1])(batch)[-1])
+"""
+
+
+@HOST_ENGINES
+def test_ctrl_c_stops_a_call_and_leaves_the_engine_usable(name, run_python):
+    assert run_python("-c", INTERRUPTED, name) == "-1.0\n"
 
 
 @pytest.mark.parametrize(
@@ -145,3 +146,12 @@ def test_settings_start_from_the_environment(monkeypatch):
     monkeypatch.setenv("BATCHIFY_PROGRESS", "0")
     fresh = type(config)()
     assert (fresh.memory_budget, fresh.progress) == (2 * 10**9, False)
+
+
+@pytest.mark.slow
+def test_offsets_past_2_to_the_31_bytes(real_engine):
+    count = 2**31 // 4096 + 70_000
+    stack = np.zeros((count, 32, 32), np.float32)
+    stack[:, 31, 31] = np.arange(count)
+    corners = real_engine.batched(lambda a: a[31, 31] + 1)(real_engine.wrap(stack))
+    assert_same(np.asarray(corners), np.arange(1, count + 1, dtype=np.float32), tol=0)

@@ -1,3 +1,4 @@
+import abc
 import dataclasses
 import enum
 import functools
@@ -5,7 +6,7 @@ import gc
 import weakref
 from collections import OrderedDict, defaultdict
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import attrs
 import numpy as np
@@ -247,3 +248,11 @@ LEAVES = [float, int, bool, np.float32, np.array, np.eye(2).__mul__, lambda i: "
 def test_generated_structs_survive_packing(make):
     items = [make(i) for i in range(3)]
     assert_same(Batched.from_list(items).to_list(), items, tol=0)
+
+
+def test_a_generic_abstract_dataclass_is_a_struct():
+    @dataclasses.dataclass
+    class Box(abc.ABC, Generic[TypeVar("T")]):
+        x: float
+
+    assert Batched.from_list([Box[float](1.0), Box[float](2.0)])[1] == Box(2.0)
