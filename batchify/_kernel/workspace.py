@@ -16,16 +16,22 @@ from numpy.typing import NDArray
 
 from batchify._kernel.builder import BOOL, KernelBuilder
 from batchify._kernel.indexing import At, Position, clamp, divide, is_below, unravel
-from batchify._kernel.ir import ROWS_PER_BAND, Array, Index, Layout, Space
+from batchify._kernel.ir import ROWS_PER_BAND, Array, Index, Space
 from batchify._kernel.scalars import Scalar, constant, real_dtype
 from batchify._kernel.schedule import Schedule
 from batchify._kernel.tensors import Shape, Stored, Tensor, filled
-from batchify._kernel.tiling import ceil_div, round_up, tile_product, vector_length
+from batchify._kernel.tiling import (
+    ceil_div,
+    dense_layout,
+    pad,
+    paired_position,
+    tile_product,
+    vector_length,
+)
 
 # Unrolling keeps a factorisation in registers, but does little for work on team arrays
 # except to crowd the instruction cache.
-_TEAM_LOOP_BIAS = 8
-_ZORDER = True
+_TEAM_LOOP_BIAS = 16
 
 
 class Workspace:
@@ -111,12 +117,22 @@ class Workspace:
             with self.when(own):
                 yield task
 
+    def row_of_lane(self) -> At:
+        """The lanes renumbered, so that neighbours' rows lie in different banks."""
+        if not self.schedule.skew or self.lanes % ROWS_PER_BAND:
+            return self.lane
+        row, band = divide(self.builder, self.lane, self.lanes // ROWS_PER_BAND)
+        return band * ROWS_PER_BAND + row
+
     # Memory
 
     def declare(
         self, space: Space, shape: Shape, dtype: np.dtype[Any], *, padded: bool = False
     ) -> Stored:
-        array = Array(space, real_dtype(dtype), _layout(shape, dtype, padded))
+        layout = dense_layout(shape, dtype)
+        if padded:
+            layout = pad(layout, real_dtype(dtype).itemsize, self.schedule.skew)
+        array = Array(space, real_dtype(dtype), layout)
         return Stored(self.builder, shape, dtype, array)
 
     def private(self, shape: Shape, dtype: np.dtype[Any]) -> Stored:
@@ -153,26 +169,6 @@ class Workspace:
         with self.when(is_below(self.builder, 0 if alone else self.lane, 1)):
             target[position] = value
 
-    def store_block(
-        self,
-        target: Stored,
-        positions: Sequence[Position],
-        values: Sequence[Scalar],
-        own: Scalar,
-        slack: int,
-    ) -> None:
-        """Store what lies in the target's matrices, or in the `slack` after a row."""
-        m, n = target.shape[-2:]
-        stores = []
-        for position, value in zip(positions, values, strict=True):
-            inside = own & is_below(self.builder, position[-2], m)
-            inside &= is_below(self.builder, position[-1], n + slack)
-            stores.append((inside.re, position, value))
-        for condition, group in itertools.groupby(stores, lambda store: store[0]):
-            with self.builder.when(condition):
-                for _, position, value in group:
-                    target[position] = value
-
     def write(self, target: Stored, source: Tensor) -> None:
         """``target[...] = source``, for all lanes to see afterwards."""
         if not source.size:
@@ -199,7 +195,11 @@ class Workspace:
             leading = unravel(self.builder, layer, stack)
             for top, height in self.blocks(m, rows):
                 for left, width in self.blocks(n, columns):
-                    block = _block(leading, top, height, left, width)
+                    block = [
+                        (*leading, top + i, left + j)
+                        for i in range(height)
+                        for j in range(width)
+                    ]
                     for position, value in zip(block, source.read(block), strict=True):
                         target[position] = value
 
@@ -209,44 +209,47 @@ class Workspace:
         if source.sums:
             rows, columns, _ = tile_product(layers, m, n, itemsize, self.lanes)
         else:
-            rows, columns = 1, min(n, vector_length(itemsize))
+            rows, columns = (
+                1,
+                min(n, vector_length(itemsize), ceil_div(source.size, self.lanes)),
+            )
+            columns = 1 << columns.bit_length() - 1
         down, across = ceil_div(m, rows), ceil_div(n, columns)
+        # Lanes deal out a row's vectors in turn if that fills the gap between bands.
+        run = math.gcd(columns, vector_length(itemsize))
+        run = run if across <= self.schedule.skew else columns
         for task, own in self.shares(layers * down * across):
             layer, tile = divide(self.builder, task, down * across)
-            i, j = self._tile_position(tile, down, across, source.sums)
+            i, j = (
+                paired_position(self.builder, tile, down, across)
+                if source.sums
+                else divide(self.builder, tile, across)
+            )
             leading = unravel(self.builder, layer, stack)
-            block = _block(leading, i * rows, rows, j * columns, columns)
-            self.store_block(target, block, source.read(block), own, slack)
+            block = [
+                (*leading, i * rows + r, (c // run * across + j) * run + c % run)
+                for r in range(rows)
+                for c in range(columns)
+            ]
+            self._store_inside(target, block, source.read(block), own, slack)
         self.barrier()
 
-    def _tile_position(
-        self, tile: At, down: int, across: int, sums: bool
-    ) -> tuple[At, At]:
-        """Four neighbouring lanes take two by two tiles of a product where they can.
-
-        Shared memory serves a wide load twice as fast when they ask for two addresses.
-        """
-        if not _ZORDER or not sums or down % 2 or across % 2:
-            return divide(self.builder, tile, across)
-        square, corner = divide(self.builder, tile, 4)
-        i, j = divide(self.builder, square, across // 2)
-        lower, right = divide(self.builder, corner, 2)
-        return i * 2 + lower, j * 2 + right
-
-
-def _block(
-    leading: Position, top: At, rows: int, left: At, columns: int
-) -> list[Position]:
-    return [(*leading, top + i, left + j) for i in range(rows) for j in range(columns)]
-
-
-def _layout(shape: Shape, dtype: np.dtype[Any], padded: bool) -> Layout:
-    """Padded rows are whole vectors, and bands of rows start in different banks."""
-    *leading, columns = [length for length in shape if length != 1] or [1]
-    rows, part = math.prod(leading), real_dtype(dtype)
-    columns *= dtype.itemsize // part.itemsize
-    vector = vector_length(part.itemsize)
-    if not padded or columns <= vector // 2:
-        return Layout(rows, columns, columns)
-    skew = vector if rows > ROWS_PER_BAND else 0
-    return Layout(rows, columns, round_up(columns, vector), skew)
+    def _store_inside(
+        self,
+        target: Stored,
+        positions: Sequence[Position],
+        values: Sequence[Scalar],
+        own: Scalar,
+        slack: int,
+    ) -> None:
+        """Store what lies in the target's matrices, or in the `slack` after a row."""
+        m, n = target.shape[-2:]
+        stores = []
+        for position, value in zip(positions, values, strict=True):
+            inside = own & is_below(self.builder, position[-2], m)
+            inside &= is_below(self.builder, position[-1], n + slack)
+            stores.append((inside.re, position, value))
+        for condition, group in itertools.groupby(stores, lambda store: store[0]):
+            with self.builder.when(condition):
+                for _, position, value in group:
+                    target[position] = value

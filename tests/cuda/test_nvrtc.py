@@ -17,6 +17,12 @@ pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC has no build for this s
 THREE = pytest.mark.parametrize("name", ["update", "kalman", "kalman_cov"])
 
 
+@pytest.fixture(autouse=True)
+def no_driver_cache(monkeypatch):
+    """Where there is a driver, NVRTC gives no log for a kernel that it has seen."""
+    monkeypatch.setattr(nvrtc, "_OPTIONS", (*nvrtc._OPTIONS, "--no-cache"))
+
+
 def workload_source(name, n, dtype):
     workload = WORKLOADS[name]
     stacks, shared = workload.make(np.random.default_rng(0), 2, n, np.dtype(dtype))

@@ -3,36 +3,68 @@
 import math
 from collections.abc import Iterator
 
+from batchify._backends.cuda.cost import cycles, memory_cycles, stalling
 from batchify._backends.cuda.mapping import WARP, Mapping
-from batchify._backends.cuda.planner import ALONE_UNROLL_LIMIT, Plan, make_plan
-from batchify._backends.cuda.registers import peak_registers
+from batchify._backends.cuda.planner import (
+    ALONE_UNROLL_LIMIT,
+    SCHEDULERS,
+    Plan,
+    make_plan,
+)
+from batchify._backends.cuda.workload import ASSUMED_STEPS
 from batchify._ir import Graph, Node
 from batchify._kernel.demand import VIEWS
+from batchify._kernel.ir import walk
 from batchify._kernel.linalg import FACTORISATIONS
 from batchify._kernel.tiling import ceil_div, tile_product
 
-_MAX_REGISTERS = 240
+# A few more than a thread has: to spill them costs less than to share the item.
+_MAX_REGISTERS = 290
 _LONGEST_STRAIGHT_CODE = 30_000
-_LANE_COUNTS = (2, 3, 4, 5, 6, 8, 10, 16, 32, 64, 128, 256)
-_ASSUMED_WHILE_STEPS = 10
+# Even, so that neighbouring lanes can load the same data.
+_LANE_COUNTS = (2, 4, 6, 8, 10, 16, 32, 64, 128, 256)
+_SHORTLIST = 3
+_OTHER_SKEWS = (2, 0)
+_STATEMENTS_TO_TRY = 50_000  # Bounds the time spent on choosing.
+_CLOSE_TO_MEMORY = 1.1
+_PIVOT_INSTRUCTIONS = 30
 
 
 def choose_plan(graph: Graph, shared_limit: int) -> Plan:
+    """One thread if the item fits its registers; else the best of a few lowerings."""
     work = list(_work(graph, 1))
     if _may_fit_one_thread(work):
         plan = make_plan(graph, 1, shared_limit)
-        if peak_registers(plan.kernel) <= _MAX_REGISTERS:
+        if plan.registers <= _MAX_REGISTERS:
             return plan
     item_bytes = _working_set(graph)
-    lanes = min(_LANE_COUNTS, key=lambda n: _time(work, n, item_bytes, shared_limit))
-    return make_plan(graph, lanes, shared_limit)
+    ranked = sorted(
+        _LANE_COUNTS, key=lambda n: _time(work, n, item_bytes, shared_limit)
+    )
+    plans: list[Plan] = []
+
+    def candidates() -> Iterator[Plan]:
+        for lanes in ranked[:_SHORTLIST]:
+            yield make_plan(graph, lanes, shared_limit)
+        best_lanes = min(plans, key=cycles).mapping.lanes
+        for skew in _OTHER_SKEWS:
+            yield make_plan(graph, best_lanes, shared_limit, skew)
+
+    statements = 0
+    for plan in candidates():
+        plans.append(plan)
+        statements += sum(1 for _ in walk(plan.kernel.body))
+        good_enough = cycles(plan) <= _CLOSE_TO_MEMORY * memory_cycles(plan)
+        if good_enough or statements > _STATEMENTS_TO_TRY:
+            break
+    return min(plans, key=cycles)
 
 
 def _work(graph: Graph, repeats: int) -> Iterator[tuple[Node, int]]:
     """Each node that computes, and how often it does."""
     for node in graph.nodes:
         if "body" in node.attrs:
-            steps = node.attrs.get("length", _ASSUMED_WHILE_STEPS)
+            steps = node.attrs.get("length", ASSUMED_STEPS)
             yield from _work(node.attrs["body"], repeats * steps)
         elif node.outputs and node.inputs and node.op not in (*VIEWS, "gather"):
             yield node, repeats
@@ -68,26 +100,23 @@ def _working_set(graph: Graph) -> int:
 def _time(
     work: list[tuple[Node, int]], lanes: int, item_bytes: int, limit: int
 ) -> float:
-    """Warp instructions per item, and more if few warps fit in shared memory."""
+    """A first guess: instructions per item, and more if few warps are resident."""
     mapping = Mapping(lanes)
     warps = mapping.crew_threads / WARP
     instructions = sum(_instructions(node, lanes) * repeats for node, repeats in work)
     resident = warps * limit / (item_bytes * mapping.tile_items)
-    return instructions * warps / mapping.tile_items * (1 + 8 / resident)
+    return instructions * warps / mapping.tile_items * stalling(resident)
 
 
 def _instructions(node: Node, lanes: int) -> float:
     result = node.outputs[0]
-    if node.op != "matmul" and node.op not in FACTORISATIONS:
+    if not result.size or node.op not in ("matmul", *FACTORISATIONS):
         return 2 * ceil_div(_steps(node), lanes)
-    *stack, m, n = (
-        result if node.op in ("matmul", "triangular_solve") else node.inputs[0]
-    ).shape
-    layers, terms = math.prod(stack), node.inputs[0].shape[-1]
-    if not layers * m * n:
-        return 0
+    *stack, m, terms = node.inputs[0].shape
+    layers, n = math.prod(stack), result.shape[-1]
     if node.op == "matmul":
-        return tile_product(layers, m, n, result.dtype.itemsize, lanes).cost * terms
+        tiling = tile_product(layers, m, n, result.dtype.itemsize, lanes)
+        return tiling.cycles * SCHEDULERS * terms
     if node.op == "triangular_solve":
         return layers * m * m / 2 * (ceil_div(n, lanes) + 2)
-    return layers * n * (30 + ceil_div(m, lanes) * n + n)
+    return layers * terms * (_PIVOT_INSTRUCTIONS + (ceil_div(m, lanes) + 1) * terms)

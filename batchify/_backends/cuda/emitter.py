@@ -31,7 +31,8 @@ def _headers() -> str:
 
 class _KernelWriter:
     def __init__(self, plan: Plan, by_value: Collection[int]) -> None:
-        self.kernel, self.mapping, self.placement = plan
+        self.kernel, self.mapping = plan.kernel, plan.mapping
+        self.placement = plan.placement
         self.by_value = by_value
         kernel = self.kernel
         names = {
@@ -41,8 +42,13 @@ class _KernelWriter:
         }
         used = lifetimes(kernel.body)
         self.names = {array: name for array, name in names.items() if array in used}
-        whole_block = self.mapping.lanes > WARP
-        self.crew_barrier = "__syncthreads();" if whole_block else "__syncwarp();"
+        m = self.mapping
+        if m.lanes <= WARP:
+            self.crew_barrier = "__syncwarp();"
+        elif m.crews == 1:
+            self.crew_barrier = "__syncthreads();"
+        else:
+            self.crew_barrier = f"__barrier_sync_count(1 + crew, {m.lanes});"
 
     def lines(self) -> Iterator[str]:
         members = arguments.declaration(self.kernel, self.by_value)
@@ -53,7 +59,9 @@ class _KernelWriter:
             elif array.space != "team" and self._is_staged(array):
                 yield f"using Tile_{name} = {self._tile_type(array)};"
         yield ""
-        yield f'extern "C" __global__ __launch_bounds__({self.mapping.block_threads})'
+        m = self.mapping
+        bounds = f"{m.block_threads}, {m.resident}" if m.resident else m.block_threads
+        yield f'extern "C" __global__ __launch_bounds__({bounds})'
         signature = f"void {KERNEL_NAME}(const __grid_constant__ Arguments a)"
         yield from block(signature, self._function())
 
@@ -127,7 +135,7 @@ class _KernelWriter:
             declaration, pointers[array] = self._reach(array, name)
             if declaration:
                 yield declaration
-        # A block has one item, and a thread on its own need not wait for the others.
+        # Only items that share a warp and its barriers must leave a loop together.
         barrier, all_agree = self.crew_barrier, "{}"
         if 1 < self.mapping.lanes <= WARP:
             mask = f"{(1 << busy) - 1:#x}"

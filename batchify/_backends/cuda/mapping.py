@@ -9,19 +9,22 @@ WARP = 32
 class Mapping:
     """A crew of threads works through tiles of items, apart from all other crews.
 
-    The crew is a warp, or a whole block if one item takes more lanes than a warp has.
+    The crew is a warp, or several if one item takes more lanes than a warp has.
 
     Attributes:
         lanes: Threads per item.
         crews: Crews per block.
         rounds: How many tiles a crew fetches at once, to keep enough bytes in flight.
         persistent: Whether blocks go on to further tiles, and so spread their set-up.
+        resident: How many blocks should fit a multiprocessor, which bounds registers.
+            With 0, the compiler decides.
     """
 
     lanes: int
     crews: int = 1
     rounds: int = 1
     persistent: bool = False
+    resident: int = 0
 
     @property
     def crew_threads(self) -> int:

@@ -3,13 +3,14 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from batchify._backends.cuda.banks import ROW_BYTES, Access, total_cycles
 from batchify._backends.cuda.mapping import Mapping as ThreadMapping
+from batchify._backends.cuda.workload import Workload
 from batchify._kernel import Kernel
 from batchify._kernel.ir import Array, Barrier, Statement
 from batchify._kernel.memory_plan import MemoryPlan, assign_offsets, lifetimes, overlap
 from batchify._kernel.tiling import VECTOR_BYTES, round_up
 
-_BANK_VECTORS = 8  # Shared memory's banks repeat after this many.
 # The driver reserves local memory for every thread that could be resident, for good.
 _LARGEST_LOCAL_ARRAY = 2048
 
@@ -34,7 +35,11 @@ class Placement:
 
 
 def place(
-    kernel: Kernel, mapping: ThreadMapping, staged: Collection[Array], team_limit: int
+    kernel: Kernel,
+    work: Workload,
+    mapping: ThreadMapping,
+    staged: Collection[Array],
+    team_limit: int,
 ) -> Placement:
     """Team arrays of more than `team_limit` bytes overflow."""
     tile: dict[Array, int] = {}
@@ -51,7 +56,7 @@ def place(
             if array.nbytes > _LARGEST_LOCAL_ARRAY:
                 overflow[array] = round_up(array.nbytes, 8) * mapping.crew_threads
         elif array in staged or array.space == "team":
-            stride = _stride_bytes(array.nbytes, mapping.lanes)
+            stride = _stride_bytes(array, work.accesses[array])
             strides[array] = stride // array.dtype.itemsize
             fits = array in staged or array.nbytes <= team_limit
             size = round_up(stride * mapping.tile_items, VECTOR_BYTES)
@@ -63,16 +68,13 @@ def place(
     return Placement(plans[0], block, plans[1], strides, body)
 
 
-def _stride_bytes(nbytes: int, lanes: int) -> int:
+def _stride_bytes(array: Array, accesses: Mapping[Access, float]) -> int:
     """Pads an item so that its neighbours in the warp fall in other banks."""
-    if lanes == 1 and nbytes % VECTOR_BYTES:
-        return nbytes  # An odd number of narrower words does that already.
-    vectors = round_up(nbytes, VECTOR_BYTES) // VECTOR_BYTES
-    if lanes < 4 or vectors < 2 * _BANK_VECTORS:
-        return (vectors | 1) * VECTOR_BYTES
-    if lanes <= 16:
-        vectors += (min(lanes // 2, 4) - vectors) % _BANK_VECTORS
-    return vectors * VECTOR_BYTES
+    if array.nbytes % VECTOR_BYTES:
+        return array.nbytes  # Padding would rule out wide copies.
+    padding = min(ROW_BYTES, max(2 * VECTOR_BYTES, array.nbytes // 4))
+    strides = range(array.nbytes, array.nbytes + padding, VECTOR_BYTES)
+    return min(strides, key=lambda stride: total_cycles(accesses, stride))
 
 
 def _guard_reuse(

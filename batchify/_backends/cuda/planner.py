@@ -1,27 +1,40 @@
 """Lowers a graph for a given number of lanes, and fits it into a card's memories."""
 
 import dataclasses
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from batchify._backends.cuda.mapping import WARP, Mapping
 from batchify._backends.cuda.placement import Placement, place
+from batchify._backends.cuda.registers import peak_registers
+from batchify._backends.cuda.workload import Workload, count_work
 from batchify._ir import Graph, Value
 from batchify._kernel import Kernel, Schedule, lower
+from batchify._kernel.tiling import VECTOR_BYTES, ceil_div, round_up
 
 ALONE_UNROLL_LIMIT = 4096
+_MAX_REGISTERS = 255
 
-_TEAM_UNROLL_LIMIT = 1024
+_TEAM_UNROLL_LIMIT = 2304
 _STAGED_BYTES_PER_THREAD = 2048
 _BYTES_IN_FLIGHT_PER_CREW = 2048
 _MAX_ROUNDS = 4
-_RESERVED_PER_BLOCK = 1024  # Shared memory that the driver takes.
-_MAX_WARPS = 16
+
+# A multiprocessor, from sm_80 on.
+SCHEDULERS = 4
+_REGISTERS_PER_SCHEDULER = 16384
+_RESERVED_BYTES_PER_BLOCK = 1024
+_MAX_BLOCK_WARPS = 16
+_ENOUGH_WARPS = 32
+_ADDRESS_REGISTERS = 8  # Beyond the values that the IR shows.
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Plan:
     kernel: Kernel
     mapping: Mapping
     placement: Placement
+    work: Workload
+    registers: int  # The values alive at once in a thread.
 
     @property
     def shared_bytes(self) -> int:
@@ -35,7 +48,7 @@ class Plan(NamedTuple):
         return self.placement.overflow.total * self.mapping.crews
 
 
-def make_plan(graph: Graph, lanes: int, shared_limit: int) -> Plan:
+def make_plan(graph: Graph, lanes: int, shared_limit: int, skew: int = 1) -> Plan:
     """`shared_limit` is the most shared memory that the card gives one block."""
     mapping = Mapping(lanes)
     budget = min(_STAGED_BYTES_PER_THREAD * lanes, shared_limit // mapping.tile_items)
@@ -45,16 +58,19 @@ def make_plan(graph: Graph, lanes: int, shared_limit: int) -> Plan:
             unroll_limit=ALONE_UNROLL_LIMIT if lanes == 1 else _TEAM_UNROLL_LIMIT,
             block=(1, 4),
             lanes=lanes,
-            padded=frozenset(staged if lanes > 1 else ()),
+            padded=frozenset(filter(_can_be_padded, staged) if lanes > 1 else ()),
+            skew=skew,
         )
         kernel = lower(graph, schedule)
         operands = zip(
             graph.inputs + graph.outputs, kernel.inputs + kernel.outputs, strict=True
         )
         arrays = {array for value, array in operands if value in staged}
-        plan = Plan(kernel, mapping, place(kernel, mapping, arrays, budget))
+        work = count_work(kernel, lanes)
+        placement = place(kernel, work, mapping, arrays, budget)
+        plan = Plan(kernel, mapping, placement, work, peak_registers(kernel))
         if plan.shared_bytes <= shared_limit:
-            return plan._replace(mapping=_fill_block(plan, shared_limit))
+            return _fill_multiprocessor(plan, shared_limit)
         budget //= 4
 
 
@@ -71,26 +87,50 @@ def _operands_to_stage(graph: Graph, lanes: int, budget: int) -> set[Value]:
     return staged
 
 
-def _fill_block(plan: Plan, shared_limit: int) -> Mapping:
-    """The smallest block that keeps about as many warps resident as any."""
-    kernel, mapping, placement = plan
-    persistent = bool(placement.block.total or placement.overflow.total)
-    mapping = dataclasses.replace(mapping, persistent=persistent)
-    if mapping.lanes > WARP:
-        return mapping
-    tile = max(1, placement.tile.total)
-    fetched = sum(a.nbytes for a in kernel.inputs if a in placement.tile.offsets)
-    rounds = _BYTES_IN_FLIGHT_PER_CREW // max(1, fetched * mapping.tile_items)
-    rounds = max(1, min(rounds, _MAX_ROUNDS, 2 * _BYTES_IN_FLIGHT_PER_CREW // tile))
-    if placement.overflow.total or not fetched:
-        rounds = 1
+def _can_be_padded(value: Value) -> bool:
+    """Rows that are not whole vectors would have to be copied a word at a time."""
+    columns = next((length for length in reversed(value.shape) if length > 1), 1)
+    return not value.batched or columns * value.dtype.itemsize % VECTOR_BYTES == 0
 
-    def resident_warps(crews: int) -> int:
-        block = placement.block.total + tile * rounds * crews + _RESERVED_PER_BLOCK
-        blocks = (shared_limit + _RESERVED_PER_BLOCK) // block
-        return min(crews * blocks, 2 * _MAX_WARPS)
 
-    largest = _MAX_WARPS if placement.block.total else 4
-    choices = [4, 2, 1, 3, *range(5, largest + 1)]
-    crews = max(choices, key=resident_warps)
-    return dataclasses.replace(mapping, crews=crews, rounds=rounds)
+def _fill_multiprocessor(plan: Plan, shared_limit: int) -> Plan:
+    """Chooses the block that keeps most warps resident; of equals, a small one."""
+    placement, lanes = plan.placement, plan.mapping.lanes
+    crew_warps = plan.mapping.crew_threads // WARP
+    registers = round_up(min(plan.registers + _ADDRESS_REGISTERS, _MAX_REGISTERS), 8)
+    most_warps = SCHEDULERS * (_REGISTERS_PER_SCHEDULER // (WARP * registers))
+    most_warps = min(most_warps, _ENOUGH_WARPS)
+    rounds = _rounds(plan)
+
+    def resident(crews: int) -> int:
+        block = placement.block.total + placement.tile.total * rounds * crews
+        spare = _RESERVED_BYTES_PER_BLOCK
+        return min(
+            (shared_limit + spare) // (block + spare),
+            most_warps // (crews * crew_warps),
+        )
+
+    # A large block is only worth it to hold fewer copies of the shared operands.
+    if placement.block.total:
+        largest = _MAX_BLOCK_WARPS // crew_warps
+    else:
+        largest = 4 if crew_warps == 1 else 1
+    choices = sorted(range(1, largest + 1), key=lambda crews: abs(crews - 4))
+    crews = max(choices, key=lambda crews: crews * resident(crews))
+    mapping = Mapping(
+        lanes,
+        crews,
+        rounds,
+        persistent=bool(placement.block.total or placement.overflow.total),
+        resident=max(1, resident(crews)) if lanes > 1 else 0,
+    )
+    return dataclasses.replace(plan, mapping=mapping)
+
+
+def _rounds(plan: Plan) -> int:
+    tile = plan.placement.tile
+    fetched = sum(a.nbytes for a in plan.kernel.inputs if a in tile.offsets)
+    if not fetched or plan.mapping.lanes > 1 or plan.placement.overflow.total:
+        return 1
+    wanted = ceil_div(_BYTES_IN_FLIGHT_PER_CREW, fetched * plan.mapping.tile_items)
+    return max(1, min(wanted, _MAX_ROUNDS, 2 * _BYTES_IN_FLIGHT_PER_CREW // tile.total))

@@ -15,8 +15,10 @@ def cholesky(w: Workspace, a: Tensor, factor: Stored, failed: Stored) -> None:
     # Columns pass between lanes here. Two take turns, so one barrier a step is enough.
     columns = w.allocate((2, slots * w.lanes), a.dtype)
 
+    first_row = w.row_of_lane()
+
     def row_in(slot: At) -> At:
-        return slot * w.lanes + w.lane
+        return slot * w.lanes + first_row
 
     def width_of(slot: At) -> At:
         return clamp(builder, (slot + 1) * w.lanes, 0, n)

@@ -1,20 +1,37 @@
 """Gaussian elimination with partial pivoting."""
 
+from collections.abc import Iterable
+from contextlib import nullcontext
+
 from batchify._kernel.builder import bounds
-from batchify._kernel.indexing import At, from_scalar, is_below, to_int64, to_scalar
+from batchify._kernel.indexing import (
+    At,
+    divide,
+    from_scalar,
+    is_below,
+    to_int64,
+    to_scalar,
+)
+from batchify._kernel.ir import INDEX_DTYPE
 from batchify._kernel.scalars import Scalar, fma, select
-from batchify._kernel.tensors import Stored, Tensor
+from batchify._kernel.tensors import Stored, Tensor, elementwise
+from batchify._kernel.tiling import ceil_div
 from batchify._kernel.workspace import Workspace
 
 
 def lu(w: Workspace, a: Tensor, factors: Stored, order: Stored, swaps: Stored) -> None:
     n, builder = a.shape[0], w.builder
     # The row numbers are swapped along with the matrix, as one more column.
-    numbers = w.allocate((n,), to_scalar(builder, 0).dtype)
+    numbers = w.copy(
+        Tensor(
+            builder,
+            (n,),
+            INDEX_DTYPE,
+            lambda ps: [to_scalar(builder, i) for (i,) in ps],
+        )
+    )
     w.write(factors, a)
-    with w.operation(n**3 if w.lanes == 1 else n**3 * w.lanes):
-        for i in w.range(n):
-            w.put(numbers, (i,), to_scalar(builder, i))
+    with w.operation(n**3 // 3):
         for j in w.range(n):
             chosen = _pivot_row(w, factors, j)
             w.put(swaps, (j,), to_int64(builder, chosen))
@@ -25,8 +42,7 @@ def lu(w: Workspace, a: Tensor, factors: Stored, order: Stored, swaps: Stored) -
                 numbers[j], numbers[chosen] = numbers[chosen], numbers[j]
             w.barrier()
             _eliminate(w, factors, j)
-        for i in w.range(n):
-            w.put(order, (i,), numbers[i].astype(order.dtype))
+    w.write(order, elementwise(lambda i: i.astype(order.dtype), order.dtype, numbers))
 
 
 def _pivot_row(w: Workspace, factors: Stored, j: At) -> At:
@@ -46,20 +62,24 @@ def _eliminate(w: Workspace, factors: Stored, j: At) -> None:
     pivot = factors[j, j]
     scale = select(pivot.equals(0), 1, 1 / pivot)
 
-    def update_row(i: At) -> None:
-        multiplier = factors[i, j] * scale
-        factors[i, j] = multiplier
-        for k in w.range(j + 1, n):
-            factors[i, k] = fma(-multiplier, factors[j, k], factors[i, k])
-
-    if w.lanes == 1:
-        for i in w.range(j + 1, n):
-            update_row(i)
-    else:
-        for i in w.tasks(n):
-            with w.when(is_below(w.builder, j, i)):
-                update_row(i)
+    for slot in w.range(divide(w.builder, j + 1, w.lanes)[0], ceil_div(n, w.lanes)):
+        i = slot * w.lanes + w.row_of_lane()
+        below = is_below(w.builder, j, i) & is_below(w.builder, i, n)
+        with w.when(below) if w.lanes > 1 else nullcontext():
+            multiplier = factors[i, j] * scale
+            for ks in _spans(w, j + 1, n):
+                row = [fma(-multiplier, factors[j, k], factors[i, k]) for k in ks]
+                for k, entry in zip(ks, row, strict=True):
+                    factors[i, k] = entry
+            factors[i, j] = multiplier
     w.barrier()
+
+
+def _spans(w: Workspace, start: At, stop: int) -> Iterable[list[At]]:
+    """Straight code takes all columns at once, so that they move as vectors."""
+    if w.unrolled:
+        return [list(w.range(start, stop))]
+    return ([k] for k in w.range(start, stop))
 
 
 def _magnitude(x: Scalar) -> Scalar:

@@ -1,21 +1,25 @@
 """Substitution, with each lane holding its columns of the solution."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from batchify._kernel.builder import BOOL
 from batchify._kernel.indexing import At, is_below
+from batchify._kernel.ir import Op
 from batchify._kernel.scalars import Scalar, fma
 from batchify._kernel.tensors import Stored, Tensor, elementwise
-from batchify._kernel.tiling import ceil_div, vector_length
+from batchify._kernel.tiling import ceil_div
 from batchify._kernel.workspace import Workspace
 
 _ROWS_AT_ONCE = 4
+_BYTES_PER_LANE = 320
 
 
 def triangular_solve(
     w: Workspace, a: Tensor, b: Tensor, x: Stored, *, lower: bool, unit_diagonal: bool
 ) -> None:
     n, count = b.shape
+    room = count + (x.slack if count > 1 else 0)
     if not lower:
         backwards = range(n - 1, -1, -1)
         a = a.slice([backwards, backwards])
@@ -26,36 +30,44 @@ def triangular_solve(
         scales = w.copy(elementwise(lambda pivot: 1 / pivot, a.dtype, diagonal))
 
     with w.operation(n * n * max(count, w.lanes) // 2):
-        for left, width, own in _column_blocks(w, count, a.dtype.itemsize):
-            columns = b.view((n, width), lambda p, left=left: (p[0], left + p[1]))  # type: ignore[misc]
-            solved = _substitute(w, a, columns, scales)
+        for left, width, own in _column_blocks(w, count, n * a.dtype.itemsize):
+            solved = _substitute(w, a, b, left, width, scales)
+            # Columns that are stored under one condition can go as one vector.
+            groups: dict[Op, list[int]] = defaultdict(list)
             for j in range(width):
-                with w.when(own & is_below(w.builder, left + j, count)):
+                groups[(own & is_below(w.builder, left + j, room)).re].append(j)
+            for condition, together in groups.items():
+                with w.builder.when(condition):
                     for i in w.range(n):
-                        x[i, left + j] = solved[i, j]
+                        for j in together:
+                            x[i, left + j] = solved[i, j]
 
 
 def _column_blocks(
-    w: Workspace, count: int, itemsize: int
+    w: Workspace, count: int, column_bytes: int
 ) -> Iterator[tuple[At, int, Scalar]]:
     if w.lanes == 1:
         for left, width in w.blocks(count, min(w.schedule.block[1], 3)):
             yield left, width, w.constant(True, BOOL)
     else:
-        width = min(ceil_div(count, w.lanes), vector_length(itemsize))
+        fitting = max(1, _BYTES_PER_LANE // column_bytes)
+        turns = ceil_div(count, w.lanes * fitting)
+        width = ceil_div(count, w.lanes * turns)
         for task, own in w.shares(ceil_div(count, width)):
             yield task * width, width, own
 
 
-def _substitute(w: Workspace, a: Tensor, b: Tensor, scales: Tensor | None) -> Stored:
+def _substitute(
+    w: Workspace, a: Tensor, b: Tensor, left: At, width: int, scales: Tensor | None
+) -> Stored:
     """Solves a few rows at a time, so that each load serves several multiply-adds."""
-    n, width = b.shape
-    x = w.private(b.shape, b.dtype)
+    n = b.shape[0]
+    x = w.private((n, width), b.dtype)
     for top, height in w.blocks(n, _ROWS_AT_ONCE):
         block = [(i, j) for i in range(height) for j in range(width)]
         rest = w.private((height, width), b.dtype)
         for i, j in block:
-            rest[i, j] = b[top + i, j]
+            rest[i, j] = b[top + i, left + j]
         for k in w.range(top):
             for i, j in block:
                 rest[i, j] = fma(-a[top + i, k], x[k, j], rest[i, j])

@@ -3,13 +3,14 @@
 #include <string.h>
 #include <ucontext.h>
 
+#include <array>
 #include <vector>
 
-constexpr int SHARED_LIMIT = 227 * 1024, STACK_BYTES = 1 << 20, WARP = 32;
+constexpr int SHARED_LIMIT = 227 * 1024, STACK_BYTES = 1 << 20, WARP = 32, BARRIERS = 16;
 enum Outcome { FINISHED, DEADLOCK, WROTE_PAST_SHARED, NOT_IN_OWN_MASK };
 
 extern "C" {
-Dimension threadIdx, blockIdx, gridDim;
+Dimension threadIdx, blockIdx, blockDim, gridDim;
 alignas(16) unsigned char memory[SHARED_LIMIT + 4096];
 }
 
@@ -18,7 +19,8 @@ namespace {
 struct Fiber {
   ucontext_t context;
   enum { READY, AT_WARP, AT_BLOCK, DONE } state;
-  unsigned mask;
+  unsigned mask;              // At a warp's barrier.
+  unsigned barrier, expected; // At one of the block's.
   bool vote;
 };
 
@@ -62,28 +64,29 @@ Outcome run_block(unsigned threads) {
       Fiber& fiber = fibers[threadIdx.x];
       if (fiber.state == Fiber::READY) swapcontext(&scheduler, &fiber.context);
     }
-    unsigned done = 0, at_block = 0;
+    unsigned done = 0;
+    std::array<unsigned, BARRIERS> arrived{};
     bool released = false;
     for (unsigned t = 0; t < threads; ++t) {
       done += fibers[t].state == Fiber::DONE;
-      at_block += fibers[t].state == Fiber::AT_BLOCK;
+      if (fibers[t].state == Fiber::AT_BLOCK) ++arrived.at(fibers[t].barrier);
       if (fibers[t].state != Fiber::AT_WARP) continue;
       if (!(fibers[t].mask >> t % WARP & 1)) return NOT_IN_OWN_MASK;
       released |= release_warp(t - t % WARP, fibers[t].mask);
     }
     if (done == threads) return FINISHED;
-    if (at_block == threads)
-      for (Fiber& fiber : fibers) fiber.state = Fiber::READY;
-    else if (!released)
-      return DEADLOCK;
+    for (Fiber& fiber : fibers)
+      if (fiber.state == Fiber::AT_BLOCK && arrived[fiber.barrier] == fiber.expected)
+        fiber.state = Fiber::READY, released = true;
+    if (!released) return DEADLOCK;
   }
 }
 
 }  // namespace
 
-extern "C" void __syncthreads() {
+extern "C" void __barrier_sync_count(unsigned barrier, unsigned threads) {
   Fiber& fiber = fibers[threadIdx.x];
-  fiber.state = Fiber::AT_BLOCK;
+  fiber.state = Fiber::AT_BLOCK, fiber.barrier = barrier, fiber.expected = threads;
   swapcontext(&fiber.context, &scheduler);
 }
 
@@ -96,7 +99,7 @@ extern "C" int __all_sync(unsigned mask, int predicate) {
 
 extern "C" int launch(void (*kernel)(const void*), unsigned blocks, unsigned threads,
                       unsigned shared_bytes, const void* packed) {
-  entry = kernel, arguments = packed, gridDim.x = blocks;
+  entry = kernel, arguments = packed, gridDim.x = blocks, blockDim.x = threads;
   fibers.resize(threads);
   while (stacks.size() < threads) stacks.push_back(new char[STACK_BYTES]);
   for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {

@@ -15,10 +15,11 @@
 
 struct Dimension { unsigned x; };
 extern "C" {
-extern Dimension threadIdx, blockIdx, gridDim;
-void __syncthreads();
+extern Dimension threadIdx, blockIdx, blockDim, gridDim;
+void __barrier_sync_count(unsigned barrier, unsigned threads);
 int __all_sync(unsigned mask, int predicate);
 }
+inline void __syncthreads() { __barrier_sync_count(0, blockDim.x); }
 inline void __syncwarp(unsigned mask = ~0u) { __all_sync(mask, 1); }
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }

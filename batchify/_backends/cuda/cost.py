@@ -1,0 +1,55 @@
+"""Predicts a multiprocessor's cycles per item, for a plan with several lanes.
+
+The counts of instructions and of shared-memory cycles agree with Nsight Compute's to
+about 5% on Kalman steps. How they combine is fitted to timings on an H200.
+"""
+
+import math
+
+from batchify._backends.cuda.banks import ROW_BYTES, total_cycles
+from batchify._backends.cuda.mapping import WARP
+from batchify._backends.cuda.planner import SCHEDULERS, Plan
+
+_DRAM_BYTES_PER_CYCLE = 15
+_GLOBAL_ACCESS_PENALTY = 3
+_WARPS_THAT_HALVE_SPEED = 5
+
+
+def cycles(plan: Plan) -> float:
+    mapping = plan.mapping
+    warps_per_item = mapping.crew_threads / WARP / mapping.tile_items
+    staging = _operand_bytes(plan) / ROW_BYTES
+    issuing = plan.work.instructions * warps_per_item / SCHEDULERS + staging / 2
+    accessing = _access_cycles(plan) * warps_per_item + staging
+    warps = mapping.resident * mapping.block_threads / WARP
+    busy = math.hypot(issuing, accessing) * stalling(warps)
+    return math.cbrt(busy**3 + memory_cycles(plan) ** 3)
+
+
+def stalling(warps: float) -> float:
+    """How many times longer work takes when only so many warps can hide latency."""
+    return 1 + (_WARPS_THAT_HALVE_SPEED / warps) ** 2
+
+
+def memory_cycles(plan: Plan) -> float:
+    """What it takes just to move the operands."""
+    return _operand_bytes(plan) / _DRAM_BYTES_PER_CYCLE
+
+
+def _operand_bytes(plan: Plan) -> int:
+    return sum(
+        array.layout.rows * array.layout.columns * array.dtype.itemsize
+        for array in (*plan.kernel.inputs, *plan.kernel.outputs)
+        if array.space != "shared"
+    )
+
+
+def _access_cycles(plan: Plan) -> float:
+    placement, total = plan.placement, 0.0
+    for array, accesses in plan.work.accesses.items():
+        common = array.space in ("shared", "table")
+        stride = placement.strides.get(array, 0 if common else array.size)
+        served = total_cycles(accesses, stride * array.dtype.itemsize)
+        near = array in placement.tile.offsets or array in placement.block.offsets
+        total += served if near else served * _GLOBAL_ACCESS_PENALTY
+    return total

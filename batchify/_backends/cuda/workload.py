@@ -1,0 +1,110 @@
+"""Counts what one warp does in a kernel: instructions, and its accesses to memory."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from batchify._backends.cuda.banks import Access
+from batchify._backends.cuda.mapping import WARP
+from batchify._backends.cuda.vectors import find_vectors
+from batchify._ir import SCALAR_OPS
+from batchify._kernel import Kernel
+from batchify._kernel.ir import Array, Break, If, Index, Loop, Op, Statement, Store
+from batchify._kernel.memory_plan import lifetimes
+from batchify._kernel.tiling import vector_length
+
+ASSUMED_STEPS = 8  # Of a loop that ends when it has converged.
+
+_LOOP_OVERHEAD = 10
+# Every other operation is one instruction, at half the rate in double precision.
+_INSTRUCTIONS = {
+    **{name: 25 for name, op in SCALAR_OPS.items() if op.kinds in ("f", "fc")},
+    **dict.fromkeys(("sqrt", "divide"), 10),
+    **dict.fromkeys(("negative", "absolute"), 0),
+}
+
+
+@dataclass
+class Workload:
+    instructions: float = 0
+    accesses: dict[Array, Counter[Access]] = field(
+        default_factory=lambda: defaultdict(Counter)
+    )
+
+
+def count_work(kernel: Kernel, lanes: int) -> Workload:
+    counter = _Counter(kernel, lanes)
+    counter.visit(kernel.body, 1)
+    return counter.work
+
+
+class _Counter:
+    def __init__(self, kernel: Kernel, lanes: int) -> None:
+        self.work = Workload()
+        self._lanes = range(min(lanes, WARP))
+        self._values: dict[Op, Sequence[int]] = {}
+        self._widths = {
+            array: math.gcd(vector_length(array.dtype.itemsize), array.size)
+            for array in lifetimes(kernel.body)
+            if array.space != "private"
+        }
+
+    def visit(self, body: Sequence[Statement], times: int) -> None:
+        vectors = find_vectors(body, self._widths)
+        patterns: Counter[tuple[Array, Index, int, bool]] = Counter()
+        for statement in body:
+            match statement:
+                case Loop():
+                    steps = times * self._steps(statement)
+                    self.work.instructions += _LOOP_OVERHEAD * steps
+                    self.visit(statement.body, steps)
+                case If():
+                    self.visit(statement.body, times)
+                case Op(array=Array() as array, index=Index() as index) | Store(
+                    array, index
+                ):
+                    vector = vectors.get(statement)
+                    if vector and statement is not vector.members[0]:
+                        continue
+                    if array.space != "private" or index.terms:  # Else a register.
+                        # To move all lanes alike changes no conflict.
+                        form = Index(0, index.terms), vector.width if vector else 1
+                        patterns[array, *form, isinstance(statement, Store)] += times
+                case Op(name=name, dtype=dtype):
+                    rate = 2 if dtype.itemsize == 8 else 1
+                    self.work.instructions += _INSTRUCTIONS.get(name, 1) * rate * times
+                case _:
+                    self.work.instructions += times
+        for (array, index, width, is_store), count in patterns.items():
+            size = array.dtype.itemsize
+            offsets = tuple(at * size for at in self._places(index))
+            self.work.accesses[array][Access(offsets, width * size, is_store)] += count
+            self.work.instructions += count
+
+    def _steps(self, loop: Loop) -> int:
+        steps = max(0, self._places(loop.stop)[0] - self._places(loop.start)[0])
+        converges = any(isinstance(statement, Break) for statement in loop.body)
+        return min(steps, ASSUMED_STEPS) if converges else steps
+
+    def _places(self, index: Index) -> list[int]:
+        terms = [(self._value(op), factor) for op, factor in index.terms]
+        return [index.offset + sum(v[i] * k for v, k in terms) for i in self._lanes]
+
+    def _value(self, op: Op) -> Sequence[int]:
+        if op not in self._values:
+            self._values[op] = self._evaluate(op)
+        return self._values[op]
+
+    def _evaluate(self, op: Op) -> Sequence[int]:
+        """For each lane. What is not known stands at the middle of its range."""
+        if op.name == "lane":
+            return self._lanes
+        if op.name in ("minimum", "maximum") and not op.varying:
+            pick = min if op.name == "minimum" else max
+            return list(map(pick, *map(self._value, op.args)))
+        if op.index and op.name != "load":
+            parts = [divmod(at, op.value or 1) for at in self._places(op.index)]
+            return [part[op.name == "modulo"] for part in parts]
+        same = int(op.value) if op.name == "constant" else sum(op.bounds or ()) // 2
+        return [same] * len(self._lanes)
