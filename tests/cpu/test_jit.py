@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from batchify import config
-from batchify._backends.cpu import CpuExecutable, jit
+from batchify._backends.cpu import CpuExecutable, fingerprint, jit
 from batchify._backends.cpu.target import Target
 from tests.cpu.graphs import build, product, run
 
@@ -49,7 +49,7 @@ def test_kernels_compile_for_other_processors(name, dtype, monkeypatch):
 
 
 @pytest.mark.parametrize("name", TARGETS)
-def test_code_shaped_for_other_processors_is_right(name, monkeypatch):
+def test_code_shaped_for_other_processors_is_right(name, monkeypatch, tmp_path):
     """LLVM splits or joins the vectors, so every width can run on this machine."""
     types = ((3,), "f4"), ((9, 9), "f4"), ((3,), bool)
     rng = np.random.default_rng(0)
@@ -61,6 +61,7 @@ def test_code_shaped_for_other_processors_is_right(name, monkeypatch):
     ]:
         wanted = run(CpuExecutable(graph), graph, *arrays)
         with monkeypatch.context() as patch:
+            patch.setattr(config, "cache_dir", tmp_path / name)
             for size in ("vector_bytes", "vector_registers"):
                 patch.setattr(Target, size, getattr(TARGETS[name], size))
             found = run(CpuExecutable(graph), graph, *arrays)
@@ -75,20 +76,20 @@ def test_a_missing_symbol_is_an_error_every_time(capfd):
     """
     for _ in range(2):
         with pytest.raises(jit.CompileError, match="could not be linked"):
-            jit.NativeKernel(source)
+            jit.NativeKernel(jit.compile_object(source, jit.host_target()))
         assert "no_such_function" in capfd.readouterr().err
 
 
 def test_invalid_code_is_an_error():
     with pytest.raises(jit.CompileError, match="refused"):
-        jit.NativeKernel("define i1 @kernel() { ret i8 0 }")
+        jit.compile_object("define i1 @kernel() { ret i8 0 }", jit.host_target())
 
 
 def test_a_kernel_goes_with_its_executable():
     graph, a = product(2), np.ones((300_000, 2, 2))
     executable = CpuExecutable(graph)
     (result,) = run(executable, graph, a, a)
-    kernel, output = weakref.ref(executable._native), weakref.ref(result)
+    kernel, output = weakref.ref(executable._loaded.native), weakref.ref(result)
     del executable, result
     gc.collect()
     assert kernel() is None
@@ -97,8 +98,7 @@ def test_a_kernel_goes_with_its_executable():
 
 class TestDiskCache:
     @pytest.fixture(autouse=True)
-    def empty_cache(self, tmp_path, monkeypatch, caplog):
-        monkeypatch.setattr(config, "cache_dir", tmp_path / "cache")
+    def watch_cache(self, tmp_path, caplog):
         caplog.set_level(logging.INFO, "batchify")
         self.compiles = lambda: caplog.text.count("compiled a kernel")
         self.entries = lambda: list(tmp_path.glob("cache/kernels/*"))
@@ -142,6 +142,28 @@ class TestDiskCache:
         monkeypatch.setattr(jit, "host_target", lambda: other)
         check_product()
         assert len(self.entries()) == self.compiles() == 3
+
+    def test_another_generator_has_its_own_entry(self, monkeypatch):
+        check_product()
+        monkeypatch.setattr(fingerprint, "_GENERATOR_FOLDERS", ["_ir"])
+        uncached = fingerprint._generator_version.__wrapped__
+        monkeypatch.setattr(fingerprint, "_generator_version", uncached)
+        check_product()
+        assert self.compiles() == 2
+
+    def test_graphs_that_barely_differ_have_their_own_entries(self):
+        def shifted(table):
+            def body(g, x):
+                return [g.emit("copysign", x, g.constant(table))]
+
+            return build(body, (table.shape, float))
+
+        for position in (0, 1000, 1001):
+            table = np.zeros(2000)
+            table[position] = -0.0
+            graph = shifted(table)
+            (got,) = run(CpuExecutable(graph), graph, np.ones((1, 2000)))
+            assert np.flatnonzero(got < 0).tolist() == [position]
 
     def test_processes_that_compile_at_once(self, monkeypatch):
         monkeypatch.setenv("BATCHIFY_CACHE_DIR", str(config.cache_dir))

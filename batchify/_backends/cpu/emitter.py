@@ -1,13 +1,16 @@
-"""Turns a kernel into an LLVM module: the tile function, and a loop that calls it."""
+"""Turns a graph into an LLVM module: the tile function, and a loop that calls it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from batchify._backends.cpu import tuning
 from batchify._backends.cpu.jit import ENTRY_POINT
 from batchify._backends.cpu.placement import CACHE_LINE, Placement
 from batchify._backends.cpu.target import Target
 from batchify._backends.cpu.tile import TILE_FUNCTION, TileWriter
+from batchify._backends.cpu.usage import count_steps
 from batchify._backends.cpu.writer import BOOL, INT64, Function, Module, Reg, Variable
+from batchify._ir import Graph
 from batchify._kernel.ir import Array
 
 # The entry point reads its tuple of arrays in place, which saves about a microsecond
@@ -28,16 +31,30 @@ class _Operand(NamedTuple):
     buffer: str | None  # Room for a tile, if the tile function needs adjacent items.
 
 
-def emit(placement: Placement, target: Target) -> str:
-    """The entry point takes ``(*inputs, *outputs, scratch)``, a start and a stop.
+class Program(NamedTuple):
+    """A module, and what its caller must know.
 
-    Each item is native and in C order, but may lie anywhere in its array. The scratch
-    array has one cache line more than the placement asks for, to be aligned in.
+    Attributes:
+        source: Its entry point takes ``(*inputs, *outputs, scratch)``, a start and a
+            stop. Each item is native and in C order, but may lie anywhere in its array.
+        lanes: How many items make a tile.
+        steps: About how many statements a tile executes.
     """
+
+    source: str
+    lanes: int
+    scratch_bytes: int
+    steps: int
+
+
+def generate(graph: Graph, target: Target) -> Program:
+    placement = tuning.plan(graph, target)
     module = Module(target.function_attributes, has_fma=target.has_fma)
     TileWriter(module, placement).write()
     _write_entry_point(module, placement)
-    return str(module)
+    unaligned_bytes = placement.scratch_bytes + CACHE_LINE
+    steps = count_steps(placement.kernel.body)
+    return Program(str(module), placement.lanes, unaligned_bytes, steps)
 
 
 def _write_entry_point(module: Module, placement: Placement) -> None:

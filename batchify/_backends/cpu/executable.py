@@ -1,53 +1,61 @@
 """The fused CPU engine."""
 
 import functools
+import struct
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._backends.cpu import jit, tuning
-from batchify._backends.cpu.emitter import emit
-from batchify._backends.cpu.placement import CACHE_LINE
+from batchify._backends.cpu import jit
+from batchify._backends.cpu.fingerprint import fingerprint
+from batchify._backends.cpu.limits import require_fusable, why_replay_is_faster
 from batchify._backends.cpu.threads import Worker, run_spans
-from batchify._backends.cpu.usage import count_steps
+from batchify._backends.disk_cache import cached_compile
 from batchify._config import config
 from batchify._ir import Graph
 
+if TYPE_CHECKING:
+    from batchify._backends.cpu.emitter import Program
+
 _SHORTEST_SPAN_SECONDS = 100e-6  # About what it costs to wake a thread.
 _LONGEST_SPAN_SECONDS = 0.05
-_STEP_SECONDS = 0.5e-9  # A first guess at one statement of a kernel.
-_COPY_BYTES = 4 << 20  # For all threads together.
+_STEP_SECONDS = 0.2e-9  # A first guess at one statement of a kernel.
+_COPY_BYTES = 256 << 10  # For each thread: still in its cache when the kernel reads it.
+
+_HEADER = struct.Struct("3d")  # In front of the machine code: lanes, scratch and steps.
 
 Arrays = Sequence[NDArray[Any]]
 
 
-class CpuExecutable:
-    """One kernel that computes several items at a time, one in each SIMD lane.
+class _Loaded(NamedTuple):
+    native: jit.NativeKernel
+    lanes: int
+    scratch_bytes: int
 
-    Attributes:
-        slower_than_replay: Why replay is the faster engine for this graph, if it is.
-    """
+
+class CpuExecutable:
+    """One kernel for the whole graph, run on as many threads as the batch repays."""
 
     kernels = 1
 
     def __init__(self, graph: Graph) -> None:
-        self._inputs = graph.inputs
+        require_fusable(graph)
+        self._graph = graph
         self._dtypes = [value.dtype for value in graph.inputs]
-        self._plan = tuning.plan(graph, jit.host_target())
-        self._source: str | None = None
-        self._native: jit.NativeKernel | None = None
-        steps = 1 + count_steps(self._plan.kernel.body)
-        self._item_seconds = _STEP_SECONDS * steps / self._plan.lanes
-        self.slower_than_replay: str | None = None
+        # Not `cached_property`, whose lock in Python 3.11 a fork could leave held.
+        self._loaded: _Loaded | None = None
+        self._item_seconds = 0.0
+
+    @property
+    def slower_than_replay(self) -> str | None:
+        return why_replay_is_faster(self._graph, jit.host_target())
 
     @property
     def source(self) -> str:
-        if self._source is None:
-            self._source = emit(self._plan, jit.host_target())
-        return self._source
+        return _generate(self._graph).source
 
     def run(self, count: int, inputs: Arrays, outputs: Arrays) -> bool:
         for array, dtype in zip(inputs, self._dtypes, strict=True):
@@ -56,67 +64,62 @@ class CpuExecutable:
                 return self._run_any_layout(count, inputs, outputs)
         return self._run(count, inputs, outputs, ())
 
-    # Before Python 3.12 `cached_property` takes a lock, which a fork could leave held.
-    def _compiled(self) -> jit.NativeKernel:
-        if self._native is None:
-            native = jit.NativeKernel(self.source)
-            self._native = self._native or native  # Another thread may be running one.
-        return self._native
+    def _load(self) -> _Loaded:
+        def compile() -> bytes:
+            source, *facts = _generate(self._graph)
+            return _HEADER.pack(*facts) + jit.compile_object(source, jit.host_target())
+
+        entry = cached_compile([jit.toolchain(), fingerprint(self._graph)], compile)
+        lanes, scratch_bytes, steps = map(int, _HEADER.unpack_from(entry))
+        self._item_seconds = _STEP_SECONDS * (1 + steps) / lanes
+        loaded = _Loaded(jit.NativeKernel(entry[_HEADER.size :]), lanes, scratch_bytes)
+        self._loaded = loaded
+        return loaded
 
     def _run_any_layout(self, count: int, inputs: Arrays, outputs: Arrays) -> bool:
         """The kernel takes any stride between items. Other layouts are copied."""
         arrays, copied = [], []
-        for position, (array, value) in enumerate(
-            zip(inputs, self._inputs, strict=True)
+        for i, (array, value) in enumerate(
+            zip(inputs, self._graph.inputs, strict=True)
         ):
             if not value.batched:
                 arrays.append(np.asarray(array, value.dtype, order="C"))
                 continue
             arrays.append(np.asarray(array))
             if array.dtype != value.dtype or not array[:1].flags.c_contiguous:
-                copied.append(position)
+                copied.append(i)
         return self._run(count, arrays, outputs, copied)
 
     def _run(
         self, count: int, inputs: Arrays, outputs: Arrays, copied: Sequence[int]
     ) -> bool:
-        native, lanes = self._compiled(), self._plan.lanes
+        native, lanes, scratch_bytes = loaded = self._loaded or self._load()
+        item_seconds, threads = self._item_seconds, 1
         started = time.perf_counter()
-        if count * self._item_seconds < 2 * _SHORTEST_SPAN_SECONDS and not copied:
-            threads = 1
-            alarm: bool = native.call(
-                (*inputs, *outputs, self._new_scratch()), 0, count
-            )
+        if count * item_seconds < 2 * _SHORTEST_SPAN_SECONDS and not copied:
+            arrays = *inputs, *outputs, np.empty(scratch_bytes, np.uint8)
+            alarm: bool = native.call(arrays, 0, count)
         else:
-            threads = config.threads
-            shortest = (
-                int(_SHORTEST_SPAN_SECONDS / self._item_seconds / lanes + 1) * lanes
-            )
-            longest = int(_LONGEST_SPAN_SECONDS / self._item_seconds)
-            threads = min(threads, -(-count // shortest))
-            new_worker = functools.partial(
-                self._worker, inputs, outputs, copied, threads
-            )
-            alarm = run_spans(new_worker, count, (shortest, longest), threads)
+            shortest = int(_SHORTEST_SPAN_SECONDS / item_seconds / lanes + 1) * lanes
+            longest = int(_LONGEST_SPAN_SECONDS / item_seconds)
+            threads = min(config.threads, -(-count // shortest))
+            worker = functools.partial(self._worker, loaded, inputs, outputs, copied)
+            alarm = run_spans(worker, count, (shortest, longest), threads)
         # How long a loop runs can depend on the data: the estimate follows the clock.
         elapsed = time.perf_counter() - started
         if elapsed > _SHORTEST_SPAN_SECONDS / 2:
             self._item_seconds = elapsed * threads / max(count, lanes)
         return alarm
 
-    def _new_scratch(self) -> NDArray[np.uint8]:
-        return np.empty(self._plan.scratch_bytes + CACHE_LINE, np.uint8)
-
     def _worker(
-        self, inputs: Arrays, outputs: Arrays, copied: Sequence[int], threads: int
+        self, loaded: _Loaded, inputs: Arrays, outputs: Arrays, copied: Sequence[int]
     ) -> Worker:
-        call, scratch = self._compiled().call, self._new_scratch()
+        call, scratch = loaded.native.call, np.empty(loaded.scratch_bytes, np.uint8)
         if not copied:
             return functools.partial(call, (*inputs, *outputs, scratch))
-        lanes = self._plan.lanes
-        item_bytes = sum(self._inputs[position].nbytes for position in copied)
-        chunk = max(1, min(_COPY_BYTES // threads, 1 << 18) // max(1, item_bytes))
-        chunk -= chunk % lanes if chunk > lanes else 0
+        values = self._graph.inputs
+        chunk = max(1, _COPY_BYTES // max(1, sum(values[i].nbytes for i in copied)))
+        chunk = -(-chunk // loaded.lanes) * loaded.lanes
 
         def copy_and_run(start: int, stop: int) -> bool:
             alarm = False
@@ -124,12 +127,19 @@ class CpuExecutable:
                 span = slice(first, min(first + chunk, stop))
                 arrays = [
                     array[span] if value.batched else array
-                    for array, value in zip(inputs, self._inputs, strict=True)
+                    for array, value in zip(inputs, values, strict=True)
                 ]
                 for i in copied:
-                    arrays[i] = np.ascontiguousarray(arrays[i], self._dtypes[i])
+                    arrays[i] = np.ascontiguousarray(arrays[i], values[i].dtype)
                 arrays += [output[span] for output in outputs]
                 alarm |= call((*arrays, scratch), 0, span.stop - first)
             return alarm
 
         return copy_and_run
+
+
+def _generate(graph: Graph) -> "Program":
+    """The generator is imported late, since a kernel from the cache needs none."""
+    from batchify._backends.cpu.emitter import generate
+
+    return generate(graph, jit.host_target())

@@ -7,12 +7,14 @@ import contextlib
 import ctypes
 import functools
 import os
+import sys
 import threading
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from batchify._backends.cpu.target import Target
-from batchify._backends.disk_cache import cached_compile
 
 ENTRY_POINT = "kernel"
 
@@ -71,6 +73,12 @@ def host_target() -> Target:
         return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
+def toolchain() -> str:
+    """Python's version counts because the entry point reads its objects."""
+    target = host_target()
+    return f"LLVM {_llvm().llvm_version_info} {target} {sys.version} {np.__version__}"
+
+
 def _machine(target: Target) -> Any:
     return (
         _llvm()
@@ -107,11 +115,9 @@ class NativeKernel:
         call: Takes the tuple of arrays, and the first and one past the last item.
     """
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, code: bytes) -> None:
         with _lock:
-            llvm, target = _llvm(), host_target()
-            key = ["llvm", str(llvm.llvm_version_info), repr(target), source]
-            code = cached_compile(key, lambda: compile_object(source, target))
+            llvm = _llvm()
             # Unlike MCJIT, ORC reports a missing symbol.
             linker = llvm.create_lljit_compiler()
             recipe = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()

@@ -1,6 +1,6 @@
 """Calls to the C library's mathematics, one lane at a time."""
 
-from batchify._backends.cpu.writer import Reg, Variable, outlined
+from batchify._backends.cpu.writer import Reg, outlined
 
 
 def call_libm(name: str, *arguments: Reg) -> Reg:
@@ -14,9 +14,13 @@ def call_libm(name: str, *arguments: Reg) -> Reg:
 
 
 def _each_lane(name: str, *arguments: Reg) -> Reg:
+    """Through memory: registers cannot be indexed, and do not survive a call."""
     like = arguments[0]
-    result = Variable(like)
-    with like.code.loop(0, like.lanes) as lane:
-        value = call_libm(name, *(x.lane(lane) for x in arguments))
-        result.set(result.get().with_lane(lane, value))
-    return result.get()
+    code, slots = like.code, [like.code.allocate(like.type) for _ in arguments]
+    for slot, argument in zip(slots, arguments, strict=True):
+        code.store(slot, argument)
+    with code.loop(0, like.lanes) as lane:
+        places = [code.offset(slot, lane, like.dtype.itemsize) for slot in slots]
+        scalars = [code.load(place, like.dtype) for place in places]
+        code.store(places[0], call_libm(name, *scalars))
+    return code.load(slots[0], like.dtype, like.lanes)

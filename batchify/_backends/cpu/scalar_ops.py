@@ -8,8 +8,8 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
-from batchify._backends.cpu import vector_math
 from batchify._backends.cpu.libm import call_libm
+from batchify._backends.cpu.vector_math import VECTOR_FUNCTIONS
 from batchify._backends.cpu.writer import DType, Reg, Variable, outlined
 
 
@@ -41,6 +41,12 @@ def across(x: Reg, name: str) -> Reg:
     while (half := x.lanes // 2) > 1:
         x = combine(x.shuffle(None, range(half)), x.shuffle(None, range(half, x.lanes)))
     return combine(x.lane(0), x.lane(1))
+
+
+def _c_function(name: str, *arguments: Reg) -> Reg:
+    if name in VECTOR_FUNCTIONS and arguments[0].code.module.has_fma:
+        return VECTOR_FUNCTIONS[name](*arguments)
+    return call_libm(name, *arguments)
 
 
 def _absolute(x: Reg) -> Reg:
@@ -110,7 +116,7 @@ def _integer_power(base: Reg, exponent: Reg) -> list[Reg]:
 
 def _power(a: Reg, b: Reg) -> Reg:
     if a.dtype.kind == "f":
-        return call_libm("pow", a, b)
+        return _c_function("pow", a, b)
     return outlined("power", _integer_power, a, b)[0]
 
 
@@ -133,8 +139,8 @@ def _intrinsic(name: str) -> Callable[..., Reg]:
 
 _INTRINSICS = "sqrt floor ceil trunc rint copysign"
 _LIBM = (
-    "tan sinh cosh tanh cbrt exp2 expm1 log2 log10 log1p erf erfc hypot nextafter "
-    "arcsin arccos arctan arcsinh arccosh arctanh arctan2"
+    "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh cbrt erf erfc "
+    "arcsin arccos arctan arcsinh arccosh arctanh arctan2 hypot nextafter"
 )
 
 OPERATIONS: dict[str, Callable[..., Reg]] = {
@@ -162,11 +168,7 @@ OPERATIONS: dict[str, Callable[..., Reg]] = {
     "invert": operator.invert,
     "left_shift": partial(_shift, operator.lshift),
     "right_shift": partial(_shift, operator.rshift),
-    "exp": vector_math.exp,
-    "log": vector_math.log,
-    "sin": vector_math.sin,
-    "cos": vector_math.cos,
     "gammaln": _gammaln,
     **{name: _intrinsic(name) for name in _INTRINSICS.split()},
-    **{name: partial(call_libm, name.replace("arc", "a")) for name in _LIBM.split()},
+    **{name: partial(_c_function, name.replace("arc", "a")) for name in _LIBM.split()},
 }

@@ -11,10 +11,8 @@ from batchify._backends.cpu.placement import Place, Placement
 from batchify._backends.cpu.rows import vectorise_rows
 from batchify._backends.cpu.target import Target
 from batchify._backends.cpu.usage import count_steps, longest_chain
-from batchify._backends.executable import CannotFuseError
 from batchify._ir import Graph, Value
 from batchify._kernel import Schedule, lower
-from batchify._kernel.ir import INDEX_DTYPE
 
 # Longer straight code spills so much that it loses to loops, by half at 8 by 8.
 _UNROLL_LIMIT = 130
@@ -31,8 +29,6 @@ _LARGEST_TILE_SCRATCH = 4 << 20
 def plan(graph: Graph, target: Target) -> Placement:
     """Vectors across items or along rows, whichever takes fewer steps for an item."""
     values = [*graph.inputs, *(v for node in graph.walk() for v in node.outputs)]
-    if any(2 * value.size >> (8 * INDEX_DTYPE.itemsize - 1) for value in values):
-        raise CannotFuseError("an array of one item has more than a billion elements")
     lanes = target.vector_bytes // _main_itemsize(values)
     across, cost = _across_items(graph, target, lanes)
     if any(map(_has_rows, values)) or math.isinf(cost):

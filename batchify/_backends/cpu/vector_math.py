@@ -1,11 +1,11 @@
-"""``exp``, ``log``, ``sin`` and ``cos`` on whole vectors, to about one ulp.
+"""Elementary functions on whole vectors, within three ulp.
 
-Each reduces its argument exactly, with fused multiply-adds, and sums a Taylor series. A
-lane's result never depends on its neighbours.
+Each reduces its argument, exactly where that matters, and sums a Taylor series. A
+lane's result never depends on its neighbours. All need fused multiply-adds.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -22,34 +22,14 @@ class _Precision(NamedTuple):
     exp_terms: int
     log_terms: int
     sin_terms: int
+    arctan_terms: int
     largest_angle: float  # Up to here three words of pi / 2 reduce an angle exactly.
 
 
-_PRECISIONS = {4: _Precision(8, 4, 4, 2.0**17), 8: _Precision(14, 10, 8, 2.0**30)}
-
-
-def exp(x: Reg) -> Reg:
-    if not x.code.module.has_fma:
-        return call_libm("exp", x)
-    return outlined("vector_exp", _exp, x)[0]
-
-
-def log(x: Reg) -> Reg:
-    if not x.code.module.has_fma:
-        return call_libm("log", x)
-    return outlined("vector_log", _log, x)[0]
-
-
-def sin(x: Reg) -> Reg:
-    if not x.code.module.has_fma:
-        return call_libm("sin", x)
-    return outlined("vector_sincos", _sincos, x, results=2)[0]
-
-
-def cos(x: Reg) -> Reg:
-    if not x.code.module.has_fma:
-        return call_libm("cos", x)
-    return outlined("vector_sincos", _sincos, x, results=2)[1]
+_PRECISIONS = {
+    4: _Precision(8, 4, 4, 9, 2.0**17),
+    8: _Precision(14, 10, 8, 21, 2.0**30),
+}
 
 
 def _words(value: Fraction, like: Reg, count: int) -> list[float]:
@@ -74,7 +54,11 @@ def _rounder(like: Reg) -> float:
     return 1.5 * 2.0 ** int(np.finfo(like.dtype).nmant)
 
 
-def _exp(x: Reg) -> list[Reg]:
+def _exp_parts(x: Reg) -> tuple[Reg, Reg, Reg]:
+    """``exp(x) = (1 + rest) * first * second``, the last two being powers of two.
+
+    There are two since a result may be subnormal or overflow.
+    """
     info = np.finfo(x.dtype)
     bits, bias = int(info.nmant), int(info.maxexp) - 1
     limit = (bias + bits + 2) * math.log(2)  # Beyond it all is zero or infinite.
@@ -85,14 +69,32 @@ def _exp(x: Reg) -> list[Reg]:
     high, low = _words(_LOG_2, x, 2)
     r = k.fma(-low, k.fma(-high, x))
     terms = _PRECISIONS[x.dtype.itemsize].exp_terms
-    series = _polynomial(r, [1 / math.factorial(i) for i in range(terms)])
-    # 2 ** k goes in as two factors, since a result may be subnormal or overflow.
+    series = _polynomial(r, [1 / math.factorial(i) for i in range(2, terms)])
     exponents = shifted.view("u")
     half = exponents >> 1
-    return [series * (half << bits).view("f") * ((exponents - half) << bits).view("f")]
+    first, second = (half << bits).view("f"), ((exponents - half) << bits).view("f")
+    return (r * r).fma(series, r), first, second
 
 
-def _log(x: Reg) -> list[Reg]:
+def _exp(x: Reg) -> Reg:
+    rest, first, second = _exp_parts(x)
+    return rest.fma(first, first) * second
+
+
+def _expm1(x: Reg) -> Reg:
+    rest, first, second = _exp_parts(x)
+    scale = first * second
+    large = rest.fma(first, first) * second
+    return (x > 50).select(large, rest.fma(scale, scale - 1)).intrinsic("copysign", x)
+
+
+def _tanh(x: Reg) -> Reg:
+    size = x.intrinsic("fabs")
+    grown = _expm1((size > 20).select(20, size) * 2)
+    return (grown / (grown + 2)).intrinsic("copysign", x)
+
+
+def _log(x: Reg) -> Reg:
     info = np.finfo(x.dtype)
     bits, bias = int(info.nmant), int(info.maxexp) - 1
 
@@ -117,7 +119,55 @@ def _log(x: Reg) -> list[Reg]:
 
     result = (x < math.inf).select(result, x)
     result = (x < 0).select(math.nan, result)
-    return [x.equals(0).select(-math.inf, result)]
+    return x.equals(0).select(-math.inf, result)
+
+
+def _log1p(x: Reg) -> Reg:
+    rounded = x + 1
+    lost = (x - (rounded - 1)) / rounded
+    result = _log(rounded)
+    return lost.equals(lost).select(result + lost, result).intrinsic("copysign", x)
+
+
+def _arctan2(y: Reg, x: Reg) -> Reg:
+    across, up = x.intrinsic("fabs"), y.intrinsic("fabs")
+    steep = up > across
+    long, short = steep.select(up, across), steep.select(across, up)
+    ratio = short / long
+    # Two zeros lie along the axis and two infinities along the diagonal.
+    ratio = short.equals(long).select(long.equals(0).select(0, x.lift(1)), ratio)
+    # Past the middle of the octant, the angle is measured from the diagonal.
+    far = ratio > math.tan(math.pi / 8)
+    r = far.select((ratio - 1) / (ratio + 1), ratio)
+    z = r * r
+    terms = _PRECISIONS[x.dtype.itemsize].arctan_terms
+    series = _polynomial(z, [(-1) ** (i + 1) / (2 * i + 3) for i in range(terms)])
+    angle = (r * z).fma(series, r)
+
+    eighths = far.select(x.lift(1), 0)
+    behind = x.view("i") < 0
+    eighths = steep.select(-eighths + 2, eighths)
+    eighths = behind.select(-eighths + 4, eighths)
+    angle = (steep ^ behind).select(-angle, angle)
+    high, low = _words(_HALF_PI / 2, x, 2)
+    return eighths.fma(high, eighths.fma(low, angle)).intrinsic("copysign", y)
+
+
+def _other_side(x: Reg) -> Reg:
+    """Of a right triangle whose hypotenuse is one."""
+    return (-x).fma(x, 1).intrinsic("sqrt")
+
+
+def _power(base: Reg, exponent: Reg) -> Reg:
+    """float64 has the spare bits to do float32 by logarithms, but none for itself."""
+    if base.dtype.itemsize == 8:
+        return call_libm("pow", base, exponent)
+    x, y = (value.convert("fpext", np.dtype(np.float64)) for value in (base, exponent))
+    result = Variable(_exp(_log(x) * y).convert("fptrunc", base.dtype))
+    usual = (base > 0) & (base < math.inf) & (exponent.intrinsic("fabs") < math.inf)
+    with base.code.when((~usual).any()):
+        result.set(usual.select(result.get(), call_libm("pow", base, exponent)))
+    return result.get()
 
 
 def _sincos(x: Reg) -> list[Reg]:
@@ -160,3 +210,30 @@ def _sincos(x: Reg) -> list[Reg]:
         for name, result in results.items():
             result.set(huge.select(call_libm(name, x), result.get()))
     return [result.get() for result in results.values()]
+
+
+def _once(name: str, body: Callable[..., Reg]) -> Callable[..., Reg]:
+    return lambda *xs: outlined(f"vector_{name}", lambda *ys: [body(*ys)], *xs)[0]
+
+
+def _sine_and_cosine(x: Reg) -> Sequence[Reg]:
+    return outlined("vector_sincos", _sincos, x, results=2)
+
+
+_arctan2_once = _once("arctan2", _arctan2)
+
+# By their names in C.
+VECTOR_FUNCTIONS: dict[str, Callable[..., Reg]] = {
+    "exp": _once("exp", _exp),
+    "expm1": _once("expm1", _expm1),
+    "tanh": _once("tanh", _tanh),
+    "log": _once("log", _log),
+    "log1p": _once("log1p", _log1p),
+    "pow": _once("pow", _power),
+    "sin": lambda x: _sine_and_cosine(x)[0],
+    "cos": lambda x: _sine_and_cosine(x)[1],
+    "atan2": _arctan2_once,
+    "atan": lambda x: _arctan2_once(x, x.lift(1)),
+    "asin": lambda x: _arctan2_once(x, _other_side(x)),
+    "acos": lambda x: _arctan2_once(_other_side(x), x),
+}

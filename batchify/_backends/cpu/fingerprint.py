@@ -1,0 +1,51 @@
+"""Names the code that would be generated for a graph, without generating it.
+
+Lowering and emitting take longer than all the rest of a first call from the disk cache.
+"""
+
+import functools
+import hashlib
+import io
+import os
+import pickle
+from pathlib import Path
+
+from batchify._ir import Graph
+
+_GENERATOR_FOLDERS = "_ir", "_kernel", "_backends/cpu"
+
+
+def fingerprint(graph: Graph) -> str:
+    """Covers the graph, but for its names and lines, and the generator's own source."""
+    text = io.BytesIO()
+    pickler = pickle.Pickler(text)
+    pickler.fast = True  # Otherwise equal objects differ from shared ones.
+    pickler.dump((_generator_version(), _describe(graph)))
+    return hashlib.sha256(text.getvalue()).hexdigest()
+
+
+def _describe(graph: Graph) -> object:
+    values = [*graph.inputs, *(value for node in graph.nodes for value in node.outputs)]
+    number = {value: i for i, value in enumerate(values)}
+    nodes = [
+        (
+            node.op,
+            [number[value] for value in (*node.inputs, *node.outputs)],
+            {
+                k: _describe(v) if isinstance(v, Graph) else v
+                for k, v in node.attrs.items()
+            },
+        )
+        for node in graph.nodes
+    ]
+    types = [(value.shape, value.dtype.str, value.batched) for value in values]
+    return types, len(graph.inputs), nodes, [number[value] for value in graph.outputs]
+
+
+@functools.cache
+def _generator_version() -> bytes:
+    """With no source files to read, a kernel serves only the process that made it."""
+    package = Path(__file__).parents[2]
+    files = [f for name in _GENERATOR_FOLDERS for f in (package / name).rglob("*.py")]
+    sources = b"\0".join(file.read_bytes() for file in sorted(files))
+    return hashlib.sha256(sources).digest() if files else os.urandom(32)

@@ -1,0 +1,64 @@
+"""Which graphs are too large for a kernel, or run faster on BLAS and LAPACK."""
+
+import math
+
+from batchify._backends.cpu.target import Target
+from batchify._backends.executable import CannotFuseError
+from batchify._ir import Graph, Node
+
+_MOST_ELEMENTS = 1 << 30  # Positions are int32, and a complex number takes two.
+
+# The size at which a kernel and the library took equally long in float64 with AVX2, and
+# the kernel's cycles for each of the n ** 3 steps there.
+_BREAK_EVEN = {
+    "matmul": (112, 0.2),
+    "cholesky": (140, 0.25),
+    "lu": (200, 0.4),
+    "qr": (44, 3),
+    "eigh": (27, 12),
+    "svd": (26, 24),
+}
+_ALWAYS_ACROSS_ITEMS = "qr", "eigh", "svd"
+_REPLAY_CYCLES_PER_ELEMENT = 1
+
+
+def require_fusable(graph: Graph) -> None:
+    values = [*graph.inputs, *(v for node in graph.walk() for v in node.outputs)]
+    if any(value.size >= _MOST_ELEMENTS for value in values):
+        raise CannotFuseError("an array of one item has over a billion elements")
+
+
+def why_replay_is_faster(graph: Graph, target: Target) -> str | None:
+    """Weighs what a kernel loses on large matrices against what it saves elsewhere."""
+    losses = {node: _lost_cycles(node, target) for node in graph.walk() if node.outputs}
+    if sum(losses.values()) <= 0:
+        return None
+    worst = max(losses, key=losses.__getitem__)
+    shape = " by ".join(map(str, worst.inputs[0].shape[-2:]))
+    return f"BLAS and LAPACK beat a kernel at the {worst.op} of {shape} matrices"
+
+
+def _lost_cycles(node: Node, target: Target) -> float:
+    """Against replay. The libraries gain about in proportion to the size."""
+    if node.op not in _BREAK_EVEN:
+        stored = node.op not in (
+            "constant",
+            "reshape",
+            "transpose",
+            "broadcast",
+            "slice",
+        )
+        return -_REPLAY_CYCLES_PER_ELEMENT * node.outputs[0].size * stored
+    matrix = node.inputs[0]
+    m, n = matrix.shape[-2:]
+    k = node.inputs[1].shape[-1] if node.op == "matmul" else min(m, n)
+    if not matrix.size * k:
+        return 0
+    even, cycles = _BREAK_EVEN[node.op]
+    scale = 1.0
+    if matrix.dtype.kind == "c":
+        scale = 0.6
+    if node.op in _ALWAYS_ACROSS_ITEMS:  # NumPy does these in float64 whatever it gets.
+        parts = 2 if matrix.dtype.kind == "c" else 1
+        scale *= math.sqrt(target.vector_bytes * parts / matrix.dtype.itemsize / 4)
+    return cycles * matrix.size * k * (1 - even * scale / min(m, n, k))

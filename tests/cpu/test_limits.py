@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+
+from batchify._backends.cpu import CpuExecutable
+from batchify._backends.executable import CannotFuseError
+from tests.cpu.graphs import build, product
+
+
+def eigenvalues(n):
+    return build(lambda g, a: g.emit_all("eigh", a, vectors=False), ((n, n), float))
+
+
+def test_only_large_matrices_are_left_to_the_libraries():
+    assert "matmul of 400 by 400" in CpuExecutable(product(400)).slower_than_replay
+    assert "eigh of 80 by 80" in CpuExecutable(eigenvalues(80)).slower_than_replay
+    types = ((400, 400), float), ((400, 1), float)
+    times_vector = build(lambda g, a, x: [g.emit("matmul", a, x)], *types)
+    for graph in (product(0), product(64), eigenvalues(9), times_vector):
+        assert CpuExecutable(graph).slower_than_replay is None
+
+
+def test_an_item_too_large_to_index_is_refused():
+    graph = build(lambda g, x: [g.emit("invert", x)], ((1 << 31,), np.uint8))
+    with pytest.raises(CannotFuseError, match="billion"):
+        CpuExecutable(graph)
