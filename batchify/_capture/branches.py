@@ -18,7 +18,6 @@ from batchify._capture.merge import Merger, UnmergeableError, select
 from batchify._capture.nested import route_nested
 from batchify._capture.outline import outline
 from batchify._capture.paths import (
-    MAX_TOTAL_PATHS,
     Path,
     Search,
     source_of,
@@ -29,7 +28,6 @@ from batchify._errors import TraceError
 from batchify._ir import Failure, InvalidGraphError, Value
 from batchify._tracing import (
     Mark,
-    active_trace,
     refuse,
 )
 
@@ -41,13 +39,6 @@ TRACED_TEXT = re.compile(
 
 def _identify(code: CodeType) -> Hashable:
     return code.co_filename, code.co_firstlineno, code.co_qualname
-
-
-def _call(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    trace = active_trace()
-    if isinstance(trace, BranchingTrace):
-        return trace.call(function, args, kwargs)
-    return function(*args, **kwargs)
 
 
 def _refuse_if_ours(error: BaseException) -> None:
@@ -67,10 +58,10 @@ class BranchingTrace(DecidingTrace):
     """One attempt at tracing a function."""
 
     def __init__(self, lessons: Lessons) -> None:
-        super().__init__(lessons, Sandbox(_call, self._prepare))
+        super().__init__(lessons, Sandbox(self._prepare))
 
     def _prepare(self, code: CodeType) -> CodeType:
-        return route_nested(outline(code) if self.lessons.outline else code, _call)
+        return route_nested(outline(code) if self.lessons.outline else code)
 
     def call(
         self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -79,7 +70,7 @@ class BranchingTrace(DecidingTrace):
         if self._stop:
             raise self._stop
         key, caller = _identify(function.__code__), self._searches[-1]
-        name = function.__code__.co_name
+        depth = self._effort.depth
         if key in self.lessons.unmerged:
             why = "gives an array or object that another name shares on some paths"
         elif (
@@ -88,79 +79,59 @@ class BranchingTrace(DecidingTrace):
             why = f"can change a {type(snapshot.unrestorable).__name__}"
         else:
             try:
-                return self.explore(lambda: function(*args, **kwargs), key, snapshot)
+                return self._explore(lambda: function(*args, **kwargs), key, snapshot)
             except UnmergeableError as error:
-                why = f"gives {error}"
+                why, self._effort.depth = f"gives {error}", depth
         before = len(caller.decisions)
         try:
             return function(*args, **kwargs)
         finally:
             if len(caller.decisions) > before:
-                caller.unmerged = f"{name} {why}"
+                caller.unmerged = f"part of {function.__code__.co_name} {why}"
 
     def call_root(self, run: Callable[[], Any], snapshot: Snapshot) -> Any:
         """Run the whole function, or a loop's body, whose paths must merge."""
-        return self.explore(run, None, snapshot)
+        return self._explore(run, None, snapshot)
 
-    def explore(
-        self,
-        run: Callable[[], Any],
-        function: Hashable,
-        snapshot: Snapshot,
+    def _explore(
+        self, run: Callable[[], Any], function: Hashable, snapshot: Snapshot
     ) -> Any:
-        mark, start = self.snapshot(), self._operations
-        search = Search(
-            function,
-            sys._getframe(),
-            self.builder,
-            function is None,
-            len(self.refusals),
-        )
-        paths: list[Path] = []
-        errors: list[BaseException] = []
+        mark, effort = self.snapshot(), self._effort
+        start, depth, deepest = effort.total, effort.depth, 0
+        search = Search(function, sys._getframe(), self.builder, len(self.refusals))
         while True:
+            effort.start_run(depth, again=bool(search.script))
             try:
                 result, error, condition = self._run_path(search, run)
             except Restart:
                 self._stop = None
-                self._undo(mark, snapshot)
-                search.script, paths, errors = (), [], []
-                search.pending.clear()
+                self.restore(mark)
+                snapshot.restore()
+                search.start_over()
                 continue
-            if not search.decisions:
+            if condition is None or not search.decisions:
                 if search.is_root:
                     self._check_aliases()
                 if error is None:
                     return result
                 raise error
+            effort.depth = deepest = max(deepest, effort.depth)
             self._check_path(search, snapshot)
             buffers, objects = self.restore(mark), snapshot.restore()
             if error is None:
-                paths.append(Path(self._flag(search), result, buffers, objects))
-            elif (
-                not isinstance(error, TraceError)
-                and not search.is_root
-                and self.may_be_caught()
-            ):
-                raise UnmergeableError("an exception inside try or with")
+                search.paths.append(Path(self._flag(search), result, buffers, objects))
             else:
-                assert condition is not None
-                self.emit("check", condition, failure=self._failure(error))
-                errors.append(error)
-                del self.refusals[search.refusals :]
+                self._fail_path(search, condition, error)
             if not search.pending:
                 break
-            if (
-                search.is_too_large(self._operations - start)
-                or self._runs > MAX_TOTAL_PATHS
-            ):
+            if search.is_too_large(effort.total - start) or effort.is_spent():
                 self._refuse_too_many(search)
             search.script = search.pending.popleft()
-        if paths:
-            return self._merge(search, paths, mark, snapshot)
-        refusals = [error for error in errors if isinstance(error, TraceError)]
+        if search.paths:
+            return self._merge(search, mark, snapshot)
+        refusals = [error for error in search.errors if isinstance(error, TraceError)]
         self.refusals += refusals[:1]
-        raise (refusals or errors)[0]
+        raise (refusals or search.errors)[0]
 
     def _run_path(
         self, search: Search, run: Callable[[], Any]
@@ -169,7 +140,6 @@ class BranchingTrace(DecidingTrace):
         outer, result, error = self.condition, None, None
         search.decisions = []
         search.runs += 1
-        self._runs += bool(search.script)
         self._searches.append(search)
         try:
             result = run()
@@ -191,12 +161,19 @@ class BranchingTrace(DecidingTrace):
             self._refuse_inconstant(search.script[-1].source)
         return result, error, condition
 
-    def _failure(self, error: BaseException) -> Failure:
+    def _fail_path(self, search: Search, items: Value, error: BaseException) -> None:
         message = str(error)
-        if self._placeholders and not isinstance(error, TraceError):
-            message += " (the numbers here are placeholders, not the item's own)"
+        if not isinstance(error, TraceError):
+            if not search.is_root and self.may_be_caught():
+                raise UnmergeableError("an exception that its caller may catch")
+            if self._placeholders:
+                message += " (the numbers here are placeholders, not the item's own)"
         self._placeholders = False
-        return Failure(type(error), message, source_of(error))
+        self.emit(
+            "check", items, failure=Failure(type(error), message, source_of(error))
+        )
+        search.errors.append(error)
+        del self.refusals[search.refusals :]
 
     def _check_path(self, search: Search, snapshot: Snapshot) -> None:
         self._check_aliases()
@@ -210,19 +187,14 @@ class BranchingTrace(DecidingTrace):
                 search.decisions[-1].source,
             )
 
-    def _undo(self, mark: Mark, snapshot: Snapshot) -> None:
-        self.restore(mark)
-        snapshot.restore()
-
     def _flag(self, search: Search) -> Value:
         flag, *others = map(self._literal, search.decisions)
         for other in others:
             flag = self.builder.emit("bitwise_and", flag, other)
         return flag
 
-    def _merge(
-        self, search: Search, paths: list[Path], mark: Mark, snapshot: Snapshot
-    ) -> Any:
+    def _merge(self, search: Search, mark: Mark, snapshot: Snapshot) -> Any:
+        paths = search.paths
         flags = [path.flag for path in paths]
         for buffer in {buffer: None for path in paths for buffer in path.buffers}:
             choices = [path.buffers.get(buffer, buffer.data) for path in paths]

@@ -15,6 +15,7 @@ from batchify._capture.paths import (
     MAX_PATHS,
     MAX_RECURSION,
     Decision,
+    Effort,
     Search,
     WhileLoop,
 )
@@ -42,6 +43,7 @@ class Lessons:
     """What abandoned attempts at a trace have shown to be needed."""
 
     unmerged: set[Hashable] = field(default_factory=set)  # Their callers branch.
+    effort: Effort = field(default_factory=Effort)
     outline: bool = False  # Merge after each ``if``, where there is source text.
     specialise: bool = False  # Decide conditions on shared values by their value.
     keep_bools: bool = False  # The code has ``is True``, so bools must be real.
@@ -83,7 +85,7 @@ class DecidingTrace(Trace):
         self._known: dict[Value, bool] = {}
         self._aliases = Aliases()
         self._refused_loops: set[WhileLoop] = set()
-        self._operations = self._runs = 0
+        self._effort = lessons.effort
         self._placeholders = False  # Whether an error's message has made-up numbers.
         self._stop: BaseException | None = None  # Kept, for a bare ``except:``.
 
@@ -94,7 +96,7 @@ class DecidingTrace(Trace):
             yield self.builder
 
     def _on_use(self, value: Value) -> None:
-        self._operations += 1
+        self._effort.add()
         if value in self._aliases.spoilt:
             self._aliases.culprits |= self._aliases.spoilt[value]
             self._check_aliases()
@@ -135,7 +137,7 @@ class DecidingTrace(Trace):
         if flag in self._known:
             return self._known[flag]
         position = len(search.decisions)
-        decision = Decision(flag, True, user_source(), loop, self._operations)
+        decision = Decision(flag, True, user_source(), loop, self._effort.total)
         if position < len(search.script):
             if search.script[position].flag is not flag:
                 self._refuse_inconstant(decision.source)
@@ -232,7 +234,7 @@ class DecidingTrace(Trace):
         if (loop := decision.loop) is not None:
             if loop in self._refused_loops:
                 _refuse_while("branches on values again and again", loop)
-            if search.is_stuck_in(loop, self._operations):
+            if search.is_stuck_in(loop, self._effort.total):
                 self._retry_specialised(not decision.flag.batched)
                 self._refused_loops.add(loop)
                 self._abandon(Restart())
@@ -241,21 +243,24 @@ class DecidingTrace(Trace):
 
     def _retry_specialised(self, may_help: bool) -> None:
         if may_help and not self.lessons.specialise:
-            self.lessons.specialise = True
+            self.lessons.specialise, self.lessons.effort = True, Effort()
             self._abandon(Retry())
 
     def _refuse_too_many(self, search: Search) -> NoReturn:
         if not self.lessons.outline:
-            self.lessons.outline = True
+            self.lessons.outline, self.lessons.effort = True, Effort()
             self._abandon(Retry())
         self._retry_specialised(search.met_shared)
-        sources = [decision.source for decision in search.decisions]
+        search = max(
+            [*self._searches, search], key=lambda each: each.runs + len(each.pending)
+        )
+        sources = [decision.source for decision in search.script or search.decisions]
         why = f" ({search.unmerged})" if search.unmerged else ""
         self._refuse_all(
             f"branches on values make too many paths through one function{why}",
             "Select instead, with np.where(condition, a, b), or move the branch into a "
             "small function that returns values of one shape.",
-            max(sources, key=sources.count),
+            max(sources, key=sources.count, default=None),
         )
 
     def _refuse_inconstant(self, source: Source | None) -> NoReturn:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from types import CellType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+from batchify._capture.nested import call_merging
 from batchify._capture.origins import is_users
 from batchify._capture.stand_ins import StandIn
 from batchify._capture.state import MISSING, Namespace
@@ -105,7 +106,7 @@ def copy_function(original: FunctionType, sandbox: Sandbox) -> Function:
         return copy
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        return sandbox.call(private(), args, kwargs)
+        return call_merging(private(), *args, **kwargs)
 
     functools.update_wrapper(call, original, updated=())
     sandbox.remember(original, call)

@@ -9,6 +9,7 @@ import numpy as np
 
 from batchify._capture import impure, state
 from batchify._capture.aliases import Aliases
+from batchify._capture.outline import UNSET
 from batchify._capture.sandbox import Sandbox
 from batchify._capture.snapshot import Snapshot
 from batchify._capture.state import State
@@ -95,6 +96,9 @@ class Merger:
         self._objects: list[tuple[Any, Sequence[Any]]] = []
 
     def merge(self, values: Sequence[Any]) -> Any:
+        given = [v for v in values if not (type(v) is str and v == UNSET)] or values
+        if len(given) < len(values):
+            values = [given[0] if type(v) is str and v == UNSET else v for v in values]
         first = values[0]
         if all(value is first for value in values):
             return first

@@ -5,19 +5,24 @@ This needs no source text, and lets a lambda's branches merge when it returns.
 """
 
 import inspect
-from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
-Call = Callable[[FunctionType, tuple[Any, ...], dict[str, Any]], Any]
+from batchify._tracing import active_trace
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _PLACEHOLDER = "the forwarder goes here"
 
 
+def call_merging(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a Python function, so that its branches merge when it returns."""
+    call = getattr(active_trace(), "call", None)
+    return call(function, args, kwargs) if call else function(*args, **kwargs)
+
+
 class _Forwarder:
-    def __init__(self, code: CodeType, call: Call) -> None:
-        self._code, self._call = code, call
+    def __init__(self, code: CodeType) -> None:
+        self._code = code
 
     def forward(
         self, probe: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -28,23 +33,21 @@ class _Forwarder:
         )
         closure = tuple(cells[name] for name in self._code.co_freevars)
         function = FunctionType(self._code, probe.__globals__, closure=closure)
-        return self._call(function, args, kwargs)
+        return call_merging(function, *args, **kwargs)
 
 
-def route_nested(code: CodeType, call: Call) -> CodeType:
-    """`code`, with the functions that it defines calling ``call(f, args, kwargs)``."""
+def route_nested(code: CodeType) -> CodeType:
+    """`code`, with the functions that it defines going through `call_merging`."""
     if not any(isinstance(constant, CodeType) for constant in code.co_consts):
         return code
     constants = [
-        _stub(route_nested(constant, call), call)
-        if isinstance(constant, CodeType)
-        else constant
+        _stub(route_nested(constant)) if isinstance(constant, CodeType) else constant
         for constant in code.co_consts
     ]
     return code.replace(co_consts=tuple(constants))
 
 
-def _stub(code: CodeType, call: Call) -> CodeType:
+def _stub(code: CodeType) -> CodeType:
     is_function = code.co_flags & inspect.CO_OPTIMIZED and not code.co_flags & _SUSPENDS
     names = (*code.co_varnames[: code.co_argcount], *code.co_freevars)
     if not is_function or not all(name.isidentifier() for name in names):
@@ -60,7 +63,7 @@ def _stub(code: CodeType, call: Call) -> CodeType:
     stub = _only_function(_only_function(compile(source, __file__, "exec")))
     if stub.co_freevars != code.co_freevars:
         return code
-    forwarder = _Forwarder(code, call)
+    forwarder = _Forwarder(code)
     constants = [forwarder if c == _PLACEHOLDER else c for c in stub.co_consts]
     return stub.replace(
         co_consts=tuple(constants), co_name=code.co_name, co_qualname=code.co_qualname

@@ -19,10 +19,11 @@ _SCOPES = (*_FUNCTIONS, ast.Lambda, ast.ClassDef)
 _LOOPS = (ast.For, ast.While)
 _SEE_THE_FRAME = {"super", "locals", "vars", "eval", "exec", "dir"}
 _STAY_IN_PLACE = (
-    *(ast.Return, ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.Nonlocal),
+    *(ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.Nonlocal),
     *(ast.NamedExpr, ast.AsyncFor, ast.AsyncWith, ast.ClassDef),
 )
 _BLOCK = "_batchify_block"
+UNSET = "no item that reads this variable is on this path"
 
 
 def outline(code: CodeType) -> CodeType:
@@ -33,7 +34,18 @@ def outline(code: CodeType) -> CodeType:
         for plain, outlined in _compile_both(source, code.co_filename)
         if plain.co_qualname == code.co_qualname and _essence(plain) == _essence(code)
     ]
-    return twins[0] if twins and twins[0].co_freevars == code.co_freevars else code
+    if not twins or twins[0].co_freevars != code.co_freevars:
+        return code
+    return _name_blocks(twins[0], code.co_name)
+
+
+def _name_blocks(code: CodeType, name: str) -> CodeType:
+    """Messages should name the function that the user wrote."""
+    name = name if code.co_name == _BLOCK else code.co_name
+    constants = [
+        _name_blocks(c, name) if isinstance(c, CodeType) else c for c in code.co_consts
+    ]
+    return code.replace(co_name=name, co_consts=tuple(constants))
 
 
 def _essence(code: CodeType) -> Any:
@@ -90,12 +102,12 @@ def _assigned(*nodes: ast.AST) -> set[str]:
 
 
 def _jumps(*nodes: ast.AST) -> set[type]:
-    """Which of ``break`` and ``continue`` leave these statements."""
+    """Which of ``break``, ``continue`` and ``return`` leave these statements."""
     found: set[type] = set()
     for node in _walk(*nodes, stop=_SCOPES + _LOOPS):
         if isinstance(node, _LOOPS):
-            found |= _jumps(*node.orelse)
-        elif isinstance(node, ast.Break | ast.Continue):
+            found |= _jumps(*node.orelse) | (_jumps(*node.body) & {ast.Return})
+        elif isinstance(node, ast.Break | ast.Continue | ast.Return):
             found.add(type(node))
     return found
 
@@ -108,13 +120,43 @@ def _can_move(*nodes: ast.AST) -> bool:
     )
 
 
-class _ContinueToReturn(ast.NodeTransformer):
+def _parse(text: str, place: ast.AST) -> list[Any]:
+    tree = ast.parse(text)
+    for node in ast.walk(tree):
+        ast.copy_location(node, place)
+    return tree.body
+
+
+class _JumpsToReturn(ast.NodeTransformer):
+    """Makes a loop's body a function. Flags named by `prefix` say how it left."""
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix, self._depth = prefix, 0
+
     def visit(self, node: ast.AST) -> Any:
-        if isinstance(node, ast.Continue):
-            return ast.copy_location(ast.Return(), node)
+        prefix = self._prefix
+        if isinstance(node, ast.Return):
+            text = (
+                f"{prefix}result = None; {prefix}returned = {prefix}left = True; return"
+            )
+            statements = _parse(text, node)
+            statements[0].value = node.value or statements[0].value
+            return statements
+        if isinstance(node, ast.Break | ast.Continue) and not self._depth:
+            leave = f"{prefix}left = True; " * isinstance(node, ast.Break)
+            return _parse(f"{leave}return", node)
         if isinstance(node, _LOOPS):
-            node.orelse = [self.visit(statement) for statement in node.orelse]
+            self._depth += 1
+            node.body = _visit_all(self, node.body)
+            self._depth -= 1
+            node.orelse = _visit_all(self, node.orelse)
         return node if isinstance(node, _SCOPES + _LOOPS) else self.generic_visit(node)
+
+
+def _visit_all(visitor: ast.NodeTransformer, statements: list[Any]) -> list[Any]:
+    module = ast.Module(statements, [])
+    visitor.generic_visit(module)
+    return module.body
 
 
 class _Outliner(ast.NodeTransformer):
@@ -132,58 +174,70 @@ class _Outliner(ast.NodeTransformer):
         self._moved: set[str] = set()
 
     def rewrite(self) -> None:
-        body = self._statements(self._function.body)
+        body = _visit_all(self, self._function.body)
         # A bare annotation keeps a name local once its assignments have moved.
-        kept = sorted(self._moved - self._nonlocals)
-        self._function.body = body + [
-            self._parse(f"{name}: 0", body[-1]) for name in kept
-        ]
-
-    def _statements(self, statements: list[ast.stmt]) -> list[ast.stmt]:
-        return self.generic_visit(ast.Module(statements, [])).body  # type: ignore[attr-defined,no-any-return]
+        kept = [f"{name}: 0" for name in sorted(self._moved - self._nonlocals)]
+        self._function.body = body + _parse("\n".join(kept), body[-1])
 
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
             return node
-        if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name):
-            node.simple = 0 if node.value else node.simple  # Allowed beside nonlocal.
-        if isinstance(node, ast.If | ast.Try) and _can_move(node) and not _jumps(node):
-            return self._block([node], self.generic_visit)
-        if (
-            isinstance(node, _LOOPS)
-            and _can_move(*node.body)
-            and _jumps(*node.body) == {ast.Continue}
-        ):
-            body = [_ContinueToReturn().visit(statement) for statement in node.body]
-            node.body = self._block(body, self.visit)
+        if isinstance(node, ast.AnnAssign) and node.value:
+            node.simple = 0  # Only so is it allowed beside ``nonlocal``.
+        movable = _can_move(node)
+        exits = _jumps(node)
+        if isinstance(node, _LOOPS):
+            movable, exits = _can_move(*node.body), _jumps(*node.body)
+        self.generic_visit(node)
+        if not movable:
             return node
-        if isinstance(node, ast.IfExp | ast.BoolOp) and _can_move(node):
-            no_parameters = ast.arguments([], [], None, [], [], None, [])
-            inner: Any = self.generic_visit(node)
-            return ast.copy_location(
-                ast.Call(ast.Lambda(no_parameters, inner), [], []), node
-            )
-        return self.generic_visit(node)
+        if isinstance(node, ast.If | ast.Try) and not exits:
+            return self._block([node])
+        if isinstance(node, _LOOPS) and exits == {ast.Continue}:
+            node.body = self._block(_visit_all(_JumpsToReturn(""), node.body))
+        elif isinstance(node, ast.For) and exits and _is_range(node.iter):
+            return self._run_to_the_end(node, returns=ast.Return in exits)
+        elif isinstance(node, ast.IfExp | ast.BoolOp):
+            (call,) = _parse("(lambda: 0)()", node)
+            call.value.func.body = node
+            return call.value
+        return node
 
-    def _block(self, statements: list[Any], visit: Any) -> list[ast.stmt]:
+    def _run_to_the_end(self, loop: ast.For, *, returns: bool) -> list[Any]:
+        """The items that have left the loop skip its remaining steps."""
+        name = f"_batchify_{loop.lineno}_"
+        (step,) = _parse(f"if not {name}left: _ = {name}next", loop)
+        step.body[0].targets = [loop.target]
+        step.body += _visit_all(_JumpsToReturn(name), loop.body)
+        *start, new, returned, finished = _parse(
+            f"{name}left = {name}returned = False; {name}result = {UNSET!r}\n"
+            f"for {name}next in ():\n"
+            f"    if {name}left is True: break\n"
+            f"if {name}returned: return {name}result\n"
+            f"if not {name}left: pass",
+            loop,
+        )
+        new.iter, finished.body = loop.iter, loop.orelse
+        new.body = self._block([step]) + new.body
+        return [*start, new, *[returned] * returns, *[finished] * bool(loop.orelse)]
+
+    def _block(self, statements: list[Any]) -> list[Any]:
         """Statements that define a function with this body, and call it."""
-        names = _assigned(*statements)
+        names = _assigned(*statements) - {_BLOCK}
         self._moved |= names - self._globals
-        place = statements[0]
-        block: Any = self._parse(f"def {_BLOCK}(): pass", place)
-        block.body = [
-            self._parse(
-                f"{'global' if name in self._globals else 'nonlocal'} {name}", place
-            )
+        declarations = "".join(
+            f"    {'global' if name in self._globals else 'nonlocal'} {name}\n"
             for name in sorted(names)
-        ]
-        for statement in statements:
-            visited = visit(statement)
-            block.body += visited if isinstance(visited, list) else [visited]
-        return [block, self._parse(f"{_BLOCK}()", place)]
+        )
+        block = _parse(
+            f"def {_BLOCK}():\n{declarations}    pass\n{_BLOCK}()", statements[0]
+        )
+        block[0].body += statements
+        return block
 
-    def _parse(self, text: str, place: ast.AST) -> ast.stmt:
-        (statement,) = ast.parse(text).body
-        for node in ast.walk(statement):
-            ast.copy_location(node, place)
-        return statement
+
+def _is_range(iterable: ast.expr) -> bool:
+    """Only then does it not matter that the steps after a ``break`` are fetched."""
+    return (
+        isinstance(iterable, ast.Call) and getattr(iterable.func, "id", "") == "range"
+    )

@@ -13,13 +13,43 @@ from batchify._tracing import Changes, Scope
 
 MAX_PATHS = 256
 MAX_RECURSION = 24
-MAX_TOTAL_PATHS = 20_000
+_MAX_RUNS_AGAIN = 10_000
+_FREE_OPERATIONS = 25_000
+_MOST_REPETITION = 24
+_OPERATIONS_PER_RUN = 30
 _FEW_PATHS = 16
-_MAX_OPERATIONS = 40_000
 _MAX_WHILE_DECISIONS = 32
 _MAX_WHILE_OPERATIONS = 600
 
 WhileLoop = tuple[CodeType, range]
+
+
+@dataclass
+class Effort:
+    """Measures tracing in operations, so that a limit is the same on every machine.
+
+    Attributes:
+        total: All operations, on every path.
+        depth: Those on the way to the present point, by the longest path.
+    """
+
+    total: int = 0
+    depth: int = 0
+    deepest: int = 0
+    runs_again: int = 0
+
+    def add(self, operations: int = 1) -> None:
+        self.total += operations
+        self.depth += operations
+
+    def start_run(self, depth: int, *, again: bool) -> None:
+        self.deepest, self.depth = max(self.deepest, self.depth), depth
+        self.runs_again += again
+        self.add(_OPERATIONS_PER_RUN)
+
+    def is_spent(self) -> bool:
+        allowed = _FREE_OPERATIONS + _MOST_REPETITION * max(self.deepest, self.depth)
+        return self.total > allowed or self.runs_again > _MAX_RUNS_AGAIN
 
 
 class Decision(NamedTuple):
@@ -48,21 +78,32 @@ class Search:
     function: Any
     frame: FrameType
     builder: Scope
-    is_root: bool  # No caller can take its branches over.
     refusals: int  # How many were recorded before the call.
     script: tuple[Decision, ...] = ()
     decisions: list[Decision] = field(default_factory=list)
     pending: deque[tuple[Decision, ...]] = field(default_factory=deque)
+    paths: list[Path] = field(default_factory=list)
+    errors: list[BaseException] = field(default_factory=list)
     runs: int = 0
     met_shared: bool = False
     outer_state: Any = None  # The changes to captured objects at the first decision.
     unmerged: str = ""  # Why a function that it calls left its branches to this one.
 
+    @property
+    def is_root(self) -> bool:
+        """Whether it runs the whole function or a loop's body, and so must merge."""
+        return self.function is None
+
+    def start_over(self) -> None:
+        self.script, self.pending, self.paths, self.errors = (), deque(), [], []
+
     def is_too_large(self, operations: int) -> bool:
         """Shallow branches go first, so `pending` soon shows paths that multiply."""
         paths = self.runs + len(self.pending)
         predicted = operations / self.runs * paths
-        return paths > MAX_PATHS or (paths > _FEW_PATHS and predicted > _MAX_OPERATIONS)
+        return paths > MAX_PATHS or (
+            paths > _FEW_PATHS and predicted > _FREE_OPERATIONS
+        )
 
     def is_stuck_in(self, loop: WhileLoop, operations: int) -> bool:
         inside = [decision for decision in self.decisions if decision.loop == loop]

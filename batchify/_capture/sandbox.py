@@ -16,7 +16,6 @@ from batchify._capture import classes, functions, impure, state
 from batchify._capture.copying import make_private
 from batchify._capture.generator import Stream, TracedGenerator
 from batchify._capture.guards import Guards
-from batchify._capture.nested import Call
 from batchify._capture.origins import package_of
 from batchify._capture.stand_ins import (
     StandIn,
@@ -56,7 +55,6 @@ class Sandbox:
     """Maps the objects outside the function to private ones, and back.
 
     Args:
-        call: Runs a private function.
         prepare: Gives the code that the copy of a function runs.
 
     Attributes:
@@ -66,10 +64,8 @@ class Sandbox:
         unproven: The names of what may give another result each time, for all we know.
     """
 
-    def __init__(
-        self, call: Call, prepare: Callable[[types.CodeType], types.CodeType]
-    ) -> None:
-        self.call, self._prepare = call, prepare
+    def __init__(self, prepare: Callable[[types.CodeType], types.CodeType]) -> None:
+        self._prepare = prepare
         self.may_suppress = False  # Whether a ``with`` might swallow an exception.
         self.codes: list[types.CodeType] = []
         self._reached: Counter[int] = Counter()

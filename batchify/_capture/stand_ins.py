@@ -11,6 +11,7 @@ import numpy as np
 
 from batchify._capture.generator import TracedGenerator
 from batchify._capture.math_functions import TRACED_MATH, to_complex, to_float, to_int
+from batchify._capture.nested import call_merging
 from batchify._tracing import (
     BatchedMatrix,
     as_matrix,
@@ -167,15 +168,23 @@ def _is_number(x: Any) -> bool:
     return isinstance(x, int | float | np.integer | np.floating)
 
 
+def _sorted(values: Iterable[Any], /, **options: Any) -> Any:
+    return _comparing(sorted, list(values), options)
+
+
+def _comparing(real: Function, values: list[Any], options: dict[str, Any]) -> Any:
+    return call_merging(lambda: real(values, **options))
+
+
 def _extreme(real: Function, beats: Function) -> Function:
     """`min` or `max` with no branch. The first of equals wins; NaN beats nothing."""
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: Any, **options: Any) -> Any:
         numbers = list(*args) if len(args) == 1 else list(args)
-        if kwargs.get("key") or not _is_traced(*numbers):
-            return real(numbers, **kwargs)
-        if not all(map(_is_number, numbers)):
-            return real(numbers)
+        if options.get("key") or not all(map(_is_number, numbers)):
+            return _comparing(real, numbers, options)
+        if not _is_traced(*numbers):
+            return real(numbers, **options)
         dtypes = {as_matrix(number).dtype for number in numbers}
         if len(dtypes) > 1 and np.result_type(*dtypes).kind != "f":
             return real(numbers)  # Integers of two widths overflow differently.
@@ -239,6 +248,7 @@ _BUILTINS: dict[Any, Function] = {
     builtins.issubclass: _issubclass,
     builtins.hasattr: _hasattr,
     builtins.getattr: _getattr,
+    builtins.sorted: _sorted,
     builtins.min: _extreme(min, operator.lt),
     builtins.max: _extreme(max, operator.gt),
     builtins.all: _fold(all, np.all),

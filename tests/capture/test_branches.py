@@ -277,6 +277,28 @@ def break_out_of_a_loop(v):
 
 
 @matches
+def break_out_of_a_long_loop(v):
+    x = np.ones(3)
+    for steps in range(60):  # noqa: B007
+        change = 0.5 * (v - x)
+        if change @ change < 1e-8 * (1 + v[0] ** 2):
+            break
+        x += change if steps % 2 else change / 2
+    else:
+        steps = -1
+    return x, steps
+
+
+@matches
+def return_out_of_nested_loops(v):
+    for i in range(9):
+        for j in range(9):
+            if v[0] < (9 * i + j) / 30 - 1.5:
+                return v * j, i
+    return -v, -1
+
+
+@matches
 def if_in_a_long_for(v):
     total, a = 0.0, np.zeros(3)
     for i in range(60):
