@@ -28,7 +28,9 @@ _log = logging.getLogger("batchify")
 class ProgramCache:
     def __init__(self, f: Callable[..., Any], options: Options) -> None:
         self.f, self.options = f, options
-        self.name: str = getattr(f, "__qualname__", type(f).__name__)
+        self.name: str = getattr(
+            f, "__qualname__", getattr(f, "__name__", type(f).__name__)
+        )
         self._programs: dict[tuple[Any, ...], tuple[Program, ...]] = {}
         self._clock = itertools.count()
         self._facts: dict[str, Any] | None = None

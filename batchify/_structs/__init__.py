@@ -2,13 +2,12 @@
 
 from batchify._structs.kinds import (
     Kind,
-    is_struct,
     keys_of,
     kind_of,
     plain_kind_of,
     register_struct,
 )
-from batchify._structs.statics import is_immutable, is_static, static_key
+from batchify._structs.statics import is_immutable, static_key
 from batchify._structs.tree import (
     LEAF,
     MAX_DEPTH,
@@ -26,8 +25,6 @@ __all__ = [
     "TreeDef",
     "flatten",
     "is_immutable",
-    "is_static",
-    "is_struct",
     "join_path",
     "keys_of",
     "kind_of",

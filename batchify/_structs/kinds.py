@@ -209,10 +209,6 @@ def is_standard(cls: type) -> bool:
     return cls.__module__.partition(".")[0] in sys.stdlib_module_names
 
 
-def is_struct(obj: object) -> bool:
-    return kind_of(type(obj)) is not None
-
-
 def keys_of(parts: Parts) -> tuple[Any, ...]:
     return tuple(parts if isinstance(parts, dict) else range(len(parts)))
 
