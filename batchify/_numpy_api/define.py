@@ -85,7 +85,6 @@ def defines(
 class _Definition:
     def __init__(self, function: Function, definition: Function, roles: _Roles) -> None:
         self.function, self.definition, self.roles = function, definition, roles
-        self.__doc__ = definition.__doc__
         named = roles.arrays + roles.operands + roles.weak + roles.nested
         self.traced = {"out", "like", *(name.lstrip("*") for name in named)}
 

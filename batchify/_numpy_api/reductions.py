@@ -82,7 +82,8 @@ def reduce_with(
     elif ufunc in _ASSOCIATIVE:
         total = _reduce_as_tree(ufunc, merge_axes(a, axes))
     else:
-        total = initial
+        starts_at_identity = initial is None and ufunc.identity is not None
+        total = a.dtype.type(ufunc.identity) if starts_at_identity else initial
         for row in merge_axes(a, axes):
             total = row if total is None else ufunc(total, row)
         return total

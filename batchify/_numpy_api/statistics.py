@@ -1,7 +1,7 @@
 """Means, spreads, quantiles and histograms."""
 
 import operator
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -71,30 +71,26 @@ def _variance(
     return variance
 
 
-def _deviation(
-    skip_nan: bool,
-    result: Array,
-    a: Array,
-    axis: Axes = None,
-    ddof: Any = 0,
-    where: Array = None,
-    mean: Array = None,
-    correction: Any = None,
-) -> Array:
-    return np.sqrt(_variance(skip_nan, result, a, axis, ddof, where, mean, correction))
+@wraps(_variance)
+def _deviation(*args: Any, **kwargs: Any) -> Array:
+    return np.sqrt(_variance(*args, **kwargs))
 
 
 @defines(np.average, operands="a weights", integers=1)
 def average(
-    result: Any,
     a: Array,
     axis: Axes = None,
     weights: Array = None,
     returned: bool = False,
 ) -> Any:
     if weights is None:
-        weights = np.ones_like(a)
-    elif weights.shape != a.shape:
+        mean = a.mean(axis)
+        return (
+            (mean, np.full(np.shape(mean), a.size / np.size(mean)))
+            if returned
+            else mean
+        )
+    if weights.shape != a.shape:
         given = np.atleast_1d(np.asarray(axis)) % a.ndim
         shape = tuple(n if i in given else 1 for i, n in enumerate(a.shape))
         weights = reshaped(transposed(weights, np.argsort(given).tolist()), shape)
@@ -132,7 +128,7 @@ def cov(
             weights = weights * astype(given, real)
     total = weights.sum()
     spent = ddof if aweights is None else ddof * (weights * aweights).sum() / total
-    rows = rows - average(None, rows, 1, as_array(weights))[:, None]
+    rows = rows - (rows * weights).sum(1, keepdims=True) / total
     return rows @ (rows * weights).T.conj() / np.maximum(total - spent, 0)
 
 

@@ -152,7 +152,7 @@ def convert_operand(x: BatchedMatrix, dtype: np.dtype[Any]) -> Data:
         if not isinstance(contents, Value):
             with np.errstate(all="ignore"):
                 return np.asarray(contents.item(), dtype)
-        if x.dtype.kind == "i" and dtype.kind in "iu":
+        if x.dtype.kind in "iu" and dtype.kind in "iu":
             limits = np.iinfo(dtype)
             outside = (x < limits.min) | (x > min(limits.max, 2**63 - 1))
             fail_if(outside, OverflowError, f"Python integer out of bounds for {dtype}")

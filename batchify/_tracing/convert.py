@@ -20,6 +20,7 @@ from batchify._tracing.trace import Data, Kind, current_trace, refuse, user_sour
 from batchify._tracing.views import Buffer
 
 _NUMBERS = (bool, int, float, complex)
+_SUBCLASSES_ARE_WEAK = np.lib.NumpyVersion(np.__version__) < "2.1.0"
 _SEQUENCES = (list, tuple, deque)
 OUTSIDE_ARRAY = "an array that was made outside the function"
 
@@ -63,11 +64,17 @@ def static_value(obj: Any, what: str) -> Any:
     return map_matrices(require_known, obj)
 
 
+def _is_weak(obj: object) -> bool:
+    if _SUBCLASSES_ARE_WEAK:
+        return isinstance(obj, _NUMBERS) and not isinstance(obj, np.generic)
+    return type(obj) in _NUMBERS
+
+
 def as_matrix(obj: Any) -> BatchedMatrix:
     """An operand as a `BatchedMatrix`. A Python number stays weak."""
     if isinstance(obj, BatchedMatrix):
         return obj
-    if type(obj) in _NUMBERS:
+    if _is_weak(obj):
         return wrap(np.asarray(obj), "python")
     if isinstance(obj, Value):
         return wrap(obj)
@@ -107,8 +114,10 @@ def stand_in(x: BatchedMatrix, integer: int = 0) -> Any:
 
 
 def realise(x: BatchedMatrix, values: Any) -> Any:
-    """A new real object with these values, laid out like `x`, so that NumPy takes a
-    view of the one exactly where it would of the other."""
+    """A new real object like `x`, with these values.
+
+    It is laid out so that NumPy takes a view of it exactly where it would of `x`.
+    """
     if x.size <= 1 or (not x._view.steps and x._view.buffer.layout is None):
         array = np.empty(x.shape, x.dtype)
     elif (layout := x._view.layout()).flags.forc:

@@ -161,6 +161,9 @@ def cast(x: Data, dtype: np.dtype[Any]) -> Data:
     if x.dtype.kind == "c" and dtype.kind != "c":
         return cast(complex_part(x, "real"), dtype)
     if isinstance(x, Value):
+        if x.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 4:
+            # C leaves 300.0 as uint8 undefined, but NumPy's users see it wrap around.
+            x = emit("cast", x, dtype=np.dtype(np.int32))
         return emit("cast", x, dtype=dtype)
     with np.errstate(all="ignore"):
         return x.astype(dtype)

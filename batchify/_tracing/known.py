@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from batchify._backends.replay import evaluate_shared
 from batchify._ir import GraphBuilder, Value
 from batchify._tracing.trace import Scope, current_trace
 
@@ -49,8 +50,6 @@ def evaluate(target: Value) -> NDArray[Any] | None:
             inputs[position] = np.asarray(_on_host(given), value.dtype)
         else:
             return None
-
-    from batchify._backends.replay import evaluate_shared
 
     trace.specialised.update(inputs)
     (result,) = evaluate_shared(builder.finish([copies[target]]), list(inputs.values()))

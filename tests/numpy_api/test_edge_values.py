@@ -106,7 +106,9 @@ def differences(name, got, wanted, ulps, signed_zero=True):
         return np.where(
             np.isfinite(wanted), ~(abs(got - wanted) <= allowed), np.isfinite(got)
         )
-    near = abs(got - wanted) <= ulps * abs(np.spacing(wanted / 2) * 2)
+    # logaddexp cancels near zero, so its error is relative to its terms.
+    size = np.maximum(abs(wanted), 1) if name.startswith("logaddexp") else wanted
+    near = abs(got - wanted) <= ulps * abs(np.spacing(size / 2) * 2)
     same = (got == wanted) | near | (np.isnan(got) & np.isnan(wanted))
     flipped = (wanted == 0) & (got == 0) & (np.signbit(got) != np.signbit(wanted))
     return ~same | (flipped & signed_zero)
