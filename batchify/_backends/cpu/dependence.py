@@ -30,8 +30,6 @@ class Independence(NamedTuple):
 
 def prove_independent(loop: Loop, uses: Counter[Array]) -> Independence | None:
     """`uses` counts the loads and stores of each array in the whole kernel."""
-    if loop.start.terms or loop.stop.terms:
-        return None
     by_array: dict[Array, list[Access]] = defaultdict(list)
     for array, _, access in accesses(loop.body):
         by_array[array].append(access)
@@ -72,7 +70,9 @@ def _one_column_each(loop: Loop, indices: Sequence[Index]) -> bool:
         if factors.pop(loop.counter, 0) != 1:
             return False
         pitch = math.gcd(pitch, index.offset - indices[0].offset, *factors.values())
-    return not 0 < pitch < loop.stop.offset - loop.start.offset
+    assert loop.counter.bounds
+    first, last = loop.counter.bounds
+    return not 0 < pitch <= last - first
 
 
 def _fold(loop: Loop, array: Array, found: Sequence[Access]) -> Store | None:

@@ -1,7 +1,5 @@
 """Which graphs are too large for a kernel, or run faster on BLAS and LAPACK."""
 
-import math
-
 from batchify._backends.cpu.target import Target
 from batchify._backends.executable import CannotFuseError
 from batchify._ir import Graph, Node
@@ -11,14 +9,14 @@ _MOST_ELEMENTS = 1 << 30  # Positions are int32, and a complex number takes two.
 # The size at which a kernel and the library took equally long in float64 with AVX2, and
 # the kernel's cycles for each of the n ** 3 steps there.
 _BREAK_EVEN = {
-    "matmul": (112, 0.2),
-    "cholesky": (140, 0.25),
+    "matmul": (150, 0.2),
+    "cholesky": (150, 0.25),
     "lu": (200, 0.4),
-    "qr": (44, 3),
-    "eigh": (27, 12),
-    "svd": (26, 24),
+    "qr": (100, 3),
+    "eigh": (31, 12),
+    "svd": (30, 24),
 }
-_ALWAYS_ACROSS_ITEMS = "qr", "eigh", "svd"
+_ACROSS_ITEMS = "qr", "eigh", "svd"
 _REPLAY_CYCLES_PER_ELEMENT = 1
 
 
@@ -55,10 +53,11 @@ def _lost_cycles(node: Node, target: Target) -> float:
     if not matrix.size * k:
         return 0
     even, cycles = _BREAK_EVEN[node.op]
-    scale = 1.0
-    if matrix.dtype.kind == "c":
-        scale = 0.6
-    if node.op in _ALWAYS_ACROSS_ITEMS:  # NumPy does these in float64 whatever it gets.
-        parts = 2 if matrix.dtype.kind == "c" else 1
-        scale *= math.sqrt(target.vector_bytes * parts / matrix.dtype.itemsize / 4)
-    return cycles * matrix.size * k * (1 - even * scale / min(m, n, k))
+    size = float(min(m, n, k))
+    parts = 2 if matrix.dtype.kind == "c" else 1
+    if node.op in _ACROSS_ITEMS:  # NumPy does these in float64, whatever it is given.
+        lanes = target.vector_bytes * parts / matrix.dtype.itemsize
+        size /= (lanes / 4) ** 0.7
+        if n % 64 == 0:  # A whole column falls into the same few sets of the cache.
+            size *= 2
+    return cycles * matrix.size * k * (1 - even / (size * parts))

@@ -11,6 +11,9 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from batchify._backends.cpu.dependence import (
     COMBINED_BY,
@@ -19,8 +22,8 @@ from batchify._backends.cpu.dependence import (
 )
 from batchify._backends.cpu.ordering import sink_loads
 from batchify._backends.cpu.placement import Placement
-from batchify._backends.cpu.usage import accesses, executions, is_work
-from batchify._kernel.builder import as_index
+from batchify._backends.cpu.usage import accesses, count_steps, typical_steps
+from batchify._kernel.builder import as_index, bounds
 from batchify._kernel.ir import (
     INDEX_DTYPE,
     Array,
@@ -35,6 +38,8 @@ from batchify._kernel.ir import (
 
 _FEWEST_STEPS = 4
 
+Totals = dict[Array, list[Array]]
+
 
 def vectorise_rows(kernel: Kernel, lanes: int, pieces: int) -> tuple[Placement, int]:
     """The kernel for one item at a time, and about how many steps it takes."""
@@ -44,6 +49,15 @@ def vectorise_rows(kernel: Kernel, lanes: int, pieces: int) -> tuple[Placement, 
     scratch = tuple(array for array in used if array.space in ("table", "private"))
     kernel = sink_loads(replace(kernel, body=body, scratch=scratch))
     return Placement(kernel, 1, rewriter.widths), rewriter.cost(body)
+
+
+class _Split(NamedTuple):
+    """A loop whose steps go `width` at a time. Each piece has its own `totals`."""
+
+    loop: Loop
+    proof: Independence
+    width: int
+    totals: Totals
 
 
 class _Rewriter:
@@ -66,96 +80,100 @@ class _Rewriter:
         return result
 
     def cost(self, body: Sequence[Statement]) -> int:
-        weight = self._weights.get
-        return sum(n * weight(s, is_work(s)) for s, n in executions(body))
+        return count_steps(body, self._weights)
 
     def _loop(self, loop: Loop) -> list[Statement] | None:
-        first, count = loop.start.offset, loop.stop.offset - loop.start.offset
+        count = typical_steps(loop)
         proof = count >= _FEWEST_STEPS and prove_independent(loop, self._uses)
         if not proof:
             return None
         width = min(self._lanes, 1 << (count.bit_length() - 1))
-        if not proof.folds:
-            return list(self._cover(loop, proof, first, count, width, {}))
-        # A term must not be counted twice, so what is left over stays scalar.
-        whole = count - count % width
         totals = {
-            fold.array: [
-                self._vector_of(fold.array, width) for _ in range(self._pieces)
-            ]
+            fold.array: [self._vector(fold.array, width) for _ in range(self._pieces)]
             for fold in proof.folds
         }
-        return [
-            *(
-                s
-                for fold in proof.folds
-                for s in self._start_fold(fold, totals[fold.array])
-            ),
-            *self._cover(loop, proof, first, whole, width, totals),
-            *(
-                s
-                for fold in proof.folds
-                for s in self._end_fold(fold, totals[fold.array])
-            ),
-            *([replace(loop, start=Index(first + whole))] if whole < count else []),
-        ]
+        split = _Split(loop, proof, width, totals)
+        result = [s for fold in proof.folds for s in self._start_fold(fold, totals)]
+        if loop.start.terms or loop.stop.terms:
+            vectors, rest = self._cover_any_length(split, count)
+        else:  # A fold must not take a term twice, so its pieces cannot overlap.
+            covered = count - count % width if proof.folds else count
+            vectors, rest = self._cover(split, covered), loop.start + covered
+        result += vectors
+        result += [s for fold in proof.folds for s in self._end_fold(fold, totals)]
+        if as_index(rest) != loop.stop:
+            result.append(replace(loop, start=as_index(rest)))
+        return result
 
-    def _cover(
-        self,
-        loop: Loop,
-        proof: Independence,
-        first: int,
-        count: int,
-        width: int,
-        totals: dict[Array, list[Array]],
-    ) -> Iterator[Statement]:
+    def _cover(self, split: _Split, count: int) -> list[Statement]:
         """The last piece may overlap its neighbour, which then runs in step with it."""
-        lane = Index(0, ((self._op("lane", bounds=(0, width - 1)), 1),))
-        starts = [min(at, count - width) for at in range(0, count, width)]
+        starts = [min(at, count - split.width) for at in range(0, count, split.width)]
         groups = _even_groups(starts, self._pieces)
-        for pattern, alike in itertools.groupby(
-            groups, lambda g: [i - g[0] for i in g]
-        ):
-            bases = [group[0] for group in alike]
-            counter = self._op("counter", bounds=(0, len(bases) - 1))
-            base = Index(first + bases[0], ((counter, len(pattern) * width),))
-            arrays = {
-                array: [self._vector_of(array, width) for _ in pattern]
-                for array in sorted(proof.local, key=list(self._uses).index)
-            }
-            steps = [as_index(base + lane + offset) for offset in pattern]
-            pieces = _Pieces(loop.counter, steps, proof.varying, arrays | totals)
-            body = pieces.copy(loop)
-            self._weights |= dict.fromkeys(pieces.scattered, 2 * width)
-            yield Loop(counter, Index(0), Index(len(bases)), body)
+        loops: list[Statement] = []
+        for offsets, run in itertools.groupby(groups, lambda g: [i - g[0] for i in g]):
+            firsts = [group[0] for group in run]
+            start = split.loop.start + firsts[0]
+            loops.append(self._vector_loop(split, start, offsets, Index(len(firsts))))
+        return loops
 
-    def _start_fold(self, fold: Store, totals: Sequence[Array]) -> Iterator[Statement]:
+    def _cover_any_length(
+        self, split: _Split, typical: int
+    ) -> tuple[list[Statement], Index | int]:
+        """Whole vectors, one at a time, and the step at which they end."""
+        loop, width = split.loop, split.width
+        length = self._op("index", index=as_index(loop.stop - loop.start))
+        zero = self._op("constant", value=INDEX_DTYPE.type(0))
+        clamped = self._op("maximum", args=(length, zero))
+        vectors = self._op("quotient", index=Index(0, ((clamped, 1),)), value=width)
+        # From here on, bounds only feed estimates. These leave half a vector over.
+        vectors.bounds = 0, 2 * typical // width - 1
+        stop = Index(0, ((vectors, 1),))
+        body = self._vector_loop(split, loop.start, [0], stop)
+        return [length, clamped, vectors, body], loop.start + stop * width
+
+    def _vector_loop(
+        self, split: _Split, start: Index | int, offsets: Sequence[int], stop: Index
+    ) -> Loop:
+        """Each step has a piece at each of the offsets."""
+        loop, proof, width, totals = split
+        lane = self._op("lane", bounds=(0, width - 1))
+        counter = self._op("counter", bounds=(0, bounds(stop)[1] - 1))
+        base = Index(0, ((counter, len(offsets) * width), (lane, 1))) + start
+        local = {a: [self._vector(a, width) for _ in offsets] for a in proof.local}
+        steps = [as_index(base + offset) for offset in offsets]
+        pieces = _Pieces(loop.counter, steps, proof.varying, local | totals)
+        body = pieces.copy(loop)
+        self._weights |= dict.fromkeys(pieces.scattered, 2 * width)
+        return Loop(counter, Index(0), stop, body)
+
+    def _start_fold(self, fold: Store, totals: Totals) -> Iterator[Statement]:
         """Sums start from minus zero. The other folds can take a value twice."""
         dtype = fold.array.dtype
         if COMBINED_BY[fold.value.name] == "add":
-            start = Op(next(self._serials), "constant", dtype, value=dtype.type(-0.0))
+            start = self._op("constant", dtype, value=dtype.type(-0.0))
         else:
             yield (start := self._load(fold.array))
-        yield from (Store(total, Index(0), start) for total in totals)
+        yield from (Store(total, Index(0), start) for total in totals[fold.array])
 
-    def _end_fold(self, fold: Store, totals: Sequence[Array]) -> Iterator[Statement]:
+    def _end_fold(self, fold: Store, totals: Totals) -> Iterator[Statement]:
         name, dtype = COMBINED_BY[fold.value.name], fold.array.dtype
-        yield (total := self._load(totals[0]))
-        for array in totals[1:]:
+        first, *others = totals[fold.array]
+        yield (total := self._load(first))
+        for array in others:
             yield (part := self._load(array))
-            yield (total := Op(next(self._serials), name, dtype, (total, part)))
-        yield (total := Op(next(self._serials), "across", dtype, (total,), value=name))
+            yield (total := self._op(name, dtype, args=(total, part)))
+        yield (total := self._op("across", dtype, args=(total,), value=name))
         yield (old := self._load(fold.array))
-        yield (total := Op(next(self._serials), name, dtype, (old, total)))
+        yield (total := self._op(name, dtype, args=(old, total)))
         yield Store(fold.array, Index(0), total)
 
-    def _op(self, name: str, bounds: tuple[int, int]) -> Op:
-        return Op(next(self._serials), name, INDEX_DTYPE, bounds=bounds)
+    def _op(self, name: str, dtype: np.dtype[Any] = INDEX_DTYPE, **fields: Any) -> Op:
+        return Op(next(self._serials), name, dtype, **fields)
 
     def _load(self, array: Array) -> Op:
-        return Op(next(self._serials), "load", array.dtype, array=array, index=Index(0))
+        return self._op("load", array.dtype, array=array, index=Index(0))
 
-    def _vector_of(self, array: Array, width: int) -> Array:
+    def _vector(self, array: Array, width: int) -> Array:
         vector = replace(array)
         self.widths[vector] = width
         return vector
@@ -207,8 +225,8 @@ class _Pieces:
                         place = self._array(array, p), self._index(index, p)
                         yield Store(*place, self._value(value, p))
                 case Loop(counter=counter, start=start, stop=stop):
-                    bounds = self._index(start, 0), self._index(stop, 0)
-                    yield Loop(counter, *bounds, list(self._body(statement.body)))
+                    ends = self._index(start, 0), self._index(stop, 0)
+                    yield Loop(counter, *ends, list(self._body(statement.body)))
 
     def _is_scattered(self, op: Op) -> bool:
         terms = op.index.terms if op.array and op.index else ()

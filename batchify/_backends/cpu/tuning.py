@@ -57,7 +57,7 @@ def _across_items(graph: Graph, target: Target, lanes: int) -> tuple[Placement, 
     cached = placement.scratch_bytes <= _CACHED_BYTES
     if mostly_waits and cached and Place.STREAMED not in placement.places.values():
         placement = Placement(kernel, 2 * lanes)  # One register works while one waits.
-    return placement, (1.1 if cached else 1.3) * steps / lanes
+    return placement, (1.1 if cached else 1.22) * steps / lanes
 
 
 def _along_rows(graph: Graph, target: Target, lanes: int) -> tuple[Placement, float]:

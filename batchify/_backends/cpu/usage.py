@@ -1,6 +1,6 @@
 """Estimates, from a kernel's text, how often its statements run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from batchify._kernel.ir import (
     Array,
@@ -16,6 +16,7 @@ from batchify._kernel.ir import (
 )
 
 _TYPICAL_STEPS = 8  # Of a loop that ends when its items have converged.
+_MISPREDICTION_STEPS = 40  # At the end of a loop whose length keeps changing.
 _SHORT_LATENCY = 3
 _LATENCIES = {"fma": 4, "divide": 12, "sqrt": 18, "negative": 0, "index": 0}
 
@@ -40,15 +41,23 @@ def executions(
             yield from executions(statement.body, count)
 
 
-def is_work(statement: Statement) -> bool:
-    """False for a load or a store of what will be a register."""
+def count_steps(
+    body: Sequence[Statement], weights: Mapping[Statement, int] | None = None
+) -> int:
+    """About how long the body takes, in simple instructions."""
+    total = 0
+    for statement, count in executions(body):
+        total += count * (weights or {}).get(statement, not _is_free(statement))
+        if type(statement) is Loop and (statement.start.terms or statement.stop.terms):
+            total += count // typical_steps(statement) * _MISPREDICTION_STEPS
+    return total
+
+
+def _is_free(statement: Statement) -> bool:
+    """Whether it loads or stores what will be a register."""
     if isinstance(statement, Access) and statement.array and statement.index:
-        return statement.array.space != "private" or bool(statement.index.terms)
-    return True
-
-
-def count_steps(body: Sequence[Statement]) -> int:
-    return sum(count for statement, count in executions(body) if is_work(statement))
+        return statement.array.space == "private" and not statement.index.terms
+    return False
 
 
 def longest_chain(body: Sequence[Statement]) -> int:
