@@ -28,6 +28,7 @@ _OTHER_SKEWS = (2, 0)
 _STATEMENTS_TO_TRY = 50_000  # Bounds the time spent on choosing.
 _CLOSE_TO_MEMORY = 1.1
 _PIVOT_INSTRUCTIONS = 30
+_LARGEST_FUSED_FACTOR = 96 * 96 * 4  # In bytes.
 
 
 def choose_plan(graph: Graph, shared_limit: int) -> Plan:
@@ -58,6 +59,21 @@ def choose_plan(graph: Graph, shared_limit: int) -> Plan:
         if good_enough or statements > _STATEMENTS_TO_TRY:
             break
     return min(plans, key=cycles)
+
+
+def why_cublas_wins(graph: Graph) -> str | None:
+    """The reason, if most of the work is in products too large for shared memory."""
+    total = large = 0
+    for node, repeats in _work(graph, 1):
+        total += _steps(node) * repeats
+        if node.op == "matmul" and node.outputs[0].dtype.kind in "fc":
+            sides = *node.outputs[0].shape[-2:], node.inputs[0].shape[-1]
+            itemsize = node.outputs[0].dtype.itemsize
+            if min(sides) ** 2 * itemsize > _LARGEST_FUSED_FACTOR:
+                large += _steps(node) * repeats
+    if 2 * large <= total:
+        return None
+    return "its matrices are too large for registers, so cuBLAS multiplies them faster"
 
 
 def _work(graph: Graph, repeats: int) -> Iterator[tuple[Node, int]]:

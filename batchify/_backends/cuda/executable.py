@@ -1,7 +1,6 @@
 """Plans, compiles and launches the one kernel of a graph."""
 
 import ctypes
-import functools
 import math
 import struct
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchify._backends.cuda import arguments
-from batchify._backends.cuda.choice import choose_plan
+from batchify._backends.cuda.choice import choose_plan, why_cublas_wins
 from batchify._backends.cuda.device import (
     Device,
     LoadedKernel,
@@ -62,9 +61,9 @@ class CudaExecutable:
     def source(self) -> str:
         return emit(self.plan, self._by_value(self._shared))
 
-    @functools.cached_property
+    @property
     def slower_than_replay(self) -> str | None:
-        return None
+        return why_cublas_wins(self.graph)
 
     def run(
         self, count: int, inputs: Sequence[Array], outputs: Sequence[Array]
