@@ -16,13 +16,19 @@ from batchify._tracing.views import Buffer
 
 
 class Aliases:
-    """Attributes:
-    culprits: The functions whose merges turned out to be wrong.
-    spoilt: Stand-in contents of arrays that may have been written through an alias.
+    """What the merges of one attempt rely on.
+
+    Attributes:
+        culprits: The functions whose merges turned out to be wrong.
+        passing_on: The functions that, on some paths, give an older array or object.
+        spoilt: Contents that must not be read, each with the merges to blame.
+        truths: The real value behind each result of `truth_only`.
     """
 
     def __init__(self) -> None:
         self.culprits: set[Hashable] = set()
+        self.passing_on: set[Hashable] = set()
+        self.truths: dict[Value, Value] = {}
         self.spoilt: dict[Value, set[Hashable]] = {}
         self._links: defaultdict[Buffer, list[tuple[Buffer, Hashable]]] = defaultdict(
             list
@@ -56,6 +62,15 @@ class Aliases:
                 self.spoilt[contents] = functions
                 result.append((other, contents))
         return result
+
+    def truth_only(self, flag: Value, functions: set[Hashable]) -> Value:
+        """For a `bool` on one path and a `np.bool_` on another, as after ``and``.
+
+        The two differ under ``~`` and ``+``, so only ``if`` may read the result.
+        """
+        contents = Value(flag.shape, flag.dtype, flag.batched)
+        self.truths[contents], self.spoilt[contents] = flag, functions
+        return contents
 
     def watch(self, objects: Iterable[Any], function: Hashable) -> None:
         self._objects += [(obj, state.read(obj), function) for obj in objects]

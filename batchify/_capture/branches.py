@@ -13,7 +13,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from batchify._capture import bytecode, state
-from batchify._capture.decisions import DecidingTrace, Lessons, Restart
+from batchify._capture.decisions import DecidingTrace, Lessons, Restart, Retry
 from batchify._capture.merge import Merger, UnmergeableError, select
 from batchify._capture.nested import route_nested
 from batchify._capture.outline import outline
@@ -25,16 +25,17 @@ from batchify._capture.paths import (
 from batchify._capture.sandbox import Sandbox
 from batchify._capture.snapshot import Snapshot
 from batchify._errors import TraceError
-from batchify._ir import Failure, InvalidGraphError, Value
+from batchify._ir import Failure, InvalidGraphError, Source, Value
 from batchify._tracing import (
     Mark,
     refuse,
 )
 
-# How a traced value shows in a string, and its class in one of Python's messages.
-TRACED_TEXT = re.compile(
-    r"BatchedMatrix|Traced(Array|Scalar|Number)|<(bool|u?int|float|complex)\d*[>[]"
+_SAME_RESULT = (
+    "Return the same structure and shapes on every path: fill with NaN, and add a flag."
 )
+TRACED_TEXT = re.compile(r"BatchedMatrix|<(bool|u?int|float|complex)\d*>")
+_TRACED_CLASS = re.compile("Traced(Array|Scalar|Number|Generator)")
 
 
 def _identify(code: CodeType) -> Hashable:
@@ -43,9 +44,12 @@ def _identify(code: CodeType) -> Hashable:
 
 def _refuse_if_ours(error: BaseException) -> None:
     """Record a refusal for an error that Python raises only because of tracing."""
-    text = str(error)
-    ours = TRACED_TEXT.search(text)
-    if ours and not isinstance(error, TraceError) and not bytecode.was_raised(error):
+    text = "" if isinstance(error, TraceError) else str(error)
+    if (
+        isinstance(error, RecursionError)
+        or _TRACED_CLASS.search(text)
+        or (TRACED_TEXT.search(text) and not bytecode.was_raised(error))
+    ):
         with contextlib.suppress(TraceError):
             refuse(
                 f"this cannot be done with a traced value ({error!r})",
@@ -59,9 +63,27 @@ class BranchingTrace(DecidingTrace):
 
     def __init__(self, lessons: Lessons) -> None:
         super().__init__(lessons, Sandbox(self._prepare))
+        self._unmergeable: dict[Hashable, str] = {}
 
     def _prepare(self, code: CodeType) -> CodeType:
+        if "dtype" in bytecode.identity_tests(code):
+            refuse(
+                "this function compares a dtype's type with `is`",
+                "Compare with ==, as in x.dtype == np.float64.",
+                Source(code.co_filename, code.co_firstlineno, code.co_name),
+            )
         return route_nested(outline(code) if self.lessons.outline else code)
+
+    def review(self) -> None:
+        """Abandon an attempt whose merges the code could tell apart with ``is``."""
+        lessons = self.lessons
+        tests = set().union(*map(bytecode.identity_tests, self.sandbox.codes))
+        if "bool" in tests and self.met_python_bool and not lessons.keep_bools:
+            lessons.keep_bools = True
+            raise Retry
+        if "variable" in tests and self.aliases.passing_on:
+            lessons.unmerged |= self.aliases.passing_on
+            raise Retry
 
     def call(
         self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -71,17 +93,21 @@ class BranchingTrace(DecidingTrace):
             raise self._stop
         key, caller = _identify(function.__code__), self._searches[-1]
         depth = self._effort.depth
+        place = key, self.condition, depth  # The same each time that this path is run.
         if key in self.lessons.unmerged:
             why = "gives an array or object that another name shares on some paths"
-        elif (
-            snapshot := Snapshot((function, args, kwargs), self.sandbox)
-        ).unrestorable:
-            why = f"can change a {type(snapshot.unrestorable).__name__}"
-        else:
-            try:
-                return self._explore(lambda: function(*args, **kwargs), key, snapshot)
-            except UnmergeableError as error:
-                why, self._effort.depth = f"gives {error}", depth
+        elif not (why := self._unmergeable.get(place, "")):
+            snapshot = Snapshot((function, args, kwargs), self.sandbox)
+            if snapshot.unrestorable:
+                why = f"can change a {snapshot.unrestorable}"
+            else:
+                try:
+                    return self._explore(
+                        lambda: function(*args, **kwargs), key, snapshot
+                    )
+                except UnmergeableError as error:
+                    why = self._unmergeable[place] = f"gives {error}"
+        self._effort.start_run(depth, again=False)
         before = len(caller.decisions)
         try:
             return function(*args, **kwargs)
@@ -119,7 +145,8 @@ class BranchingTrace(DecidingTrace):
             self._check_path(search, snapshot)
             buffers, objects = self.restore(mark), snapshot.restore()
             if error is None:
-                search.paths.append(Path(self._flag(search), result, buffers, objects))
+                flag, source = self._flag(search), search.decisions[-1].source
+                search.paths.append(Path(flag, source, result, buffers, objects))
             else:
                 self._fail_path(search, condition, error)
             if not search.pending:
@@ -127,6 +154,8 @@ class BranchingTrace(DecidingTrace):
             if search.is_too_large(effort.total - start) or effort.is_spent():
                 self._refuse_too_many(search)
             search.script = search.pending.popleft()
+        if search.is_root:
+            self._defer_missing_results(search)
         if search.paths:
             return self._merge(search, mark, snapshot)
         refusals = [error for error in search.errors if isinstance(error, TraceError)]
@@ -175,9 +204,25 @@ class BranchingTrace(DecidingTrace):
         search.errors.append(error)
         del self.refusals[search.refusals :]
 
+    def _defer_missing_results(self, search: Search) -> None:
+        """After ``if x > 0: ... elif x <= 0: ...`` a path is left for NaN alone."""
+        if all(path.result is None for path in search.paths):
+            return
+        for path in search.paths:
+            if path.result is None:
+                try:
+                    refuse(
+                        "the function returns None on one path, and values on others",
+                        _SAME_RESULT,
+                        path.source,
+                    )
+                except TraceError as error:
+                    self._fail_path(search, self.on_this_path(path.flag), error)
+        search.paths = [path for path in search.paths if path.result is not None]
+
     def _check_path(self, search: Search, snapshot: Snapshot) -> None:
         self._check_aliases()
-        unchanged = state.identical(search.outer_state, self._outer_state())
+        unchanged = state.identical(search.outer_state, self.outer_state())
         if not unchanged or snapshot.arrays_changed():
             self._retry_specialised(search.met_shared)
             self._refuse_all(
@@ -199,7 +244,7 @@ class BranchingTrace(DecidingTrace):
         for buffer in {buffer: None for path in paths for buffer in path.buffers}:
             choices = [path.buffers.get(buffer, buffer.data) for path in paths]
             spoilt = [
-                c for c in choices if isinstance(c, Value) and c in self._aliases.spoilt
+                c for c in choices if isinstance(c, Value) and c in self.aliases.spoilt
             ]
             self.write(buffer, spoilt[0] if spoilt else select(flags, choices))
         merger = Merger(
@@ -207,6 +252,7 @@ class BranchingTrace(DecidingTrace):
             search.function,
             snapshot,
             self.sandbox,
+            self.aliases,
             [path.objects for path in paths],
             final=search.is_root,
             keep_bools=self.lessons.keep_bools,
@@ -220,13 +266,12 @@ class BranchingTrace(DecidingTrace):
             self._retry_specialised(search.met_shared)
             refuse(
                 f"after this branch on a value, the result holds {error}",
-                "Return the same structure and shapes on every path: fill with NaN, "
-                "and add a flag.",
+                _SAME_RESULT,
                 search.decisions[0].source,
             )
         for obj, contents in effects:
             state.write(obj, contents)
         self.met_python_bool |= merger.made_python_bool
         if not search.is_root:
-            merger.report(self._aliases)
+            merger.report(mark)
         return result

@@ -98,17 +98,30 @@ def was_raised(error: BaseException) -> bool:
 
 
 @lru_cache(_REMEMBERED)
-def tests_bool_identity(code: CodeType) -> bool:
-    """Whether the code has ``is True`` or ``is False``, which no object can answer."""
-    return any(
-        step.opname == "IS_OP" and isinstance(before.argval, bool)
-        for nested in with_nested(code)
-        for before, step in zip(
-            _meaningful(nested), _meaningful(nested)[1:], strict=False
-        )
-    )
+def identity_tests(code: CodeType) -> set[str]:
+    """What ``is``, which no object can answer for itself, is asked about in the code.
+
+    "bool" stands for ``x is True``, "variable" for ``x is y``, and "dtype" for
+    ``x.dtype.type is np.float64``.
+    """
+    found = set()
+    for nested in with_nested(code):
+        steps = _meaningful(nested)
+        for position, step in enumerate(steps):
+            if step.opname != "IS_OP":
+                continue
+            operand = steps[position - 1]
+            names = [each.argval for each in steps[max(position - 4, 0) : position]]
+            if operand.opname == "LOAD_CONST":
+                found |= {"bool"} if isinstance(operand.argval, bool) else set()
+            elif "type" in names[:-1] and _NUMBER_TYPE.fullmatch(str(operand.argval)):
+                found.add("dtype")
+            elif operand.argval != "__class__" and operand.opname != "LOAD_GLOBAL":
+                found.add("variable")
+    return found
 
 
+_NUMBER_TYPE = re.compile(r"(float|u?int|complex)\d+|bool_?|double|single")
 _TALLY = re.compile(
     r"LOAD_(METHOD|ATTR):append\b"  # name.append(...)
     r"|LOAD_(CONST|SMALL_INT):\d+ BINARY_OP:\+= STORE_(GLOBAL|DEREF):@"  # name += 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
-import inspect
+import os
 import types
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from batchify._capture import classes, functions, impure, state, uncopied
 from batchify._capture.generator import TracedGenerator
-from batchify._capture.origins import is_compiled, is_users, package_of
+from batchify._capture.origins import is_compiled, is_standard, is_users, package_of
 from batchify._capture.signals import SIGNAL_STAND_INS
 from batchify._capture.stand_ins import (
     STAND_INS,
@@ -22,12 +22,13 @@ from batchify._capture.stand_ins import (
 )
 from batchify._capture.state import State
 from batchify._ir import DTYPES
-from batchify._tracing import substitute, wrap
+from batchify._tracing import lookup, substitute, wrap
 
 if TYPE_CHECKING:
     from batchify._capture.sandbox import Sandbox
 
 _CACHED = type(functools.cache(len))
+_COMPILED = (types.BuiltinFunctionType, np.ufunc, type(np.sum))
 _FIXED = {id(real): ours for real, ours in (STAND_INS | SIGNAL_STAND_INS).items()}
 
 
@@ -63,8 +64,8 @@ def make_private(value: Any, name: str, sandbox: Sandbox) -> Any:
             return _copy_method(value, name, sandbox)
     if (wrapper := _copy_wrapper(value, name, sandbox)) is not None:
         return wrapper
-    is_function = inspect.isroutine(value) or isinstance(value, np.ufunc)
-    if is_function and package_of(value) in ("numpy", "scipy"):
+    is_function = isinstance(value, _COMPILED) or "cython" in type(value).__name__
+    if is_function and not is_standard(package_of(value)):
         uncopied.note_library(value, name, sandbox)
         return numpy_function(value)
     uncopied.guard_object(value, name, sandbox)
@@ -125,8 +126,10 @@ def _copy_function(function: types.FunctionType, sandbox: Sandbox) -> Any:
     if functions.wrapped_users_code(function):
         return functions.copy_decorator(function, sandbox)
     uncopied.note_library(function, function.__name__, sandbox)
-    if package in ("numpy", "scipy"):
+    if package == "numpy" or lookup(function):
         return numpy_function(function)
+    if function is os.getenv:
+        sandbox.enter(os.environ, "os.environ")
     if function is importlib.import_module:
         return functions.import_privately(sandbox)
     return (

@@ -20,6 +20,7 @@ from batchify._capture.paths import (
     WhileLoop,
 )
 from batchify._capture.sandbox import Sandbox
+from batchify._capture.snapshot import Snapshot
 from batchify._errors import TraceError
 from batchify._ir import Failure, Source, Value
 from batchify._tracing import (
@@ -83,7 +84,7 @@ class DecidingTrace(Trace):
         self.met_python_bool = False
         self._searches: list[Search] = []
         self._known: dict[Value, bool] = {}
-        self._aliases = Aliases()
+        self.aliases = Aliases()
         self._refused_loops: set[WhileLoop] = set()
         self._effort = lessons.effort
         self._placeholders = False  # Whether an error's message has made-up numbers.
@@ -97,18 +98,18 @@ class DecidingTrace(Trace):
 
     def _on_use(self, value: Value) -> None:
         self._effort.add()
-        if value in self._aliases.spoilt:
-            self._aliases.culprits |= self._aliases.spoilt[value]
+        if value in self.aliases.spoilt:
+            self.aliases.culprits |= self.aliases.spoilt[value]
             self._check_aliases()
 
     def before_write(self, buffer: Buffer) -> None:
-        for other, contents in self._aliases.spoilt_by_writing(buffer):
+        for other, contents in self.aliases.spoilt_by_writing(buffer):
             self.write(other, contents)
 
     def _check_aliases(self) -> None:
-        self._aliases.check_objects()
-        if self._aliases.culprits:
-            self.lessons.unmerged |= self._aliases.culprits
+        self.aliases.check_objects()
+        if self.aliases.culprits:
+            self.lessons.unmerged |= self.aliases.culprits
             self._abandon(Retry())
 
     def _abandon(self, reason: BaseException) -> NoReturn:
@@ -128,6 +129,7 @@ class DecidingTrace(Trace):
         search = self._searches[-1]
         if self._stop or self.refusals[search.refusals :]:
             raise self._stop or self.refusals[search.refusals]
+        flag = self.aliases.truths.get(flag, flag)
         if self.lessons.specialise and (known := known_value(wrap(flag))) is not None:
             return bool(known)
         loop, is_its_test = self._enclosing_while(search)
@@ -222,7 +224,7 @@ class DecidingTrace(Trace):
         if self.builder is not search.builder:
             refuse("this condition differs from item to item", _SELECT)
         if not search.decisions:
-            search.outer_state = self._outer_state()
+            search.outer_state = self.outer_state()
             same = [each for each in self._searches if each.function == search.function]
             if sum(bool(each.decisions) for each in same) >= MAX_RECURSION:
                 self._retry_specialised(not decision.flag.batched)
@@ -270,9 +272,11 @@ class DecidingTrace(Trace):
             source,
         )
 
-    def _outer_state(self) -> list[Any]:
-        return [
+    def outer_state(self) -> list[Any]:
+        """The same objects for as long as nothing from outside is changed."""
+        parts = [
             part
             for captured, items, attributes in self.sandbox.changes()
             for part in (captured, *(items or ()), *attributes.values())
         ]
+        return parts + Snapshot(parts, self.sandbox).values() if parts else parts

@@ -48,6 +48,12 @@ def _is_cached_property(obj: object, name: str) -> bool:
     return in_slot or isinstance(getattr(cls, name, None), functools.cached_property)
 
 
+def require_harmless(sandbox: Sandbox) -> None:
+    for change in sandbox.changes():
+        if not _is_tally(change, sandbox) and not _only_adds(change):
+            refuse_change(_name(change), None)
+
+
 def pass_on(sandbox: Sandbox, arguments: set[int], source: Source | None) -> list[str]:
     """Apply the allowed changes, and name what may be a cache that was just filled."""
     caches = [

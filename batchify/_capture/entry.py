@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._capture import bytecode, effects, impure
+from batchify._capture import effects, impure
 from batchify._capture.branches import TRACED_TEXT, BranchingTrace
 from batchify._capture.decisions import Lessons, Retry
 from batchify._capture.merge import is_numeric
@@ -145,10 +145,7 @@ def _attempt(
         return result
 
     result = trace.call_root(run, Snapshot((), sandbox))
-    needs_real_bools = trace.met_python_bool and not trace.lessons.keep_bools
-    if needs_real_bools and any(map(bytecode.tests_bool_identity, sandbox.codes)):
-        trace.lessons.keep_bools = True
-        raise Retry
+    trace.review()
     outputs, tree = flatten(sandbox.leave(result, lambda x: x), plain_objects=True)
     for path, output in zip(tree.paths, outputs, strict=True):
         if not is_numeric(output):

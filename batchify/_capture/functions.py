@@ -13,7 +13,8 @@ from batchify._capture.nested import call_merging
 from batchify._capture.origins import is_users
 from batchify._capture.stand_ins import StandIn
 from batchify._capture.state import MISSING, Namespace
-from batchify._tracing import call_numpy, is_concrete
+from batchify._errors import TraceError
+from batchify._tracing import call_numpy, current_trace, is_concrete
 from batchify._tracing.convert import matrices_in
 
 if TYPE_CHECKING:
@@ -198,9 +199,14 @@ def copy_if_traced(original: FunctionType, sandbox: Sandbox) -> Function:
     """A function of a compiled package runs as it is, unless it gets traced values."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if all(map(is_concrete, matrices_in((*args, *kwargs.values())))):
-            return call_numpy(original, *args, **kwargs)
-        return copy(*args, **kwargs)
+        if not all(map(is_concrete, matrices_in((*args, *kwargs.values())))):
+            refusals = current_trace().refusals
+            before = len(refusals)
+            try:
+                return copy(*args, **kwargs)
+            except TraceError:
+                del refusals[before:]  # The next line names what the user called.
+        return call_numpy(original, *args, **kwargs)
 
     copy = copy_function(original, sandbox)
     return StandIn(original, call)

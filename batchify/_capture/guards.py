@@ -5,7 +5,7 @@ import io
 import operator
 import pickle
 import types
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -117,7 +117,7 @@ def fingerprint(obj: object, functions: list[Any] | None = None) -> bytes:
     stream = io.BytesIO()
     pickler = Pickler(stream, pickle.HIGHEST_PROTOCOL)
     try:
-        pickler.dump(obj)
+        pickler.dump(list(obj.items()) if isinstance(obj, Mapping) else obj)
     except Exception:  # Locks, files and handles each refuse in their own way.
         for part in getattr(obj, "__dict__", {}).values():
             with contextlib.suppress(Exception):

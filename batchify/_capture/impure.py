@@ -2,6 +2,8 @@
 
 import datetime
 import inspect
+import io
+import queue
 import random
 import sys
 import time
@@ -55,8 +57,13 @@ def why_impure(obj: Any) -> Reason | None:
         owner is datetime.datetime or owner is datetime.date
     ) and obj.__name__ in _TODAY:
         return _CLOCK
-    is_stream = hasattr(type(obj), "write")
-    if obj is input or (isinstance(obj, Iterator) and not is_stream):
+    is_log = (
+        obj is sys.stdout
+        or obj is sys.stderr
+        or (isinstance(obj, io.IOBase) and not obj.closed and not obj.readable())
+    )
+    is_source = isinstance(obj, Iterator | queue.Queue | queue.SimpleQueue)
+    if obj is input or (is_source and not is_log):
         return _ITERATOR
     return None
 

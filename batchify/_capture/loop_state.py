@@ -6,9 +6,11 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from batchify._capture import effects
 from batchify._capture.branches import BranchingTrace
 from batchify._capture.merge import is_numeric
 from batchify._capture.snapshot import Snapshot
+from batchify._capture.state import identical
 from batchify._ir import ArrayType, Graph, Value
 from batchify._structs import StructureError, TreeDef, flatten, join_path
 from batchify._tracing import (
@@ -104,12 +106,13 @@ class LoopState:
         )
 
     def run(self, body: Callable[[], Any]) -> Any:
+        before = self._trace.outer_state()
         result = self._trace.call_root(body, self._snapshot)
+        if not identical(before, self._trace.outer_state()):
+            effects.require_harmless(self._trace.sandbox)
         held = self._snapshot.unrestorable
         if held or self._snapshot.changed() or self._snapshot.arrays_changed():
-            what = (
-                f"can change a {type(held).__name__}" if held else "changes an object"
-            )
+            what = f"can change a {held}" if held else "changes an object"
             refuse(
                 f"the body of this loop {what} from outside, but is traced once",
                 "Carry it in the state, or return it as scan's y.",

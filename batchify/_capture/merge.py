@@ -18,6 +18,7 @@ from batchify._structs import static_key
 from batchify._tracing import (
     BatchedMatrix,
     Kind,
+    Mark,
     as_matrix,
     buffer_of,
     data,
@@ -81,6 +82,7 @@ class Merger:
         function: Hashable,
         snapshot: Snapshot,
         sandbox: Sandbox,
+        aliases: Aliases,
         changed: Sequence[dict[int, State]],
         *,
         final: bool,
@@ -89,7 +91,7 @@ class Merger:
         self._flags, self._function = flags, function
         self._snapshot, self._sandbox = snapshot, sandbox
         self._final, self._keep_bools = final, keep_bools
-        self._changed = changed
+        self._aliases, self._changed = aliases, changed
         self.made_python_bool = False
         self._done: dict[tuple[int, ...], Any] = {}
         self._arrays: list[tuple[Buffer, list[Buffer]]] = []
@@ -182,13 +184,14 @@ class Merger:
         kinds = set(map(kind_of, matrices))
         kind: Kind = next(k for k in ("array", "scalar", "python") if k in kinds)
         dtype = self._common_dtype(matrices)
+        if dtype.kind == "b" and "array" not in kinds:
+            return self._merge_truths(matrices, kinds)
         if not self._final and not self._acts_alike(matrices, kinds, dtype):
             raise UnmergeableError(_differ(values))
         contents = select(
             self._flags, [data.cast(contents_of(x), dtype) for x in matrices]
         )
         merged = wrap(contents, kind)
-        self.made_python_bool |= (kind, dtype.kind) == ("python", "b")
         if kind == "array":
             sources = [buffer for x in matrices if (buffer := buffer_of(x))]
             if any(x.dtype.kind != dtype.kind for x in matrices):
@@ -196,6 +199,22 @@ class Merger:
                 sources.append(Buffer(contents, frozen="an array of integers"))
             self._arrays.append((merged._view.buffer, sources))
         return merged
+
+    def _merge_truths(self, matrices: Sequence[BatchedMatrix], kinds: set[Kind]) -> Any:
+        aliases, choices = self._aliases, list(map(contents_of, matrices))
+        if "python" in kinds and not self._final:
+            self.made_python_bool = True
+            if self._keep_bools:
+                raise UnmergeableError("True on one path and False on another")
+        blamed: set[Hashable] = {self._function} if len(kinds) > 1 else set()
+        for position, choice in enumerate(choices):
+            if isinstance(choice, Value) and choice in aliases.truths:
+                blamed |= {self._function, *aliases.spoilt[choice]}
+                choices[position] = aliases.truths[choice]
+        flag = select(self._flags, choices)
+        if blamed and not self._final:
+            flag = aliases.truth_only(data.to_value(flag), blamed)
+        return wrap(flag, "scalar" if "scalar" in kinds else "python")
 
     def _common_dtype(self, matrices: Sequence[BatchedMatrix]) -> np.dtype[Any]:
         """A Python number takes the others' dtype if that leaves it as it is."""
@@ -218,18 +237,19 @@ class Merger:
         """Whether later code gives the same numbers for the merged value."""
         if "array" in kinds and len(kinds) > 1:
             return False
-        if dtype.kind == "b":  # ``~`` and ``+`` differ between bool and np.bool_.
-            return len(kinds) == 1 and not (self._keep_bools and "python" in kinds)
-        if dtype.kind in "iu":
+        if dtype.kind in "biu":
             return all(x.dtype == dtype for x in matrices)
         return all(
             x.dtype.kind == dtype.kind or (dtype.kind == "f" and _is_small_int(x))
             for x in matrices
         )
 
-    def report(self, aliases: Aliases) -> None:
+    def report(self, start: Mark) -> None:
         """Tell `aliases` which merged objects stand for others still in use."""
+        aliases = self._aliases
         for buffer, buffers in self._arrays:
+            if any(each.frozen or each.born < start.epoch for each in buffers):
+                aliases.passing_on.add(self._function)
             aliases.link(buffer, buffers, self._function)
         uses = Counter(id(obj) for _, sources in self._objects for obj in sources)
         for merged, sources in self._objects:
@@ -241,6 +261,7 @@ class Merger:
                 or uses[id(obj)] > 1
             ]
             if shared:
+                aliases.passing_on.add(self._function)
                 aliases.watch([merged, *shared], self._function)
 
 

@@ -17,6 +17,7 @@ _LIBRARIES = (
 )
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("purelib", "platlib")})
 _STANDARD = os.path.dirname(os.__file__)
+_STANDARD_NAMES = sys.stdlib_module_names - {"colorsys", "statistics"}  # Plain maths.
 _EXTENSIONS = tuple(importlib.machinery.EXTENSION_SUFFIXES)
 _HEAP_TYPE = 1 << 9
 _IMMUTABLE_TYPE = 1 << 8
@@ -37,7 +38,7 @@ def package_of(obj: object) -> str:
 def is_standard(package: str) -> bool:
     """A module of the user's may have the name of a standard one."""
     file = getattr(sys.modules.get(package), "__file__", None) or _STANDARD
-    return package in sys.stdlib_module_names and (
+    return package in _STANDARD_NAMES and (
         file.startswith(_STANDARD) or file.endswith(_EXTENSIONS)
     )
 

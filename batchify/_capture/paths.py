@@ -66,6 +66,7 @@ class Path(NamedTuple):
     """A path that returned: who takes it, its result, and what it changed."""
 
     flag: Value
+    source: Source | None  # Of its last decision.
     result: Any
     buffers: Changes
     objects: dict[int, State]

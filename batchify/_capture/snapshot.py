@@ -27,12 +27,12 @@ class Snapshot:
     """The objects made while tracing that `roots` lead to. Captured ones are left out.
 
     Attributes:
-        unrestorable: Something reachable whose state we cannot read, such as an
-            iterator; else None.
+        unrestorable: The class name of something reachable whose state we cannot
+            read, such as an iterator; else empty.
     """
 
     def __init__(self, roots: Iterable[Any], sandbox: Sandbox) -> None:
-        self.unrestorable: Any = None
+        self.unrestorable = ""
         self._states: dict[int, tuple[Any, State]] = {}
         self._arrays: list[tuple[Any, bytes]] = []
         seen: set[int] = set()
@@ -63,15 +63,18 @@ class Snapshot:
             self._arrays.append((obj, obj.tobytes()))
         elif isinstance(obj, type):
             if is_users(obj) and not hasattr(obj, "_fields"):  # Defined while tracing.
-                self.unrestorable = obj
+                self.unrestorable = obj.__name__
         elif package_of(obj) == "batchify":
             return (getattr(obj, "__wrapped__", None),)
         else:
-            self.unrestorable = obj
+            self.unrestorable = type(obj).__name__
         return ()
 
     def __contains__(self, obj: object) -> bool:
         return id(obj) in self._states
+
+    def values(self) -> list[Any]:
+        return [value for _, state in self._states.values() for value in state.values]
 
     def before(self, key: int) -> tuple[Any, State]:
         return self._states[key]

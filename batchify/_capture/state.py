@@ -7,7 +7,15 @@ import operator
 import threading
 import types
 import typing
-from collections import OrderedDict, UserDict, UserList, defaultdict, deque
+from collections import (
+    ChainMap,
+    Counter,
+    OrderedDict,
+    UserDict,
+    UserList,
+    defaultdict,
+    deque,
+)
 from collections.abc import Callable
 from itertools import chain
 from typing import Any, NamedTuple
@@ -21,7 +29,7 @@ _STORAGE = (
     *(tuple, list, deque, set, frozenset, OrderedDict, defaultdict, dict),
     *(types.CellType, types.SimpleNamespace, threading.local, object),
 )
-_STANDARD_RECORDS = (argparse.Namespace, UserDict, UserList)
+_STANDARD_RECORDS = (argparse.Namespace, ChainMap, Counter, UserDict, UserList)
 _METACLASSES = (type, abc.ABCMeta, type(typing.Protocol))
 
 

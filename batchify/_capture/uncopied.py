@@ -39,9 +39,9 @@ def guard_object(obj: Any, name: str, sandbox: Sandbox) -> None:
         _guard_all(obj.get(None), name, sandbox)
     elif isinstance(obj, weakref.ref):
         _guard_all(obj(), name, sandbox)
-    elif isinstance(obj, Mapping):
-        guards.require("{}({}) == {}", _entries, obj, _entries(obj))
-    elif isinstance(obj, MutableSequence) or not (
+    elif isinstance(obj, property):
+        _guard_all(obj.fget, name, sandbox)
+    elif isinstance(obj, Mapping | MutableSequence) or not (
         is_standard(package)
         or package == "batchify"
         or inspect.isroutine(obj)
@@ -53,10 +53,6 @@ def guard_object(obj: Any, name: str, sandbox: Sandbox) -> None:
         sandbox.fingerprints.append((name, obj, before))
         for function in held:
             _guard_all(function, name, sandbox)
-
-
-def _entries(mapping: Mapping[Any, Any]) -> bytes:
-    return fingerprint(list(mapping.items()))
 
 
 def guard_class(cls: type, sandbox: Sandbox) -> None:

@@ -234,6 +234,23 @@ def bools_of_two_kinds(v):
 
 
 @matches
+def predicate_called_many_times(v):
+    def inside(x, i):
+        return bool(x > -1) and x < i / 20
+
+    def either_inside(i):
+        return inside(v[0], i) or inside(v[1], i)
+
+    return sum(map(lambda i: 1.0 if either_inside(i) else 0.0, range(20)))  # noqa: C417
+
+
+@matches
+def result_is_the_argument(v):
+    w = -v
+    return 1.0 if either(v[0] > 0, v, w) is v else 2.0
+
+
+@matches
 def is_true(v):
     def test(x):
         if x > 0:  # noqa: SIM103
@@ -279,7 +296,7 @@ def break_out_of_a_loop(v):
 @matches
 def break_out_of_a_long_loop(v):
     x = np.ones(3)
-    for steps in range(60):  # noqa: B007
+    for steps in range(60):
         change = 0.5 * (v - x)
         if change @ change < 1e-8 * (1 + v[0] ** 2):
             break

@@ -296,10 +296,9 @@ def test_a_change_is_seen_on_every_engine(engine):
     assert_same(f(batch).to_list(), [v * weights for v in VECTORS])
 
 
-def test_the_environment_is_guarded(real_engine, monkeypatch):
-    f = real_engine.batched(
-        lambda x: x * float(os.environ["GAIN"]) + int(os.getenv("GAIN"))
-    )
+@pytest.mark.parametrize("read", [lambda name: os.environ[name], os.getenv])
+def test_the_environment_is_guarded(real_engine, monkeypatch, read):
+    f = real_engine.batched(lambda x: 2 * x * float(read("GAIN")))
     for gain in (2, 3):
         monkeypatch.setenv("GAIN", str(gain))
         assert f(real_engine.pack([1.0])).to_list() == [2.0 * gain]

@@ -60,6 +60,9 @@ def angles(rng):
 
 
 FURTHER = {
+    "colorsys": {"hsv_to_rgb": lambda r: tuple(r.random(3))},
+    "statistics": {"fmean": normals((4,)), "median": normals((3,))},
+    "scipy.spatial.distance": {"cosine": normals((3,), (3,))},
     "modern_robotics": {
         "Normalize": normals((3,)),
         "AxisAng3": normals((3,)),

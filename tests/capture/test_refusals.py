@@ -1,7 +1,9 @@
 """What cannot be traced is refused with its line and a rewrite, never miscomputed."""
 
+import collections
 import datetime
 import functools
+import io
 import itertools
 import os
 import random
@@ -15,15 +17,18 @@ import numpy as np
 import pytest
 from numpy.random import normal
 from scipy import stats
+from scipy.spatial import distance
 from scipy.spatial.transform import Rotation
 
-from batchify import TraceError, batched
+from batchify import TraceError, batched, scan
 from tests.capture.samples import VECTORS, without_source
 
 RNG = np.random.default_rng(0)
 DRAW = RNG.normal
 COUNTER = itertools.count()
 TABLE = np.zeros(3)
+COUNTS = collections.Counter()
+LINES = io.StringIO("1\n2\n")
 LOG = []
 STATE = {"level": 0.0}
 STEPS = 0
@@ -147,7 +152,48 @@ def raising_errstate(v):
         return 1 / v
 
 
+def changes_an_object_kept_in_a_global(v):
+    def mark(x):
+        LOG[-1].value += 1
+        return x if x > 0 else LOG[-1].value
+
+    LOG.append(Holder(0.0))
+    result = mark(v[0])
+    LOG.pop()
+    return result
+
+
+def counts_in_a_scan(v):
+    def step(total, x):
+        STATE["level"] += 1
+        return total + x * STATE["level"], None
+
+    before = STATE["level"]
+    total, _ = scan(step, 0.0, v)
+    STATE["level"] = before
+    return total
+
+
+def counts_in_a_counter(v):
+    COUNTS.update("a")
+    return v * COUNTS["a"]
+
+
+class Tagged(np.ndarray):
+    def __new__(cls, array):
+        if not isinstance(array, np.ndarray):
+            raise TypeError(f"not an array: {type(array)}")
+        return array.view(cls)
+
+
 REFUSALS = {
+    changes_an_object_kept_in_a_global: "outside itself",
+    counts_in_a_scan: "changes STATE",
+    counts_in_a_counter: "changes COUNTS",
+    (lambda v: Tagged(v)): "cannot be done with a traced value",
+    (lambda v: v * (v.dtype.type is np.float64)): "Compare with ==",
+    (lambda v: v * float(LINES.readline())): "LINES is an iterator",
+    (lambda v: distance.pdist(np.outer(v, v))): "pdist cannot be batched",
     while_on_a_value: r"while loop.*\n.*while abs\(x\).*\n.*while_loop",
     recursion_on_a_value: r"calls itself.*\n.*split\(x / 2\).*\n.*while_loop",
     list_grows_in_a_long_for: r"many paths.*lengths.*\n.*if v\[i.*\n.*np.where",
