@@ -8,7 +8,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from batchify._backends.cpu import CpuExecutable
+from batchify._backends.cpu import CpuExecutable, jit
+from batchify._backends.cpu.emitter import generate
+from batchify._ir import ArrayType, GraphBuilder
 from tests.cpu.graphs import build, product, run
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
@@ -68,6 +70,30 @@ def test_products_stay_inside(n, dtype):
         product(n, dtype),
         lambda count: rng.integers(-9, 9, (2, count, n, n)).astype(dtype),
         lambda a, b: [a @ b],
+    )
+
+
+@posix_only
+def test_a_long_series_is_streamed():
+    length = 20_000
+
+    def running_sum(g, start, series):
+        body = GraphBuilder()
+        step = body.input(ArrayType((), np.dtype(np.int64)), batched=False)
+        total, terms = (body.input(x.type, batched=True) for x in (start, series))
+        total = body.emit("add", total, body.emit("gather", terms, step))
+        loop = {"states": 1, "length": length, "reverse": False}
+        return g.emit_all("scan", start, series, body=body.finish([total] * 2), **loop)
+
+    graph = build(running_sum, ((), np.int32), ((length,), np.int32))
+    assert generate(graph, jit.host_target()).scratch_bytes < length
+    check_between_guards(
+        graph,
+        lambda n: (
+            np.zeros(n, np.int32),
+            rng.integers(9, size=(n, length), dtype="i4"),
+        ),
+        lambda _, series: [series.sum(1, "i4"), series.cumsum(1, "i4")],
     )
 
 

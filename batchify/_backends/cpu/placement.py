@@ -4,7 +4,7 @@ import enum
 from collections import Counter
 from collections.abc import Mapping
 
-from batchify._backends.cpu.usage import Access, accesses, executions
+from batchify._backends.cpu.usage import Access, accesses, count_steps, executions
 from batchify._kernel.ir import Array, Kernel, Op
 from batchify._kernel.memory_plan import assign_offsets
 
@@ -12,6 +12,7 @@ CACHE_LINE = 64
 
 _LARGEST_ADJACENT_ITEM = 1 << 10
 _LARGEST_PROMOTED_ARRAY = 256
+_LONGEST_STAGED_SERIES = 16 << 10
 _STAGING_BYTES = 2 << 20
 
 
@@ -85,7 +86,18 @@ class Placement:
                 places[array] = Place.FLAT
             elif constant and (array.space == "input" or array not in revisited):
                 places[array] = Place.REGISTERS
-            elif size <= room and 4 * self.uses[array] >= array.size:
+            elif size <= room and self._repays_staging(array):
                 places[array] = Place.SCRATCH
                 room -= size
         return places
+
+    def _repays_staging(self, array: Array) -> bool:
+        """Not if it is barely used, or a long series that the main loop passes once."""
+        passes = self.uses[array] / array.size
+        if passes < 0.25:
+            return False
+        if passes > 1 or self._tile_bytes(array) <= _LONGEST_STAGED_SERIES:
+            return True
+        main = max(self.kernel.body, key=lambda statement: count_steps([statement]))
+        dominates = 2 * count_steps([main]) > count_steps(self.kernel.body)
+        return not (dominates and any(a is array for a, _, _ in accesses([main])))

@@ -21,6 +21,7 @@ _SHORTEST_ROW = 4
 _FEWEST_ELEMENTS_FOR_ROWS = 16
 
 _TRANSPOSE_STEPS = 8  # For one vector, on its way in or out.
+_CALL_STEPS = 20
 _STEPS_PER_CYCLE = 2.5
 _CACHED_BYTES = 256 << 10  # What a core keeps in its second-level cache.
 _LARGEST_TILE_SCRATCH = 4 << 20
@@ -55,7 +56,7 @@ def _across_items(graph: Graph, target: Target, lanes: int) -> tuple[Placement, 
             steps += _TRANSPOSE_STEPS * min(array.size, 4 * placement.uses[array])
     # Scratch memory is `lanes` times larger than along rows, and slower for it.
     cached = placement.scratch_bytes <= _CACHED_BYTES
-    if mostly_waits and cached and Place.STREAMED not in placement.places.values():
+    if mostly_waits and cached:
         placement = Placement(kernel, 2 * lanes)  # One register works while one waits.
     return placement, (1.1 if cached else 1.22) * steps / lanes
 
@@ -69,7 +70,8 @@ def _along_rows(graph: Graph, target: Target, lanes: int) -> tuple[Placement, fl
         loop_unroll=1,
         stored=frozenset(filter(_is_read_down_columns, right)),
     )
-    return vectorise_rows(lower(graph, schedule), lanes, pieces)
+    placement, steps = vectorise_rows(lower(graph, schedule), lanes, pieces)
+    return placement, steps + _CALL_STEPS
 
 
 def _is_read_down_columns(matrix: Value) -> bool:
