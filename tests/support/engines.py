@@ -73,13 +73,13 @@ class Engine:
             result = function(*packed)
         if self.is_fused:
             assert function.explain(*packed).kernels <= 1
-        for i, (got, wanted) in enumerate(zip(_items(result), expected, strict=True)):
+        for i, (got, wanted) in enumerate(zip(items_of(result), expected, strict=True)):
             if i not in errors:
                 assert_same(got, wanted, path=f"item {i}: result", **comparison)
         return result
 
 
-def _items(result):
+def items_of(result):
     if isinstance(result, Batched):
         return result.to_list()
     return [tuple.__new__(type(result), row) for row in zip(*result, strict=True)]

@@ -48,8 +48,8 @@ def assert_same(got, expected, *, tol=None, exact_types=True, path="result"):
         assert type(got) is type(expected), f"{path}: {got!r} is not like {expected!r}"
     if is_data:
         _assert_close(np.asarray(got), np.asarray(expected), tol, path)
-    elif (parts := _parts(expected)) is not None:
-        ours = _parts(got)
+    elif (parts := parts_of(expected)) is not None:
+        ours = parts_of(got)
         assert ours.keys() == parts.keys(), f"{path}: {list(ours)} != {list(parts)}"
         for key, part in parts.items():
             assert_same(ours[key], part, path=f"{path}.{key}", **options)
@@ -57,7 +57,7 @@ def assert_same(got, expected, *, tol=None, exact_types=True, path="result"):
         assert got == expected, f"{path}: {got!r} != {expected!r}"
 
 
-def _parts(obj):
+def parts_of(obj):
     if isinstance(obj, dict):
         return obj
     if isinstance(obj, tuple | list):
