@@ -118,6 +118,13 @@ def test_a_small_call_stays_in_its_thread(monkeypatch):
     check_product(executable, graph, 100)
 
 
+def test_a_large_call_can_be_kept_in_its_thread(monkeypatch):
+    a, out = np.ones((2, 300_000, 2, 2))
+    monkeypatch.delattr("batchify._backends.cpu.executable.run_spans")
+    CpuExecutable(product(2)).run(len(a), [a, a], [out], alone=True)
+    assert (out == 2).all()
+
+
 def test_spans_cover_every_item_once():
     spans = []
 

@@ -57,12 +57,15 @@ class CpuExecutable:
     def source(self) -> str:
         return _generate(self._graph).source
 
-    def run(self, count: int, inputs: Arrays, outputs: Arrays) -> bool:
+    def run(
+        self, count: int, inputs: Arrays, outputs: Arrays, *, alone: bool = False
+    ) -> bool:
+        """`alone` keeps the work on the calling thread."""
         for array, dtype in zip(inputs, self._dtypes, strict=True):
             plain = type(array) is np.ndarray and array.dtype is dtype
             if not (plain and array.flags.c_contiguous):
-                return self._run_any_layout(count, inputs, outputs)
-        return self._run(count, inputs, outputs, ())
+                return self._run(count, *self._sort_layouts(inputs), outputs, alone)
+        return self._run(count, inputs, (), outputs, alone)
 
     def _load(self) -> _Loaded:
         def compile() -> bytes:
@@ -76,8 +79,8 @@ class CpuExecutable:
         self._loaded = loaded
         return loaded
 
-    def _run_any_layout(self, count: int, inputs: Arrays, outputs: Arrays) -> bool:
-        """The kernel takes any stride between items. Other layouts are copied."""
+    def _sort_layouts(self, inputs: Arrays) -> tuple[Arrays, Sequence[int]]:
+        """The inputs, and those to copy. The kernel takes any stride between items."""
         arrays, copied = [], []
         for i, (array, value) in enumerate(
             zip(inputs, self._graph.inputs, strict=True)
@@ -88,21 +91,26 @@ class CpuExecutable:
             arrays.append(np.asarray(array))
             if array.dtype != value.dtype or not array[:1].flags.c_contiguous:
                 copied.append(i)
-        return self._run(count, arrays, outputs, copied)
+        return arrays, copied
 
     def _run(
-        self, count: int, inputs: Arrays, outputs: Arrays, copied: Sequence[int]
+        self,
+        count: int,
+        inputs: Arrays,
+        copied: Sequence[int],
+        outputs: Arrays,
+        alone: bool,
     ) -> bool:
         native, lanes, scratch_bytes = loaded = self._loaded or self._load()
         item_seconds, threads = self._item_seconds, 1
         started = time.perf_counter()
-        if count * item_seconds < 2 * _SHORTEST_SPAN_SECONDS and not copied:
+        if (alone or count * item_seconds < 2 * _SHORTEST_SPAN_SECONDS) and not copied:
             arrays = *inputs, *outputs, np.empty(scratch_bytes, np.uint8)
             alarm: bool = native.call(arrays, 0, count)
         else:
             shortest = int(_SHORTEST_SPAN_SECONDS / item_seconds / lanes + 1) * lanes
             longest = int(_LONGEST_SPAN_SECONDS / item_seconds)
-            threads = min(config.threads, -(-count // shortest))
+            threads = 1 if alone else min(config.threads, -(-count // shortest))
             worker = functools.partial(self._worker, loaded, inputs, outputs, copied)
             alarm = run_spans(worker, count, (shortest, longest), threads)
         # How long a loop runs can depend on the data: the estimate follows the clock.

@@ -67,10 +67,16 @@ def _sites(
     """Statements about `spacing` steps apart, how often each runs, and its share."""
     steps = 0
     for statement in body:
-        if isinstance(statement, Loop) and 2 * count_steps(statement.body) >= spacing:
+        if isinstance(statement, Loop) and _needs_own_sites(statement, spacing):
             yield from _sites(statement.body, times * typical_steps(statement), spacing)
         else:
             steps += count_steps([statement])
         if steps >= spacing or (steps and statement is body[-1]):
             yield statement, times, steps * times
             steps = 0
+
+
+def _needs_own_sites(loop: Loop, spacing: float) -> bool:
+    """Short steps are spared the instruction, unless a long burst would follow."""
+    steps = count_steps(loop.body)
+    return 2 * steps >= spacing or steps * typical_steps(loop) >= 8 * spacing

@@ -1,5 +1,6 @@
-"""Elementary functions on whole vectors, within three ulp.
+"""Elementary functions on whole vectors.
 
+Errors are below 2 ulp for ``exp``, ``log``, ``sin`` and ``cos``, and 3 for the rest.
 Each reduces its argument, exactly where that matters, and sums a Taylor series. A
 lane's result never depends on its neighbours. All need fused multiply-adds.
 """
