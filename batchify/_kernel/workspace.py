@@ -140,8 +140,11 @@ class Workspace:
         return self.declare("private", shape, dtype)
 
     def allocate(self, shape: Shape, dtype: np.dtype[Any]) -> Stored:
-        """An array common to the item's lanes. Each keeps its own copy of a scalar."""
-        if self.lanes == 1 or math.prod(shape) <= 1:
+        """An array common to the item's lanes. Each keeps its own copy of a scalar.
+
+        A matrix of one element is no scalar: a task may write it for all the lanes.
+        """
+        if self.lanes == 1 or not shape or 0 in shape:
             return self.private(shape, dtype)
         return self.declare("team", shape, dtype, padded=True)
 

@@ -51,6 +51,25 @@ def test_what_shared_memory_cannot_hold_goes_to_global(engine, force, program, l
 
 
 @cuda_source
+def test_every_lane_sees_a_factor_of_one_element(engine, force):
+    def spread(a, column, _):
+        s, column = 1 + a[:1, :1] ** 2, column[:, :1]
+        factors = [
+            np.linalg.cholesky(s),
+            np.linalg.solve(s, a[1, :1]),
+            np.linalg.eigvalsh(s),
+            abs(np.linalg.eigh(s)[1]),
+            np.linalg.svdvals(column),
+            abs(np.linalg.qr(column)[1]),
+            abs(np.linalg.svd(column)[2]),
+        ]
+        return [a * factor for factor in factors]
+
+    force(4)
+    engine.assert_matches_loop(spread, *columns(maker(8, 8, 8, np.float64), 9))
+
+
+@cuda_source
 def test_huge_items_are_streamed(engine):
     def error_and_gradient(a, b):
         difference = a - b
