@@ -118,8 +118,9 @@ class NativeKernel:
     def __init__(self, code: bytes) -> None:
         with _lock:
             llvm = _llvm()
-            # Unlike MCJIT, ORC reports a missing symbol.
-            linker = llvm.create_lljit_compiler()
+            # Unlike MCJIT, JITLink reports a missing symbol, and keeps the constants
+            # within reach of the code.
+            linker = llvm.create_lljit_compiler(use_jit_link=True)
             recipe = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
             try:
                 library = recipe.export_symbol(ENTRY_POINT).link(linker, ENTRY_POINT)

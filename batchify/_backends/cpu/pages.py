@@ -49,8 +49,11 @@ class _Spares:
                 del block
         self._free(size)
         if not self._watched:
-            self._watched = True
-            threading.Thread(target=self._watch, name="batchify", daemon=True).start()
+            with contextlib.suppress(RuntimeError):  # With no thread, nothing is kept.
+                threading.Thread(
+                    target=self._watch, name="batchify", daemon=True
+                ).start()
+                self._watched = True
         return np.empty(size, np.uint8)
 
     def give_back(self, block: Block) -> None:

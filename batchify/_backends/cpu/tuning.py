@@ -3,7 +3,6 @@
 The constants were measured on one AVX2 processor. They affect only speed and rounding.
 """
 
-import math
 from collections import Counter
 
 from batchify._backends.cpu.ordering import sink_loads
@@ -31,34 +30,38 @@ def plan(graph: Graph, target: Target) -> Placement:
     """Vectors across items or along rows, whichever takes fewer steps for an item."""
     values = [*graph.inputs, *(v for node in graph.walk() for v in node.outputs)]
     lanes = target.vector_bytes // _main_itemsize(values)
-    across, cost = _across_items(graph, target, lanes)
-    if any(map(_has_rows, values)) or math.isinf(cost):
-        along, row_cost = _along_rows(graph, target, lanes)
-        if row_cost < cost:
+    across = _across_items(graph, target, lanes)
+    work, moves = count_steps(across.kernel.body), _transpose_steps(across)
+    # Scratch memory is `lanes` times larger than along rows, and slower for it.
+    cached = across.scratch_bytes <= _CACHED_BYTES
+    fits = across.scratch_bytes <= _LARGEST_TILE_SCRATCH
+    # Rows leave more lanes idle, so they need transposes or memory to save.
+    has_chance = not cached or 8 * moves > work
+    if not fits or (has_chance and any(map(_has_rows, values))):
+        along, steps = _along_rows(graph, target, lanes)
+        if not fits or steps * lanes < (1.1 if cached else 1.22) * (work + moves):
             return along
+    if cached and longest_chain(across.kernel.body) * _STEPS_PER_CYCLE > 2 * work:
+        return Placement(across.kernel, 2 * lanes)  # One register works as one waits.
     return across
 
 
-def _across_items(graph: Graph, target: Target, lanes: int) -> tuple[Placement, float]:
+def _across_items(graph: Graph, target: Target, lanes: int) -> Placement:
     block = (4, 3) if target.vector_registers == 16 else (6, 4)
     orders = [node.inputs[0].shape[-1] for node in graph.walk() if node.op == "lu"]
     unrolled = [n**3 for n in orders if n <= _LARGEST_UNROLLED_LU]
     schedule = Schedule(max([_UNROLL_LIMIT, *unrolled]), block, loop_unroll=2)
-    kernel = sink_loads(lower(graph, schedule))
-    placement, steps = Placement(kernel, lanes), count_steps(kernel.body)
-    if placement.scratch_bytes > _LARGEST_TILE_SCRATCH:
-        return placement, math.inf
-    mostly_waits = longest_chain(kernel.body) * _STEPS_PER_CYCLE > 2 * steps
+    return Placement(sink_loads(lower(graph, schedule)), lanes)
+
+
+def _transpose_steps(placement: Placement) -> int:
+    steps = 0
     for array, place in placement.places.items():
         if place is Place.STREAMED:
-            steps += 2 * lanes * placement.uses[array]
+            steps += 2 * placement.lanes * placement.uses[array]
         elif array.space in ("input", "output"):
             steps += _TRANSPOSE_STEPS * min(array.size, 4 * placement.uses[array])
-    # Scratch memory is `lanes` times larger than along rows, and slower for it.
-    cached = placement.scratch_bytes <= _CACHED_BYTES
-    if mostly_waits and cached:
-        placement = Placement(kernel, 2 * lanes)  # One register works while one waits.
-    return placement, (1.1 if cached else 1.22) * steps / lanes
+    return steps
 
 
 def _along_rows(graph: Graph, target: Target, lanes: int) -> tuple[Placement, float]:
