@@ -45,10 +45,15 @@ def _identify(code: CodeType) -> Hashable:
 def _refuse_if_ours(error: BaseException) -> None:
     """Record a refusal for an error that Python raises only because of tracing."""
     text = "" if isinstance(error, TraceError) else str(error)
-    if (
-        isinstance(error, RecursionError)
-        or _TRACED_CLASS.search(text)
-        or (TRACED_TEXT.search(text) and not bytecode.was_raised(error))
+    if isinstance(error, RecursionError):
+        with contextlib.suppress(TraceError):
+            refuse(
+                "calls nest too deeply: tracing takes several frames for each",
+                "Write it as a loop, or raise sys.setrecursionlimit.",
+                source_of(error),
+            )
+    elif _TRACED_CLASS.search(text) or (
+        TRACED_TEXT.search(text) and not bytecode.was_raised(error)
     ):
         with contextlib.suppress(TraceError):
             refuse(

@@ -12,7 +12,13 @@ import numpy as np
 
 from batchify._capture import classes, functions, impure, state, uncopied
 from batchify._capture.generator import TracedGenerator
-from batchify._capture.origins import is_compiled, is_standard, is_users, package_of
+from batchify._capture.origins import (
+    is_compiled,
+    is_compiled_function,
+    is_standard,
+    is_users,
+    package_of,
+)
 from batchify._capture.signals import SIGNAL_STAND_INS
 from batchify._capture.stand_ins import (
     STAND_INS,
@@ -28,7 +34,6 @@ if TYPE_CHECKING:
     from batchify._capture.sandbox import Sandbox
 
 _CACHED = type(functools.cache(len))
-_COMPILED = (types.BuiltinFunctionType, np.ufunc, type(np.sum))
 _FIXED = {id(real): ours for real, ours in (STAND_INS | SIGNAL_STAND_INS).items()}
 
 
@@ -64,8 +69,7 @@ def make_private(value: Any, name: str, sandbox: Sandbox) -> Any:
             return _copy_method(value, name, sandbox)
     if (wrapper := _copy_wrapper(value, name, sandbox)) is not None:
         return wrapper
-    is_function = isinstance(value, _COMPILED) or "cython" in type(value).__name__
-    if is_function and not is_standard(package_of(value)):
+    if is_compiled_function(value) and not is_standard(package_of(value)):
         uncopied.note_library(value, name, sandbox)
         return numpy_function(value)
     uncopied.guard_object(value, name, sandbox)

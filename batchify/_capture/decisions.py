@@ -12,6 +12,7 @@ from batchify._capture.candidates import candidates
 from batchify._capture.numbering import NumberingScope
 from batchify._capture.origins import user_frames
 from batchify._capture.paths import (
+    MAX_OUTLINED_RUNS_AGAIN,
     MAX_PATHS,
     MAX_RECURSION,
     Decision,
@@ -237,21 +238,27 @@ class DecidingTrace(Trace):
             if loop in self._refused_loops:
                 _refuse_while("branches on values again and again", loop)
             if search.is_stuck_in(loop, self._effort.total):
+                self._retry_outlined()
                 self._retry_specialised(not decision.flag.batched)
                 self._refused_loops.add(loop)
                 self._abandon(Restart())
         if len(search.decisions) > MAX_PATHS:
             self._refuse_too_many(search)
 
+    def _retry_outlined(self) -> None:
+        if not self.lessons.outline:
+            self.lessons.outline = True
+            self.lessons.effort = Effort(MAX_OUTLINED_RUNS_AGAIN)
+            self._abandon(Retry())
+
     def _retry_specialised(self, may_help: bool) -> None:
         if may_help and not self.lessons.specialise:
-            self.lessons.specialise, self.lessons.effort = True, Effort()
+            self.lessons.specialise = True
+            self.lessons.effort = Effort(self._effort.max_runs_again)
             self._abandon(Retry())
 
     def _refuse_too_many(self, search: Search) -> NoReturn:
-        if not self.lessons.outline:
-            self.lessons.outline, self.lessons.effort = True, Effort()
-            self._abandon(Retry())
+        self._retry_outlined()
         self._retry_specialised(search.met_shared)
         search = max(
             [*self._searches, search], key=lambda each: each.runs + len(each.pending)
@@ -260,8 +267,8 @@ class DecidingTrace(Trace):
         why = f" ({search.unmerged})" if search.unmerged else ""
         self._refuse_all(
             f"branches on values make too many paths through one function{why}",
-            "Select instead, with np.where(condition, a, b), or move the branch into a "
-            "small function that returns values of one shape.",
+            "Select with np.where(condition, a, b), move the branch into a small "
+            "function that returns values of one shape, or loop with batchify.scan.",
             max(sources, key=sources.count, default=None),
         )
 

@@ -14,7 +14,7 @@ from batchify._capture.merge import is_numeric
 from batchify._capture.numbering import graph_key
 from batchify._capture.snapshot import Snapshot
 from batchify._ir import ArrayType, Graph, Source
-from batchify._structs import TreeDef, flatten
+from batchify._structs import TreeDef
 from batchify._tracing import (
     Kind,
     current_trace,
@@ -146,7 +146,7 @@ def _attempt(
 
     result = trace.call_root(run, Snapshot((), sandbox))
     trace.review()
-    outputs, tree = flatten(sandbox.leave(result, lambda x: x), plain_objects=True)
+    outputs, tree = sandbox.flatten(result)
     for path, output in zip(tree.paths, outputs, strict=True):
         if not is_numeric(output):
             what = (

@@ -12,7 +12,7 @@ from batchify._capture.merge import is_numeric
 from batchify._capture.snapshot import Snapshot
 from batchify._capture.state import identical
 from batchify._ir import ArrayType, Graph, Value
-from batchify._structs import StructureError, TreeDef, flatten, join_path
+from batchify._structs import StructureError, TreeDef, join_path
 from batchify._tracing import (
     BatchedMatrix,
     Kind,
@@ -58,8 +58,7 @@ class LoopState:
         self._last_kinds = [slot.kind for slot in self.slots]
 
     def split(self, struct: Any, name: str) -> tuple[list[BatchedMatrix], TreeDef]:
-        outside = self._trace.sandbox.leave(struct, lambda x: x)
-        leaves, tree = flatten(outside, plain_objects=True)
+        leaves, tree = self._trace.sandbox.flatten(struct)
         for path, leaf in zip(tree.paths, leaves, strict=True):
             if not is_numeric(leaf):
                 refuse(

@@ -1,7 +1,6 @@
 """Tells the user's Python, which is copied, from libraries that run as they are."""
 
 import importlib.machinery
-import inspect
 import os
 import sys
 import sysconfig
@@ -23,12 +22,17 @@ _HEAP_TYPE = 1 << 9
 _IMMUTABLE_TYPE = 1 << 8
 
 
+def is_compiled_function(obj: object) -> bool:
+    kinds = (types.BuiltinFunctionType, np.ufunc, type(np.sum))
+    return isinstance(obj, kinds) or "cython_function" in type(obj).__name__
+
+
 def package_of(obj: object) -> str:
     """The top-level package that defines a function or class, or an object's class."""
     if isinstance(obj, types.FunctionType):
         module = obj.__globals__.get("__name__")
-    elif inspect.isroutine(obj) and hasattr(obj, "__module__"):
-        module = obj.__module__ or "builtins"
+    elif is_compiled_function(obj):
+        module = getattr(obj, "__module__", None) or type(obj).__module__
     else:
         module = (obj if isinstance(obj, type) else type(obj)).__module__
     return module.partition(".")[0] if isinstance(module, str) else ""

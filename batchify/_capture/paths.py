@@ -14,6 +14,7 @@ from batchify._tracing import Changes, Scope
 MAX_PATHS = 256
 MAX_RECURSION = 24
 _MAX_RUNS_AGAIN = 10_000
+MAX_OUTLINED_RUNS_AGAIN = 1024
 _FREE_OPERATIONS = 25_000
 _MOST_REPETITION = 24
 _OPERATIONS_PER_RUN = 30
@@ -33,6 +34,7 @@ class Effort:
         depth: Those on the way to the present point, by the longest path.
     """
 
+    max_runs_again: int = _MAX_RUNS_AGAIN
     total: int = 0
     depth: int = 0
     deepest: int = 0
@@ -49,7 +51,7 @@ class Effort:
 
     def is_spent(self) -> bool:
         allowed = _FREE_OPERATIONS + _MOST_REPETITION * max(self.deepest, self.depth)
-        return self.total > allowed or self.runs_again > _MAX_RUNS_AGAIN
+        return self.total > allowed or self.runs_again > self.max_runs_again
 
 
 class Decision(NamedTuple):

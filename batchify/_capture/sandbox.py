@@ -23,6 +23,7 @@ from batchify._capture.stand_ins import (
     real_of,
 )
 from batchify._capture.state import MISSING, State
+from batchify._structs import TreeDef, flatten
 from batchify._tracing import BatchedMatrix, loop_type
 
 ATOMS = (
@@ -208,6 +209,14 @@ class Sandbox:
             items = None if state.identical(now.items, before.items) else now.items
             if attributes or items is not None:
                 yield Change(captured, items, attributes)
+
+    def flatten(self, struct: Any) -> tuple[list[Any], TreeDef]:
+        """The leaves of something private, and its structure in the user's classes."""
+        return flatten(
+            self.leave(struct, lambda array: array),
+            lambda obj: isinstance(obj, TracedGenerator | impure.Refused),
+            plain_objects=True,
+        )
 
     def leave(self, value: Any, array: Callable[[BatchedMatrix], Any]) -> Any:
         """`value` in the user's own classes, with `array` applied to traced arrays."""

@@ -89,7 +89,7 @@ class TypeStandIn(type):
 
 def type_stand_in(real: type, call: Function, **attributes: Any) -> Any:
     body = {"__wrapped__": real, "_call": staticmethod(call), **attributes}
-    return TypeStandIn(real.__name__, (), body)
+    return TypeStandIn(real.__name__, (), {"__module__": real.__module__, **body})
 
 
 def real_of(obj: Any) -> Any:
@@ -104,7 +104,7 @@ def _call_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     return call_numpy(function, *map(real_type, args), **kwargs)
 
 
-def numpy_function(function: Function) -> StandIn:
+def numpy_function(function: Any) -> StandIn:
     return StandIn(function, functools.partial(_call_numpy, function))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import inspect
 import types
 import weakref
 from collections.abc import Mapping, MutableSequence
@@ -42,10 +41,7 @@ def guard_object(obj: Any, name: str, sandbox: Sandbox) -> None:
     elif isinstance(obj, property):
         _guard_all(obj.fget, name, sandbox)
     elif isinstance(obj, Mapping | MutableSequence) or not (
-        is_standard(package)
-        or package == "batchify"
-        or inspect.isroutine(obj)
-        or isinstance(obj, enum.Enum)
+        is_standard(package) or package == "batchify" or isinstance(obj, enum.Enum)
     ):
         held: list[Any] = []
         before = fingerprint(obj, held)

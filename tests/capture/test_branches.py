@@ -358,9 +358,9 @@ def rebinding_then_writing_in_a_long_for(v):
 @matches
 def if_in_a_counted_while(v):
     i, total = 0, 0.0
-    while i < 3:
-        if v[i] > 0:
-            total += v[i]
+    while i < 40:
+        if v[0] > i / 20 - 1:
+            total += v[1]
         i += 1
     return total
 

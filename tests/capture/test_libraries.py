@@ -8,7 +8,7 @@ import pytest
 from batchify import TraceError
 from tests.cases import libraries
 from tests.cases.libraries import CASES, normals, number, pose, rotation, screws, unit
-from tests.support import Each, columns
+from tests.support import ENGINES, Each, columns
 
 REFUSED = {
     "modern_robotics.IKinBody": r"while loop.*\n.*while err and.*\n.*while_loop",
@@ -130,12 +130,26 @@ FURTHER = {
 }
 
 
-@pytest.mark.parametrize(
+further = pytest.mark.parametrize(
     ("module", "name"), [(m, name) for m, names in FURTHER.items() for name in names]
 )
-def test_further_function_matches_the_loop(real_engine, module, name):
-    f = getattr(importlib.import_module(module), name)
-    compare(real_engine, f, FURTHER[module][name])
+
+
+def compare_further(engine, module, name):
+    compare(
+        engine, getattr(importlib.import_module(module), name), FURTHER[module][name]
+    )
+
+
+@further
+def test_further_function_is_traced_rightly(module, name):
+    compare_further(ENGINES[0], module, name)
+
+
+@further
+@pytest.mark.slow
+def test_further_function_on_every_engine(engine, module, name):
+    compare_further(engine, module, name)
 
 
 def test_a_filter_object_made_inside_the_function(real_engine):

@@ -416,6 +416,13 @@ def test_a_registered_struct(real_engine):
     real_engine.assert_matches_loop(Pair.swapped, Each(Pair(*v[:2]) for v in VECTORS))
 
 
+def test_a_function_compiled_by_numba_is_traced_from_its_python(real_engine):
+    numba = pytest.importorskip("numba")
+    fold = numba.njit(lambda x: math.sin(x) if x > 0 else -float(x))
+    result = real_engine.batched(lambda x: fold(x))(real_engine.pack([1.0, -2.0]))
+    assert_same(result.to_list(), [math.sin(1.0), 2.0])
+
+
 def test_a_validator_fails_its_items(real_engine):
     real_engine.assert_matches_loop(lambda v: Checked(v, v[0]), VECTORS, fails=True)
 
