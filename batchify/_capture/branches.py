@@ -46,21 +46,17 @@ def _refuse_if_ours(error: BaseException) -> None:
     """Record a refusal for an error that Python raises only because of tracing."""
     text = "" if isinstance(error, TraceError) else str(error)
     if isinstance(error, RecursionError):
-        with contextlib.suppress(TraceError):
-            refuse(
-                "calls nest too deeply: tracing takes several frames for each",
-                "Write it as a loop, or raise sys.setrecursionlimit.",
-                source_of(error),
-            )
+        cause = "calls nest too deeply: tracing takes several frames for each"
+        fix = "Write it as a loop, or raise sys.setrecursionlimit."
     elif _TRACED_CLASS.search(text) or (
         TRACED_TEXT.search(text) and not bytecode.was_raised(error)
     ):
-        with contextlib.suppress(TraceError):
-            refuse(
-                f"this cannot be done with a traced value ({error!r})",
-                "Keep to NumPy's operations on it, or do this outside the function.",
-                source_of(error),
-            )
+        cause = f"this cannot be done with a traced value ({error!r})"
+        fix = "Keep to NumPy's operations on it, or do this outside the function."
+    else:
+        return
+    with contextlib.suppress(TraceError):
+        refuse(cause, fix, source_of(error))
 
 
 class BranchingTrace(DecidingTrace):

@@ -66,7 +66,7 @@ class _Attempt(NamedTuple):
 
 def trace_function(f: Function, treedef: TreeDef, leaves: Sequence[Any]) -> Traced:
     """Trace ``f(*args, **kwargs)``, where `treedef` flattens ``(args, kwargs)``."""
-    lessons, source = Lessons(), source_of_function(f)
+    lessons, source = Lessons(), _source_of(f)
     first = _trace(f, treedef, leaves, lessons)
     if not first.caches and not first.unproven:
         return first.traced
@@ -88,17 +88,12 @@ def trace_function(f: Function, treedef: TreeDef, leaves: Sequence[Any]) -> Trac
 
 def trace_inline(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call `f` as part of the function that is being traced."""
-    return enter(f)(*args, **kwargs)
+    if isinstance(trace := current_trace(), BranchingTrace):
+        f = trace.sandbox.enter(f, getattr(f, "__name__", "self"))
+    return f(*args, **kwargs)
 
 
-def enter(f: Function) -> Any:
-    trace = current_trace()
-    if not isinstance(trace, BranchingTrace):
-        return f
-    return trace.sandbox.enter(f, getattr(f, "__name__", "self"))
-
-
-def source_of_function(f: Any) -> Source | None:
+def _source_of(f: Any) -> Source | None:
     while not hasattr(f, "__code__") and hasattr(f, "func"):
         f = f.func
     code = getattr(inspect.unwrap(f), "__code__", None)
@@ -121,7 +116,7 @@ def _trace(
 def _attempt(
     trace: BranchingTrace, f: Function, treedef: TreeDef, leaves: Sequence[Any]
 ) -> _Attempt:
-    sandbox, source = trace.sandbox, source_of_function(f)
+    sandbox, source = trace.sandbox, _source_of(f)
     symbols = [
         trace.parameter(
             x.type, batched=x.batched, kind=x.kind, name=x.name, value=x.value
@@ -140,11 +135,15 @@ def _attempt(
     def run() -> Any:
         args, kwargs = arguments()
         snapshot = Snapshot((*args, *kwargs.values()), sandbox)
-        result = enter(f)(*args, **kwargs)
+        result = trace_inline(f, *args, **kwargs)
         effects.require_arguments_unchanged(snapshot, source)
         return result
 
-    result = trace.call_root(run, Snapshot((), sandbox))
+    try:
+        result = trace.call_root(run, Snapshot((), sandbox))
+    except Exception:
+        trace.review()  # A merge may be what made it raise.
+        raise
     trace.review()
     outputs, tree = sandbox.flatten(result)
     for path, output in zip(tree.paths, outputs, strict=True):

@@ -251,6 +251,15 @@ def result_is_the_argument(v):
 
 
 @matches
+def result_is_one_of_the_arguments(v):
+    w = -v
+    chosen = either(v[0] > 0, v, w)
+    if chosen is not v and chosen is not w:
+        raise ValueError("neither")
+    return chosen
+
+
+@matches
 def is_true(v):
     def test(x):
         if x > 0:  # noqa: SIM103
