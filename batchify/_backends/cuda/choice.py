@@ -18,15 +18,15 @@ from batchify._kernel.ir import walk
 from batchify._kernel.linalg import FACTORISATIONS
 from batchify._kernel.tiling import ceil_div, tile_product
 
-# A few more than a thread has: to spill them costs less than to share the item.
-_MAX_REGISTERS = 290
-_LONGEST_STRAIGHT_CODE = 30_000
+_SURELY_FITS = 230  # Registers. With more, spills are weighed against sharing the item.
+_LONGEST_STRAIGHT_CODE = 20_000  # Longer takes NVRTC more than about five seconds.
 # Even, so that neighbouring lanes can load the same data.
 _LANE_COUNTS = (2, 4, 6, 8, 10, 16, 32, 64, 128, 256)
 _SHORTLIST = 3
 _OTHER_SKEWS = (2, 0)
 _STATEMENTS_TO_TRY = 50_000  # Bounds the time spent on choosing.
 _CLOSE_TO_MEMORY = 1.1
+_HOPELESS = 2
 _PIVOT_INSTRUCTIONS = 30
 _LARGEST_FUSED_FACTOR = 96 * 96 * 4  # In bytes.
 
@@ -34,10 +34,9 @@ _LARGEST_FUSED_FACTOR = 96 * 96 * 4  # In bytes.
 def choose_plan(graph: Graph, shared_limit: int) -> Plan:
     """One thread if the item fits its registers; else the best of a few lowerings."""
     work = list(_work(graph, 1))
-    if _may_fit_one_thread(work):
-        plan = make_plan(graph, 1, shared_limit)
-        if plan.registers <= _MAX_REGISTERS:
-            return plan
+    alone = [make_plan(graph, 1, shared_limit)] if _suits_one_thread(work) else []
+    if alone and alone[0].registers.peak <= _SURELY_FITS:
+        return alone[0]
     item_bytes = _working_set(graph)
     ranked = sorted(
         _LANE_COUNTS, key=lambda n: _time(work, n, item_bytes, shared_limit)
@@ -47,18 +46,19 @@ def choose_plan(graph: Graph, shared_limit: int) -> Plan:
     def candidates() -> Iterator[Plan]:
         for lanes in ranked[:_SHORTLIST]:
             yield make_plan(graph, lanes, shared_limit)
-        best_lanes = min(plans, key=cycles).mapping.lanes
+        best = min(plans, key=cycles)
         for skew in _OTHER_SKEWS:
-            yield make_plan(graph, best_lanes, shared_limit, skew)
+            yield make_plan(graph, best.mapping.lanes, shared_limit, skew)
 
     statements = 0
     for plan in candidates():
         plans.append(plan)
         statements += sum(1 for _ in walk(plan.kernel.body))
         good_enough = cycles(plan) <= _CLOSE_TO_MEMORY * memory_cycles(plan)
-        if good_enough or statements > _STATEMENTS_TO_TRY:
+        hopeless = bool(alone) and cycles(plan) > _HOPELESS * cycles(alone[0])
+        if good_enough or hopeless or statements > _STATEMENTS_TO_TRY:
             break
-    return min(plans, key=cycles)
+    return min(alone + plans, key=cycles)
 
 
 def why_cublas_wins(graph: Graph) -> str | None:
@@ -95,7 +95,7 @@ def _steps(node: Node) -> int:
     return max(result.size, node.inputs[0].size)
 
 
-def _may_fit_one_thread(work: list[tuple[Node, int]]) -> bool:
+def _suits_one_thread(work: list[tuple[Node, int]]) -> bool:
     """Whether most of the work is in operations small enough to unroll."""
     code = small = large = 0
     for node, repeats in work:

@@ -1,4 +1,4 @@
-"""Predicts a multiprocessor's cycles per item, for a plan with several lanes.
+"""Predicts a multiprocessor's cycles per item.
 
 The counts of instructions and of shared-memory cycles agree with Nsight Compute's to
 about 5% on Kalman steps. How they combine is fitted to timings on an H200.
@@ -11,7 +11,7 @@ from batchify._backends.cuda.mapping import WARP
 from batchify._backends.cuda.planner import SCHEDULERS, Plan
 
 _DRAM_BYTES_PER_CYCLE = 15
-_GLOBAL_ACCESS_PENALTY = 3
+_FAR_CYCLES = 6  # For a warp to reach one row of local or global memory.
 _WARPS_THAT_HALVE_SPEED = 5
 
 
@@ -45,11 +45,15 @@ def _operand_bytes(plan: Plan) -> int:
 
 
 def _access_cycles(plan: Plan) -> float:
-    placement, total = plan.placement, 0.0
+    placement = plan.placement
+    total = plan.registers.spilled * _FAR_CYCLES
     for array, accesses in plan.work.accesses.items():
-        common = array.space in ("shared", "table")
-        stride = placement.strides.get(array, 0 if common else array.size)
-        served = total_cycles(accesses, stride * array.dtype.itemsize)
-        near = array in placement.tile.offsets or array in placement.block.offsets
-        total += served if near else served * _GLOBAL_ACCESS_PENALTY
+        if array in placement.tile.offsets or array.space in ("shared", "table"):
+            stride = placement.strides.get(array, 0) * array.dtype.itemsize
+            total += total_cycles(accesses, stride)
+        else:
+            # Private arrays are interleaved. Else each item has its own cache line.
+            apart = array.space != "private" and array.size > 1
+            lines = plan.mapping.tile_items if apart else 1
+            total += accesses.total() * (lines + _FAR_CYCLES)
     return total

@@ -16,15 +16,14 @@ class Mapping:
         crews: Crews per block.
         rounds: How many tiles a crew fetches at once, to keep enough bytes in flight.
         persistent: Whether blocks go on to further tiles, and so spread their set-up.
-        resident: How many blocks should fit a multiprocessor, which bounds registers.
-            With 0, the compiler decides.
+        resident: How many blocks should fit a multiprocessor.
     """
 
     lanes: int
     crews: int = 1
     rounds: int = 1
     persistent: bool = False
-    resident: int = 0
+    resident: int = 1
 
     @property
     def crew_threads(self) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from batchify._backends.cuda.mapping import WARP, Mapping
 from batchify._backends.cuda.placement import Placement, place
-from batchify._backends.cuda.registers import peak_registers
+from batchify._backends.cuda.registers import RegisterUse, register_use
 from batchify._backends.cuda.workload import Workload, count_work
 from batchify._ir import Graph, Value
 from batchify._kernel import Kernel, Schedule, lower
@@ -24,8 +24,8 @@ SCHEDULERS = 4
 _REGISTERS_PER_SCHEDULER = 16384
 _RESERVED_BYTES_PER_BLOCK = 1024
 _MAX_BLOCK_WARPS = 16
-_ENOUGH_WARPS = 32
-_ADDRESS_REGISTERS = 8  # Beyond the values that the IR shows.
+_ENOUGH_WARPS = 24
+_ADDRESS_REGISTERS = 36  # And the parts of wide loads that are not needed yet.
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ class Plan:
     mapping: Mapping
     placement: Placement
     work: Workload
-    registers: int  # The values alive at once in a thread.
+    registers: RegisterUse
 
     @property
     def shared_bytes(self) -> int:
@@ -68,7 +68,7 @@ def make_plan(graph: Graph, lanes: int, shared_limit: int, skew: int = 1) -> Pla
         arrays = {array for value, array in operands if value in staged}
         work = count_work(kernel, lanes)
         placement = place(kernel, work, mapping, arrays, budget)
-        plan = Plan(kernel, mapping, placement, work, peak_registers(kernel))
+        plan = Plan(kernel, mapping, placement, work, register_use(kernel))
         if plan.shared_bytes <= shared_limit:
             return _fill_multiprocessor(plan, shared_limit)
         budget //= 4
@@ -97,7 +97,9 @@ def _fill_multiprocessor(plan: Plan, shared_limit: int) -> Plan:
     """Chooses the block that keeps most warps resident; of equals, a small one."""
     placement, lanes = plan.placement, plan.mapping.lanes
     crew_warps = plan.mapping.crew_threads // WARP
-    registers = round_up(min(plan.registers + _ADDRESS_REGISTERS, _MAX_REGISTERS), 8)
+    registers = round_up(
+        min(plan.registers.peak + _ADDRESS_REGISTERS, _MAX_REGISTERS), 8
+    )
     most_warps = SCHEDULERS * (_REGISTERS_PER_SCHEDULER // (WARP * registers))
     most_warps = min(most_warps, _ENOUGH_WARPS)
     rounds = _rounds(plan)
@@ -122,7 +124,7 @@ def _fill_multiprocessor(plan: Plan, shared_limit: int) -> Plan:
         crews,
         rounds,
         persistent=bool(placement.block.total or placement.overflow.total),
-        resident=max(1, resident(crews)) if lanes > 1 else 0,
+        resident=max(1, resident(crews)),
     )
     return dataclasses.replace(plan, mapping=mapping)
 

@@ -1,56 +1,104 @@
-"""Estimates the registers that a kernel needs, from the values alive at once."""
+"""Estimates a thread's need for registers, by allocating them as an oracle would."""
 
+import heapq
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
+from batchify._backends.cuda.workload import likely_steps
 from batchify._kernel import Kernel
-from batchify._kernel.ir import Array, If, Loop, Op, Statement, Store, operands, walk
+from batchify._kernel.ir import If, Loop, Op, Statement, Store, operands
 
-# A longer private array is a sequence that lives in memory anyway.
-_LARGEST_ARRAY_IN_REGISTERS = 2048
-
-
-def peak_registers(kernel: Kernel) -> int:
-    first: dict[Op | Array, int] = {}
-    last: dict[Op | Array, int] = {}
-    clock = itertools.count()
-
-    def visit(body: Sequence[Statement]) -> None:
-        for statement in body:
-            now = next(clock)
-            for holder in _holders(statement):
-                first.setdefault(holder, now)
-                last[holder] = now
-            if isinstance(statement, Loop | If):
-                visit(statement.body)
-            if isinstance(statement, Loop):  # The next step needs them again.
-                end = next(clock)
-                for inner in walk(statement.body):
-                    for holder in _holders(inner):
-                        if first[holder] < now:
-                            last[holder] = end
-
-    visit(kernel.body)
-    changes = [0] * (next(clock) + 1)
-    for holder, born in first.items():
-        changes[born] += _registers(holder)
-        changes[last[holder]] -= _registers(holder)
-    return max(itertools.accumulate(changes))
+_FOR_VALUES = 230  # Of 255. The others hold addresses and such.
 
 
-def _holders(statement: Statement) -> list[Op | Array]:
-    holders: list[Op | Array] = [*operands(statement)]
-    if isinstance(statement, Op | Store) and statement.array:
-        holders.append(statement.array)
-    return [*holders, statement] if isinstance(statement, Op) else holders
+class RegisterUse(NamedTuple):
+    peak: int  # The most words alive at once.
+    spilled: float  # The words that go to local memory or come back, in one run.
 
 
-def _registers(holder: Op | Array) -> int:
-    if isinstance(holder, Array):
-        held = (
-            holder.space == "private" and holder.nbytes <= _LARGEST_ARRAY_IN_REGISTERS
-        )
-        return holder.size * max(1, holder.dtype.itemsize // 4) if held else 0
-    if holder.name == "constant" or (holder.array and holder.array.space == "private"):
-        return 0
-    return max(1, holder.dtype.itemsize // 4)
+class _Holder(NamedTuple):
+    key: Hashable
+    words: int
+
+
+class _Step(NamedTuple):
+    reads: list[_Holder]
+    writes: list[_Holder]
+    times: float
+
+
+def register_use(kernel: Kernel) -> RegisterUse:
+    steps = list(_steps(kernel.body, 1))
+    upcoming: dict[_Holder, int] = {}
+    next_reads: list[dict[_Holder, int | None]] = []
+    alive = peak = 0
+    for time in reversed(range(len(steps))):
+        reads, writes, _ = steps[time]
+        next_reads.append({holder: upcoming.get(holder) for holder in reads + writes})
+        alive -= sum(h.words for h in writes if upcoming.pop(h, None) is not None)
+        alive += sum(h.words for h in set(reads) if h not in upcoming)
+        upcoming.update(dict.fromkeys(reads, time))
+        peak = max(peak, alive)
+    spilled = _spills(steps, next_reads[::-1]) if peak > _FOR_VALUES else 0
+    return RegisterUse(peak, spilled)
+
+
+def _spills(steps: list[_Step], next_reads: list[dict[_Holder, int | None]]) -> float:
+    """Belady's rule: what is needed last makes room."""
+    held: dict[_Holder, int] = {}
+    farthest: list[tuple[int, int, _Holder]] = []
+    in_memory: set[_Holder] = set()
+    used, moved = 0, 0.0
+    tickets = itertools.count()  # Settles ties, since holders have no order.
+    for (_, writes, times), nexts in zip(steps, next_reads, strict=True):
+        in_memory.difference_update(writes)
+        for holder, next_read in nexts.items():
+            if held.pop(holder, None) is not None:
+                used -= holder.words
+            elif holder in in_memory:
+                moved += holder.words * times
+            if next_read is not None:
+                held[holder], used = next_read, used + holder.words
+                heapq.heappush(farthest, (-next_read, next(tickets), holder))
+        while used > _FOR_VALUES:
+            wait, _, holder = heapq.heappop(farthest)
+            if held.get(holder) == -wait:
+                del held[holder]
+                used -= holder.words
+                moved += holder.words * times * (holder not in in_memory)
+                in_memory.add(holder)
+    return moved
+
+
+def _steps(body: Sequence[Statement], times: float) -> Iterator[_Step]:
+    for statement in body:
+        reads = [h for op in operands(statement) for h in _holders(op)]
+        if isinstance(statement, Op | Store):
+            if not (isinstance(statement, Op) and _is_variable(statement)):
+                yield _Step(reads, _holders(statement), times)
+            continue
+        yield _Step(reads, [], times)
+        if isinstance(statement, If):
+            yield from _steps(statement.body, times)
+        elif isinstance(statement, Loop):
+            # Twice shows what one step keeps for the next.
+            yield from [
+                *_steps(statement.body, times * likely_steps(statement) / 2)
+            ] * 2
+
+
+def _is_variable(access: Op | Store) -> bool:
+    """Whether it names a fixed element of a private array, which is a register."""
+    array, index = access.array, access.index
+    return bool(array and index and array.space == "private" and not index.terms)
+
+
+def _holders(access: Op | Store) -> list[_Holder]:
+    """The registers that hold the result of an operation or of a store."""
+    dtype = access.dtype if isinstance(access, Op) else access.array.dtype
+    words = max(1, dtype.itemsize // 4)
+    if _is_variable(access):
+        return [_Holder((access.array, access.index), words)]
+    is_value = isinstance(access, Op) and access.name != "constant"
+    return [_Holder(access, words)] if is_value else []

@@ -10,6 +10,7 @@ from batchify._backends.cuda.mapping import WARP
 from batchify._backends.cuda.vectors import find_vectors
 from batchify._ir import SCALAR_OPS
 from batchify._kernel import Kernel
+from batchify._kernel.builder import bounds
 from batchify._kernel.ir import Array, Break, If, Index, Loop, Op, Statement, Store
 from batchify._kernel.memory_plan import lifetimes
 from batchify._kernel.tiling import vector_length
@@ -39,6 +40,13 @@ def count_work(kernel: Kernel, lanes: int) -> Workload:
     return counter.work
 
 
+def likely_steps(loop: Loop) -> int:
+    """A bound that depends on an outer loop counts as the middle of its range."""
+    steps = max(0, sum(bounds(loop.stop - loop.start)) // 2)
+    converges = any(isinstance(statement, Break) for statement in loop.body)
+    return min(steps, ASSUMED_STEPS) if converges else steps
+
+
 class _Counter:
     def __init__(self, kernel: Kernel, lanes: int) -> None:
         self.work = Workload()
@@ -56,7 +64,7 @@ class _Counter:
         for statement in body:
             match statement:
                 case Loop():
-                    steps = times * self._steps(statement)
+                    steps = times * likely_steps(statement)
                     self.work.instructions += _LOOP_OVERHEAD * steps
                     self.visit(statement.body, steps)
                 case If():
@@ -81,11 +89,6 @@ class _Counter:
             offsets = tuple(at * size for at in self._places(index))
             self.work.accesses[array][Access(offsets, width * size, is_store)] += count
             self.work.instructions += count
-
-    def _steps(self, loop: Loop) -> int:
-        steps = max(0, self._places(loop.stop)[0] - self._places(loop.start)[0])
-        converges = any(isinstance(statement, Break) for statement in loop.body)
-        return min(steps, ASSUMED_STEPS) if converges else steps
 
     def _places(self, index: Index) -> list[int]:
         terms = [(self._value(op), factor) for op, factor in index.terms]
