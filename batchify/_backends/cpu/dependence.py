@@ -38,6 +38,8 @@ def prove_independent(loop: Loop, uses: Counter[Array]) -> Independence | None:
     for statement in walk(loop.body):
         differs = not varying.isdisjoint(operands(statement))
         if isinstance(statement, Op):
+            if statement.name == "poke":  # Nothing is known of where it writes.
+                return None
             if differs or statement.array in written:
                 varying.add(statement)
         elif isinstance(statement, If | Break) or (type(statement) is Loop and differs):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from batchify._backends.cpu.addresses import access
 from batchify._backends.cpu.placement import Placement
 from batchify._backends.cpu.scalar_ops import OPERATIONS, across, cast
 from batchify._backends.cpu.storage import Address
@@ -77,6 +78,8 @@ class TileWriter:
         arguments = [self._value(arg, lanes) for arg in op.args]
         if op.name == "cast":
             return cast(arguments[0], op.dtype)
+        if op.name in ("peek", "poke"):
+            return access(op.dtype, *arguments)
         if op.name == "across":
             return across(arguments[0], op.value)
         return OPERATIONS[op.name](*arguments)

@@ -1,0 +1,19 @@
+"""``peek`` and ``poke``: memory at an address of each lane's own."""
+
+from batchify._backends.cpu import transposes
+from batchify._backends.cpu.writer import INT64, DType, Reg
+
+
+def access(dtype: DType, address: Reg, wanted: Reg, value: Reg | None = None) -> Reg:
+    """Load, or store `value`. Lanes that must not go to a spare word, with no branch."""
+    code = address.code
+    spare = code.emit(f"ptrtoint ptr {code.allocate('i64')} to i64", INT64)
+    address = wanted.select(address, spare.splat(address.lanes))
+    pointers = [
+        code.define(f"inttoptr {address.lane(lane)} to ptr")
+        for lane in range(address.lanes)
+    ]
+    if value is None:
+        return wanted.select(transposes.load_element(code, pointers, dtype), 0)
+    transposes.store_element(code, pointers, value)
+    return value
