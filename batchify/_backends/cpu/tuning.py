@@ -32,14 +32,15 @@ def plan(graph: Graph, target: Target) -> Placement:
     lanes = target.vector_bytes // _main_itemsize(values)
     across = _across_items(graph, target, lanes)
     work, moves = count_steps(across.kernel.body), _transpose_steps(across)
-    # Scratch memory is `lanes` times larger than along rows, and slower for it.
     cached = across.scratch_bytes <= _CACHED_BYTES
     fits = across.scratch_bytes <= _LARGEST_TILE_SCRATCH
     # Rows leave more lanes idle, so they need transposes or memory to save.
     has_chance = not cached or 8 * moves > work
     if not fits or (has_chance and any(map(_has_rows, values))):
         along, steps = _along_rows(graph, target, lanes)
-        if not fits or steps * lanes < (1.1 if cached else 1.22) * (work + moves):
+        # Across items, scratch memory is `lanes` times larger, and slower for it.
+        slowness = 1.1 + 0.05 * min(4, across.scratch_bytes / _CACHED_BYTES)
+        if not fits or steps * lanes < slowness * (work + moves):
             return along
     if cached and longest_chain(across.kernel.body) * _STEPS_PER_CYCLE > 2 * work:
         return Placement(across.kernel, 2 * lanes)  # One register works as one waits.
