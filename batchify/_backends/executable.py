@@ -1,7 +1,9 @@
 """What every engine offers to the front."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+
+from batchify._passes import Reduction
 
 Array = Any  # A NumPy or a CuPy array, by device.
 
@@ -41,3 +43,21 @@ class Executable(Protocol):
         On a GPU this uses the current device and stream, and waits for them only if the
         graph has an ``alarm``.
         """
+
+
+class Folded(NamedTuple):
+    """The first `outputs` outputs of a graph are wanted only as their `reduction`."""
+
+    reduction: Reduction
+    outputs: int
+
+
+@runtime_checkable
+class Folds(Protocol):
+    """An executable that can combine the items' outputs as it makes them."""
+
+    def folding(self, folded: Folded) -> Self:
+        """A copy whose `run` takes arrays of one item for those outputs."""
+
+    def scratch_bytes(self, count: int) -> int:
+        """About how much memory a `run` allocates."""

@@ -70,41 +70,52 @@ class Job(NamedTuple):
     def run(self, shared: Sequence[Array], name: str) -> bool:
         """Do the work on the current device, and say whether any item failed."""
         total, largest = math.prod(self.shape), self.largest_block()
-        wanted = self.engine.first_block() if is_watched() else total
+        watched = is_watched() and not self.engine.alone
+        wanted = self.engine.first_block() if watched else total
         done, failed = 0, False
         with Progress(name, total) as progress:
             while done < total:
                 limit = min(wanted, largest)
                 if _ALIGNMENT < limit < total - done:
                     limit -= limit % _ALIGNMENT
-                index, count = _block_at(self.shape, done, limit)
+                index, count = block_at(self.shape, done, limit)
                 started = time.perf_counter()
                 failed |= self._run_block(index, done, count, shared)
                 pace = _SECONDS_PER_BLOCK / (time.perf_counter() - started + 1e-9)
                 wanted = max(wanted, int(count * min(pace, _MAX_GROWTH)))
                 done += count
-                progress.advance_to(done)
+                if watched:
+                    progress.advance_to(done)
         return failed
+
+    def block_inputs(
+        self, index: tuple[Any, ...], start: int, count: int, shared: Sequence[Array]
+    ) -> list[Array]:
+        """What the engine reads for the box of items that `block_at` gave."""
+        inputs = [*(self._rows(x, index, count) for x in self.inputs), *shared]
+        for i in self.counters:
+            xp = array_module(self.device)
+            inputs[i] = xp.arange(start, start + count, dtype=np.int64)
+        return inputs
+
+    def _rows(self, array: Array, index: tuple[Any, ...], count: int) -> Array:
+        return array[index].reshape(count, *array.shape[len(self.shape) :])
 
     def _run_block(
         self, index: tuple[Any, ...], start: int, count: int, shared: Sequence[Array]
     ) -> bool:
         xp, ndim = array_module(self.device), len(self.shape)
-
-        def rows(array: Array) -> Array:
-            return array[index].reshape(count, *array.shape[ndim:])
-
         writes, outputs = [], []
         for array, buffered in self.outputs:
             if buffered:
                 block = xp.empty(array[index].shape, native(array.dtype))
                 writes.append((array, block))
             outputs.append(
-                block.reshape(count, *array.shape[ndim:]) if buffered else rows(array)
+                block.reshape(count, *array.shape[ndim:])
+                if buffered
+                else self._rows(array, index, count)
             )
-        inputs = [*map(rows, self.inputs), *shared]
-        for i in self.counters:
-            inputs[i] = xp.arange(start, start + count, dtype=np.int64)
+        inputs = self.block_inputs(index, start, count, shared)
         failed = bool(outputs) and self.engine.run(count, inputs, outputs)
         for source, (array, buffered) in self.copies:
             writes.append((array, source[index].copy() if buffered else source[index]))
@@ -126,7 +137,7 @@ def _flattens(array: Array, ndim: int) -> bool:
     return all(a[1] == b[0] * b[1] for a, b in itertools.pairwise(axes))
 
 
-def _block_at(shape: Shape, start: int, limit: int) -> tuple[tuple[Any, ...], int]:
+def block_at(shape: Shape, start: int, limit: int) -> tuple[tuple[Any, ...], int]:
     """The index and size of the largest box of items that starts at a flat position."""
     position = [int(i) for i in np.unravel_index(start, shape)]
     axis, row = len(shape) - 1, 1

@@ -38,6 +38,8 @@ def check(
     chosen = rng.choice(total, min(total, SAMPLE_SIZE), replace=False)
     position = np.unravel_index(np.union1d(chosen, [0, total - 1]), call.shape)
     sample = _sample(program, call, position)
+    if program.folded:
+        return _check_reduction(f, program, call, args, kwargs, sample)
     result, ok = _run_sample(program, sample)
     leaves, tree = flatten((args, kwargs))
     for row, index in enumerate(
@@ -51,6 +53,40 @@ def check(
             raise AssertionError(
                 f"{program.name} differs from the plain loop on item "
                 f"{index[0] if len(index) == 1 else index}: {problem}"
+            )
+
+
+def _check_reduction(
+    f: Callable[..., Any],
+    program: Program,
+    call: Call,
+    args: Args,
+    kwargs: Kwargs,
+    sample: Call,
+) -> None:
+    """The items against the loop, then the sample's reduction against NumPy's."""
+    options = program.options._replace(reduce=None)
+    itemwise = Program(program.name, program.traced, options, call)
+    check(f, itemwise, call, args, kwargs)
+    result, ok = _run_sample(itemwise, sample)
+    if not ok.any():
+        return
+    batches = [result] if isinstance(result, Batched) else result
+    stacks = [move(leaf, CPU)[ok] for batch in batches for leaf in batch._leaves]
+    totals, _ = flatten(_run_sample(program, sample)[0], plain_objects=True)
+    reduce = getattr(np, str(program.options.reduce))
+    paths = program.traced.result_tree.paths
+    for path, stack, total in zip(paths, stacks, totals, strict=True):
+        with np.errstate(all="ignore"):
+            got, expected = np.asarray(move(total, CPU)), reduce(stack, axis=0)
+            # Terms may cancel, so rounding is measured by their sizes.
+            rounding = np.finfo(got.dtype).eps if got.dtype.kind in "fc" else 0
+            nudged = expected + rounding * reduce(abs(stack), axis=0)
+        if not _close(got, expected, [nudged] if rounding else []):
+            raise AssertionError(
+                f"{program.name} differs from the plain loop in the {reduce.__name__} "
+                f"of {len(stack)} items: {join_path('result', path)} is\n{got}\nbut "
+                f"the loop gives\n{expected}"
             )
 
 

@@ -1,9 +1,10 @@
 """Chooses the engine for a graph, and knows how many items to give it at once."""
 
+import functools
 import sys
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
-from batchify._backends.executable import CannotFuseError, Executable
+from batchify._backends.executable import CannotFuseError, Executable, Folded, Folds
 from batchify._backends.replay import ReplayExecutable
 from batchify._batch.devices import CPU
 from batchify._config import config
@@ -17,6 +18,9 @@ EngineName = Literal["auto", "fused", "replay"]
 _BRIEF_WORK = 10**8
 _GUESSED_WHILE_STEPS = 100
 _ITEMS_TO_FILL_A_THREAD = 16
+_CHUNK_WORK = 1 << 21  # Repays a call from Python, and still gives every thread some.
+_CHUNK_OUTPUT_BYTES = 512 << 10
+_LARGEST_FILLED_CHUNK_BYTES = 8 << 20
 
 
 class Engine:
@@ -24,15 +28,36 @@ class Engine:
 
     Attributes:
         brief: Up to this many items need no plan: they fit, and take a moment.
+        folds_itself: Whether `run` gives the `folded` outputs as one item.
+        chunk: How many items to run between two foldings, memory permitting.
+        alone: Whether it leaves other threads and the progress bar to its caller.
     """
 
-    def __init__(self, graph: Graph, requested: EngineName, device_kind: str) -> None:
-        self.on_host = device_kind == CPU
+    def __init__(
+        self,
+        graph: Graph,
+        requested: EngineName,
+        device_kind: str,
+        folded: Folded | None = None,
+        *,
+        alone: bool = False,
+    ) -> None:
+        self.on_host, self.folded, self.alone = device_kind == CPU, folded, alone
+        self.output_types = [value.type for value in graph.outputs]
         self.executable, self.reason = _choose(graph, requested, self.on_host)
-        self.run = self.executable.run
-        work = count_flops(graph) + sum(
-            value.nbytes for value in (*graph.inputs, *graph.outputs) if value.batched
-        )
+        executable: Any = self.executable
+        self._folder: Folds | None = None
+        if folded and isinstance(executable, Folds):
+            self._folder = executable.folding(folded)
+            self.executable = cast(Executable, self._folder)
+        self.folds_itself = self._folder is not None
+        self.run = self.run_alone = self.executable.run
+        if not isinstance(executable, Folds):
+            self.run_alone = functools.partial(executable.run, alone=True)
+        if alone:
+            self.run = self.run_alone
+        moved = sum(v.nbytes for v in (*graph.inputs, *graph.outputs) if v.batched)
+        work = count_flops(graph) + moved
         if any(node.op == "while" for node in graph.walk()):
             work *= _GUESSED_WHILE_STEPS
         self._brief_count = _BRIEF_WORK // (
@@ -44,6 +69,19 @@ class Engine:
         self.name = "replay" if self._replay else "fused"
         limit = self._brief_count if self.on_host else sys.maxsize
         self.brief = 0 if self._replay else limit
+        self.scratch_bytes_per_item = self._replay.peak_bytes(1) if self._replay else 0
+        self.chunk = self._chunk(work, moved, sum(v.nbytes for v in graph.outputs))
+
+    def _chunk(self, work: int, moved: int, output_bytes: int) -> int:
+        if self._replay:
+            return self._replay.block
+        if self.folds_itself:
+            return sys.maxsize
+        filled = _LARGEST_FILLED_CHUNK_BYTES // (moved + 1)
+        return max(
+            min(_CHUNK_WORK // (work + 1), _CHUNK_OUTPUT_BYTES // max(output_bytes, 1)),
+            min(filled, _ITEMS_TO_FILL_A_THREAD),
+        )
 
     def first_block(self) -> int:
         """Few enough items for a bar to appear soon, yet enough for full speed."""
@@ -56,6 +94,8 @@ class Engine:
 
     def scratch_bytes(self, count: int) -> int:
         """The temporary arrays of one run of `count` items."""
+        if self._folder:
+            return self._folder.scratch_bytes(count)
         return self._replay.peak_bytes(count) if self._replay else 0
 
 

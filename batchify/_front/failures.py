@@ -1,8 +1,9 @@
 """The error for items that fail."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,25 +60,44 @@ def _also(cause: type[BaseException]) -> type[BatchError]:
     return type("BatchError", (BatchError, cause), {"__module__": "batchify"})
 
 
-def failure_error(
-    status: Array, failures: Sequence[Failure], device: str, result: Any
-) -> Exception:
-    """The error for a `status` that holds 0, or 1 + an index into `failures`."""
+class Failed(NamedTuple):
+    """Some items' sorted flat positions, and 1 + the index of each one's `Failure`."""
+
+    indices: NDArray[Any]
+    codes: NDArray[Any]
+
+
+def find_failed(status: Array, device: str) -> Failed:
     flat = status.reshape(-1)
     found = array_module(device).flatnonzero(flat)
-    indices, codes = move(found, CPU), move(flat[found], CPU)
+    return Failed(move(found, CPU), move(flat[found], CPU))
+
+
+def join_failed(parts: Sequence[Failed]) -> Failed | None:
+    if not parts:
+        return None
+    indices, codes = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(indices, kind="stable")
+    return Failed(indices[order], codes[order])
+
+
+def failure_error(
+    failed: Failed, failures: Sequence[Failure], shape: tuple[int, ...], result: Any
+) -> Exception:
+    """The error for a batch of that `shape`."""
+    indices, codes = failed
     # What cannot be traced is no fault of the item, so it must not hide behind one.
     refusals = [i + 1 for i, f in enumerate(failures) if f.exception is TraceError]
     first = int(np.isin(codes, refusals).argmax())
     failure = failures[codes[first] - 1]
-    place = tuple(map(int, np.unravel_index(indices[first], status.shape)))
+    place = tuple(map(int, np.unravel_index(indices[first], shape)))
     item = f"item {place[0] if len(place) == 1 else place}"
     if failure.exception is TraceError:
         message = f"{failure.message}\nThe first to take this path is {item}."
     else:
         cause = f"{failure.exception.__name__}: {failure.message}".removesuffix(": ")
         others = len(indices) - 1
-        more = f" (and {others:,} more of {flat.size:,})" if others else ""
+        more = f" (and {others:,} more of {math.prod(shape):,})" if others else ""
         message = "\n".join(
             [
                 f"{item}{more} failed with {cause}",

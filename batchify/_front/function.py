@@ -27,6 +27,7 @@ from batchify._front.plan import Plan, make_plan
 from batchify._front.program import OnError, Options, Program
 from batchify._front.reloading import follow_reloads
 from batchify._front.running import run
+from batchify._passes import Reduction
 from batchify._tracing import active_trace, refuse
 
 P = ParamSpec("P")
@@ -83,6 +84,11 @@ class BatchedFunction(Generic[P, R]):
         field that `out` holds twice, or that an earlier call passed through from
         another batch, is never written: it must already be the result.
         """
+        if self._cache.options.reduce:
+            raise TypeError(
+                f"{self._cache.name} has reduce=, so it gives no batch for into to "
+                "write. Call it, and keep what it returns."
+            )
         program, call = self._prepare("into", args, kwargs)
         if call.device == CPU or is_current(call.device):
             return run_into(program, call, out)
@@ -123,6 +129,13 @@ class BatchedFunction(Generic[P, R]):
         cache = self._cache
         if cache.options.on_error == "mask":
             raise TypeError(f'With on_error="mask", {cache.name} {_NEEDS_A_BATCH}')
+        if reduction := cache.options.reduce:
+            if active_trace():
+                refuse(
+                    f"{cache.name} has reduce=, but a batched function calls it",
+                    f"Map the plain function with vmap, and apply np.{reduction}.",
+                )
+            raise TypeError(f'With reduce="{reduction}", {cache.name} {_NEEDS_A_BATCH}')
         if not active_trace():
             return cache.f(*args, **kwargs)
         if holds_batch(args, kwargs):
@@ -186,24 +199,36 @@ def batched(
     *,
     engine: EngineName = "auto",
     on_error: Literal["raise"] = "raise",
+    reduce: None = None,
 ) -> BatchedFunction[P, R]: ...
 @overload
 def batched(
-    f: Callable[..., Any], *, engine: EngineName = "auto", on_error: Literal["mask"]
+    f: Callable[..., Any],
+    *,
+    engine: EngineName = "auto",
+    on_error: OnError = "raise",
+    reduce: Reduction | None = None,
 ) -> BatchedFunction[..., Any]: ...
 @overload
 def batched(
-    *, engine: EngineName = "auto", on_error: Literal["raise"] = "raise"
+    *,
+    engine: EngineName = "auto",
+    on_error: Literal["raise"] = "raise",
+    reduce: None = None,
 ) -> _Decorator: ...
 @overload
 def batched(
-    *, engine: EngineName = "auto", on_error: Literal["mask"]
+    *,
+    engine: EngineName = "auto",
+    on_error: OnError = "raise",
+    reduce: Reduction | None = None,
 ) -> Callable[[Callable[..., Any]], BatchedFunction[..., Any]]: ...
 def batched(
     f: Callable[..., Any] | None = None,
     *,
     engine: EngineName = "auto",
     on_error: OnError = "raise",
+    reduce: Reduction | None = None,
 ) -> Any:
     """Make a NumPy function of one item run on whole batches.
 
@@ -217,15 +242,21 @@ def batched(
             operation at a time, and ``"auto"`` takes the faster.
         on_error: If an item fails, ``"raise"`` raises `BatchError`. With ``"mask"``
             every call returns ``(result, ok)``.
+        reduce: ``"sum"``, ``"mean"``, ``"max"`` or ``"min"`` combines the results of
+            all items into one plain struct, without storing them. Failed items are
+            left out.
     """
     for name, value, choices in (
         ("engine", engine, get_args(EngineName)),
         ("on_error", on_error, get_args(OnError)),
+        ("reduce", reduce, (None, *get_args(Reduction))),
     ):
-        if not isinstance(value, str) or value not in choices:
+        if not isinstance(value, str | None) or value not in choices:
             raise ValueError(f"{name} must be one of {choices}, not {value!r}.")
     if f is None:
-        return functools.partial(batched, engine=engine, on_error=on_error)
+        return functools.partial(
+            batched, engine=engine, on_error=on_error, reduce=reduce
+        )
     if not callable(f):
         raise TypeError(
             f"batched takes a function, not {f!r}. Give options by keyword, and put "
@@ -233,7 +264,7 @@ def batched(
         )
     if isinstance(f, BatchedFunction):
         f = f.__wrapped__
-    return BatchedFunction(f, Options(engine, on_error))
+    return BatchedFunction(f, Options(engine, on_error, reduce))
 
 
 batched.__module__ = "batchify"  # What a pickle refers to.

@@ -101,6 +101,8 @@ class MappedFunction:
         program, call = self._function._prepare("__call__", *tree.unflatten(leaves))
         with on_device(call.device):
             result = run(program, call)
+            if program.folded:  # No mapped axis is left to place.
+                return result
             if program.options.on_error == "mask":
                 return self._place_axes(result[0], program, mapped), result[1]
             return self._place_axes(result, program, mapped)

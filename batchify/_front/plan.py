@@ -10,9 +10,9 @@ import attrs
 from batchify._batch.display import format_bytes, html_table, text_table
 from batchify._errors import quote
 from batchify._front.arguments import Call
-from batchify._front.blocks import Job
+from batchify._front.folding import Folding
 from batchify._front.program import Program
-from batchify._front.running import broadcast_leaves
+from batchify._front.running import reading_job
 from batchify._ir import ArrayType, Graph, Node, Source
 from batchify._lazy import lazy
 from batchify._passes import VIEW_OPS, count_flops
@@ -89,14 +89,19 @@ class Plan:
 
 def make_plan(program: Program, call: Call, device: str) -> Plan:
     engine, body, count = program.engine(device), program.body, math.prod(call.shape)
-    inputs = program.pick_read(broadcast_leaves(program, call))
-    job = Job(engine, call.shape, device, inputs, program.counters)
+    job = reading_job(program, call, device)
     block, copied = min(job.largest_block(), count), job.copied_bytes_per_item()
+    folded = program.folded.outputs if program.folded else 0
     if engine.name == "fused":
         moved = sum(v.nbytes for v in body.inputs if v.batched)
-        moved += sum(v.nbytes for v in body.outputs)
+        moved += sum(v.nbytes for v in body.outputs[folded:])
     else:
-        moved = _replayed_bytes(body)
+        moved = _replayed_bytes(body) + sum(v.nbytes for v in body.outputs[:folded])
+    if program.folded:
+        peak = Folding(job).peak_bytes()
+    else:
+        peak = count * program.allocate.item_bytes
+        peak += block * copied + engine.scratch_bytes(block)
     per_item = "Fused into the kernel" if engine.name == "fused" else "Replayed"
     sections = {
         "Reads": _reads(program),
@@ -115,9 +120,7 @@ def make_plan(program: Program, call: Call, device: str) -> Plan:
         engine.executable.kernels,
         count * count_flops(body) + count_flops(program.prelude),
         count * (moved + copied) + sum(v.nbytes for v in program.prelude.outputs),
-        count * program.allocate.item_bytes
-        + block * copied
-        + engine.scratch_bytes(block),
+        peak,
         f"Plan for {program.name}: {items} items on {device}",
         {heading: _shortened(rows) for heading, rows in sections.items() if rows},
         lambda: engine.executable.source,
@@ -186,13 +189,15 @@ def _result_name(program: Program) -> str:
 
 def _builds(program: Program) -> Rows:
     inputs = {"batched": program.batched_inputs, "shared": program.shared_inputs}
+    reduction = program.options.reduce
+    computed = f"the {reduction} of the items" if reduction else "computed"
     return [
         (
             path or "(item)",
             str(ArrayType(type.shape, type.dtype)),
             f"passed through from {inputs[source][i].name}"
             if source in inputs
-            else "computed",
+            else computed,
         )
         for path, type, (source, i) in zip(
             program.traced.result_tree.paths,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
+from batchify._backends.executable import Folded
 from batchify._backends.replay import evaluate_shared
 from batchify._batch import Layout, LeafType, assemble
 from batchify._batch.devices import CPU, Array, move
@@ -13,8 +14,16 @@ from batchify._front.arguments import Call
 from batchify._front.engines import Engine, EngineName
 from batchify._front.memory import Allocator
 from batchify._ir import Graph, Value
-from batchify._passes import hoist_shared, resolve_failures, simplify
-from batchify._structs import TreeDef
+from batchify._passes import (
+    Reduction,
+    hoist_shared,
+    resolve_failures,
+    simplify,
+    widen_outputs,
+    with_tally,
+)
+from batchify._passes.copying import holds_check
+from batchify._structs import TreeDef, join_path
 
 OnError = Literal["raise", "mask"]
 
@@ -22,6 +31,7 @@ OnError = Literal["raise", "mask"]
 class Options(NamedTuple):
     engine: EngineName
     on_error: OnError
+    reduce: Reduction | None = None
 
 
 class Origin(NamedTuple):
@@ -47,12 +57,17 @@ class Program:
         origins: One for each leaf of the result.
         counters: The body's inputs that take each item's flat position.
         pinned: The shared values that tracing used: their positions and bytes.
+        folded: The body's outputs that ``reduce=`` combines: all but the status.
+        has_tally: Whether the last of those is from `with_tally`.
     """
 
     def __init__(self, name: str, traced: Traced, options: Options, call: Call) -> None:
         self.name, self.traced, self.options = name, traced, options
         self.is_current = traced.is_current
         graph = traced.graph
+        if options.reduce:
+            _require_order(traced, options.reduce)
+            graph = widen_outputs(graph, options.reduce)
         self.batched_inputs = [value for value in graph.inputs if value.batched]
         self.shared_inputs = [value for value in graph.inputs if not value.batched]
         self.pinned = tuple(
@@ -87,8 +102,13 @@ class Program:
         return origins, tuple(computed)
 
     def _lower(self, graph: Graph, counters: list[int]) -> None:
-        on_error = self.options.on_error
-        graph, self.failures = resolve_failures(simplify(graph), on_error)
+        on_error, reduction = self.options.on_error, self.options.reduce
+        graph, self.folded, self.has_tally = simplify(graph), None, False
+        if reduction:
+            if on_error == "mask" and reduction != "sum" and holds_check(graph):
+                graph, self.has_tally = with_tally(graph, reduction), True
+            self.folded = Folded(reduction, len(graph.outputs))
+        graph, self.failures = resolve_failures(graph, on_error, reduction)
         for failure in self.failures:
             if on_error == "mask" and failure.exception is TraceError:
                 raise TraceError(failure.message)
@@ -140,7 +160,7 @@ class Program:
     def engine(self, device: str) -> Engine:
         kind = CPU if device == CPU else "cuda"
         return self._engines.get(kind) or self._engines.setdefault(
-            kind, Engine(self.body, self.options.engine, kind)
+            kind, Engine(self.body, self.options.engine, kind, self.folded)
         )
 
     def hoisted(self, shared: list[Array]) -> Sequence[Array]:
@@ -160,6 +180,15 @@ class Program:
         if self._tuple_class is None:
             return batches[0]
         return tuple.__new__(self._tuple_class, batches)
+
+
+def _require_order(traced: Traced, reduction: Reduction) -> None:
+    for path, value in zip(traced.result_tree.paths, traced.graph.outputs, strict=True):
+        if value.dtype.kind == "c" and reduction in ("max", "min"):
+            raise TypeError(
+                f'{join_path("result", path)} is complex, so reduce="{reduction}" has '
+                "no order to go by. Return its abs, or its real and imaginary parts."
+            )
 
 
 def _as_bytes(value: Array) -> bytes:

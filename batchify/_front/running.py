@@ -1,7 +1,10 @@
 """Runs a program on the arguments of one call."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from batchify._batch.devices import (
     Array,
@@ -12,13 +15,19 @@ from batchify._batch.devices import (
 from batchify._capture import draw_key
 from batchify._front.arguments import Call
 from batchify._front.blocks import Job, Shape, Target
-from batchify._front.failures import failure_error
+from batchify._front.failures import failure_error, find_failed
+from batchify._front.folding import Folding, Totals
 from batchify._front.program import Program
+from batchify._passes.failures import BLANKS
 
 
 def run(program: Program, call: Call) -> Any:
     """The result in new arrays. The call's device must be the current one."""
     shape, device, leaves = call.shape, call.device, call.leaves
+    if program.folded:
+        folding = Folding(reading_job(program, call, device))
+        totals = folding.run(shared_inputs(program, call), program.name)
+        return conclude_reduction(program, call, totals)
     engine = program.engine(device)
     outputs = program.allocate(shape, device)
     if call.is_flat and 0 < shape[0] <= engine.brief:
@@ -43,10 +52,59 @@ def run(program: Program, call: Call) -> Any:
     return result
 
 
-def run_job(job: Job, program: Program, call: Call) -> bool:
+def reading_job(program: Program, call: Call, device: str) -> Job:
+    """The call as a job with no outputs."""
+    inputs = program.pick_read(broadcast_leaves(program, call))
+    return Job(program.engine(device), call.shape, device, inputs, program.counters)
+
+
+def shared_inputs(program: Program, call: Call) -> Sequence[Array]:
+    """Those of the body, if there are items. This advances the call's generators."""
     for generator, key, _ in call.generators:
         call.shared[key] = draw_key(generator)
-    return 0 not in job.shape and job.run(program.hoisted(call.shared), program.name)
+    return () if 0 in call.shape else program.hoisted(call.shared)
+
+
+def run_job(job: Job, program: Program, call: Call) -> bool:
+    shared = shared_inputs(program, call)
+    return 0 not in job.shape and job.run(shared, program.name)
+
+
+def conclude_reduction(program: Program, call: Call, totals: Totals) -> Any:
+    """The result's struct. Nothing here waits for a GPU."""
+    values, ok, failed = totals
+    xp, reduction = array_module(call.device), program.options.reduce
+    masks = program.options.on_error == "mask"
+    count = math.prod(call.shape)
+    if not count and not masks and reduction in ("max", "min"):
+        raise ValueError(
+            f'{program.name} has reduce="{reduction}", but the batch has no items. '
+            'With on_error="mask" the result is NaN or 0 instead.'
+        )
+    if failed:
+        count -= len(failed.indices)
+    elif program.has_tally:
+        *values, tally = values
+        count = tally if reduction == "mean" else tally == 1
+    if reduction == "mean":
+        with np.errstate(all="ignore"):
+            values = [_mean(xp, x, count) for x in values]
+    elif reduction != "sum" and (program.has_tally or not count):
+        blanks = [x.dtype.type(BLANKS[x.dtype.kind]) for x in values]
+        some = xp.asarray(count, bool)
+        values = [xp.where(some, *pair) for pair in zip(values, blanks, strict=True)]
+    result = program.traced.result_tree.unflatten([x[()] for x in values])
+    if failed:
+        raise failure_error(failed, program.failures, call.shape, result)
+    if not masks:
+        return result
+    return result, xp.ones(call.shape, bool) if ok is None else ok
+
+
+def _mean(xp: Any, total: Array, count: Any) -> Array:
+    """Divides in double precision, which holds any count, and rounds once."""
+    wide = np.promote_types(total.dtype, np.float64)
+    return xp.divide(total, count, dtype=wide).astype(total.dtype)
 
 
 def conclude(
@@ -54,7 +112,8 @@ def conclude(
 ) -> Any:
     """Report failed items in the way that `on_error` asks for."""
     if failed:
-        raise failure_error(outputs[-1], program.failures, call.device, result)
+        found = find_failed(outputs[-1], call.device)
+        raise failure_error(found, program.failures, call.shape, result)
     if program.options.on_error == "raise":
         return result
     if program.failures:

@@ -5,13 +5,18 @@ from batchify._passes.copying import VIEW_OPS
 from batchify._passes.failures import resolve_failures
 from batchify._passes.flops import count_flops
 from batchify._passes.hoisting import hoist_shared
+from batchify._passes.reduction import Reduction, neutral, widen_outputs, with_tally
 from batchify._passes.simplifier import simplify
 
 __all__ = [
     "VIEW_OPS",
+    "Reduction",
     "as_slices",
     "count_flops",
     "hoist_shared",
+    "neutral",
     "resolve_failures",
     "simplify",
+    "widen_outputs",
+    "with_tally",
 ]

@@ -7,16 +7,20 @@ import numpy as np
 
 from batchify._ir import ArrayType, Failure, Graph, Node, Value
 from batchify._passes.copying import GraphCopy, holds_check
+from batchify._passes.reduction import Reduction, neutral
 
-_BLANKS = {"f": np.nan, "c": complex(np.nan, np.nan)}
+BLANKS = {"f": np.nan, "c": complex(np.nan, np.nan), "b": 0, "i": 0, "u": 0}
 
 
-def resolve_failures(graph: Graph, on_error: str) -> tuple[Graph, tuple[Failure, ...]]:
+def resolve_failures(
+    graph: Graph, on_error: str, reduction: Reduction | None = None
+) -> tuple[Graph, tuple[Failure, ...]]:
     """A graph without checks, and the ways in which an item can fail.
 
     If there are any, a failed item's outputs become NaN or 0 and one output is added.
     Under ``"mask"`` it is the bool ``ok``. Under ``"raise"`` it is a status, with an
-    ``alarm``: 0, or 1 + the index of the item's first failure.
+    ``alarm``: 0, or 1 + the index of the item's first failure. For a
+    `reduction`, a failed item's outputs become its neutral value instead.
     """
     checks = (node.attrs["failure"] for node in graph.walk() if node.op == "check")
     failures = tuple(dict.fromkeys(checks))
@@ -32,7 +36,8 @@ def resolve_failures(graph: Graph, on_error: str) -> tuple[Graph, tuple[Failure,
     failed = tracker.is_set(status)
     outputs = []
     for old in graph.outputs:
-        blank = builder.constant(_BLANKS.get(old.dtype.kind, 0), old.dtype)
+        fill = neutral(reduction, old.dtype) if reduction else BLANKS[old.dtype.kind]
+        blank = builder.constant(fill, old.dtype)
         spread = [
             builder.emit("broadcast", x, shape=old.shape) for x in (failed, blank)
         ]

@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Iterator
 from importlib import resources
 
-from batchify._backends.cuda import arguments
+from batchify._backends.cuda import arguments, folding
 from batchify._backends.cuda.expressions import literal
 from batchify._backends.cuda.mapping import WARP
 from batchify._backends.cuda.planner import Plan
@@ -19,13 +19,18 @@ KERNEL_NAME = "batchify_kernel"
 
 def emit(plan: Plan, by_value: Collection[int]) -> str:
     """The complete source. `by_value` is as in `arguments.declaration`."""
-    return _headers() + "\n".join(_KernelWriter(plan, by_value).lines()) + "\n"
+    writer = _KernelWriter(plan, by_value)
+    return _headers(bool(writer.folds)) + "\n".join(writer.lines()) + "\n"
+
+
+def emit_second_step(plan: folding.FoldingPlan) -> str:
+    return _headers(True) + "\n".join(folding.second_step(plan, KERNEL_NAME)) + "\n"
 
 
 @functools.cache
-def _headers() -> str:
+def _headers(folds: bool) -> str:
     folder = resources.files(__package__)
-    names = "arithmetic.cuh", "staging.cuh"
+    names = "arithmetic.cuh", "staging.cuh", *["folding.cuh"] * folds
     return "".join(folder.joinpath(name).read_text("ascii") + "\n" for name in names)
 
 
@@ -34,6 +39,8 @@ class _KernelWriter:
         self.kernel, self.mapping = plan.kernel, plan.mapping
         self.placement = plan.placement
         self.by_value = by_value
+        folds = plan.folds if isinstance(plan, folding.FoldingPlan) else ()
+        self.folds = {fold.array: fold for fold in folds}
         kernel = self.kernel
         names = {
             **{array: f"in{i}" for i, array in enumerate(kernel.inputs)},
@@ -60,7 +67,8 @@ class _KernelWriter:
                 yield f"using Tile_{name} = {self._tile_type(array)};"
         yield ""
         m = self.mapping
-        bounds = f"{m.block_threads}, {m.resident}" if m.resident else m.block_threads
+        # For one lane the compiler is a better judge of how many registers it needs.
+        bounds = f"{m.block_threads}, {m.resident}" if m.lanes > 1 else m.block_threads
         yield f'extern "C" __global__ __launch_bounds__({bounds})'
         signature = f"void {KERNEL_NAME}(const __grid_constant__ Arguments a)"
         yield from block(signature, self._function())
@@ -80,6 +88,8 @@ class _KernelWriter:
             yield f"Tile_{name}::share({name}, a.{name}, threadIdx.x);"
         if placement.block.offsets:
             yield "__syncthreads();"
+        for fold in self.folds.values():
+            yield from folding.start_row(m, placement, fold)
         yield f"int64 start = worker * {m.tile_items * m.rounds};"
         if m.persistent:
             step = f"start += int64(gridDim.x) * {m.block_items}"
@@ -87,6 +97,11 @@ class _KernelWriter:
             yield from block(f"for (; start < a.count; {step})", self._tiles())
         else:
             yield from block("if (start < a.count)", self._tiles())
+        if self.folds:
+            names = [f"fold{fold.number}" for fold in self.folds.values()]
+            yield from (f"{name}.publish();" for name in names)
+            yield self.crew_barrier
+            yield from (f"{name}.join_groups();" for name in names)
 
     def _tiles(self) -> Iterator[str]:
         yield from self._each_round("#pragma unroll", self._fetch())
@@ -121,7 +136,11 @@ class _KernelWriter:
         yield from block(f"if (thread < {busy})" * (busy < WARP), self._item(busy))
         yield self.crew_barrier
         for array in self.kernel.outputs:
-            if array in self.placement.tile.offsets:
+            if fold := self.folds.get(array):
+                staged = self._is_staged(array)
+                tile = self._in_tile(array) if staged else self._in_overflow(array)
+                yield f"fold{fold.number}.take((const {fold.type}*){tile}, left);"
+            elif array in self.placement.tile.offsets:
                 name = self.names[array]
                 ends = f"{self._in_tile(array)}, a.{name} + first * {_item_size(array)}"
                 yield f"Tile_{name}::deliver({ends}, left, thread);"
@@ -155,12 +174,9 @@ class _KernelWriter:
             pointer = Pointer(name, math.gcd(vector, stride))
             return f"{type}* const {name} = {start};", pointer
         if array in placement.overflow.offsets:
-            plan = placement.overflow
-            start = (
-                f"({type}*)(a.overflow + worker * {plan.total} + {plan.offsets[array]})"
-            )
-            if array.space == "team":
-                start += f" + slot * {placement.strides[array]}"
+            start = self._in_overflow(array)
+            if array.space != "private":
+                start += f" + int64(slot) * {placement.strides[array]}"
                 return f"{type}* const {name} = {start};", Pointer(name, vector)
             pointer = Pointer(name, spacing=self.mapping.crew_threads)
             return f"{type}* const {name} = {start} + thread;", pointer
@@ -186,6 +202,11 @@ class _KernelWriter:
 
     def _in_tile(self, array: Array) -> str:
         return f"({array.dtype.name}*)(tile + {self.placement.tile.offsets[array]})"
+
+    def _in_overflow(self, array: Array) -> str:
+        plan = self.placement.overflow
+        start = f"a.overflow + worker * {plan.total} + {plan.offsets[array]}"
+        return f"({array.dtype.name}*)({start})"
 
     def _tile_type(self, array: Array) -> str:
         m, layout, size = self.mapping, array.layout, _item_size(array)

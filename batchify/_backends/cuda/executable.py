@@ -1,10 +1,11 @@
 """Plans, compiles and launches the one kernel of a graph."""
 
+import copy
 import ctypes
 import math
 import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,9 +17,16 @@ from batchify._backends.cuda.device import (
     current_gpu,
     shared_limit,
 )
-from batchify._backends.cuda.emitter import emit
+from batchify._backends.cuda.emitter import emit, emit_second_step
+from batchify._backends.cuda.folding import (
+    FoldingPlan,
+    SecondStep,
+    folding_plan,
+    load_second_step,
+)
 from batchify._backends.cuda.planner import Plan
-from batchify._backends.executable import Array, CannotFuseError
+from batchify._backends.executable import Array, CannotFuseError, Folded
+from batchify._config import config
 from batchify._ir import Graph
 from batchify._kernel.tiling import VECTOR_BYTES, ceil_div
 
@@ -26,6 +34,7 @@ _BY_VALUE_BYTES = 2048
 _MAX_BLOCKS = 2**31 - 1
 _MAX_ITEM_ELEMENTS = 2**30
 _OVERFLOW_BUDGET = 1 << 30
+_TYPICAL_RESIDENT_THREADS = 132 * 1024
 _HOST_TYPES = np.ndarray, np.generic
 
 
@@ -38,6 +47,7 @@ class _Program(NamedTuple):
     block_items: int
     max_blocks: int
     overflow_bytes: int
+    second_step: SecondStep | None
 
 
 class CudaExecutable:
@@ -48,6 +58,7 @@ class CudaExecutable:
     def __init__(self, graph: Graph) -> None:
         _check_limits(graph)
         self.graph = graph
+        self._folded: Folded | None = None
         self._plans: dict[int, Plan] = {}
         self._programs: dict[tuple[Any, ...], _Program] = {}
         self._shared = [i for i, value in enumerate(graph.inputs) if not value.batched]
@@ -64,6 +75,21 @@ class CudaExecutable:
     @property
     def slower_than_replay(self) -> str | None:
         return why_cublas_wins(self.graph)
+
+    def folding(self, folded: Folded) -> Self:
+        """See `Folds`."""
+        twin = copy.copy(self)
+        twin._folded, twin._plans, twin._programs = folded, {}, {}
+        return twin
+
+    def scratch_bytes(self, count: int) -> int:
+        """See `Folds`."""
+        mapping, each = self.plan.mapping, self.plan.overflow_bytes
+        blocks = min(
+            ceil_div(count, mapping.block_items),
+            _TYPICAL_RESIDENT_THREADS // mapping.block_threads,
+        )
+        return each and each * _within_budget(blocks, each)
 
     def run(
         self, count: int, inputs: Sequence[Array], outputs: Sequence[Array]
@@ -95,6 +121,8 @@ class CudaExecutable:
         blocks = min(ceil_div(count, program.block_items), program.max_blocks)
         overflow = alarm = 0
         if program.overflow_bytes:
+            if program.second_step:
+                blocks = _within_budget(blocks, program.overflow_bytes)
             copies.append(device.allocate(program.overflow_bytes * blocks))
             overflow = address(copies[-1])
         if self._has_alarm:
@@ -104,6 +132,8 @@ class CudaExecutable:
             count, overflow, alarm, *fields, *map(address, outputs)
         )
         program.loaded.launch(blocks, packed)
+        if program.second_step:
+            program.second_step(blocks, overflow, [*map(address, outputs)])
         if not self._has_alarm:
             return False
         device.wait()
@@ -117,7 +147,10 @@ class CudaExecutable:
 
     def _plan_within(self, limit: int) -> Plan:
         if limit not in self._plans:
-            self._plans[limit] = self._choose_plan(limit)
+            plan = self._choose_plan(limit)
+            if self._folded:
+                plan = folding_plan(plan, self._folded, limit)
+            self._plans[limit] = plan
         return self._plans[limit]
 
     def _by_value(self, on_host: Sequence[int]) -> frozenset[int]:
@@ -151,9 +184,16 @@ class CudaExecutable:
             mapping.block_items,
             max_blocks,
             plan.overflow_bytes,
+            load_second_step(plan, emit_second_step(plan), device)
+            if isinstance(plan, FoldingPlan)
+            else None,
         )
         self._programs[device, *on_host] = program
         return program
+
+
+def _within_budget(blocks: int, bytes_each: int) -> int:
+    return min(blocks, max(1, config.memory_budget // bytes_each))
 
 
 def _item_stride(array: Array, address: int) -> int | None:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from threading import Event
 from typing import Literal
 
@@ -17,6 +17,8 @@ from batchify._backends.replay.program import ABANDONED, Program, direct_writes
 from batchify._config import config
 from batchify._ir import Graph, format_graph
 from batchify._passes import VIEW_OPS
+
+Worker = Callable[[int, int], bool]
 
 # On the CPU a thread takes items in blocks of about this many bytes, so that what one
 # operation writes is still in a cache when the next reads it.
@@ -39,6 +41,7 @@ class ReplayExecutable:
     Attributes:
         peak_bytes_per_item: One item's temporaries at their largest, beside the inputs
             and the outputs.
+        block: How many items a thread takes at once.
     """
 
     def __init__(self, graph: Graph, device: Literal["cpu", "cuda"]) -> None:
@@ -46,7 +49,7 @@ class ReplayExecutable:
         self._library = _library(device)
         self._program = Program(graph, self._library)
         self.peak_bytes_per_item = peak_bytes_per_item(graph)
-        self._block = self._items_per_block() if device == "cpu" else sys.maxsize
+        self.block = self._items_per_block() if device == "cpu" else sys.maxsize
 
     @property
     def kernels(self) -> int:
@@ -60,7 +63,7 @@ class ReplayExecutable:
 
     def peak_bytes(self, count: int) -> int:
         """The temporaries of a `run` of `count` items at their largest."""
-        return min(count, self._block * _threads()) * self.peak_bytes_per_item
+        return min(count, self.block * _threads()) * self.peak_bytes_per_item
 
     def _items_per_block(self) -> int:
         budget, each = _BLOCK_BYTES, self.peak_bytes_per_item
@@ -71,9 +74,15 @@ class ReplayExecutable:
         return max(budget // max(each, 1), 1)
 
     def run(
-        self, count: int, inputs: Sequence[Array], outputs: Sequence[Array]
+        self,
+        count: int,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        *,
+        alone: bool = False,
     ) -> bool:
-        adopt, block = self._library.adopt, self._block
+        """`alone` keeps the work on the calling thread."""
+        adopt, block = self._library.adopt, self.block
         pairs = [
             (x if value.batched else adopt(x)[None], value.batched)
             for x, value in zip(inputs, self._graph.inputs, strict=True)
@@ -85,17 +94,21 @@ class ReplayExecutable:
             with np.errstate(all="ignore"):
                 return self._program.fill(stop - start, operands, results)
 
-        if count <= block:
-            return run_block(0, count)
-        return _on_threads(run_block, count, block)
+        return in_blocks(lambda: run_block, count, block, 1 if alone else _threads())
 
 
-def _on_threads(run_block: Callable[[int, int], bool], count: int, block: int) -> bool:
+def in_blocks(
+    new_worker: Callable[[], Worker], count: int, block: int, threads: int
+) -> bool:
+    """`run_spans` in equal spans. On an error, replay's loops end in all threads."""
+    if count <= block or threads == 1:
+        worker, starts = new_worker(), range(0, count, block)
+        return sum(worker(start, min(start + block, count)) for start in starts) > 0
     from batchify._backends.cpu.threads import run_spans
 
     abandoned = Event()
 
-    def work(start: int, stop: int) -> bool:
+    def work(run_block: Worker, start: int, stop: int) -> bool:
         token = ABANDONED.set(abandoned)
         try:
             return run_block(start, stop)
@@ -106,7 +119,9 @@ def _on_threads(run_block: Callable[[int, int], bool], count: int, block: int) -
             ABANDONED.reset(token)
 
     try:
-        return run_spans(lambda: work, count, (block, block), _threads())
+        return run_spans(
+            lambda: partial(work, new_worker()), count, (block, block), threads
+        )
     finally:
         abandoned.set()  # Ctrl-C may also come while this thread waits for the others.
 

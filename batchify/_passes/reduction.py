@@ -1,0 +1,53 @@
+"""Prepares a graph whose outputs are to be combined over all items."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from batchify._ir import Graph, GraphBuilder
+from batchify._passes.copying import GraphCopy
+
+Reduction = Literal["sum", "mean", "max", "min"]
+
+
+def reduced_dtype(reduction: Reduction, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """NumPy's: that of the result, and of every partial result."""
+    if reduction in ("max", "min") or dtype.kind in "fc":
+        return dtype
+    if reduction == "mean":
+        return np.dtype(np.float64)
+    return np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
+
+
+def neutral(reduction: Reduction, dtype: np.dtype[Any]) -> Any:
+    """The NumPy scalar that changes no partial result."""
+    if reduction in ("sum", "mean"):
+        return dtype.type(0)
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        return dtype.type(limits.min if reduction == "max" else limits.max)
+    least, greatest = (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
+    return dtype.type(least if reduction == "max" else greatest)
+
+
+def widen_outputs(graph: Graph, reduction: Reduction) -> Graph:
+    """The graph with each output in its `reduced_dtype`."""
+    copy = GraphCopy(graph.inputs)
+    for node in graph.nodes:
+        copy.copy(node)
+    return copy.builder.finish(
+        [
+            copy.builder.emit("cast", copy[v], dtype=reduced_dtype(reduction, v.dtype))
+            for v in graph.outputs
+        ]
+    )
+
+
+def with_tally(graph: Graph, reduction: Reduction) -> Graph:
+    """Adds an output that reduces to the number of items, or tells if there are any.
+
+    It is 1 for each item, and so `neutral` only if all have failed.
+    """
+    builder = GraphBuilder()
+    tally = builder.constant(1, np.dtype(np.int64))
+    return Graph(graph.inputs, (*graph.nodes, *builder.nodes), (*graph.outputs, tally))
