@@ -17,6 +17,8 @@ from batchify._backends.cuda.device import DEFAULT_SHARED_LIMIT, LoadedKernel
 from batchify._backends.cuda.emitter import KERNEL_NAME
 from batchify._backends.cuda.planner import make_plan
 from batchify._kernel import verify_kernel
+from batchify._kernel.tiling import VECTOR_BYTES
+from tests.support.guard_pages import guarded
 
 HERE = Path(__file__).parent
 FLAGS = ["-std=c++17", "-fPIC", "-w", "-ffp-contract=off", "-fno-strict-aliasing"]
@@ -87,10 +89,11 @@ class HostDevice:
         return array.ctypes.data
 
     def copy(self, array):
-        return np.array(array, array.dtype.newbyteorder("="), order="C")
+        native = np.asarray(array, array.dtype.newbyteorder("="))
+        return guarded(native, alignment=VECTOR_BYTES)
 
     def allocate(self, nbytes):
-        return np.full(nbytes, 0xFF, np.uint8)
+        return self.copy(np.full(nbytes, 0xFF, np.uint8))
 
     def wait(self):
         self.waits += 1
