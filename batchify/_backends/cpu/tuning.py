@@ -39,7 +39,7 @@ def plan(graph: Graph, target: Target) -> Placement:
     if not fits or (has_chance and any(map(_has_rows, values))):
         along, steps = _along_rows(graph, target, lanes)
         # Across items, scratch memory is `lanes` times larger, and slower for it.
-        slowness = 1.1 + 0.05 * min(4, across.scratch_bytes / _CACHED_BYTES)
+        slowness = 1.1 + 0.08 * min(3, across.scratch_bytes / _CACHED_BYTES)
         if not fits or steps * lanes < slowness * (work + moves):
             return along
     if cached and longest_chain(across.kernel.body) * _STEPS_PER_CYCLE > 2 * work:
