@@ -50,7 +50,10 @@ def measure(contender, cell, budget):
     first_call = time.perf_counter() - started
     cell.check(entry.arrays(result))
     del result
-    seconds = cell.device.median_seconds(entry, budget)
+    if contender.eager and cell.device.name == "cpu" and first_call > 5 * budget:
+        seconds = first_call
+    else:
+        seconds = cell.device.median_seconds(entry, budget)
     nanoseconds = 1e9 * seconds / (entry.items or cell.count)
     return {"ns": nanoseconds, "first_call_s": first_call, "note": entry.note()}
 

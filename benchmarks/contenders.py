@@ -10,6 +10,7 @@ class Contender(NamedTuple):
     function: str = "prepare"
     options: tuple = ()
     default_on: tuple = ("cpu", "cuda")
+    eager: bool = False  # On a CPU its first call is as good a sample as any.
 
     def prepare(self, cell):
         module = importlib.import_module(f"benchmarks.{self.module}")
@@ -27,13 +28,15 @@ OURS = {
 }
 LIBRARIES = {
     "jax": Contender("JAX", "peers.with_jax"),
-    "torch": Contender("PyTorch", "peers.with_torch"),
+    "torch": Contender("PyTorch", "peers.with_torch", eager=True),
     "compile": Contender("torch.compile", "peers.with_torch", "prepare", (True,), _GPU),
-    "numpy": Contender("NumPy", "peers.with_numpy", default_on=_CPU),
+    "numpy": Contender("NumPy", "peers.with_numpy", default_on=_CPU, eager=True),
 }
 SPECIALISTS = {
     "numba": Contender("Numba", "peers.with_numba", default_on=_CPU),
-    "simdkalman": Contender("simdkalman", "peers.with_simdkalman", default_on=_CPU),
+    "simdkalman": Contender(
+        "simdkalman", "peers.with_simdkalman", default_on=_CPU, eager=True
+    ),
     "loop": Contender("Python loop", "peers.with_numpy", "prepare_loop"),
 }
 CONTENDERS = OURS | LIBRARIES | SPECIALISTS
