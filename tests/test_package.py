@@ -68,6 +68,8 @@ def test_public_names():
         *(
             "from_list",
             "from_arrays",
+            "from_offsets",
+            "offsets",
             "concatenate",
             "to_list",
             "arrays",
@@ -87,12 +89,13 @@ def test_public_names():
 
 WRAPPED = batchify.batched(abs)
 SIGNATURES = {
-    batchify.batched: "(f=None, *, engine='auto', on_error='raise')",
+    batchify.batched: "(f=None, *, engine='auto', on_error='raise', reduce=None)",
     batchify.vmap: "(f, in_axes=0, out_axes=0)",
     batchify.scan: "(step, init, xs=None, *, length=None, reverse=False)",
     batchify.while_loop: "(cond, body, init, *, max_steps=100000)",
     batchify.register_struct: "(cls, flatten=None, unflatten=None)",
-    batchify.Batched.from_list: "(items, *, device=None)",
+    batchify.Batched.from_list: "(items, *, device=None, ragged=False)",
+    batchify.Batched.from_offsets: "(data, offsets)",
     batchify.Batched.from_arrays: "(struct, *, batch_ndim=1)",
     batchify.Batched.concatenate: "(batches)",
     batchify.Batched.to: "(self, device)",

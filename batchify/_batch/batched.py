@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from batchify._batch import display, pickling
-from batchify._batch.devices import CPU, Array, fresh_copy, move, resolve_device
+from batchify._batch.devices import CPU, Array, resolve_device
 from batchify._batch.indexing import select, unpack
 from batchify._batch.joining import join
 from batchify._batch.layout import Layout, LeafType
 from batchify._batch.packing import pack_items
+from batchify._batch.ragged import Ragged, fresh_copy, move
 from batchify._batch.storage import Storage
-from batchify._batch.wrapping import wrap_stacks
+from batchify._batch.wrapping import wrap_rows, wrap_stacks
 from batchify._tracing import active_trace, refuse
 
 T = TypeVar("T")
@@ -46,13 +47,16 @@ class Batched(Generic[T]):
         raise TypeError("Use Batched.from_list(items) or Batched.from_arrays(struct).")
 
     @staticmethod
-    def from_list(items: Iterable[U], *, device: str | None = None) -> "Batched[U]":
+    def from_list(
+        items: Iterable[U], *, device: str | None = None, ragged: bool = False
+    ) -> "Batched[U]":
         """Pack like items into new arrays, by default on the items' device.
 
         Dtypes that differ between items are promoted. Dicts are matched by key, and
-        take the first item's order.
+        take the first item's order. With `ragged`, arrays may differ in the length of
+        their first axis, and those that do are stored end to end.
         """
-        return assemble(*pack_items(items, device))
+        return assemble(*pack_items(items, device, ragged))
 
     @staticmethod
     def from_arrays(struct: U, *, batch_ndim: int = 1) -> "Batched[U]":
@@ -63,6 +67,15 @@ class Batched(Generic[T]):
         """
         storage, immutable = wrap_stacks(struct, batch_ndim)
         return assemble(*storage, immutable)
+
+    @staticmethod
+    def from_offsets(data: U, offsets: Any) -> "Batched[U]":
+        """A ragged batch whose item ``i`` is ``data[offsets[i]:offsets[i + 1]]``.
+
+        `data` is an array or a struct of them, and is not copied. `offsets` is one
+        vector for all, or a struct of them with None for each array that is a stack.
+        """
+        return assemble(*wrap_rows(data, offsets))
 
     @staticmethod
     def concatenate(batches: Iterable["Batched[U]"]) -> "Batched[U]":
@@ -81,10 +94,24 @@ class Batched(Generic[T]):
 
     @property
     def arrays(self) -> T:
-        """The struct of stacked arrays. They are the storage itself, not copies."""
+        """The struct of stacked arrays. They are the storage itself, not copies.
+
+        A ragged field is its items' rows, end to end: a copy if they do not lie so.
+        """
         _refuse_inside_a_trace()
-        struct: T = self._layout.tree.unflatten(self._leaves)
+        leaves = (x.rows() if isinstance(x, Ragged) else x for x in self._leaves)
+        struct: T = self._layout.tree.unflatten(leaves)
         return struct
+
+    @property
+    def offsets(self) -> Any:
+        """Like `arrays`: where the items of each ragged field start, and None elsewhere.
+
+        Each is a new int64 vector, in C order of the items, that ends with the total.
+        """
+        _refuse_inside_a_trace()
+        leaves = (x.offsets() if isinstance(x, Ragged) else None for x in self._leaves)
+        return self._layout.tree.unflatten(leaves)
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -151,6 +178,9 @@ class Batched(Generic[T]):
             yield from (self[i] for i in range(len(self)))
             return
         size = sum(math.prod(t.shape) * t.dtype.itemsize for t in self._layout.types)
+        size += sum(x.nbytes for x in self._leaves if isinstance(x, Ragged)) // (
+            len(self) + 1
+        )
         step = min(_BYTES_UNPACKED_AT_ONCE // (size + 1) + 1, _ITEMS_UNPACKED_AT_ONCE)
         for start in range(0, len(self), step):
             rows = [leaf[start : start + step] for leaf in self._leaves]
@@ -228,7 +258,7 @@ class Batched(Generic[T]):
     def _unpack(self, rows: list[Array], count: int) -> list[T]:
         _refuse_inside_a_trace()
         tree, types = self._layout.tree, self._layout.types
-        columns = map(unpack, [move(row, CPU) for row in rows], types)
+        columns = map(unpack, rows, types)
         items = zip(*columns, strict=True) if rows else [()] * count
         return list(map(tree.unflatten, items))
 
@@ -254,6 +284,10 @@ class Batched(Generic[T]):
             raise TypeError(
                 f"A batch of {self._layout.item_name} cannot {purpose}. Choose one "
                 "field, or use .arrays."
+            )
+        if isinstance(self._leaves[0], Ragged):
+            raise TypeError(
+                f"A ragged batch cannot {purpose}. Use .arrays and .offsets, or .to_list()."
             )
         return self._leaves[0]
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from batchify._batch.devices import Array
+from batchify._batch.ragged import Ragged
 from batchify._batch.storage import Storage
 
 _MAX_ROWS = 40
@@ -18,6 +19,8 @@ _CELL = (
 
 def stored_bytes(array: Array) -> int:
     """The array's size, counting an axis that repeats one value once."""
+    if isinstance(array, Ragged):
+        return array.nbytes
     pairs = zip(array.shape, array.strides, strict=True)
     return int(array.itemsize) * math.prod(
         n if step else min(n, 1) for n, step in pairs
@@ -77,10 +80,12 @@ def _rows(storage: Storage) -> list[tuple[str, ...]]:
             return [*rows, ("...", "", "", "", "")]
         path = path or "(item)"
         if node.is_leaf:
-            leaf, (shape, dtype, kind) = next(leaves)
+            leaf, type = next(leaves)
+            dtype, kind, sizes = type.dtype, type.kind, type.sizes
+            shape = f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
             name = f"{dtype} (Python)" if kind == "python" else str(dtype)
             size = format_bytes(stored_bytes(leaf))
-            rows.append((path, str(shape), name, storage.device, size))
+            rows.append((path, shape, name, storage.device, size))
         elif node.cls is None:
             rows.append((path, "static", node.describe(), "", ""))
     return rows

@@ -5,8 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from batchify._batch.devices import CPU, Array, adopt, array_module, move, on_device
+from batchify._batch.devices import (
+    CPU,
+    Array,
+    adopt,
+    array_module,
+    fresh_copy,
+    move,
+    on_device,
+)
 from batchify._batch.layout import LeafType, native
+from batchify._batch.ragged import Ragged
 from batchify._batch.storage import Storage
 
 
@@ -19,6 +28,11 @@ def select(storage: Storage, index: tuple[Any, ...]) -> tuple[Storage, bool]:
         is_view = not any(map(_is_array, steps))
         if leaves:
             leaves = tuple(_take(leaf, steps) for leaf in leaves)
+            if not is_view:
+                leaves = tuple(
+                    x.converted(fresh_copy) if isinstance(x, Ragged) else x
+                    for x in leaves
+                )
             shape = leaves[0].shape[: leaves[0].ndim - len(layout.types[0].shape)]
         else:
             shape = _take(np.broadcast_to(False, shape), steps).shape
@@ -26,7 +40,10 @@ def select(storage: Storage, index: tuple[Any, ...]) -> tuple[Storage, bool]:
 
 
 def unpack(stack: Array, type: LeafType) -> list[Any]:
-    """Each item's own copy of its row of a stack on the host."""
+    """Each item's own copy of its row of a stack, on the host."""
+    if isinstance(stack, Ragged):
+        return stack.unpack()
+    stack = move(stack, CPU)
     if type.kind == "python":
         return list(stack.tolist())
     if type.kind == "scalar":
@@ -35,6 +52,8 @@ def unpack(stack: Array, type: LeafType) -> list[Any]:
 
 
 def _take(leaf: Array, steps: list[Any]) -> Array:
+    if isinstance(leaf, Ragged):
+        return leaf[(*steps, ...)]
     if len(steps) == 1 and _is_array(steps[0]) and leaf.flags.c_contiguous:
         return leaf.take(steps[0], axis=0)  # Several times faster than leaf[steps].
     return leaf[(*steps, ...)]

@@ -11,6 +11,7 @@ from batchify._batch.layout import (
     LeafType,
     merged_kind,
 )
+from batchify._batch.ragged import Ragged
 from batchify._batch.storage import Storage, common_dtype, first_unlike
 from batchify._structs import (
     StructureError,
@@ -28,6 +29,18 @@ def join(parts: Sequence[Storage]) -> Storage:
         shapes, _, kinds = zip(
             *(p.layout.types[twin] for p, twin in twins), strict=True
         )
+        lengths = []
+        if "ragged" in kinds and all(
+            shapes[i] or k == "ragged" for i, k in enumerate(kinds)
+        ):
+            ragged = [
+                x if isinstance(x, Ragged) else Ragged.from_stack(x, len(first.shape))
+                for x in arrays
+            ]
+            arrays, lengths = [x.rows() for x in ragged], [x.lengths for x in ragged]
+            shapes, kinds = tuple(x.shape[1:] for x in arrays), ("ragged",)
+        elif "ragged" in kinds:
+            shapes = tuple(tuple(p.layout.types[twin].sizes) for p, twin in twins)
 
         def place(i: int, path: str = path) -> str:
             return f"batch {i}, {path}" if path else f"batch {i}"
@@ -39,7 +52,11 @@ def join(parts: Sequence[Storage]) -> Storage:
             )
         dtype = common_dtype(arrays, place)
         with on_device(first.device):
-            leaves.append(array_module(first.device).concatenate(arrays, dtype=dtype))
+            concatenate = array_module(first.device).concatenate
+            leaf = concatenate(arrays, dtype=dtype)
+            leaves.append(
+                Ragged.from_lengths(leaf, concatenate(lengths)) if lengths else leaf
+            )
         types.append(LeafType(shapes[0], dtype, merged_kind(kinds)))
     shape = (sum(part.shape[0] for part in parts), *first.shape[1:])
     return Storage(Layout(first.layout.tree, types), tuple(leaves), shape, first.device)

@@ -9,8 +9,9 @@ import numpy as np
 from batchify._lazy import lazy
 from batchify._structs import TreeDef, flatten, is_immutable
 
-# What the plain loop sees: an ndarray, a NumPy scalar, or a (weak) Python number.
-LeafKind = Literal["array", "scalar", "python"]
+# What the plain loop sees: an ndarray, a NumPy scalar, a (weak) Python number, or an
+# ndarray whose first axis has its own length in each item.
+LeafKind = Literal["array", "scalar", "python", "ragged"]
 
 PYTHON_DTYPES: dict[type, np.dtype[Any]] = {
     bool: np.dtype(np.bool_),
@@ -21,11 +22,19 @@ PYTHON_DTYPES: dict[type, np.dtype[Any]] = {
 
 
 class LeafType(NamedTuple):
-    """One item's value of one leaf. The dtype is in native byte order."""
+    """One item's value of one leaf, or one row of it if it is ragged.
+
+    The dtype is in native byte order.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     kind: LeafKind
+
+    @property
+    def sizes(self) -> list[str]:
+        """The shape, for people."""
+        return ["ragged"] * (self.kind == "ragged") + list(map(str, self.shape))
 
 
 def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -56,6 +65,7 @@ class Layout:
     def __init__(self, tree: TreeDef, types: Iterable[LeafType]) -> None:
         self.tree, self.types = tree, tuple(types)
         self.token = _tokens.setdefault((tree, self.types), _Token())
+        self.has_ragged = any(type.kind == "ragged" for type in self.types)
         self.mutable_statics = tuple(v for v in tree.statics if not is_immutable(v))
 
     @lazy
@@ -70,10 +80,11 @@ class Layout:
     def item_name(self) -> str:
         """Such as ``Bar`` or ``float32[3, 3]``."""
         if self.tree.is_leaf:
-            shape, dtype, kind = self.types[0]
+            _, dtype, kind = self.types[0]
             if kind == "python":
                 return type(dtype.type().item()).__name__
-            return f"{dtype}{list(shape) or ''}"
+            sizes = ", ".join(self.types[0].sizes)
+            return f"{dtype}[{sizes}]" if sizes else str(dtype)
         return (self.tree.cls or type(self.tree.value)).__name__
 
 

@@ -26,6 +26,7 @@ from batchify._batch.layout import (
     LeafType,
     merged_kind,
 )
+from batchify._batch.ragged import Ragged, require_countable
 from batchify._batch.storage import (
     Storage,
     common_device,
@@ -46,7 +47,7 @@ from batchify._structs import (
 _shape_of = attrgetter("shape")
 
 
-def pack_items(items: Iterable[Any], device: str | None) -> Storage:
+def pack_items(items: Iterable[Any], device: str | None, ragged: bool) -> Storage:
     """Works a field at a time, so that the loops over items run inside Python's C."""
     device = device if device is None else resolve_device(device)
     column = list(items)
@@ -55,17 +56,34 @@ def pack_items(items: Iterable[Any], device: str | None) -> Storage:
             "Batched.from_list needs at least one item, to learn the fields from. For "
             "an empty batch use Batched.from_arrays, or slice a batch with [:0]."
         )
-    packer = _Packer(device)
+    packer = _Packer(device, ragged)
     with _collector_paused():
         tree = packer.pack(flatten(column[0])[1], column, "")
     if device is None:
         arrays = zip(tree.paths, packer.leaves, packer.types, strict=True)
         device = common_device(
-            [(path, leaf) for path, leaf, type in arrays if type.kind == "array"],
+            [
+                (path, leaf)
+                for path, leaf, type in arrays
+                if type.kind in ("array", "ragged")
+            ],
             "Choose one with Batched.from_list(items, device=...).",
         )
-    leaves = tuple(move(leaf, device) for leaf in packer.leaves)
-    return Storage(Layout(tree, packer.types), leaves, (len(column),), device)
+    leaves = [move(leaf, device) for leaf in packer.leaves]
+    for i, lengths in packer.lengths.items():
+        leaves[i] = Ragged.from_lengths(leaves[i], lengths)
+    if ragged and not packer.lengths:
+        _make_equal_lengths_ragged(leaves, packer.types)
+    return Storage(Layout(tree, packer.types), tuple(leaves), (len(column),), device)
+
+
+def _make_equal_lengths_ragged(leaves: list[Array], types: list[LeafType]) -> None:
+    """No field differs in length. If all have one and the same, that must be meant."""
+    if len({type.shape[0] for type in types if type.shape}) == 1:
+        for i, (shape, dtype, _) in enumerate(types):
+            if shape:
+                leaves[i] = Ragged.from_stack(leaves[i], 1)
+                types[i] = LeafType(shape[1:], dtype, "ragged")
 
 
 @contextlib.contextmanager
@@ -81,8 +99,9 @@ def _collector_paused() -> Iterator[None]:
 
 
 class _Packer:
-    def __init__(self, device: str | None) -> None:
-        self.device = device
+    def __init__(self, device: str | None, ragged: bool) -> None:
+        self.device, self.ragged = device, ragged
+        self.lengths: dict[int, Array] = {}  # Of the leaves that are flat rows.
         self.leaves: list[Array] = []
         self.types: list[LeafType] = []
 
@@ -119,7 +138,7 @@ class _Packer:
         if classes <= PYTHON_DTYPES.keys():
             stack = _stack_python_numbers(column, classes, path)
         elif classes == {np.ndarray} or all(issubclass(c, np.generic) for c in classes):
-            stack = _stack_arrays(column, path, CPU)
+            stack = self._stack_or_chain(column, path, CPU)
         else:
             arrays = [_as_array(x, _place(i, path)) for i, x in enumerate(column)]
             devices = list(map(device_of, arrays))
@@ -130,9 +149,31 @@ class _Packer:
                     f"{devices[0]}. Choose with Batched.from_list(items, device=...)."
                 )
             device = devices[0] if len(set(devices)) == 1 else CPU
-            stack = _stack_arrays([move(x, device) for x in arrays], path, device)
+            stack = self._stack_or_chain(
+                [move(x, device) for x in arrays], path, device
+            )
+        kind = "ragged" if len(self.leaves) in self.lengths else kind
         self.leaves.append(stack)
         self.types.append(LeafType(stack.shape[1:], stack.dtype, kind))
+
+    def _stack_or_chain(self, column: list[Any], path: str, device: str) -> Array:
+        shapes = list(map(_shape_of, column)) if self.ragged else []
+        if not all(shapes) or len(set(shapes)) < 2:
+            return _stack_arrays(column, path, device)
+        if len({shape[1:] for shape in shapes}) > 1:
+            i = first_unlike(shape[1:] for shape in shapes)
+            raise ValueError(
+                f"{_place(i, path)}: shape {shapes[i]}, but item 0 has {shapes[0]}. "
+                "Only the first axis can be ragged."
+            )
+        lengths = np.array([shape[0] for shape in shapes], np.int64)
+        require_countable(lengths, path or "the items")
+        self.lengths[len(self.leaves)] = lengths
+        # An empty array holds no value to keep, and np.array([]) is float64 by default.
+        held = [x if len(x) else column[lengths.argmax()][:0] for x in column]
+        dtype = common_dtype(held, lambda i: _place(i, path))
+        with on_device(device):
+            return array_module(device).concatenate(held, dtype=dtype)
 
 
 def _split_each(
@@ -180,9 +221,11 @@ def _stack_arrays(column: list[Any], path: str, device: str) -> Array:
             return np.array(column, dtype)
     if len(set(map(_shape_of, column))) > 1:
         i = first_unlike(map(_shape_of, column))
+        this, first = column[i].shape, column[0].shape
+        in_length = this and first and this[1:] == first[1:]
         raise ValueError(
-            f"{_place(i, path)}: shape {column[i].shape}, "
-            f"but item 0 has {column[0].shape}"
+            f"{_place(i, path)}: shape {this}, but item 0 has {first}"
+            + (". For lengths that differ, pass ragged=True." if in_length else "")
         )
     with on_device(device):
         return array_module(device).stack([x.astype(dtype, copy=False) for x in column])

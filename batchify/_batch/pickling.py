@@ -7,19 +7,26 @@ every older one.
 import warnings
 from typing import Any
 
-from batchify._batch.devices import CPU, move, resolve_device
+import numpy as np
+
+from batchify._batch.devices import CPU, resolve_device
 from batchify._batch.layout import Layout, LeafType, native
+from batchify._batch.ragged import Ragged, from_offsets, move
 from batchify._batch.storage import Storage
 from batchify._structs import LEAF, TreeDef, plain_kind_of
 
-_VERSION = 1
+_VERSION = 2  # It adds the lengths of ragged leaves. Without any, 1 is written.
 
 
 def to_state(storage: Storage, borrowed: frozenset[int]) -> dict[str, Any]:
     # Pickle stores an object once. As a view, a borrowed array is stored on its own.
     leaves = [x[...] if i in borrowed else x for i, x in enumerate(storage.leaves)]
+    lengths = {}
+    for i, leaf in enumerate(leaves):
+        if isinstance(leaf, Ragged):
+            leaves[i], lengths[i] = leaf.rows(), move(leaf.lengths, CPU).copy()
     return {
-        "version": _VERSION,
+        **({"version": _VERSION, "lengths": lengths} if lengths else {"version": 1}),
         "structure": _encode(storage.layout.tree),
         "batch_shape": storage.shape,
         "device": storage.device,
@@ -29,12 +36,16 @@ def to_state(storage: Storage, borrowed: frozenset[int]) -> dict[str, Any]:
 
 
 def from_state(state: dict[str, Any]) -> Storage:
-    if state["version"] != _VERSION:
+    if state["version"] not in (1, _VERSION):
         raise ValueError(
             f"This batch was stored in format {state['version']}, but this batchify "
-            f"reads format {_VERSION}. Upgrade batchify."
+            f"reads up to format {_VERSION}. Upgrade batchify."
         )
-    shape, arrays = state["batch_shape"], state["arrays"]
+    shape, arrays = state["batch_shape"], list(state["arrays"])
+    for i, lengths in state.get("lengths", {}).items():
+        offsets = np.cumsum(np.append(0, lengths))
+        flat = from_offsets(arrays[i], offsets, "the stored offsets")
+        arrays[i] = Ragged(flat.data, flat.spans.reshape(*shape, 2), flat.total)
     types = [
         LeafType(array.shape[len(shape) :], native(array.dtype), kind)
         for array, kind in zip(arrays, state["kinds"], strict=True)

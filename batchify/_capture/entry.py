@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from batchify._capture.decisions import Lessons, Retry
 from batchify._capture.merge import is_numeric
 from batchify._capture.numbering import graph_key
 from batchify._capture.snapshot import Snapshot
-from batchify._ir import ArrayType, Graph, Source
+from batchify._ir import ArrayType, Graph, Reservation, Source, Value
+from batchify._passes.ragged import supply_addresses
 from batchify._structs import TreeDef
 from batchify._tracing import (
     Kind,
@@ -22,19 +23,22 @@ from batchify._tracing import (
     refuse,
     value_of,
 )
+from batchify._tracing.ragged import RaggedArray, as_output, ragged_parameter
 
 Function = Callable[..., Any]
+LeafKind = Kind | Literal["ragged"]
 
 
 class Parameter(NamedTuple):
     """A leaf of the arguments that becomes an input of the graph.
 
-    `value` is a shared one's concrete value, in case tracing needs it.
+    `value` is a shared one's concrete value, in case tracing needs it. A ragged one has
+    the `type` of a row, and its input holds the address and the number of its rows.
     """
 
     type: ArrayType
     batched: bool
-    kind: Kind
+    kind: LeafKind
     name: str
     value: Any = None
 
@@ -49,13 +53,16 @@ class Traced:
         result_kinds: What the loop would have for each output.
         specialised: The positions of the inputs whose values tracing used.
         is_current: Whether all that the function read from outside is unchanged.
+        reserved: The graph's last inputs, which are addresses of rows to write. A
+            ragged output is a ragged input, or one of these after its loop.
     """
 
     graph: Graph
     result_tree: TreeDef
-    result_kinds: tuple[Kind, ...]
+    result_kinds: tuple[LeafKind, ...]
     specialised: tuple[int, ...]
     is_current: Callable[[], bool]
+    reserved: dict[Value, Reservation]
 
 
 class _Attempt(NamedTuple):
@@ -113,18 +120,25 @@ def _trace(
             continue
 
 
+def _symbol(trace: BranchingTrace, x: Parameter) -> Any:
+    if x.kind == "ragged":
+        return ragged_parameter(x.type, x.name)
+    return trace.parameter(
+        x.type, batched=x.batched, kind=x.kind, name=x.name, value=x.value
+    )
+
+
+def _output(x: Any) -> tuple[Value, LeafKind]:
+    if isinstance(x, RaggedArray):
+        return as_output(x), "ragged"
+    return value_of(x), kind_of(x)
+
+
 def _attempt(
     trace: BranchingTrace, f: Function, treedef: TreeDef, leaves: Sequence[Any]
 ) -> _Attempt:
     sandbox, source = trace.sandbox, _source_of(f)
-    symbols = [
-        trace.parameter(
-            x.type, batched=x.batched, kind=x.kind, name=x.name, value=x.value
-        )
-        if isinstance(x, Parameter)
-        else x
-        for x in leaves
-    ]
+    symbols = [_symbol(trace, x) if isinstance(x, Parameter) else x for x in leaves]
     statics = {id(x) for x in (*treedef.statics, *leaves)}
 
     def arguments() -> Any:
@@ -164,9 +178,10 @@ def _attempt(
             "Return the numbers, and format them after the call.",
             source,
         )
-    graph = trace.finish([value_of(output) for output in outputs])
-    kinds = tuple(map(kind_of, outputs))
+    found = list(map(_output, outputs))
+    graph, reserved = supply_addresses(trace.finish([value for value, _ in found]))
+    kinds = tuple(kind for _, kind in found)
     caches = effects.pass_on(sandbox, statics, source)
     specialised = tuple(sorted(trace.specialised))
-    traced = Traced(graph, tree, kinds, specialised, sandbox.guards.compile())
+    traced = Traced(graph, tree, kinds, specialised, sandbox.guards.compile(), reserved)
     return _Attempt(traced, caches, sandbox.unproven)

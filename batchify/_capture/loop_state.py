@@ -26,6 +26,7 @@ from batchify._tracing import (
     value_of,
     wrap,
 )
+from batchify._tracing.ragged import RaggedArray
 
 Function = Callable[..., Any]
 
@@ -65,6 +66,12 @@ class LoopState:
                     f"the loop's {join_path(name, path)} is a {type(leaf).__name__}",
                     "Use arrays, numbers and structs of them. The body can reach all "
                     "else, a generator too, as a variable of the enclosing function.",
+                )
+            if isinstance(leaf, RaggedArray) and name != "xs":
+                refuse(
+                    f"the loop's {join_path(name, path)} is a ragged array",
+                    "Keep to fixed shapes there. The body can read a ragged array of "
+                    "the enclosing function, and reduce it or scan along it.",
                 )
         return list(map(as_matrix, leaves)), tree
 

@@ -9,6 +9,7 @@ import numpy as np
 from batchify._capture import traced_loops
 from batchify._capture.branches import BranchingTrace
 from batchify._capture.entry import Parameter, trace_function
+from batchify._capture.ragged_scan import RaggedScan, holds_ragged
 from batchify._ir import ArrayType
 from batchify._structs import TreeDef, flatten
 from batchify._tracing import active_trace, kind_of
@@ -40,7 +41,8 @@ def scan(
         The last state, and the struct `y` with each leaf stacked over the steps.
     """
     if isinstance(trace := active_trace(), BranchingTrace):
-        return traced_loops.Scan(trace, step, init, xs, length, reverse).run()
+        loop = RaggedScan if holds_ragged(trace, xs) else traced_loops.Scan
+        return loop(trace, step, init, xs, length, reverse).run()
     sequences, tree = flatten(xs, plain_objects=True)
     positions = range(traced_loops.count_steps(sequences, tree, length))
     if not positions:

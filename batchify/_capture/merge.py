@@ -28,6 +28,7 @@ from batchify._tracing import (
     wrap,
 )
 from batchify._tracing.convert import contents_of
+from batchify._tracing.ragged import RaggedArray
 from batchify._tracing.trace import Data
 from batchify._tracing.views import Buffer
 
@@ -106,7 +107,9 @@ class Merger:
             return first
         key = tuple(map(id, values))
         if key not in self._done:
-            if all(map(is_numeric, values)):
+            if any(isinstance(value, RaggedArray) for value in values):
+                self._done[key] = self._merge_ragged(values)
+            elif all(map(is_numeric, values)):
                 self._done[key] = self._merge_numbers(values)
             elif any(type(value) is not type(first) for value in values):
                 raise UnmergeableError(_differ(values))
@@ -199,6 +202,14 @@ class Merger:
                 sources.append(Buffer(contents, frozen="an array of integers"))
             self._arrays.append((merged._view.buffer, sources))
         return merged
+
+    def _merge_ragged(self, values: Sequence[Any]) -> RaggedArray:
+        first = values[0]
+        axes = {(x._extent, x._axis) for x in values if isinstance(x, RaggedArray)}
+        if len(axes) > 1 or not all(isinstance(x, RaggedArray) for x in values):
+            raise UnmergeableError("a ragged array whose length depends on the path")
+        rows = [x._row for x in values]
+        return RaggedArray(self.merge(rows), first._extent, first._axis)
 
     def _merge_truths(self, matrices: Sequence[BatchedMatrix], kinds: set[Kind]) -> Any:
         aliases, choices = self._aliases, list(map(contents_of, matrices))

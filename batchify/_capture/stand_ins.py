@@ -23,6 +23,7 @@ from batchify._tracing import (
     value_of,
     wrap,
 )
+from batchify._tracing.ragged import RaggedArray
 
 Function = Callable[..., Any]
 
@@ -142,6 +143,10 @@ def _names_ours(classes: Any) -> bool:
     return classes is BatchedMatrix or any(map(_names_ours, parts))
 
 
+def _len(obj: Any, /) -> Any:
+    return obj.shape[0] if isinstance(obj, RaggedArray) else len(obj)
+
+
 def _hasattr(obj: object, name: str) -> bool:
     return hasattr(loop_type(obj) if isinstance(obj, BatchedMatrix) else obj, name)
 
@@ -246,6 +251,7 @@ def _number_type(real: type, traced: Function | None = None) -> Any:
 _BUILTINS: dict[Any, Function] = {
     builtins.isinstance: _isinstance,
     builtins.issubclass: _issubclass,
+    builtins.len: _len,
     builtins.hasattr: _hasattr,
     builtins.getattr: _getattr,
     builtins.sorted: _sorted,

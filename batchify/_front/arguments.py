@@ -168,7 +168,7 @@ def gather(f: Callable[..., Any], args: Args, kwargs: Kwargs) -> Call | None:
     device = call.device = call.batches[0]._device
     call.is_flat = len(shape) == 1
     for batch in call.batches:
-        if batch._shape != shape or batch._device != device:
+        if batch._shape != shape or batch._device != device or batch._layout.has_ragged:
             call.is_flat = False
     if not call.is_flat or call.shared_devices.count(device) < len(call.shared_devices):
         _require_one_device(call, f, args, kwargs)

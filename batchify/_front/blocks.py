@@ -14,9 +14,11 @@ import numpy as np
 
 from batchify._batch.devices import Array, array_module
 from batchify._batch.layout import native
+from batchify._batch.ragged import Ragged
 from batchify._config import config
 from batchify._front.engines import Engine
 from batchify._front.progress import Progress, is_watched
+from batchify._front.ragged import NewRows, spans_at
 
 Shape = tuple[int, ...]
 
@@ -51,11 +53,17 @@ class Job(NamedTuple):
 
     def copied_bytes_per_item(self) -> int:
         ndim = len(self.shape)
-        copied = [x for x in self.inputs if not _flattens(x, ndim)]
+        arrays = [x for x in self.inputs if not isinstance(x, Ragged | NewRows)]
+        copied = [x for x in arrays if not _flattens(x, ndim)]
         copied += [self.inputs[i] for i in self.counters]
         targets = [*self.outputs, *(target for _, target in self.copies)]
         copied += [target.array for target in targets if target.buffered]
         return sum(x.itemsize * math.prod(x.shape[ndim:]) for x in copied)
+
+    def temporary_row_bytes(self) -> int:
+        """What an item of average length holds in ragged arrays between its loops."""
+        total = sum(x.temporary_bytes for x in self.inputs if isinstance(x, NewRows))
+        return -(-total // max(math.prod(self.shape), 1))
 
     def largest_block(self) -> int:
         """The most items that stay within the budget. One item is always allowed."""
@@ -63,6 +71,7 @@ class Job(NamedTuple):
         count = math.prod(self.shape)
         if copied:
             count = min(count, copy_budget(self.engine) // copied)
+        copied += self.temporary_row_bytes()
         if count * copied + self.engine.scratch_bytes(count) > budget:
             count = budget // (copied + self.engine.scratch_bytes(1))
         return max(count, 1)
@@ -99,6 +108,10 @@ class Job(NamedTuple):
         return inputs
 
     def _rows(self, array: Array, index: tuple[Any, ...], count: int) -> Array:
+        if isinstance(array, Ragged):
+            return spans_at(array, index)
+        if isinstance(array, NewRows):
+            return array.addresses(index)
         return array[index].reshape(count, *array.shape[len(self.shape) :])
 
     def _run_block(

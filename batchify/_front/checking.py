@@ -93,7 +93,7 @@ def _check_reduction(
 def _sample(program: Program, call: Call, position: tuple[Any, ...]) -> Call:
     """The same call on the items at `position` alone."""
     sample, leaves = copy.copy(call), iter(broadcast_leaves(program, call))
-    sample.shape, sample.is_flat = position[0].shape, True
+    sample.shape, sample.is_flat = position[0].shape, False
     sample.batches = [
         assemble(
             batch._layout,

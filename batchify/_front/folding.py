@@ -105,7 +105,7 @@ class Folding:
         self._masks = any(type.dtype == bool for type in self._status)
         self._item_bytes = sum(math.prod(s) * d.itemsize for s, d in self._types)
         # Bytes for each item of a chunk.
-        self._held = job.copied_bytes_per_item()
+        self._held = job.copied_bytes_per_item() + job.temporary_row_bytes()
         self._held += 0 if self._masks else sum(d.itemsize for _, d in self._status)
         self._held += 0 if engine.folds_itself else self._item_bytes
         self._chunk = self._chunk_items()

@@ -14,10 +14,12 @@ from batchify._batch.devices import (
     fresh_copy,
     move,
 )
+from batchify._batch.ragged import Ragged
 from batchify._front.arguments import Call, named_leaves, with_items
 from batchify._front.blocks import Job, Target, copy_budget
 from batchify._front.overlap import Region, allocation, region_of
 from batchify._front.program import Program
+from batchify._front.ragged import NewRows
 from batchify._front.running import broadcast_leaves, conclude, run_job, spread
 from batchify._structs import StructureError, join_path
 
@@ -86,6 +88,8 @@ def _find_slots(program: Program, out: Any) -> list[_Slot]:
     slots = [slots[position] for position in order]
     for slot, wanted in zip(slots, program.types, strict=True):
         held = found[slot.batch][1]._layout.types[slot.leaf]
+        if (held.kind == "ragged") != (wanted.kind == "ragged"):
+            raise ValueError(f"Only one of {slot.path} and the result there is ragged.")
         if (held.shape, held.dtype) != (wanted.shape, wanted.dtype):
             raise ValueError(
                 f"{slot.path} holds {held.dtype} items of shape {held.shape}, but the "
@@ -157,10 +161,18 @@ def _plan_job(
     paths: list[str],
 ) -> Job:
     """Decide what is buffered. Shared values that would be overwritten are copied."""
-    leaves, regions = broadcast_leaves(program, call), list(map(region_of, arrays))
+    leaves = broadcast_leaves(program, call)
+    regions = [region_of(x.data if isinstance(x, Ragged) else x) for x in arrays]
     sources: dict[int, Array] = {}
     written = []
     for i, (source, position) in enumerate(program.origins):
+        if isinstance(arrays[i], Ragged):
+            if source == "batched" and arrays[i] is call.leaves[position]:
+                continue
+            raise ValueError(
+                f"{paths[i]} is ragged, and into writes no ragged field. Nothing was "
+                "written. Call the function, and keep what it returns."
+            )
         if source == "batched":
             if region_of(leaves[position]) == regions[i]:
                 continue
@@ -208,6 +220,11 @@ class _Guard:
 
     def protect(self, leaf: Array) -> tuple[Array, bool]:
         """What to read instead of `leaf`, and whether each block is overwritten."""
+        if isinstance(leaf, NewRows):
+            return leaf, False
+        if isinstance(leaf, Ragged):
+            data = fresh_copy(leaf.data) if self.touches(leaf.data) else leaf.data
+            return Ragged(data, leaf.spans), False
         region = region_of(leaf)
         hit = {i: r for i, r in self._written.items() if r.overlaps(region)}
         if all(r.pairs_items_with(region, self._ndim) for r in hit.values()):

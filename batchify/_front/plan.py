@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 
+from batchify._batch import LeafType
 from batchify._batch.display import format_bytes, html_table, text_table
+from batchify._batch.ragged import Ragged
 from batchify._errors import quote
 from batchify._front.arguments import Call
 from batchify._front.folding import Folding
 from batchify._front.program import Program
-from batchify._front.running import reading_job
-from batchify._ir import ArrayType, Graph, Node, Source
+from batchify._front.ragged import NewRows
+from batchify._front.running import broadcast_leaves, reading_job
+from batchify._ir import Graph, Node, Source
 from batchify._lazy import lazy
 from batchify._passes import VIEW_OPS, count_flops
 
@@ -33,7 +36,7 @@ class Plan:
         reason: Why that engine.
         kernels: How many launches pass over the batch.
         flops: Floating-point operations for the whole batch. A libm call counts as
-            one, and a `while_loop` as one step.
+            one, and a `while_loop` or a loop along a ragged axis as one step.
         bytes_moved: What the launches read and write.
         peak_bytes: The most memory that the call adds to its inputs: the result and
             the temporaries.
@@ -102,9 +105,15 @@ def make_plan(program: Program, call: Call, device: str) -> Plan:
     else:
         peak = count * program.allocate.item_bytes
         peak += block * copied + engine.scratch_bytes(block)
+    rows = sum(x.nbytes for x in job.inputs if isinstance(x, Ragged | NewRows))
+    if not program.folded:
+        leaves = broadcast_leaves(program, call)
+        kept = sum(leaves[i].nbytes for i in set(program.ragged_outputs.values()))
+        written = sum(x.nbytes for x in job.inputs if isinstance(x, NewRows))
+        peak += kept + (written - kept) * block // max(count, 1)
     per_item = "Fused into the kernel" if engine.name == "fused" else "Replayed"
     sections = {
-        "Reads": _reads(program),
+        "Reads": _reads(program, call),
         "Hoisted: once per call": _operations(program.prelude.walk()),
         f"{per_item}: for each item": _operations(body.walk()),
         "An item fails with": [
@@ -119,7 +128,9 @@ def make_plan(program: Program, call: Call, device: str) -> Plan:
         engine.reason,
         engine.executable.kernels,
         count * count_flops(body) + count_flops(program.prelude),
-        count * (moved + copied) + sum(v.nbytes for v in program.prelude.outputs),
+        count * (moved + copied)
+        + rows
+        + sum(v.nbytes for v in program.prelude.outputs),
         peak,
         f"Plan for {program.name}: {items} items on {device}",
         {heading: _shortened(rows) for heading, rows in sections.items() if rows},
@@ -145,18 +156,28 @@ def _shortened(rows: Rows) -> Rows:
     return [*rows[:_MAX_ROWS], rest]
 
 
+def _type_name(type: LeafType) -> str:
+    return f"{type.dtype.name}[{','.join(type.sizes)}]"
+
+
 def _line(source: Source | None) -> str:
     return quote(source) if source else ""
 
 
-def _reads(program: Program) -> Rows:
+def _reads(program: Program, call: Call) -> Rows:
     prelude = program.prelude
     used = {value for node in prelude.nodes for value in node.inputs}
     used.update(prelude.outputs)
     pinned = dict(program.pinned)
+    ragged = {
+        value: _type_name(LeafType(leaf.data.shape[1:], leaf.dtype, "ragged"))
+        for value, leaf in zip(program.batched_inputs, call.leaves, strict=False)
+        if isinstance(leaf, Ragged)
+    }
     rows = [
-        (v.name, str(v.type), "per item")
+        (v.name, ragged.get(v, str(v.type)), "per item")
         for v in program.pick_read(program.batched_inputs)
+        if v not in program.traced.reserved
     ]
     for i, value in enumerate(program.shared_inputs):
         if i in pinned:
@@ -194,7 +215,7 @@ def _builds(program: Program) -> Rows:
     return [
         (
             path or "(item)",
-            str(ArrayType(type.shape, type.dtype)),
+            _type_name(type),
             f"passed through from {inputs[source][i].name}"
             if source in inputs
             else computed,

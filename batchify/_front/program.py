@@ -8,12 +8,13 @@ from batchify._backends.executable import Folded
 from batchify._backends.replay import evaluate_shared
 from batchify._batch import Layout, LeafType, assemble
 from batchify._batch.devices import CPU, Array, move
+from batchify._batch.layout import native
 from batchify._capture import Traced
 from batchify._errors import TraceError
 from batchify._front.arguments import Call
 from batchify._front.engines import Engine, EngineName
 from batchify._front.memory import Allocator
-from batchify._ir import Graph, Value
+from batchify._ir import ArrayType, Graph, Value
 from batchify._passes import (
     Reduction,
     hoist_shared,
@@ -23,6 +24,7 @@ from batchify._passes import (
     with_tally,
 )
 from batchify._passes.copying import holds_check
+from batchify._passes.ragged import blank_failed_rows
 from batchify._structs import TreeDef, join_path
 
 OnError = Literal["raise", "mask"]
@@ -56,6 +58,9 @@ class Program:
         body: The work for one item. If items can fail, its last output says which did.
         origins: One for each leaf of the result.
         counters: The body's inputs that take each item's flat position.
+        new_rows: For each ragged array that loops write, a leaf of the call with the
+            same lengths, and the type of a row. Their addresses are the last inputs.
+        ragged_outputs: The input behind each output that is such an address.
         pinned: The shared values that tracing used: their positions and bytes.
         folded: The body's outputs that ``reduce=`` combines: all but the status.
         has_tally: Whether the last of those is from `with_tally`.
@@ -66,7 +71,7 @@ class Program:
         self.is_current = traced.is_current
         graph = traced.graph
         if options.reduce:
-            _require_order(traced, options.reduce)
+            _require_reducible(traced, options.reduce)
             graph = widen_outputs(graph, options.reduce)
         self.batched_inputs = [value for value in graph.inputs if value.batched]
         self.shared_inputs = [value for value in graph.inputs if not value.batched]
@@ -81,6 +86,7 @@ class Program:
             for value, kind in zip(graph.outputs, traced.result_kinds, strict=True)
         ]
         self.origins, computed = self._find_origins(graph)
+        self._find_ragged(graph, call)
         self._lower(
             Graph(graph.inputs, graph.nodes, computed),
             [g.leaf for g in call.generators],
@@ -101,6 +107,27 @@ class Program:
                 computed.append(value)
         return origins, tuple(computed)
 
+    def _find_ragged(self, graph: Graph, call: Call) -> None:
+        index = self.batched_inputs.index
+        self.new_rows = [
+            (index(graph.inputs[source]), row)
+            for _, source, row in self.traced.reserved.values()
+        ]
+        self.ragged_outputs: dict[int, int] = {}
+        for i, (value, (_, at)) in enumerate(
+            zip(graph.outputs, self.origins, strict=True)
+        ):
+            if self.types[i].kind != "ragged":
+                continue
+            if loop := value.node:
+                address = loop.inputs[loop.outputs.index(value)]
+                self.ragged_outputs[at] = index(address)
+                row = self.traced.reserved[address].row
+            else:
+                rows = call.leaves[at].data
+                row = ArrayType(rows.shape[1:], native(rows.dtype))
+            self.types[i] = LeafType(*row, "ragged")
+
     def _lower(self, graph: Graph, counters: list[int]) -> None:
         on_error, reduction = self.options.on_error, self.options.reduce
         graph, self.folded, self.has_tally = simplify(graph), None, False
@@ -112,6 +139,12 @@ class Program:
         for failure in self.failures:
             if on_error == "mask" and failure.exception is TraceError:
                 raise TraceError(failure.message)
+        if self.failures and self.ragged_outputs:
+            behind = self.ragged_outputs.items()
+            reserved = {
+                i: self.traced.reserved[self.batched_inputs[k]] for i, k in behind
+            }
+            graph = blank_failed_rows(graph, reserved)
         self.prelude, body = hoist_shared(simplify(graph) if self.failures else graph)
         used = {value for node in body.nodes for value in node.inputs}
         used.update(body.outputs)
@@ -182,7 +215,13 @@ class Program:
         return tuple.__new__(self._tuple_class, batches)
 
 
-def _require_order(traced: Traced, reduction: Reduction) -> None:
+def _require_reducible(traced: Traced, reduction: Reduction) -> None:
+    if "ragged" in traced.result_kinds:
+        path = traced.result_tree.paths[traced.result_kinds.index("ragged")]
+        raise TraceError(
+            f'{join_path("result", path)} is ragged, so reduce="{reduction}" cannot '
+            "combine the items.\nReduce it along its ragged axis first, as in x.sum(0)."
+        )
     for path, value in zip(traced.result_tree.paths, traced.graph.outputs, strict=True):
         if value.dtype.kind == "c" and reduction in ("max", "min"):
             raise TypeError(

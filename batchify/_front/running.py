@@ -12,12 +12,14 @@ from batchify._batch.devices import (
     fresh_copy,
     move,
 )
+from batchify._batch.ragged import Ragged
 from batchify._capture import draw_key
 from batchify._front.arguments import Call
 from batchify._front.blocks import Job, Shape, Target
 from batchify._front.failures import failure_error, find_failed
 from batchify._front.folding import Folding, Totals
 from batchify._front.program import Program
+from batchify._front.ragged import NewRows, readable
 from batchify._passes.failures import BLANKS
 
 
@@ -39,7 +41,9 @@ def run(program: Program, call: Call) -> Any:
         leaves = broadcast_leaves(program, call)
         inputs, targets = program.pick_read(leaves), list(map(Target, outputs))
         job = Job(engine, shape, device, inputs, program.counters, targets)
+        kept = {i: leaves[leaf].keep() for i, leaf in program.ragged_outputs.items()}
         failed = run_job(job, program, call)
+        outputs = [kept.get(i, array) for i, array in enumerate(outputs)]
     arrays = (*outputs, *leaves)
     if program.passes_shared:
         arrays += tuple(
@@ -122,9 +126,17 @@ def conclude(
 
 
 def broadcast_leaves(program: Program, call: Call) -> list[Array]:
-    """The batched arrays as views that all have the call's batch shape."""
-    pairs = zip(call.leaves, program.batched_inputs, strict=True)
-    return [_broadcast(leaf, call, value.shape) for leaf, value in pairs]
+    """The batched arrays as views that all have the call's batch shape.
+
+    After them come the ragged rows that the program writes.
+    """
+    leaves = [
+        readable(leaf).broadcast(call.shape)
+        if isinstance(leaf, Ragged)
+        else _broadcast(leaf, call, value.shape)
+        for leaf, value in zip(call.leaves, program.batched_inputs, strict=False)
+    ]
+    return leaves + [NewRows(leaves[like], row) for like, row in program.new_rows]
 
 
 def spread(value: Array, call: Call) -> Array:

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+MAX_ROWS = 2**31 - 1  # Of one item of a ragged array: kernels count steps in int32.
+
 
 class ArrayType(NamedTuple):
     """The shape and dtype of one item's array."""
@@ -36,6 +38,17 @@ class Failure(NamedTuple):
     exception: type[BaseException]
     message: str
     source: Source | None
+
+
+class Reservation(NamedTuple):
+    """An operand of a loop that is to be the address of new rows of type `row`.
+
+    An item has as many as in the ragged array behind input `source` of the whole graph.
+    """
+
+    operand: int
+    source: int
+    row: ArrayType
 
 
 @dataclass(eq=False, slots=True)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir.graph import ArrayType, Failure, Graph
+from batchify._ir.graph import ArrayType, Failure, Graph, Reservation
 from batchify._ir.scalar_ops import DTYPES, SCALAR_OPS
 
 Shape = tuple[int, ...]
@@ -266,17 +266,45 @@ def _scan(
 
 
 @_primitive
-def _while(*operands: ArrayType, body: Graph, max_steps: int) -> Results:
+def _while(
+    *operands: ArrayType,
+    body: Graph,
+    max_steps: int,
+    reserved: Sequence[Reservation] = (),
+) -> Results:
     """A loop per item: ``(running, *state, *captured) -> (running, *state)``.
 
     The body maps ``(*state, *captured)`` to ``(running, *state)``, and runs for an item
     while its flag is true, at most `max_steps` times. A ``check`` in the body counts
-    only in the steps that the item runs.
+    only in the steps that the item runs. The first pass resolves what is `reserved`.
     """
     takes, gives = ([v.type for v in side] for side in (body.inputs, body.outputs))
     _require([_FLAG, *takes] == list(operands), "the body takes other types")
     _require(bool(gives) and gives == list(operands[: len(gives)]), "the state changes")
     return gives
+
+
+@_primitive
+def _read_row(*place: ArrayType, type: ArrayType) -> Results:
+    """``(address, length, position) -> row``, or zeros outside ``range(length)``.
+
+    A ragged array is no value of the graph. It is `length` rows of `type`, end to end
+    in the device's memory at `address`, and the caller vouches for both numbers.
+    """
+    _require(place == (ArrayType((), _INDEX),) * 3, "needs three int64")
+    return [type]
+
+
+@_primitive
+def _write_row(
+    address: ArrayType, length: ArrayType, position: ArrayType, row: ArrayType
+) -> Results:
+    """Store the row where ``read_row`` finds it, if anywhere, and return `address`.
+
+    Whoever needs the row uses that result, which orders the two and keeps this alive.
+    """
+    _read_row(address, length, position, type=row)
+    return [address]
 
 
 @_primitive

@@ -119,6 +119,8 @@ class Op:
     - ``fma``: ``args[0] * args[1] + args[2]`` on floats, rounded once where the target
       can. No other operations may be contracted.
     - ``load``: ``array[index]``. A varying index differs from item to item.
+    - ``peek``: what lies at the int64 address ``args[0]`` if ``args[1]``, else 0.
+    - ``poke``: stores ``args[2]`` there if ``args[1]``. It has no value.
     - ``index``: `index` as an int32.
     - ``quotient``, ``modulo``: of `index`, which is not negative, by the int `value`.
     - ``counter``: the variable of a `Loop`. It stands in no body.

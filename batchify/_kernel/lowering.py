@@ -14,6 +14,7 @@ from batchify._kernel.ir import Kernel, Op, Space, Store, walk
 from batchify._kernel.linalg import FACTORISATIONS
 from batchify._kernel.loops import lower_scan, lower_while
 from batchify._kernel.pruning import prune
+from batchify._kernel.rows import Row
 from batchify._kernel.scalars import Scalar, apply, make_complex, select
 from batchify._kernel.schedule import Schedule
 from batchify._kernel.sums import matmul, reduce
@@ -158,6 +159,11 @@ class _GraphLowering:
                 return [matmul(w, a, b)]
             case "reduce", [x]:
                 return [reduce(w, x, attrs["kind"], attrs["axes"])]
+            case "read_row", _:
+                return [Row(w, result.type, operands).read()]
+            case "write_row", [*place, row]:
+                Row(w, node.inputs[-1].type, place).write(row)
+                return place[:1]
             case "concatenate", _:
                 return [self._concatenate(result, operands, attrs["axis"])]
             case "scatter", [x, indices, updates]:

@@ -26,7 +26,7 @@ def prune(body: list[Statement], alarm: Op | None) -> list[Statement]:
     for statement in statements:
         if isinstance(statement, Loop | If):
             parents.update(dict.fromkeys(statement.body, statement))
-        elif isinstance(statement, Store) and statement.array.space == "output":
+        elif (isinstance(statement, Store) and statement.array.space == "output") or (isinstance(statement, Op) and statement.name == "poke"):
             pending.append(statement)
         elif isinstance(statement, Store):
             place = _place(statement.index)

@@ -16,6 +16,8 @@ from batchify._kernel.ir import (
     walk,
 )
 
+_UNTYPED_ARGS = {"select": 1, "peek": 2, "poke": 2}
+
 
 def verify_kernel(kernel: Kernel) -> None:
     """Raise `InvalidGraphError` at the first broken rule."""
@@ -31,7 +33,7 @@ def _verify_body(body: Sequence[Statement], outer: set[Op]) -> None:
             low, high = bounds(statement.index)
             _require(low >= 0 and high < statement.array.size, "out of bounds")
         if isinstance(statement, Op):
-            typed = statement.args[statement.name == "select" :]
+            typed = statement.args[_UNTYPED_ARGS.get(statement.name, 0) :]
             _require(len({arg.dtype for arg in typed}) <= 1, "of mixed dtypes")
             visible.add(statement)
         elif isinstance(statement, Store):

@@ -15,6 +15,7 @@ from batchify._numpy_api import (  # noqa: F401
     numeric,
     operators,
     products,
+    ragged,
     reductions,
     shapes,
     signals,

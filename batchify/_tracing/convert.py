@@ -178,4 +178,8 @@ def fail_if(condition: Any, exception: type[BaseException], message: str) -> Non
     elif flag.size:
         if flag.shape:
             flag = data.emit("reduce", flag, kind="any", axes=tuple(range(flag.ndim)))
-        current_trace().check(flag, Failure(exception, message, user_source()))
+        trace, failure = current_trace(), Failure(exception, message, user_source())
+        if trace.deferred is None:
+            trace.check(flag, failure)
+        else:
+            trace.deferred.append((flag, failure))

@@ -38,6 +38,9 @@ def call_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call the traced version of `function`, or the real one on concrete arguments."""
     args = tuple(map(_unwrapped, args))
     matrices = list(matrices_in((*args, *kwargs.values())))
+    for x in matrices:
+        if x._is_ragged and (call_ragged := lookup(type(x))):
+            return call_ragged(function, *args, **kwargs)
     ufunc = getattr(function, "__self__", None)
     if isinstance(ufunc, np.ufunc):
         implementation = lookup(getattr(np.ufunc, function.__name__))

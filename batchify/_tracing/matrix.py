@@ -28,6 +28,8 @@ def _call(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _operate(function: Function, *operands: Any) -> Any:
+    if any(isinstance(x, BatchedMatrix) and x._is_ragged for x in operands):
+        return _call(function, *operands)
     implementation = lookup(function)
     assert implementation is not None
     return implementation(*operands)
@@ -61,6 +63,7 @@ class BatchedMatrix:
     __module__ = "batchify"
     __slots__ = ("__weakref__", "_dtype", "_shape", "_view")
     _kind: ClassVar[Kind]
+    _is_ragged: ClassVar[bool] = False
 
     def __init__(self, view: View, shape: data.Shape, dtype: np.dtype[Any]) -> None:
         self._view, self._shape, self._dtype = view, shape, dtype

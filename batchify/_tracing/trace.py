@@ -159,6 +159,7 @@ class Trace:
         self.specialised: set[int] = set()
         self.epoch = 0  # Counts snapshots and restores, and so dates the buffers.
         self.shared_values: dict[Value, tuple[int, Any]] = {}
+        self.deferred: list[tuple[Value, Failure]] | None = None
         self._journal: list[tuple[Buffer, Data]] = []
 
     def __enter__(self) -> Self:
@@ -201,6 +202,15 @@ class Trace:
             yield self.builder
         finally:
             self.builder = outer
+
+    @contextmanager
+    def deferring_checks(self) -> Iterator[list[tuple[Value, Failure]]]:
+        """Collect what `fail_if` would check, in place of checking it."""
+        outer, self.deferred = self.deferred, []
+        try:
+            yield self.deferred
+        finally:
+            self.deferred = outer
 
     def decide(self, flag: Value) -> bool:
         """The outcome of ``if flag``."""

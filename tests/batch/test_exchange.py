@@ -115,8 +115,8 @@ def test_a_batch_stored_in_format_1_still_opens():
 
 def test_pickles_from_elsewhere():
     state = Batched.from_list([1.0]).__getstate__()
-    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
-        pickling.from_state({**state, "version": 2})
+    with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
+        pickling.from_state({**state, "version": 3})
     with pytest.warns(RuntimeWarning, match="cuda:99 was opened on the CPU"):
         assert pickling.from_state({**state, "device": "cuda:99"}).device == "cpu"
 

@@ -15,7 +15,7 @@ SECTIONS = {
     "numpy.ndarray": "Methods of arrays",
     "numpy.ufunc": "Methods of ufuncs",
 }
-NOT_LISTED = ("operator.", "builtins.", "numpy.flatiter", "numpy.float16")
+NOT_LISTED = ("batchify.", "operator.", "builtins.", "numpy.flatiter", "numpy.float16")
 
 
 def supported_names():

@@ -39,7 +39,8 @@ class Engine:
         return batchify.batched(f, engine=self.option, **options)
 
     def pack(self, items):
-        return Batched.from_list(items, device=self.device)
+        ragged = getattr(items, "ragged", False)
+        return Batched.from_list(items, device=self.device, ragged=ragged)
 
     def wrap(self, struct, **options):
         """Stacked NumPy arrays as a batch on the device. On the CPU, with no copy."""

@@ -50,6 +50,10 @@ class BodyWriter:
                     yield from self._wide_load(statement, vectors[statement])
                 case Store() if statement in vectors:
                     yield from self._wide_store(statement, vectors[statement])
+                case Op(name="poke", dtype=dtype, args=args):
+                    address, wanted, stored = map(self.name, args)
+                    target = f"*({dtype.name}*){address}"
+                    yield f"if (present && {wanted}) {target} = {stored};"
                 case Op(dtype=dtype):
                     value = self._expression(statement)
                     yield f"const {dtype.name} {self._define(statement)} = {value};"
@@ -91,6 +95,9 @@ class BodyWriter:
             operands = [self.name(arg) for arg in op.args]
             if op.name == "cast":
                 return conversion(operands[0], op.args[0].dtype, op.dtype)
+            if op.name == "peek":
+                address, wanted = operands
+                return f"present && {wanted} ? *(const {op.dtype.name}*){address} : 0"
             return expression(op.name, op.args[-1].dtype, operands)
         if op.array:
             return self._element(op.array, op.index)

@@ -96,7 +96,7 @@ def shifted(axes: Sequence[int]) -> tuple[int, ...]:
 
 def _stack_rank(node: Node) -> int:
     """How many leading axes of the operands hold independent problems."""
-    if node.op in ("scatter", "reduce"):
+    if node.op in ("scatter", "reduce", "read_row", "write_row"):
         return 0
     matrices = ("matmul", "cholesky", "lu", "triangular_solve", "qr", "eigh", "svd")
     return node.inputs[0].ndim - (2 if node.op in matrices else 0)

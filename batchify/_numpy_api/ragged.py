@@ -1,0 +1,112 @@
+"""Which of NumPy's functions and indices take a ragged array."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from batchify._numpy_api.ragged_reductions import REDUCTIONS
+from batchify._numpy_api.ragged_rows import by_row, product
+from batchify._tracing import (
+    BatchedMatrix,
+    as_matrix,
+    call_numpy,
+    fail_if,
+    implements,
+    lookup,
+    value_of,
+)
+from batchify._tracing.convert import matrices_in
+from batchify._tracing.ragged import (
+    RaggedArray,
+    refuse_ragged,
+    row_at,
+)
+from batchify._tracing.registry import Function, name_of
+
+
+def _named(owner: Any, names: str) -> set[Function]:
+    return {getattr(owner, name) for name in names.split()}
+
+
+# Where their result keeps the ragged axis, each of its rows needs only the same row.
+_BY_ROW = _named(np.ndarray, "astype") | _named(
+    np,
+    """where clip round around isclose nan_to_num real imag angle sinc isposinf isneginf
+    asarray asanyarray array copy astype zeros_like ones_like full_like empty_like
+    transpose matrix_transpose swapaxes moveaxis expand_dims stack column_stack
+    concatenate""",
+)
+_PRODUCTS = _named(np, "matmul dot inner vecdot")
+# These only call other functions.
+_FORWARDING = _named(
+    np.ndarray,
+    """sum prod mean var std max min any all argmax argmin dot round clip conj conjugate
+    copy transpose swapaxes""",
+)
+
+
+@implements(RaggedArray)
+def call_ragged(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """`function`, of which some argument is a ragged array."""
+    is_operator = (
+        getattr(function, "__module__", "") == "_operator" or function is divmod
+    )
+    if function in (operator.getitem, operator.setitem):
+        return _index(function, *args)
+    if is_operator or function in _FORWARDING:
+        return lookup(function)(*args, **kwargs)  # type: ignore[misc]
+    if function in (np.shape, np.ndim, np.size) and len(args) == 1 and not kwargs:
+        return getattr(args[0], function.__name__)
+    if function in REDUCTIONS:
+        return REDUCTIONS[function](*args, **kwargs)
+    if function in _PRODUCTS and len(args) == 2 and not kwargs:
+        return product(function, *args)
+    if function in _BY_ROW or (
+        isinstance(function, np.ufunc) and not function.signature
+    ):
+        return by_row(function, *args, **kwargs)
+    refuse_ragged(name_of(function))
+
+
+def _index(function: Function, x: Any, key: Any, *value: Any) -> Any:
+    entries = key if isinstance(key, tuple) else (key,)
+    used = [entry for entry in entries if entry is not None]
+    if isinstance(x, RaggedArray) and not x._axis and used:
+        first = used[0]
+        if value and isinstance(key, RaggedArray) and not _any_ragged(value):
+            if key.dtype == bool and not key._axis:
+                return by_row(function, x, key, *value)
+        elif not _any_ragged(entries):
+            if isinstance(first, slice):
+                keeps_rows = first.start is first.stop is first.step is None
+            else:
+                keeps_rows = first is ... and len(used) <= x.ndim
+            if keeps_rows:
+                return by_row(function, x, key, *value)
+            if not value and _is_integer(entries[0]):
+                return _one_row(x, as_matrix(first), entries[1:])
+    refuse_ragged("this index")
+
+
+def _any_ragged(objects: Any) -> bool:
+    return any(isinstance(x, RaggedArray) for x in matrices_in(objects))
+
+
+def _is_integer(entry: Any) -> bool:
+    if isinstance(entry, BatchedMatrix | np.generic):
+        return not entry.shape and entry.dtype.kind in "iu"
+    return type(entry) is int
+
+
+def _one_row(x: RaggedArray, index: BatchedMatrix, rest: tuple[Any, ...]) -> Any:
+    outside = (index >= x._length) | (index < -x._length)
+    fail_if(outside, IndexError, "the index is out of bounds for the ragged axis")
+    index = index.astype(np.int64) if index._kind != "python" else index
+    position = call_numpy(np.where, index < 0, index + x._length, index)
+    row = row_at(x, value_of(position), "a row of a ragged array")
+    result = row[None][0, *rest]
+    if result._kind == "array":  # NumPy's is a view, which would see a later write.
+        buffer = x._row._view.buffer
+        buffer.frozen = buffer.frozen or "a ragged array of which a row was taken"
+    return result
