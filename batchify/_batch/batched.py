@@ -105,7 +105,7 @@ class Batched(Generic[T]):
 
     @property
     def offsets(self) -> Any:
-        """Like `arrays`: where the items of each ragged field start, and None elsewhere.
+        """Like `arrays`: where each ragged field's items start, and None elsewhere.
 
         Each is a new int64 vector, in C order of the items, that ends with the total.
         """
@@ -287,7 +287,7 @@ class Batched(Generic[T]):
             )
         if isinstance(self._leaves[0], Ragged):
             raise TypeError(
-                f"A ragged batch cannot {purpose}. Use .arrays and .offsets, or .to_list()."
+                f"A ragged batch cannot {purpose}. Use .arrays and .offsets."
             )
         return self._leaves[0]
 

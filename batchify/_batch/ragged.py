@@ -1,5 +1,6 @@
 """A leaf whose first axis has a length for each item: flat rows, with no padding."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -58,7 +59,8 @@ class Ragged:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.data.dtype)
+        dtype: np.dtype[Any] = self.data.dtype
+        return dtype
 
     @property
     def lengths(self) -> Array:
@@ -79,7 +81,7 @@ class Ragged:
     @property
     def nbytes(self) -> int:
         """The rows in use, and the offsets."""
-        return self.total * self.row_bytes + 8 * (self.lengths.size + 1)
+        return self.total * self.row_bytes + 8 * (int(self.lengths.size) + 1)
 
     def __getitem__(self, index: Any) -> "Ragged":
         """Some items, by an index for the batch axes."""
@@ -98,7 +100,7 @@ class Ragged:
         return Ragged(self.data, spans, self.total * repeats)
 
     def offsets(self) -> Array:
-        """Where each item starts in `rows`, in C order, and then where the last ends."""
+        """Where each item starts in `rows`, in C order, and where the last ends."""
         device = device_of(self.data)
         with on_device(device):
             offsets = array_module(device).zeros(self.lengths.size + 1, np.int64)
@@ -121,14 +123,14 @@ class Ragged:
             return self.data[positions + shifts[owners]]
 
     def converted(self, convert: Callable[[Array], Array]) -> "Ragged":
-        """The same items in ``convert(self.rows())``, which may be on another device."""
+        """The same items in ``convert(self.rows())``, perhaps on another device."""
         return Ragged.from_lengths(convert(self.rows()), self.lengths)
 
     def unpack(self) -> list[Any]:
         """Each item's own copy of its rows, on the host."""
         rows, dtype = devices.move(self.rows(), CPU), native(self.dtype)
         ends = devices.move(self.offsets(), CPU).tolist()
-        pairs = zip(ends, ends[1:], strict=False)
+        pairs = itertools.pairwise(ends)
         return [np.array(rows[start:stop], dtype, order="C") for start, stop in pairs]
 
 

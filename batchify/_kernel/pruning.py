@@ -26,7 +26,7 @@ def prune(body: list[Statement], alarm: Op | None) -> list[Statement]:
     for statement in statements:
         if isinstance(statement, Loop | If):
             parents.update(dict.fromkeys(statement.body, statement))
-        elif (isinstance(statement, Store) and statement.array.space == "output") or (isinstance(statement, Op) and statement.name == "poke"):
+        elif _is_a_result(statement):
             pending.append(statement)
         elif isinstance(statement, Store):
             place = _place(statement.index)
@@ -48,6 +48,12 @@ def prune(body: list[Statement], alarm: Op | None) -> list[Statement]:
             for written in list(stores) if place is None else (place, None):
                 pending += stores.pop(written, [])
     return _keep(body, live)
+
+
+def _is_a_result(statement: Statement) -> bool:
+    if isinstance(statement, Store):
+        return statement.array.space == "output"
+    return isinstance(statement, Op) and statement.name == "poke"
 
 
 def _place(index: Index) -> int | None:

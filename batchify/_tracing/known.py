@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from batchify._backends.replay import evaluate_shared
 from batchify._ir import GraphBuilder, Value
-from batchify._tracing.trace import Scope, current_trace
+from batchify._tracing.trace import current_trace
 
 
 def evaluate(target: Value) -> NDArray[Any] | None:
@@ -19,11 +19,7 @@ def evaluate(target: Value) -> NDArray[Any] | None:
     if target.batched:
         return None
     target = trace.builder.local(target)
-    outer_of: dict[Value, Value] = {}
-    scope: Scope | None = trace.builder
-    while scope is not None:
-        outer_of |= scope.outer_of
-        scope = scope.parent
+    outer_of = trace.builder.all_captures()
 
     builder = GraphBuilder()
     copies: dict[Value, Value] = {}

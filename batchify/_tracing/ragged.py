@@ -3,7 +3,7 @@
 Such an array is traced as a single row that stands for any of its rows: an ordinary
 array, of length 1 on that axis, computed from rows read at the position `_ANY`. Views,
 writes and branches therefore need nothing new. A loop that wants the rows computes that
-one again from its own position, so elementwise work fuses and the original is dead code.
+one again from its own position, so elementwise work fuses and the original is dead.
 """
 
 import operator
@@ -148,11 +148,8 @@ def _reads_any_row(value: Value) -> bool:
 
 def at_position(target: Value, position: Value) -> Value:
     """`target` for one row. It is `target` itself if that is the same for all rows."""
-    trace, outer_of = current_trace(), {}
-    scope: Scope | None = trace.builder
-    while scope is not None:
-        outer_of |= scope.outer_of
-        scope = scope.parent
+    trace = current_trace()
+    outer_of = trace.builder.all_captures()
     copies: dict[Value, Value] = {}
     pending = [target]
     while pending:

@@ -110,6 +110,10 @@ class Scope(GraphBuilder):
         """The outer values that the body's trailing inputs stand for."""
         return list(self.outer_of.values())
 
+    def all_captures(self) -> dict[Value, Value]:
+        """`outer_of` for this scope and those around it."""
+        return (self.parent.all_captures() if self.parent else {}) | self.outer_of
+
     def input(self, type: ArrayType, *, batched: bool, name: str = "") -> Value:
         value = super().input(type, batched=batched, name=name)
         self._local[value] = value

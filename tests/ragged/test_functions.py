@@ -171,7 +171,7 @@ def test_all_else_is_refused(code):
     f = batched(eval(f"lambda x, y, z: {code}", names), engine="replay")
     arguments = series(2), series(), series()
     with pytest.raises(
-        TraceError, match="ragged|differs from item|argument y"
+        TraceError, match=r"ragged|differs from item|argument y"
     ) as caught:
         f(*(Batched.from_list(items, ragged=True) for items in arguments))
     assert not isinstance(caught.value, BatchError)

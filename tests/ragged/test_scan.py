@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from batchify import Batched, TraceError, batched, config, scan, while_loop
+from batchify._backends.cuda import nvrtc
 from tests.ragged.samples import FILLED, LENGTHS, Series, series
 from tests.support import Each, assert_same, to_numpy
 from tests.support.cuda_host import HostCudaExecutable
@@ -25,8 +26,10 @@ def there_and_back(x, A):
     return last, first, totals, path["trace"], totals.sum(0)
 
 
-def matrices(n, count=len(LENGTHS)):
-    return Each(np.random.default_rng(1).standard_normal((count, n, n)) / n)
+def matrices(n, count=None):
+    return Each(
+        np.random.default_rng(1).standard_normal((count or len(LENGTHS), n, n)) / n
+    )
 
 
 @pytest.mark.parametrize("n", [2, 12])
@@ -44,6 +47,15 @@ def test_several_lanes_to_an_item(monkeypatch, lanes):
     packed = Batched.from_list(items, ragged=True), Batched.from_list(As)
     result = batched(there_and_back, engine="fused")(*packed)
     assert_same(list(zip(*result, strict=True)), list(map(there_and_back, items, As)))
+
+
+@pytest.mark.parametrize("n", [2, 12])
+def test_the_real_compiler_takes_the_kernel(n):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    packed = Batched.from_list(series(n), ragged=True), Batched.from_list(matrices(n))
+    plan = batched(there_and_back).explain(*packed, device="cuda")
+    assert (plan.engine, plan.kernels) == ("fused", 1)
+    assert nvrtc.compile_source(plan.source, "sm_90").cubin.startswith(b"\x7fELF")
 
 
 def test_branches_failures_and_nested_loops(engine):

@@ -5,7 +5,7 @@ from batchify._backends.cpu.writer import INT64, DType, Reg
 
 
 def access(dtype: DType, address: Reg, wanted: Reg, value: Reg | None = None) -> Reg:
-    """Load, or store `value`. Lanes that must not go to a spare word, with no branch."""
+    """Load, or store `value`. Unwanted lanes go to a spare word, with no branch."""
     code = address.code
     spare = code.emit(f"ptrtoint ptr {code.allocate('i64')} to i64", INT64)
     address = wanted.select(address, spare.splat(address.lanes))
