@@ -50,6 +50,12 @@ def is_standard(package: str) -> bool:
 def is_users(obj: object) -> bool:
     """Whether `obj` comes from pure Python outside the standard library."""
     package = package_of(obj)
+    if package in ("types", "abc") and not isinstance(obj, types.FunctionType):
+        # A class made by a call, such as `make_dataclass`, gets its maker's module.
+        cls = obj if isinstance(obj, type) else type(obj)
+        return is_written_in_python(cls) and not hasattr(
+            sys.modules[package], cls.__name__
+        )
     return not (package == "batchify" or is_standard(package) or is_compiled(package))
 
 

@@ -21,7 +21,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from batchify._capture.origins import is_users, is_written_in_python
+from batchify._capture.origins import is_users, is_written_in_python, package_of
 
 MISSING: Any = object()
 
@@ -77,7 +77,7 @@ def layout_of(cls: type) -> Layout | None:
 
 
 def _find_layout(cls: type) -> Layout | None:
-    known = cls in _STORAGE or cls in _STANDARD_RECORDS or hasattr(cls, "_fields")
+    known = cls in _STORAGE or cls in _STANDARD_RECORDS or _is_declared(cls)
     if cls is object or issubclass(cls, type) or not (known or is_users(cls)):
         return None
     if not all(base in _STORAGE or is_written_in_python(base) for base in cls.__mro__):
@@ -92,6 +92,12 @@ def _find_layout(cls: type) -> Layout | None:
         if isinstance(slot, types.MemberDescriptorType)
     )
     return Layout(next(base for base in cls.__mro__ if base in _STORAGE), slots)
+
+
+def _is_declared(cls: type) -> bool:
+    """A struct of any package but ours, whose own objects are never taken apart."""
+    marks = ("_fields", "__dataclass_fields__", "__attrs_attrs__")
+    return package_of(cls) != "batchify" and any(hasattr(cls, mark) for mark in marks)
 
 
 def library_metaclass(cls: type) -> Any:

@@ -14,6 +14,7 @@ import numbers
 import operator
 import types
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from math import cos as cosine
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -304,7 +305,7 @@ def post_init_and_replace(v):
 def converters_validators_and_evolve(v):
     checked = Checked([v[0], v[1]], abs(v[2]))
     checked.x = [v[2], 1]
-    return attrs.evolve(checked, scale=math.exp(checked.total)), attrs.astuple(checked)
+    return attrs.evolve(checked, scale=math.exp(checked.x[0])), attrs.astuple(checked)
 
 
 @matches
@@ -421,6 +422,24 @@ def test_a_function_compiled_by_numba_is_traced_from_its_python(real_engine):
     fold = numba.njit(lambda x: math.sin(x) if x > 0 else -float(x))
     result = real_engine.batched(lambda x: fold(x))(real_engine.pack([1.0, -2.0]))
     assert_same(result.to_list(), [math.sin(1.0), 2.0])
+
+
+@pytest.mark.skipif(version("attrs") < "23.2", reason="attrs has none with slots")
+def test_a_cached_property_of_an_argument_with_slots(real_engine):
+    items = Each(map(Checked, VECTORS))
+    real_engine.assert_matches_loop(lambda checked: checked.total, items)
+
+
+@pytest.mark.parametrize("module", [None, "scipy.made_up"])
+def test_a_dataclass_from_a_call_or_a_compiled_package(real_engine, module):
+    outer = dataclasses.make_dataclass("Outer", ["inner"])
+    outer.__module__ = module or outer.__module__
+
+    def f(given):
+        x = float(given.inner.direction()[1])
+        return outer(Square(math.sin(x))) if x > 0 else outer(Square(-x))
+
+    real_engine.assert_matches_loop(f, Each(outer(Angle(x, 0)) for x in (1.0, -1.0)))
 
 
 def test_a_validator_fails_its_items(real_engine):
