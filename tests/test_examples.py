@@ -24,6 +24,51 @@ def test_the_nile_fit_finds_the_published_variances(run_python, device):
     assert best == pytest.approx(-632.5456, abs=1e-4)
 
 
+def test_the_smoother_beats_the_measurements(run_python, device):
+    output = run_python(EXAMPLES / "smoother.py", "--tracks", 50, "--device", device)
+    measured, smoothed = map(float, re.findall(r"error: ([0-9.]+)", output))
+    assert smoothed < measured / 2
+
+
+def test_the_smoother_agrees_with_statsmodels(engine):
+    statespace = pytest.importorskip("statsmodels.tsa.statespace.kalman_smoother")
+    example = runpy.run_path(str(EXAMPLES / "smoother.py"))
+    model = example["TRACKING"]
+    _, tracks = example["simulate"](9, np.random.default_rng(1))
+    tracks += [np.ones((1, 2)), np.full((3, 2), np.nan)]
+    batch = Batched.from_list(tracks, ragged=True, device=engine.device)
+    results = engine.batched(example["smooth"])(model, batch)
+    for track, means, covariances, total in zip(tracks, *results, strict=True):
+        peer = statespace.KalmanSmoother(2, 4, tolerance=0, selection=np.eye(4))
+        peer.bind(track)
+        peer["transition"], peer["state_cov"] = model.F, model.Q
+        peer["design"], peer["obs_cov"] = model.H, model.R
+        peer.initialize_known(model.x0, model.P0)
+        found = peer.smooth()
+        assert means == pytest.approx(found.smoothed_state.T, abs=1e-8)
+        assert covariances == pytest.approx(found.smoothed_state_cov.T, abs=1e-8)
+        assert total == pytest.approx(found.llf, abs=1e-8)
+
+
+def test_the_particle_filter_prefers_the_true_model(run_python, device):
+    output = run_python(EXAMPLES / "particles.py", "--runs", 20, "--device", device)
+    exact, linear, _, bent = map(float, re.findall(r": (-[0-9.]+)", output))
+    assert linear == pytest.approx(exact, abs=0.7)
+    assert bent < exact - 5
+
+
+def test_the_particle_filter_is_unbiased_where_the_model_is_linear(real_engine):
+    example = runpy.run_path(str(EXAMPLES / "particles.py"))
+    rng, runs = np.random.default_rng(0), 2000
+    series = example["simulate"](15, rng)
+    f = real_engine.batched(example["log_likelihood"])
+    logs = np.asarray(f(real_engine.wrap(np.zeros(runs)), series, rng, 64))
+    ratios = np.exp(logs - example["exact_log_likelihood"](series))
+    error = ratios.std() / np.sqrt(runs)
+    assert 0 < error < 0.02
+    assert ratios.mean() == pytest.approx(1, abs=4 * error)
+
+
 def test_the_nile_likelihood(engine):
     nile = runpy.run_path(str(EXAMPLES / "nile.py"))
     f, flow = nile["log_likelihood"], nile["load_flow"]()

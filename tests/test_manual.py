@@ -11,7 +11,9 @@ import batchify
 DOCS = Path(__file__).parents[1] / "docs"
 
 
-@pytest.mark.parametrize("page", ["guide.md", "reference.md", "from-jax.md"])
+@pytest.mark.parametrize(
+    "page", ["guide.md", "reference.md", "from-jax.md", "ragged.md"]
+)
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     text = (DOCS / page).read_text()
     code = "\n".join(

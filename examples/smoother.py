@@ -1,0 +1,95 @@
+"""Filter and smooth tracks of different lengths, with gaps in their measurements.
+
+    python examples/smoother.py [--tracks 10000] [--device cuda]
+
+Each track moves through the plane at a slowly changing velocity. Its position is
+measured with noise, and either coordinate may be missing (NaN). The tracks are stored
+end to end with no padding, and both passes over all of them are one kernel.
+"""
+
+import argparse
+from dataclasses import dataclass
+
+import numpy as np
+
+from batchify import Batched, batched, scan
+
+
+@dataclass
+class Model:
+    F: np.ndarray  # The state's transition,
+    Q: np.ndarray  # and its noise.
+    H: np.ndarray  # What is measured,
+    R: np.ndarray  # and its noise.
+    x0: np.ndarray  # The mean of the first state,
+    P0: np.ndarray  # and its covariance.
+
+
+TRACKING = Model(
+    F=np.eye(4) + np.eye(4, k=2),
+    Q=np.diag([0.01, 0.01, 0.001, 0.001]),
+    H=np.eye(2, 4),
+    R=np.array([[1.0, 0.3], [0.3, 1.0]]),
+    x0=np.zeros(4),
+    P0=np.eye(4),
+)
+
+
+@batched
+def smooth(model: Model, measured: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """Each state's mean and covariance given the track, and the log-likelihood."""
+    F = model.F
+
+    def forward(state, z):
+        x, P, total = state
+        seen = ~np.isnan(z)  # A missing coordinate says nothing about the state.
+        H = model.H * seen[:, None]
+        S = H @ P @ H.T + np.where(np.outer(seen, seen), model.R, np.eye(len(z)))
+        error, inverse = np.where(seen, z - H @ x, 0.0), np.linalg.inv(S)
+        surprise = np.log(np.linalg.det(S)) + error @ inverse @ error
+        total -= 0.5 * (seen.sum() * np.log(2 * np.pi) + surprise)
+        K = P @ H.T @ inverse
+        x, P = x + K @ error, P - K @ S @ K.T
+        return (F @ x, F @ P @ F.T + model.Q, total), (x, P)
+
+    def backward(later, filtered):  # Rauch, Tung and Striebel's smoother.
+        x, P = filtered
+        predicted = F @ P @ F.T + model.Q
+        G = np.linalg.solve(predicted, F @ P).T
+        now = x + G @ (later[0] - F @ x), P + G @ (later[1] - predicted) @ G.T
+        return now, now
+
+    (x, P, total), filtered = scan(forward, (model.x0, model.P0, 0.0), measured)
+    _, (means, covariances) = scan(backward, (x, P), filtered, reverse=True)
+    return means, covariances, total
+
+
+def simulate(count: int, rng: np.random.Generator) -> tuple[list, list]:
+    """The true positions of some tracks, and their measurements."""
+    paths, tracks = [], []
+    for length in rng.integers(1, 200, count):
+        velocity = rng.normal(size=2) + rng.normal(0, 0.03, (length, 2)).cumsum(0)
+        paths.append(velocity.cumsum(0))
+        noisy = paths[-1] + rng.multivariate_normal([0, 0], TRACKING.R, length)
+        tracks.append(np.where(rng.random((length, 2)) < 0.2, np.nan, noisy))
+    return paths, tracks
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--tracks", type=int, default=10_000)
+    parser.add_argument("--device", default="cpu")
+    options = parser.parse_args()
+
+    paths, tracks = simulate(options.tracks, np.random.default_rng(0))
+    batch = Batched.from_list(tracks, ragged=True, device=options.device)
+    means, _, _ = smooth(TRACKING, batch)
+
+    truth, smoothed = np.concatenate(paths), means.to("cpu").arrays[:, :2]
+    print(means)
+    print(f"measured error: {np.nanstd(np.concatenate(tracks) - truth):.3f}")
+    print(f"smoothed error: {np.std(smoothed - truth):.3f}")
+
+
+if __name__ == "__main__":
+    main()
