@@ -35,7 +35,7 @@ from batchify._tracing import (
 from batchify._tracing.convert import contents_of, map_matrices, matrices_in, stand_in
 from batchify._tracing.matrix import view_of
 from batchify._tracing.trace import Data
-from batchify._tracing.views import Gather, Reshape, Slice, Step, Transpose
+from batchify._tracing.views import Gather, Reshape, Slice, Step, Transpose, layout_like
 
 
 class _Place(NamedTuple):
@@ -65,8 +65,10 @@ def getitem(x: BatchedMatrix, key: Any) -> Array:
     place = _locate(x, entries)
     if place.rows is not None:
         rows = data.gather(place.view._read(), place.rows)
-        kind: Any = "array" if isinstance(model, np.ndarray) else "scalar"
-        return make(data.transpose(rows, place.order), kind)
+        if not isinstance(model, np.ndarray):
+            return make(rows)
+        layout = layout_like(x._view.layout()[map_matrices(stand_in, tuple(entries))])
+        return make(data.transpose(rows, place.order), "array", layout)
     return place.view if isinstance(model, np.ndarray) else make(place.view._read())
 
 

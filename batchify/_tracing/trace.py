@@ -28,6 +28,8 @@ Data = Value | NDArray[Any]
 
 Changes = dict["Buffer", Data]
 
+MAX_OPERATIONS = 100_000  # In one function or loop body.
+
 _KEEP_TRACED = (
     "Use the NumPy function instead, and make arrays that you write to inside the "
     "function (np.zeros, np.array)."
@@ -121,6 +123,11 @@ class Scope(GraphBuilder):
 
     def emit_all(self, op: str, *inputs: Value, **attrs: Any) -> tuple[Value, ...]:
         self.source = user_source()
+        if len(self.nodes) >= MAX_OPERATIONS:
+            refuse(
+                f"the function unrolls to more than {MAX_OPERATIONS:,} operations",
+                "Write a long loop with batchify.scan, or work on whole arrays.",
+            )
         results = super().emit_all(op, *map(self.local, inputs), **attrs)
         self._local.update(zip(results, results, strict=True))
         return results

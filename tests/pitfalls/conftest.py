@@ -1,0 +1,1 @@
+from tests.cuda.conftest import force  # noqa: F401

@@ -1,0 +1,118 @@
+"""Past a limit comes a refusal or an eviction, and memory stays flat."""
+
+import os
+import stat
+import sys
+
+import numpy as np
+import pytest
+
+from batchify import Batched, TraceError, batched, config
+from batchify._backends import disk_cache
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="reads Unix permissions")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+GROWTH = """
+import gc, mmap, sys, warnings
+import numpy as np
+from batchify import Batched, BatchError, batched
+
+warnings.simplefilter("ignore")
+batch = Batched.from_list([np.eye(2), -np.eye(2)])
+scale, root = batched(lambda x, k: x * k), batched(np.linalg.cholesky)
+
+def calls(i):
+    assert scale(batch, float(i)).arrays[0, 0, 0] == i
+    if i % 20 == 0:
+        try:
+            root(batch)
+        except BatchError:
+            scale.into(batch, batch, 1.0)
+
+def compiles(i):
+    f = scale if i % 2 else batched(lambda x, k: x * k)
+    assert f(batch, i).arrays[0, 0, 0] == i
+
+def resident_bytes(steps):
+    for i in steps:
+        globals()[sys.argv[1]](i)
+    gc.collect()
+    with open("/proc/self/statm") as figures:
+        return int(figures.read().split()[1]) * mmap.PAGESIZE
+
+before = resident_bytes(range(300))
+print(resident_bytes(range(300, 300 + int(sys.argv[2]))) - before)
+"""
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("work", "count", "allowed"),
+    [
+        ("calls", 100_000, 1 << 20),
+        pytest.param("compiles", 2000, 8 << 20, marks=pytest.mark.slow),
+    ],
+)
+def test_memory_stays_flat(run_python, work, count, allowed):
+    assert int(run_python("-c", GROWTH, work, count)) < allowed
+
+
+@pytest.mark.parametrize("around", ["nothing", "a branch", "a bare except"])
+def test_a_loop_that_unrolls_without_end_is_refused(monkeypatch, around):
+    def f(x):
+        if around == "a branch" and x[0] > 0:
+            return x
+        try:
+            for _ in range(10**9):
+                x = np.sin(x)
+        except Exception:
+            if around != "a bare except":
+                raise
+        return x
+
+    monkeypatch.setattr("batchify._tracing.trace.MAX_OPERATIONS", 500)
+    with pytest.raises(TraceError, match=r"(?s)500 operations.*batchify\.scan"):
+        batched(f)(Batched.from_list([np.ones(2)]))
+
+
+class TestDiskCache:
+    @pytest.fixture(autouse=True)
+    def empty_cache(self, tmp_path):
+        config.cache_dir = tmp_path / "cache"
+        self.folder, self.compiled = config.cache_dir / "kernels", []
+
+    def use(self, name):
+        def compile():
+            self.compiled.append(name)
+            return name.encode() * 100
+
+        assert disk_cache.cached_compile([name], compile) == name.encode() * 100
+
+    @pytest.mark.parametrize("limit", [("MAX_ENTRIES", 2), ("MAX_BYTES", 300)])
+    def test_the_least_recently_used_entry_is_evicted(self, monkeypatch, limit):
+        monkeypatch.setattr(disk_cache, *limit)
+        for name in "abacab":
+            self.use(name)
+            for entry in self.folder.iterdir():  # File times may be coarse.
+                os.utime(entry, (0, entry.stat().st_mtime - 10))
+        assert self.compiled == list("abcb")
+        assert len(list(self.folder.iterdir())) == 2
+
+    @posix_only
+    def test_it_is_private_whatever_the_umask(self):
+        before = os.umask(0)
+        try:
+            self.use("a")
+        finally:
+            os.umask(before)
+        paths = config.cache_dir, self.folder, *self.folder.iterdir()
+        assert [stat.S_IMODE(p.stat().st_mode) for p in paths] == [0o700, 0o700, 0o600]
+
+    @posix_only
+    def test_a_folder_that_others_can_write_to_is_not_read(self, caplog):
+        self.use("a")
+        self.folder.chmod(0o777)
+        self.use("a")
+        assert self.compiled == ["a", "a"]
+        assert "other users can write" in caplog.text
