@@ -12,9 +12,11 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 
 @pytest.mark.parametrize(
-    "page", ["guide.md", "reference.md", "from-jax.md", "ragged.md"]
+    "page", ["guide.md", "reference.md", "from-jax.md", "ragged.md", "dask.md"]
 )
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
+    if page == "dask.md":
+        pytest.importorskip("dask.array")
     text = (DOCS / page).read_text()
     code = "\n".join(
         re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)

@@ -75,7 +75,7 @@ def test_public_names():
             "arrays",
             "batch_shape",
         ),
-        *("device", "nbytes", "to", "astype", "copy"),
+        *("device", "nbytes", "to", "astype", "copy", "compute"),
     }
     f = batchify.batched(abs, engine="replay")
     assert _public(f) == {"into", "explain", "check"}

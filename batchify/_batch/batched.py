@@ -1,6 +1,7 @@
 """The public container."""
 
 import math
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, Generic, NoReturn, TypeVar, overload
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from batchify._batch import display, pickling
-from batchify._batch.devices import CPU, Array, resolve_device
+from batchify._batch.devices import CPU, Array, is_dask, resolve_device
 from batchify._batch.indexing import select, unpack
 from batchify._batch.joining import join
 from batchify._batch.layout import Layout, LeafType
@@ -64,7 +65,13 @@ class Batched(Generic[T]):
 
         The first `batch_ndim` axes of every array count the items. Arrays of other
         libraries are shared by DLPack; a structured array becomes a dict of its fields.
+        With any Dask array the batch is lazy, and so are calls on it: see `compute`.
         """
+        if "dask.array" in sys.modules:
+            from batchify._batch.lazy import wrap_lazily
+
+            if (lazy := wrap_lazily(struct, batch_ndim)) is not None:
+                return lazy
         storage, immutable = wrap_stacks(struct, batch_ndim)
         return assemble(*storage, immutable)
 
@@ -81,7 +88,7 @@ class Batched(Generic[T]):
     def concatenate(batches: Iterable["Batched[U]"]) -> "Batched[U]":
         """Join batches along the first batch axis."""
         parts = []
-        for number, batch in enumerate(batches):
+        for number, batch in enumerate(batches := list(batches)):
             if not isinstance(batch, Batched):
                 raise TypeError(
                     f"batch {number}: a {type(batch).__name__}, but concatenate "
@@ -90,6 +97,10 @@ class Batched(Generic[T]):
             parts.append(batch._storage)
         if not parts:
             raise ValueError("Batched.concatenate needs at least one batch.")
+        if any(is_dask(leaf) for part in parts for leaf in part.leaves):
+            from batchify._batch.lazy import join_lazily
+
+            return join_lazily(batches)
         return assemble(*join(parts))
 
     @property
@@ -98,7 +109,7 @@ class Batched(Generic[T]):
 
         A ragged field is its items' rows, end to end: a copy if they do not lie so.
         """
-        _refuse_inside_a_trace()
+        refuse_inside_a_trace()
         leaves = (x.rows() if isinstance(x, Ragged) else x for x in self._leaves)
         struct: T = self._layout.tree.unflatten(leaves)
         return struct
@@ -109,7 +120,7 @@ class Batched(Generic[T]):
 
         Each is a new int64 vector, in C order of the items, that ends with the total.
         """
-        _refuse_inside_a_trace()
+        refuse_inside_a_trace()
         leaves = (x.offsets() if isinstance(x, Ragged) else None for x in self._leaves)
         return self._layout.tree.unflatten(leaves)
 
@@ -162,6 +173,14 @@ class Batched(Generic[T]):
         """A batch in new contiguous arrays that share memory with nothing."""
         leaves = tuple(map(fresh_copy, self._leaves))
         return assemble(self._layout, leaves, self._shape, self._device)
+
+    def compute(self) -> "Batched[T]":
+        """A Dask batch evaluated, in memory. Any other batch is returned as it is.
+
+        Raises:
+            BatchError: If items fail in one of the calls that led to this batch.
+        """
+        return self
 
     def to_list(self) -> list[T]:
         """The items; with several batch axes, in nested lists."""
@@ -256,7 +275,7 @@ class Batched(Generic[T]):
         return Storage(self._layout, self._leaves, self._shape, self._device)
 
     def _unpack(self, rows: list[Array], count: int) -> list[T]:
-        _refuse_inside_a_trace()
+        refuse_inside_a_trace()
         tree, types = self._layout.tree, self._layout.types
         columns = map(unpack, rows, types)
         items = zip(*columns, strict=True) if rows else [()] * count
@@ -279,7 +298,7 @@ class Batched(Generic[T]):
         return assemble(layout, leaves, self._shape, self._device, borrowed)
 
     def _only_leaf(self, purpose: str) -> Array:
-        _refuse_inside_a_trace()
+        refuse_inside_a_trace()
         if not self._layout.tree.is_leaf:
             raise TypeError(
                 f"A batch of {self._layout.item_name} cannot {purpose}. Choose one "
@@ -292,7 +311,7 @@ class Batched(Generic[T]):
         return self._leaves[0]
 
 
-def _refuse_inside_a_trace() -> None:
+def refuse_inside_a_trace() -> None:
     """What a trace read from a batch would go stale, and is rarely what was meant."""
     if active_trace():
         refuse(

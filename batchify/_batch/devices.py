@@ -54,6 +54,10 @@ def is_cupy(obj: object) -> bool:
     return isinstance(obj, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
+def is_dask(obj: object) -> bool:
+    return isinstance(obj, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
 def array_module(device: str) -> Any:
     return np if device == CPU else _cupy()
 

@@ -4,7 +4,7 @@ import html
 import math
 from collections.abc import Iterable, Sequence
 
-from batchify._batch.devices import Array
+from batchify._batch.devices import Array, is_dask
 from batchify._batch.ragged import Ragged
 from batchify._batch.storage import Storage
 
@@ -19,8 +19,8 @@ _CELL = (
 
 def stored_bytes(array: Array) -> int:
     """The array's size, counting an axis that repeats one value once."""
-    if isinstance(array, Ragged):
-        return array.nbytes
+    if isinstance(array, Ragged) or is_dask(array):
+        return int(array.nbytes)
     pairs = zip(array.shape, array.strides, strict=True)
     return int(array.itemsize) * math.prod(
         n if step else min(n, 1) for n, step in pairs

@@ -1,6 +1,7 @@
 """NumPy's indexing, applied to the batch axes alone and checked on every device."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ def select(storage: Storage, index: tuple[Any, ...]) -> tuple[Storage, bool]:
     layout, leaves, shape, device = storage
     home = device if leaves else CPU
     with on_device(home):
-        steps = _checked(list(map(_as_step, index)), shape, home)
+        steps = checked_steps(index, shape, home)
         is_view = not any(map(_is_array, steps))
         if leaves:
             leaves = tuple(_take(leaf, steps) for leaf in leaves)
@@ -92,8 +93,11 @@ def _axes_used(step: Any) -> int:
     return int(step.ndim) if _is_array(step) and step.dtype.kind == "b" else 1
 
 
-def _checked(steps: list[Any], shape: tuple[int, ...], device: str) -> list[Any]:
+def checked_steps(
+    index: Sequence[Any], shape: tuple[int, ...], device: str
+) -> list[Any]:
     """The steps with no ``...`` or mask left. CuPy would wrap a bad index around."""
+    steps = list(map(_as_step, index))
     spare = len(shape) - sum(map(_axes_used, steps))
     if spare < 0:
         raise IndexError(

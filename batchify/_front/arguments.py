@@ -18,9 +18,11 @@ from batchify._batch.devices import (
     array_module,
     device_of,
     is_cupy,
+    is_dask,
     on_device,
 )
 from batchify._batch.layout import native
+from batchify._batch.lazy import LazyBatched
 from batchify._capture import Parameter, Stream
 from batchify._errors import TraceError
 from batchify._ir import DTYPES, ArrayType
@@ -71,12 +73,13 @@ class Call:
         generators: Each stands for a `Stream`, whose leaves a run fills in.
         shape: The broadcast batch shape. `gather` sets this and the next two.
         device: Where the batches are.
+        is_lazy: Whether any batch is of Dask arrays.
         is_flat: Whether the leaves can go to an engine as they are.
     """
 
     __slots__ = (
         *("batches", "key", "leaves", "shared", "shared_devices", "generators"),
-        *("device", "is_flat", "shape"),
+        *("device", "is_flat", "is_lazy", "shape"),
     )
 
     shape: tuple[int, ...]
@@ -90,6 +93,7 @@ class Call:
         self.shared: list[Array] = []
         self.shared_devices: tuple[str, ...] = ()
         self.generators: tuple[_Draws, ...] = ()
+        self.is_lazy = False
         self._add(args, 0)
         if kwargs:
             self.key.append(("keywords", *kwargs))
@@ -99,7 +103,9 @@ class Call:
         key = self.key
         for value in values:
             cls = type(value)
-            if cls is Batched:
+            if cls is Batched or cls is LazyBatched:
+                if cls is LazyBatched:
+                    self.is_lazy = True
                 layout = value._layout
                 key.append(layout.token)
                 if layout.mutable_statics:
@@ -186,6 +192,11 @@ def _as_shared(value: Any, place: str) -> tuple[Array, LeafKind] | None:
         return np.array(value)[()], "python"
     if isinstance(value, np.generic):
         return (value, "scalar") if value.dtype in DTYPES else None
+    if is_dask(value):
+        raise TypeError(
+            f"{place} is a Dask array. To map it, wrap it with Batched.from_arrays. To "
+            "share it between the items, pass its .compute()."
+        )
     array = adopt(value, place)
     if array is None or native(array.dtype) not in DTYPES:
         return None

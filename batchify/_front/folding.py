@@ -151,6 +151,7 @@ class Folding:
         job, engine, size = self._job, self._engine, min(self._chunk, self._count)
         empty = array_module(job.device).empty
         status = [empty(size, d) for _, d in self._status if not self._masks]
+        run = engine.run if self._threads() == 1 else engine.run_alone
         kept = self._leaf_rows()
         # What the tree will not keep is used again, so that it stays in the cache.
         reused: list[Array] = []
@@ -162,7 +163,7 @@ class Folding:
                 outputs = [*outputs, ok.reshape(-1)[start : start + count]]
             outputs = [*outputs, *(codes[:count] for codes in status)]
             inputs = job.block_inputs(index, start, count, shared)
-            if engine.run_alone(count, inputs, outputs):
+            if run(count, inputs, outputs):
                 positions, codes = find_failed(outputs[-1], job.device)
                 failed.append(Failed(positions + start, codes))
 
@@ -212,6 +213,8 @@ class Folding:
             or not engine.on_host
         ):
             return 1
+        if engine.name == "fused" and self._chunks < 2 * config.threads:
+            return 1  # Too few to share out, so the kernel splits each one itself.
         each = self._thread_bytes() + self._leaf_bytes() * self._chunks.bit_length()
         return max(
             min(config.threads, self._chunks, config.memory_budget // (each + 1)), 1

@@ -1,6 +1,7 @@
 """The `batched` decorator and the function that it returns."""
 
 import functools
+import importlib
 import operator
 import sys
 from collections.abc import Callable
@@ -72,6 +73,9 @@ class BatchedFunction(Generic[P, R]):
         if call is None:
             return self._call_on_one_item(args, kwargs)
         program = cache.program(call, args, kwargs)
+        if call.is_lazy:
+            with on_device(call.device):
+                return _lazy_calls().run_lazily(program, call)
         if call.device == CPU or is_current(call.device):
             return run(program, call)
         with on_device(call.device):
@@ -100,6 +104,8 @@ class BatchedFunction(Generic[P, R]):
         if device is not None:
             device_kind(device)
         program, call = self._prepare("explain", args, kwargs)
+        if call.is_lazy:
+            call = _lazy_calls().without_data(program, call)
         return make_plan(program, call, device or call.device)
 
     def check(self, /, *args: Any, **kwargs: Any) -> None:
@@ -110,6 +116,9 @@ class BatchedFunction(Generic[P, R]):
                 rounding explains, or if only one of the two fails an item.
         """
         program, call = self._prepare("check", args, kwargs)
+        if call.is_lazy:
+            args, kwargs = _lazy_calls().first_chunk(program, call, args, kwargs)
+            program, call = self._prepare("check", args, kwargs)
         with on_device(call.device):
             check(self._cache.f, program, call, self._bound + args, kwargs)
 
@@ -172,8 +181,21 @@ class BatchedFunction(Generic[P, R]):
         return importable_name(self) or (remake, (self._cache.f,))
 
 
+def _lazy_calls() -> Any:
+    return importlib.import_module("batchify._front.lazy_calls")
+
+
 def importable_name(wrapper: Any) -> str | None:
-    """The name of a decorated function, under which the original cannot be pickled."""
+    """The name of a decorated function, under which the original cannot be pickled.
+
+    For `__reduce__` to call. Another process has another ``__main__``, so cloudpickle
+    is given the function itself, as it would be for a plain one. It has no public hook
+    for this, but it is the caller of `__reduce__`.
+    """
+    pickler = sys._getframe(1).f_back
+    by_value = pickler and "cloudpickle" in pickler.f_globals.get("__name__", "")
+    if by_value and wrapper.__module__ == "__main__":
+        return None
     name, found = (
         getattr(wrapper, "__qualname__", ""),
         sys.modules.get(wrapper.__module__),

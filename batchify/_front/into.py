@@ -37,6 +37,11 @@ class _Slot(NamedTuple):
 def run_into(program: Program, call: Call, out: Any) -> Any:
     """The call's device must be the current one."""
     given = Call((out,), {})
+    if call.is_lazy or given.is_lazy:
+        raise TypeError(
+            "into cannot read or write a Dask batch. Call the function, and write the "
+            "result's .arrays with dask.array.store."
+        )
     key, batches = tuple(given.key), given.batches
     slots = program.slots.get(key)
     if slots is None:

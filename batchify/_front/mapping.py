@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from batchify._batch import Batched
-from batchify._batch.devices import Array, adopt, on_device
+from batchify._batch.devices import Array, adopt, is_dask, on_device
 from batchify._capture import scan, trace_inline
 from batchify._front.arguments import is_generator, named_arguments
 from batchify._front.function import BatchedFunction, batched, importable_name
@@ -223,6 +223,11 @@ def _lead_with_mapped_axes(
 def _as_array(leaf: Any, i: int, place: Callable[[int], str]) -> Array:
     if type(leaf) is np.ndarray or isinstance(leaf, BatchedMatrix):
         return leaf
+    if is_dask(leaf):
+        raise TypeError(
+            f"{place(i)} is a Dask array, which vmap does not take. Wrap it with "
+            "Batched.from_arrays, and use batched."
+        )
     array = adopt(leaf, place(i))
     if array is None:
         raise ValueError(
