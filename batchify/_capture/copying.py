@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from batchify._capture.sandbox import Sandbox
 
 _CACHED = type(functools.cache(len))
+_VIEWS = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
 _FIXED = {id(real): ours for real, ours in (STAND_INS | SIGNAL_STAND_INS).items()}
 
 
@@ -95,6 +96,11 @@ def _copy_array(array: Any, name: str, sandbox: Sandbox) -> Any:
         native = np.asarray(copy, array.dtype.newbyteorder("="))
         if native.dtype in DTYPES:
             return wrap(native, "array", frozen=f"the captured array {name}")
+    if array.dtype == object:
+        for index in np.ndindex(array.shape):
+            copy[index] = sandbox.enter(array[index], f"{name}[...]")
+    elif array.dtype.hasobject:
+        uncopied.guard_object(array, name, sandbox)
     copy.flags.writeable = False
     return copy
 
@@ -116,7 +122,8 @@ def _copy_composite(value: Any, name: str, sandbox: Sandbox) -> Any:
     sandbox.track(value, private, name).unread = True
     if cls is not type(value):
         sandbox.guards.require("type({}) is {}", value, type(value))
-    if cls is type(value) or classes.handles_attributes(type(value)):
+    is_lazy = sandbox.fetches_lazily and not classes.handles_attributes(type(value))
+    if cls is type(value) or not is_lazy:
         sandbox.fetch(private, "__dict__")
     return private
 
@@ -172,6 +179,8 @@ def _copy_wrapper(value: Any, name: str, sandbox: Sandbox) -> Any:
     if cls is types.MappingProxyType:
         sandbox.guards.mapping(value)
         return cls({enter(key): enter(entry) for key, entry in value.items()})
+    if cls in _VIEWS:
+        return getattr(enter(value.mapping), _VIEWS[cls])()
     if cls is _CACHED:
         return functions.copy_cached(value, sandbox)
     if cls is np.vectorize and not (value.signature or value.excluded):

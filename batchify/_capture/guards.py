@@ -5,7 +5,7 @@ import io
 import operator
 import pickle
 import types
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, MappingView
 from typing import Any
 
 import numpy as np
@@ -105,6 +105,14 @@ class Guards:
         return namespace.pop("is_current")  # type: ignore[no-any-return]
 
 
+def has_buffer(obj: Any) -> bool:
+    try:
+        memoryview(obj).release()
+    except (TypeError, ValueError, BufferError):
+        return False
+    return True
+
+
 def fingerprint(obj: object, functions: list[Any] | None = None) -> bytes:
     """The state of `obj`, as far as pickling shows it. Lists the `functions` in it."""
 
@@ -114,10 +122,14 @@ def fingerprint(obj: object, functions: list[Any] | None = None) -> bytes:
                 functions.append(part)
             return id(part) if isinstance(part, _BY_IDENTITY) else None
 
+    if has_buffer(obj) and not isinstance(obj, np.ndarray):
+        return memoryview(obj).tobytes()  # type: ignore[arg-type]
+    if isinstance(obj, Mapping | MappingView):
+        obj = list(obj.items() if isinstance(obj, Mapping) else obj)  # type: ignore[call-overload]
     stream = io.BytesIO()
     pickler = Pickler(stream, pickle.HIGHEST_PROTOCOL)
     try:
-        pickler.dump(list(obj.items()) if isinstance(obj, Mapping) else obj)
+        pickler.dump(obj)
     except Exception:  # Locks, files and handles each refuse in their own way.
         for part in getattr(obj, "__dict__", {}).values():
             with contextlib.suppress(Exception):

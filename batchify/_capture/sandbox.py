@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchify._capture import classes, functions, impure, state
+from batchify._capture.bytecode import with_nested
 from batchify._capture.copying import make_private
 from batchify._capture.generator import Stream, TracedGenerator
 from batchify._capture.guards import Guards
@@ -68,6 +69,7 @@ class Sandbox:
     def __init__(self, prepare: Callable[[types.CodeType], types.CodeType]) -> None:
         self._prepare = prepare
         self.may_suppress = False  # Whether a ``with`` might swallow an exception.
+        self.fetches_lazily = True
         self.codes: list[types.CodeType] = []
         self._reached: Counter[int] = Counter()
         self.guards = Guards()
@@ -81,6 +83,10 @@ class Sandbox:
 
     def prepare(self, code: types.CodeType) -> types.CodeType:
         self.codes.append(code)
+        if any("__getattribute__" in each.co_names for each in with_nested(code)):
+            self.fetches_lazily = False  # It can read attributes past our hook.
+            for captured in list(self._captured.values()):
+                self.fetch(captured.private, "__dict__")
         return self._prepare(code)
 
     def times_reached(self, original: Any) -> int:

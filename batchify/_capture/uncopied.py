@@ -5,12 +5,12 @@ from __future__ import annotations
 import enum
 import types
 import weakref
-from collections.abc import Mapping, MutableSequence
+from collections.abc import Mapping, MappingView, MutableSequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from batchify._capture import bytecode, impure
-from batchify._capture.guards import fingerprint
+from batchify._capture.guards import fingerprint, has_buffer
 from batchify._capture.origins import is_compiled, is_standard, is_users, package_of
 from batchify._capture.state import MISSING
 
@@ -35,26 +35,35 @@ def guard_object(obj: Any, name: str, sandbox: Sandbox) -> None:
         sandbox.enter(type(obj), name)
     if isinstance(obj, ContextVar):
         guards.require("{}.get({}) is {}", obj, MISSING, obj.get(MISSING))
-        _guard_all(obj.get(None), name, sandbox)
+        guard_all(obj.get(None), name, sandbox)
     elif isinstance(obj, weakref.ref):
-        _guard_all(obj(), name, sandbox)
+        guard_all(obj(), name, sandbox)
     elif isinstance(obj, property):
-        _guard_all(obj.fget, name, sandbox)
-    elif isinstance(obj, Mapping | MutableSequence) or not (
-        is_standard(package) or package == "batchify" or isinstance(obj, enum.Enum)
+        guard_all(obj.fget, name, sandbox)
+    elif (
+        isinstance(obj, Mapping | MappingView | MutableSequence)
+        or has_buffer(obj)
+        or not (
+            is_standard(package) or package == "batchify" or isinstance(obj, enum.Enum)
+        )
     ):
         held: list[Any] = []
         before = fingerprint(obj, held)
         guards.require("{}({}) == {}", fingerprint, obj, before)
         sandbox.fingerprints.append((name, obj, before))
         for function in held:
-            _guard_all(function, name, sandbox)
+            guard_all(function, name, sandbox)
 
 
 def guard_class(cls: type, sandbox: Sandbox) -> None:
     note_library(cls, cls.__name__, sandbox)
     for base in filter(is_users, cls.__mro__):
         for name, member in list(vars(base).items()):
+            if isinstance(member, enum.Enum):
+                held = [
+                    v for k, v in vars(member).items() if k == "_value_" or k[0] != "_"
+                ]
+                guard_all(tuple(held), f"{base.__name__}.{name}", sandbox)
             function = getattr(member, "fget", None) or getattr(
                 member, "__func__", member
             )
@@ -62,10 +71,10 @@ def guard_class(cls: type, sandbox: Sandbox) -> None:
                 name.startswith("_") or isinstance(member, enum.Enum)
             ):
                 sandbox.guards.entry(vars(base), name)
-                _guard_all(function, f"{base.__name__}.{name}", sandbox)
+                guard_all(function, f"{base.__name__}.{name}", sandbox)
 
 
-def _guard_all(value: Any, name: str, sandbox: Sandbox) -> None:
+def guard_all(value: Any, name: str, sandbox: Sandbox) -> None:
     """Guard all that uncopied code may read through `value`, going by names alone."""
     if not isinstance(value, types.FunctionType):
         if impure.why_impure(value):
@@ -83,9 +92,9 @@ def _guard_all(value: Any, name: str, sandbox: Sandbox) -> None:
         for each in names & namespace.keys():
             found = sandbox.guards.entry(namespace, each)
             if not isinstance(found, types.ModuleType):
-                _guard_all(found, each, sandbox)
+                guard_all(found, each, sandbox)
             elif not any(vars(found) is known for known in namespaces):
                 namespaces.append(vars(found))
     for cell in value.__closure__ or ():
-        _guard_all(cell, name, sandbox)
-    _guard_all((value.__defaults__, value.__kwdefaults__), name, sandbox)
+        guard_all(cell, name, sandbox)
+    guard_all((value.__defaults__, value.__kwdefaults__), name, sandbox)

@@ -2,6 +2,7 @@
 
 import collections
 import contextvars
+import ctypes
 import enum
 import functools
 import gc
@@ -267,6 +268,46 @@ def context_variable_and_thread_local():
         lambda v: v * variable.get() + local.k,
         lambda: variable.set(2.0),
         setting(local, "k", 3.0),
+    )
+
+
+@scenarios
+def views_and_buffers():
+    table, ordered = {"a": 1.0}, collections.OrderedDict(a=1.0)
+    values, items = table.values(), ordered.items()
+    memory, number = memoryview(bytearray(1)), ctypes.c_double(1)
+    return (
+        lambda v: v * sum(values) + dict(items)["a"] + memory[0] + number.value,
+        storing(table, "a", 3.0),
+        storing(ordered, "a", 3.0),
+        storing(memory, 0, 5),
+        setting(number, "value", 4),
+    )
+
+
+@scenarios
+def lists_inside_an_array_or_an_enum():
+    class Gains(enum.Enum):
+        LOW = [1.0]  # noqa: RUF012
+
+    array = np.empty(1, object)
+    array[0] = [1.0]
+    return (
+        lambda v: v * array[0][0] + Gains.LOW.value[0],
+        storing(array[0], 0, 4.0),
+        storing(Gains.LOW.value, 0, 3.0),
+    )
+
+
+@scenarios
+def attribute_read_past_the_class():
+    class Config:
+        k = 1.0
+
+    config = Config()
+    config.k = 2.0
+    return (lambda v: v * object.__getattribute__(config, "k")), setting(
+        config, "k", 3.0
     )
 
 
