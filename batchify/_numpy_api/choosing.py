@@ -5,7 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from batchify._numpy_api.define import Array, as_array, astype, defines, store
+from batchify._numpy_api.define import (
+    Array,
+    as_array,
+    astype,
+    defines,
+    result_layout,
+    store,
+)
 from batchify._numpy_api.keys import checked_index
 from batchify._numpy_api.selection import allow_selections, nonzero
 from batchify._numpy_api.shapes import diagonal_view, moveaxis, reshaped
@@ -31,8 +38,10 @@ def where(condition: Any, /, *choices: Any) -> Array:
         for x, dtype in zip(inputs, [np.dtype(bool), *[model.dtype] * 2], strict=True)
     )
     if isinstance(flag, np.ndarray) and (flag.all() or not flag.any()):
-        return wrap(yes if flag.all() else no, "array")
-    return wrap(data.select(flag, yes, no), "array")
+        chosen = yes if flag.all() else no
+    else:
+        chosen = data.select(flag, yes, no)
+    return wrap(chosen, "array", layout=result_layout(inputs))
 
 
 allow_selections(np.where)

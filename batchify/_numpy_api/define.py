@@ -25,7 +25,7 @@ from batchify._tracing.dispatch import refuse_argument, signature_of
 from batchify._tracing.matrix import as_kind, is_concrete, wrap
 from batchify._tracing.registry import Function, name_of
 from batchify._tracing.trace import Data, Kind, current_trace, refuse
-from batchify._tracing.views import Layout, layout_like
+from batchify._tracing.views import Layout, common_layout, layout_like
 
 Array: TypeAlias = Any
 """A `BatchedMatrix`, or NumPy's own array or scalar where the value is concrete."""
@@ -218,6 +218,13 @@ def make(
         return as_kind(contents, kind)
     x = wrap(contents, kind, layout=layout)
     return current_trace().hand_over(x) if kind == "python" and x.dtype == bool else x
+
+
+def result_layout(inputs: list[BatchedMatrix]) -> Layout | None:
+    """NumPy lays a result out like its operands, which decides if `ravel` copies."""
+    if all(x.ndim < 2 or x._view.is_row_major for x in inputs):
+        return None
+    return layout_like(common_layout([x._view.layout() for x in inputs]))
 
 
 def as_array(x: Any) -> Array:

@@ -93,13 +93,14 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
     if axis is None:
         arr, axis = arr.ravel(), 0
     axis = normalize_axis_index(axis, arr.ndim)
-    length = arr.shape[axis]
+    length, order = arr.shape[axis], "F" if arr.flags.fnc else "C"
     if isinstance(obj, BatchedMatrix) and obj.size == 1 and obj.dtype != bool:
         kept = np.arange(length - 1)
         gone = as_array(np.arange(length))[as_array(obj).reshape(())]
-        return along(arr, axis, kept + (kept >= gone))
+        return along(arr, axis, kept + (kept >= gone)).copy(order)
     gone = static_value(obj, "what np.delete removes")
-    return along(arr, axis, np.delete(np.arange(length), gone))
+    rest = along(arr, axis, np.delete(np.arange(length), gone))
+    return rest.copy(order) if np.size(gone) == 1 else rest  # As NumPy lays it out.
 
 
 @defines(np.tile, arrays="A")

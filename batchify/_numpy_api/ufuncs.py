@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from batchify._ir import Value
-from batchify._numpy_api.define import Array, astype, make, store
+from batchify._numpy_api.define import Array, astype, make, result_layout, store
 from batchify._numpy_api.selection import Selection
 from batchify._tracing import (
     BatchedMatrix,
@@ -23,7 +23,6 @@ from batchify._tracing.convert import contents_of
 from batchify._tracing.dispatch import refuse_argument
 from batchify._tracing.registry import Function
 from batchify._tracing.trace import Data
-from batchify._tracing.views import Layout, common_layout, layout_like
 
 F = TypeVar("F", bound=Function)
 
@@ -97,7 +96,7 @@ def _call(
         strict=True,
     ):
         contents = data.broadcast(data.cast(contents_of(value), loop), shape)
-        result = make(contents, layout=_result_layout(inputs))
+        result = make(contents, layout=result_layout(inputs))
         if target is not None:
             if where is not True:
                 result = np.where(where, astype(result, target.dtype), target)
@@ -169,10 +168,3 @@ def _common_shape(operands: Sequence[Any]) -> data.Shape:
         shown = " ".join(str(x.shape).replace(" ", "") for x in operands)
         problem = f"operands could not be broadcast together with shapes {shown}"
         raise ValueError(problem) from None
-
-
-def _result_layout(inputs: list[BatchedMatrix]) -> Layout | None:
-    """NumPy lays a result out like its operands, which decides if `ravel` copies."""
-    if all(x.ndim < 2 or x._view.is_row_major for x in inputs):
-        return None
-    return layout_like(common_layout([x._view.layout() for x in inputs]))

@@ -262,6 +262,7 @@ a = A.copy(); a.T.reshape(-1)[1] = 9; a.T.ravel()[2] = 9; a[:, 0].ravel()[0] = 9
 a = A.copy(); a[:, 0].reshape(3, 1)[1] = 9; a[:, :2].reshape(-1)[0] = 7; a.T.ravel("F")[8] = 5; a
 a = A.T + 1; a.ravel()[1] = 9; a.T.ravel()[1] = 7; b = A.T.copy(); b.ravel()[1] = 9; a, b
 a = A[:, [0, 2]]; a.reshape(-1)[1] = 9; b = A[[0, 2]]; b.reshape(-1)[1] = 9; a, b
+a = np.where(A.T > 0, A.T, 0); a.ravel()[1] = 9; b = np.delete(A, 0, 1); b.ravel()[1] = 9; a, b
 a = np.array(A.T); a.ravel()[1] = 9; b = A.T.astype("f4"); b.ravel()[1] = 9; a, b
 a = np.zeros((2, 2), order="F"); a[0, 1] = s; a.ravel()[0] = 9; a.T.ravel()[1] = p; a
 a = A.copy(); r = a[k]; r += 1; a[:, 0] = 0; a[[0]][0] = 9; a[I][0] = 9; a, r
