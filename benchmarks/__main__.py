@@ -42,6 +42,8 @@ def describe(error):
 
 
 def measure(contender, cell, budget):
+    if contender.eager or contender is CONTENDERS["replay"]:
+        cell = cell.shortened()
     entry = contender.prepare(cell)
     started = time.perf_counter()
     result = entry.call()
@@ -54,8 +56,13 @@ def measure(contender, cell, budget):
         seconds = first_call
     else:
         seconds = cell.device.median_seconds(entry, budget)
-    nanoseconds = 1e9 * seconds / (entry.items or cell.count)
-    return {"ns": nanoseconds, "first_call_s": first_call, "note": entry.note()}
+    items = entry.items or cell.count
+    return {
+        "items": items,
+        "ns": 1e9 * seconds / items,
+        "first_call_s": first_call,
+        "note": entry.note(),
+    }
 
 
 def run_cell(cell, names, traffic, budget, deadline):
@@ -65,7 +72,6 @@ def run_cell(cell, names, traffic, budget, deadline):
         "workload": cell.name,
         "dtype": cell.dtype,
         "n": cell.n,
-        "items": cell.count,
         "hardware": device.describe(),
         "compute_ns": 1e9 * cell.workload.flops(cell.n) / device.peak_flops(cell.dtype),
     }

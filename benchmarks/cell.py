@@ -1,5 +1,6 @@
 """One cell of the table: a workload at one size and dtype, with data and answers."""
 
+import copy
 import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
@@ -77,6 +78,14 @@ class Cell:
         self.batched = map_arrays(lambda x: xp.asarray(x)[repeats], self.sample)
         self.shared = map_arrays(xp.asarray, self.host_shared)
         self._answers = {}
+
+    def shortened(self):
+        """With fewer items, if a contender that stores each step would take minutes."""
+        short = copy.copy(self)
+        if self.device.name == "cpu" and self.workload.slow_items:
+            short.count = self.workload.slow_items
+            short.batched = map_arrays(lambda x: x[: short.count], self.batched)
+        return short
 
     def loop_item(self, index):
         item = map_arrays(lambda stack: stack[index], self.sample)

@@ -168,6 +168,7 @@ class Workload:
         size: The only `n` that is timed. Without one, the command line chooses.
         items: Fixed batch sizes by device, where memory traffic is a poor guide.
         invariants: Maps stacked results to what does not depend on a choice of signs.
+        slow_items: A smaller batch for replay and the eager peers on a CPU.
     """
 
     load: Callable
@@ -176,6 +177,7 @@ class Workload:
     size: int | None = None
     items: dict | None = None
     invariants: Callable = lambda *results: results
+    slow_items: int | None = None
 
 
 _COMPUTE_BOUND = {"cpu": 1 << 18, "cuda": 1 << 20}
@@ -202,5 +204,6 @@ WORKLOADS = {
         lambda n: FILTER_STEPS * _kalman_flops(n),
         4,
         {"cpu": 10_000, "cuda": 100_000},
+        slow_items=1000,
     ),
 }
