@@ -1,5 +1,6 @@
 """Which of NumPy's functions and indices take a ragged array."""
 
+import math
 import operator
 from typing import Any
 
@@ -14,9 +15,10 @@ from batchify._tracing import (
     fail_if,
     implements,
     lookup,
+    static_value,
     value_of,
 )
-from batchify._tracing.convert import matrices_in
+from batchify._tracing.convert import contents_of, matrices_in
 from batchify._tracing.ragged import (
     RaggedArray,
     refuse_ragged,
@@ -30,19 +32,25 @@ def _named(owner: Any, names: str) -> set[Function]:
 
 
 # Where their result keeps the ragged axis, each of its rows needs only the same row.
-_BY_ROW = _named(np.ndarray, "astype") | _named(
+_ELEMENTWISE = _named(np.ndarray, "astype") | _named(
     np,
     """where clip round around isclose nan_to_num real imag angle sinc isposinf isneginf
-    asarray asanyarray array copy astype zeros_like ones_like full_like empty_like
-    transpose matrix_transpose swapaxes moveaxis expand_dims stack column_stack
+    astype full_like""",
+)
+# The same, and only their first argument is data.
+_REARRANGING = {np.dtype(code).type for code in "?bhilBHILfdFD"} | _named(
+    np,
+    """asarray asanyarray array copy zeros_like ones_like empty_like atleast_1d
+    transpose matrix_transpose swapaxes moveaxis expand_dims stack hstack column_stack
     concatenate""",
 )
+_ABOUT_THE_TYPE = _named(np, "result_type iscomplexobj isrealobj isscalar")
 _PRODUCTS = _named(np, "matmul dot inner vecdot")
 # These only call other functions.
 _FORWARDING = _named(
     np.ndarray,
     """sum prod mean var std max min any all argmax argmin dot round clip conj conjugate
-    copy transpose swapaxes""",
+    copy transpose swapaxes reshape""",
 )
 
 
@@ -58,15 +66,35 @@ def call_ragged(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         return lookup(function)(*args, **kwargs)  # type: ignore[misc]
     if function in (np.shape, np.ndim, np.size) and len(args) == 1 and not kwargs:
         return getattr(args[0], function.__name__)
-    if function in REDUCTIONS:
-        return REDUCTIONS[function](*args, **kwargs)
+    if reduction := REDUCTIONS.get(function):
+        return reduction(*args, **kwargs)
+    if function in _ABOUT_THE_TYPE:
+        return call_numpy(function, *(getattr(x, "_row", x) for x in args), **kwargs)
+    if function in _REARRANGING and args:
+        what = f"an argument of {name_of(function)}"
+        options = {name: static_value(x, what) for name, x in kwargs.items()}
+        return by_row(function, args[0], *static_value(args[1:], what), **options)
+    if function is np.reshape and len(args) == 2 and not kwargs:
+        return _reshape(*args)
     if function in _PRODUCTS and len(args) == 2 and not kwargs:
         return product(function, *args)
-    if function in _BY_ROW or (
+    if function in _ELEMENTWISE or (
         isinstance(function, np.ufunc) and not function.signature
     ):
         return by_row(function, *args, **kwargs)
     refuse_ragged(name_of(function))
+
+
+def _reshape(x: Any, shape: Any) -> Any:
+    """Only that of each row: the ragged axis stays first, as -1 or as its length."""
+    first, *rest = shape if isinstance(shape, tuple | list) else [shape]
+    if isinstance(x, RaggedArray) and not x._axis:
+        is_length = contents_of(first) is x._extent.length
+        if is_length or static_value(first, "the shape") == -1:
+            sizes = static_value(rest, "the shape")
+            if math.prod(sizes) == x._row.size:
+                return RaggedArray(x._row.reshape(1, *sizes), x._extent)
+    refuse_ragged("this reshape")
 
 
 def _index(function: Function, x: Any, key: Any, *value: Any) -> Any:

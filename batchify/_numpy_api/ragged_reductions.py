@@ -46,9 +46,10 @@ def _reduce(
     if not isinstance(x, RaggedArray) or "out" in given:
         refuse_ragged(f"this use of {name_of(function)}")
     axes = axes_of(static_value(given.pop("axis", None), "the axis"), x.ndim)
+    keepdims = static_value(given.pop("keepdims", False), "keepdims")
     if x._axis not in axes:
-        return by_row(function, *args, **kwargs)
-    keepdims = given.pop("keepdims", False)
+        axis = axes[0] if len(axes) == 1 else axes
+        return by_row(function, x, axis=axis, keepdims=keepdims, **given)
     for name in given.keys() - accepted:
         refuse_argument(function, f"{name} along a ragged axis")
     result = as_array(rule(function, x, axes, **given))
@@ -155,6 +156,18 @@ def _mean(
     chosen, count = _counted(function, x, axes, where)
     total = np.sum(x, axes, _inexact(x, dtype), **chosen)
     return astype(total / count, total.dtype)
+
+
+@_reduces(np.average)
+def _average(function: Function, x: Any, axes: Axes, weights: Any = None) -> Array:
+    if weights is None:
+        return np.mean(x, axes)
+    if not isinstance(weights, RaggedArray) or weights._row.shape != x._row.shape:
+        refuse_argument(function, "weights of another shape along a ragged axis")
+    dtype = np.result_type(_inexact(x, None), weights.dtype)
+    scale = np.sum(weights, axes, dtype)
+    fail_if(scale == 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
+    return np.sum(x.astype(dtype) * weights, axes) / scale
 
 
 @_reduces(np.var, np.std, np.nanvar, np.nanstd)

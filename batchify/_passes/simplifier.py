@@ -15,6 +15,7 @@ from batchify._passes.constants import compact, fold
 from batchify._passes.copying import GraphCopy, holds_check, made_by
 from batchify._passes.dead_code import remove_dead_code
 from batchify._passes.rewrites import RULES, compute_before_broadcast
+from batchify._passes.streaming import Stream
 
 _ELEMENTWISE = {*SCALAR_OPS, "cast", "select"}
 _COMPARISONS = {op for op, rule in SCALAR_OPS.items() if rule.result == "bool"}
@@ -50,6 +51,7 @@ class _Simplifier:
         self._bounds: dict[Value, Bounds] = {}
         self._depths: dict[Value, int] = {}
         self._emitted: dict[Hashable, tuple[Value, ...]] = {}
+        self._streams: dict[Value, Stream] = {}
         self._source: Source | None = None
 
     def rebuild(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
@@ -64,12 +66,19 @@ class _Simplifier:
                 results = self._loop(node, operands)
             elif not node.outputs:
                 self._effect(node, operands[0])
+            elif node.op == "gather" and self._streams_at(*operands):
+                results = [self._streams[operands[1]].row(operands[0])]
             elif len(node.outputs) == 1:
                 results = [self.emit(node.op, *operands, **node.attrs)]
             else:
                 results = self._append(node.op, operands, dict(node.attrs))
             new.update(zip(node.outputs, results, strict=True))
         return [new[value] for value in graph.outputs]
+
+    def _streams_at(self, x: Value, index: Value) -> bool:
+        """Whether a scan steps along `x`, which is made once for each run of it."""
+        depths = self._depths
+        return index in self._streams and depths.get(x, 0) + 1 == depths[index]
 
     def emit(self, op: str, *operands: Value, **attrs: Any) -> Value:
         value = self._as_constant(op, operands, attrs)
@@ -166,6 +175,7 @@ class _Simplifier:
         self._depths.update(dict.fromkeys(own, len(self.scopes)))
         if counted:
             self._bounds[own[0]] = Bounds(0, max(loop.attrs["length"] - 1, 0))
+            self._streams[own[0]] = Stream(self, own[0], loop.attrs["length"])
 
         # A state that the body hands on untouched is an invariant like any other.
         offset = counted - first

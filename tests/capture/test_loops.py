@@ -1,12 +1,13 @@
 """`scan` and `while_loop`. Outside a trace they are the plain loops to compare with."""
 
 import math
+import tracemalloc
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
-from batchify import BatchError, TraceError, scan, while_loop
+from batchify import Batched, BatchError, TraceError, batched, scan, while_loop
 from tests.capture.samples import VECTORS, Table
 from tests.support import Each, assert_same
 
@@ -209,6 +210,39 @@ def test_the_program_does_not_grow_with_the_length(real_engine):
         f.explain(real_engine.wrap(np.ones((2, n)))) for n in (1000, 100_000)
     )
     assert len(long.source.splitlines()) <= len(short.source.splitlines()) < 1000
+
+
+def prepares_its_sequence(x, B):
+    inputs = np.exp(x - x[0]) @ B
+    pairs = np.stack([np.diff(x[:, 0]), x[:0:-1].max(axis=1)], axis=1)
+    xs = inputs[1:], np.where(pairs > 0, pairs, 0.0), np.isnan(x)[1:, None]
+    return scan(lambda s, x: (s / 2 + x[0] * x[1] + x[2].sum(), None), B[0], xs)[0]
+
+
+def test_a_long_sequence_is_computed_as_the_scan_goes(engine):
+    rng = np.random.default_rng(0)
+    series, B = rng.standard_normal((3, 150, 3)), rng.standard_normal((3, 2))
+    engine.assert_matches_loop(prepares_its_sequence, Each(series), B)
+
+
+# A CPU kernel copies a series to its cache if it fits, so that one must be longer.
+@pytest.mark.parametrize(
+    ("option", "items", "short"), [("fused", 2, 100_000), ("replay", 500, 200)]
+)
+def test_memory_does_not_grow_with_the_length(option, items, short):
+    f = batched(prepares_its_sequence, engine=option)
+
+    def peak(length):
+        arguments = Batched.from_arrays(np.ones((items, length, 3))), np.ones((3, 2))
+        f(*arguments)
+        tracemalloc.start()
+        try:
+            f(*arguments)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(4 * short) < peak(short) + 200_000
 
 
 def test_a_shared_length(real_engine):

@@ -19,11 +19,19 @@ def test_elementwise(engine):
             *(z, clipped, x > 0, divmod(y, 2), np.where(y[:, None] > 0, x, w)),
             *(x @ w, x[..., ::-1], x.sum(axis=1), np.linalg.norm(x, axis=-1)),
             *(np.stack([y, y**2], axis=1), np.ones_like(y), y.astype(np.int16)),
+            *(y.reshape(-1, 1), x.reshape(len(x), 1, 3), np.float32(y)),
             *(x - x.mean(axis=0), (x.T * y).T, np.column_stack([x, y])),
         )
 
     scales = Each(np.linspace(1, 2, len(LENGTHS)))
     engine.assert_matches_loop(f, series(3), series(seed=1), np.arange(3.0), scales)
+
+
+def test_an_axis_that_is_a_run_time_value(real_engine):
+    def f(x, axis):
+        return np.swapaxes(x, 0, axis).sum(axis=0), x.sum(axis)
+
+    real_engine.assert_matches_loop(f, series(1), np.int64(1))
 
 
 def test_reductions_that_take_empty_items(engine):
@@ -44,6 +52,7 @@ def test_nan_spreads_or_is_skipped(engine):
     def f(x):
         return (
             *(x.max(), x.min(0), x.argmax(0), x[:, 0].argmin(), np.ptp(x, 0), x.sum()),
+            *(np.average(x), np.average(x, 0, x * x), np.result_type(x) == np.float64),
             *(np.nansum(x), np.nanmean(x, 0), np.nanmax(x, 0), np.nanstd(x, 0, ddof=1)),
         )
 
@@ -142,7 +151,16 @@ REFUSED = [
         "x[:, y > 0]",
     ),
     *("np.cumsum(y)", "np.sort(y)", "np.roll(y, 1)", "np.diff(y)", "np.median(y)"),
-    *("x.reshape(-1)", "x.ravel()", "y.tolist()", "y.flat[0]", "y.item()", "x.T"),
+    *(
+        "x.reshape(-1)",
+        "x.reshape(2, -1)",
+        "x.T.reshape(-1, 2)",
+        "x.ravel()",
+        "y.tolist()",
+        "y.flat[0]",
+        "y.item()",
+        "x.T",
+    ),
     *("np.concatenate([y, y])", "y[:, None] * y", "x @ x.T", "np.outer(y, y)"),
     *("y + np.ones(2)", "y + np.ones(3)", "y @ np.ones(5)", "np.add.accumulate(y)"),
     *("np.zeros(len(y))", "np.arange(y.shape[0])", "[v for v in y]", "sum(y)"),

@@ -116,10 +116,10 @@ def _scan(loop: Node, body: Program, library: Library, *arrays: Array) -> None:
         return
     count = len(outs[0])
     state, captured = list(operands[:states]), operands[states:]
-    steps = library.xp.arange(length, dtype="int64")
     for step in _until_abandoned(range(length)[:: -1 if loop.attrs["reverse"] else 1]):
         state = [library.spread(x, count) for x in state]
-        state = body.evaluate(count, [steps[step : step + 1], *state, *captured])
+        position = library.xp.full(1, step, "int64")
+        state = body.evaluate(count, [position, *state, *captured])
         for stacked in reversed(outs[states:]):
             stacked[:, step] = state.pop()
     for out, last in zip(outs, state, strict=False):
