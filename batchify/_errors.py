@@ -2,15 +2,24 @@
 
 import linecache
 import os
+import sys
 
 from batchify._ir import Source
 
 
 def quote(source: Source) -> str:
     """Such as ``filters.py:31, in gate:  kept = z[distance < 3.0]``."""
-    place = f"{os.path.basename(source.file)}:{source.line}, in {source.function}"
+    place = f"{_short_name(source.file)}:{source.line}, in {source.function}"
     text = linecache.getline(source.file, source.line).strip()
     return f"{place}:  {text}" if text else place
+
+
+def _short_name(file: str) -> str:
+    """A notebook's cell runs under a made-up name. IPython knows its number."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    name_of = getattr(getattr(shell, "compile", None), "format_code_name", None)
+    cell = name_of and name_of(file)
+    return str(cell[1]) if cell else os.path.basename(file)
 
 
 class TraceError(Exception):

@@ -13,7 +13,7 @@ SECONDS_BEFORE_BAR = 1.0
 class Progress:
     def __init__(self, name: str, total: int) -> None:
         self._name, self._total = name, total
-        self._started = time.perf_counter()
+        self._started = 0.0  # After the first items, which may wait for a compiler.
         self._bar: Any = None
 
     def __enter__(self) -> Self:
@@ -24,6 +24,7 @@ class Progress:
             self._bar.close()
 
     def advance_to(self, done: int) -> None:
+        self._started = self._started or time.perf_counter()
         if self._bar is not None:
             self._bar.update(done - self._bar.n)
         elif (

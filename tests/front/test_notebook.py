@@ -1,6 +1,12 @@
 """What happens in IPython, run in a process of its own."""
 
+import importlib.util
+import os
+from pathlib import Path
+
 import pytest
+
+ROOT = Path(__file__).parents[2]
 
 MODULE = """
 from batchify import batched
@@ -51,3 +57,21 @@ def test_autoreload_reaches_a_function_imported_earlier(tmp_path, run_python):
         for offset, factor, power in [(0, 1, 1), *edits]
     ]
     assert output.splitlines() == expected
+
+
+@pytest.mark.parametrize("name", ["tour", "nile"])
+def test_the_example_notebooks_run_and_plot(name, tmp_path, monkeypatch):
+    nbclient, nbformat = map(pytest.importorskip, ["nbclient", "nbformat"])
+    for package in "ipykernel", "matplotlib", "statsmodels":
+        if not importlib.util.find_spec(package):
+            pytest.skip(f"{package} is not installed")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    notebook = nbformat.read(ROOT / "examples" / f"{name}.ipynb", as_version=4)
+    folder = {"metadata": {"path": ROOT / "examples"}}
+    nbclient.NotebookClient(notebook, timeout=300, resources=folder).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("image/png" in output.get("data", {}) for output in outputs) == 2
+    text = "".join(output.get("text", "") for output in outputs)
+    assert {"tour": "In[7]:3, in log_volume", "nile": "-632.546"}[name] in text
+    assert "Warning" not in text
