@@ -1,0 +1,177 @@
+"""Compares an engine with the plain loop, wherever the loop's own answer is stable.
+
+Where they differ by more than a few roundings, the loop runs again with noise added
+after every statement. How far a result then moves sets its tolerance. If it jumps, as
+near a threshold, it is left out.
+"""
+
+import linecache
+import re
+import warnings
+
+import numpy as np
+
+from batchify import Batched, BatchError
+from tests.differential.forms import PRELUDE
+from tests.support import assert_same
+from tests.support.engines import items_of
+from tests.support.guard_pages import guarded
+from tests.support.oracle import parts_of
+
+NOISE_ULPS = 4
+MARGIN = 30
+LAYOUTS = [
+    lambda x: x,
+    lambda x: x,
+    lambda x: x.copy(order="F"),
+    lambda x: x[::-1].copy()[::-1],
+    lambda x: x.repeat(2, axis=-1)[..., ::2],
+]
+
+
+class UnspecifiedError(Exception):
+    """The item has reached something that batchify is documented to do differently."""
+
+
+def _noise(seed, sign):
+    rng = np.random.default_rng(seed)
+
+    def shake(value, normwise=False):
+        array = np.asarray(value)
+        if array.dtype.kind not in "fc":
+            if type(value) is int and abs(value) >= 2**63:
+                raise UnspecifiedError
+            return value
+        finite = np.isfinite(array)
+        if array.dtype.kind == "c" and not finite.all():
+            raise UnspecifiedError
+        info = np.finfo(array.dtype)
+        size = abs(array).max(initial=info.tiny, where=finite) if normwise else array
+        noise = sign * NOISE_ULPS * info.eps * rng.normal(size=array.shape) * size
+        if array.dtype.kind == "c":
+            noise = noise * np.exp(1j * rng.uniform(0, 7, array.shape))
+        moved = np.where(finite & (noise != 0), array + noise, array)
+        if not isinstance(value, np.ndarray):
+            return type(value)(moved)
+        if value.flags.writeable:  # In place, so that views stay views.
+            value[...] = moved
+        return value
+
+    return shake
+
+
+def _load(program):
+    """The namespace of `f`, which also has its noisy twin."""
+    source = PRELUDE + program.source
+    name = f"<program {hash(source)}>"
+    linecache.cache[name] = len(source), None, source.splitlines(True), name
+    twin = source[source.index("def f(s):") :].replace("f(s):", "noisy(s, shake):", 1)
+    twin = re.sub(r"  # (\w+) normwise", r"; \1 = shake(\1, True)", twin)
+    twin = re.sub(r"  # (\w+)", r"; \1 = shake(\1)", twin)
+    namespace = {"__name__": "program"}
+    exec(compile(source, name, "exec"), namespace)
+    exec(twin, namespace)
+    return namespace
+
+
+def _outcome(program, namespace, i, shake=None):
+    """The result for item `i`, or its exception."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            values = [
+                v[i] if isinstance(v, list) else v for v in program.inputs.values()
+            ]
+            if not shake:
+                return namespace["f"](namespace["pack"](*values))
+            values = [shake(v.copy() if np.ndim(v) else v) for v in values]
+            return namespace["noisy"](namespace["pack"](*values), shake)
+    except (IndexError, KeyError, ValueError) as error:
+        return UnspecifiedError() if "shift count" in str(error) else error
+    except (UnspecifiedError, ZeroDivisionError, OverflowError):
+        return UnspecifiedError()
+
+
+def _leaves(result):
+    parts = parts_of(result)
+    return [x for p in parts.values() for x in _leaves(p)] if parts else [result]
+
+
+def _classes(result):
+    parts = parts_of(result)
+    return parts and (type(result), {key: _classes(p) for key, p in parts.items()})
+
+
+def _tolerance(expected, shaken):
+    """As `assert_same` takes it. None if the value is not stable."""
+    expected, shaken = np.asarray(expected), np.array(shaken)
+    if expected.dtype.kind not in "fc":
+        return 0 if (shaken == expected).all() else None
+    finite = np.isfinite(expected)
+    with np.errstate(all="ignore"):
+        same = (shaken == expected) | np.isnan(shaken) & np.isnan(expected)
+        scale = abs(expected).max(initial=1, where=finite)
+        moved = np.where(same, 0, abs(shaken - expected)).max() / scale
+    tolerance = MARGIN * float(moved + np.finfo(expected.dtype).eps)
+    return tolerance if tolerance < 0.03 else None
+
+
+def _pack(engine, items, layout):
+    if not isinstance(items, list):
+        return items
+    if type(items[0]) in (int, float):
+        return engine.pack(items)
+    return Batched.from_arrays(layout(engine.array(guarded(np.stack(items)))))
+
+
+def _compare_item(program, got, failed, expected, shaken):
+    """Returns how many values were stable enough to compare."""
+    kinds = {type(outcome) for outcome in (expected, *shaken)}
+    if len(kinds) > 1 or UnspecifiedError in kinds:
+        return 0
+    assert failed == isinstance(expected, Exception), f"the loop gives {expected!r}"
+    if failed:
+        return len(program.outputs)
+    assert _classes(got) == _classes(expected), "the classes differ"
+    compared, leaves = 0, map(_leaves, (got, expected, *shaken))
+    for name, ours, theirs, *others in zip(program.outputs, *leaves, strict=True):
+        if (tol := _tolerance(theirs, others)) is not None:
+            assert_same(ours, theirs, tol=tol, exact_types=False, path=name)
+            compared += 1
+    return compared
+
+
+def compare(engine, program):
+    """Returns how many values were compared, and how many there were."""
+    namespace = _load(program)
+    packed = (
+        _pack(engine, items, LAYOUTS[(i + program.count) % len(LAYOUTS)])
+        for i, items in enumerate(program.inputs.values())
+    )
+    outcomes = [_outcome(program, namespace, i) for i in range(program.count)]
+    if all(isinstance(outcome, Exception) for outcome in outcomes):
+        return 0, 0  # The error may then come while tracing.
+    try:
+        result, failed = engine.batched(namespace["f"])(namespace["pack"](*packed)), []
+    except BatchError as error:
+        result, failed = error.result, error.indices.tolist()
+    compared = 0
+    for i, (got, expected) in enumerate(zip(items_of(result), outcomes, strict=True)):
+        item = program, got, i in failed, expected
+        try:
+            compared += _compare_item(*item, [expected])
+        except AssertionError:
+            noises = (_noise(seed, sign) for seed in range(4) for sign in (1, -1))
+            shaken = [_outcome(program, namespace, i, noise) for noise in noises]
+            compared += _compare_item(*item, shaken)
+    return compared, program.count * len(program.outputs)
+
+
+def shrink(engine, program, error):
+    """The program without every part that is not needed for that kind of error."""
+    for smaller in program.smaller():
+        try:
+            compare(engine, smaller)
+        except Exception as other:
+            if type(other) is type(error):
+                return shrink(engine, smaller, other)
+    return program, error

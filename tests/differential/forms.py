@@ -1,0 +1,142 @@
+"""The statements that random programs are made of.
+
+A hole takes a variable: `a` any, `r` real, `f` floating-point, `i` integer, `b` bool,
+`m` a matrix, `s` a real scalar, `w` a writable array. Holes with one name get the same
+variable. `Writer.fill` has the other holes. NumPy decides what fits together.
+"""
+
+ELEMENTWISE = [
+    *(f"{{a}} {op} {{a2}}" for op in "+-*/+-*"),
+    *(f"{{a}} {op} {{number}}" for op in "+-*/"),
+    *(f"{{r}} {op} {{r2}}" for op in ("<", ">=", "==", "!=", "//", "%")),
+    *(f"{{i}} {op} {{i2}}" for op in ("&", "|", "^", "<<", ">>", "//", "%", "*")),
+    *(f"{{b}} {op} {{b2}}" for op in "&|^"),
+    *(f"np.{name}({{a}})" for name in ("abs", "conj", "real", "imag", "square")),
+    *(f"np.{name}({{r}})" for name in ("sin", "cos", "tanh", "arctan", "sqrt", "log")),
+    *(f"np.{name}({{r}})" for name in ("floor", "rint", "sign", "isnan", "isfinite")),
+    *(f"np.{name}({{f}}, {{f2}})" for name in ("hypot", "arctan2", "copysign")),
+    "{number} - {a}",
+    "1 / {a}",
+    "-{a}",
+    "~{b}",
+    "{a} ** 2",
+    "{r} > {number}",
+    "{f} * {f2} + {f3}",
+    "np.exp(-abs({f}))",
+    "np.where({b}, {a}, {a2})",
+    "np.where({r} > 0, {a}, {number})",
+    "np.astype(np.asarray({r}), {float})",
+    "np.asarray({i}).astype({integer})",
+    "np.nan_to_num({f}).clip(0, 100).astype({integer})",
+    "float({s})",
+    "math.sqrt({s} + 1.5)",
+    "max(float({s}), float({s2}))",
+]
+
+MOVES = [
+    *["{a}[{key}]"] * 5,
+    *["{m}.T"] * 2,
+    "{a}.copy()",
+    "{a}.reshape(-1)",
+    "{a}.reshape({a}.shape[::-1])",
+    "{a}.reshape({a2}.shape)",
+    "np.swapaxes({a}, 0, {axis})",
+    "np.flip({a}, {axis})",
+    "np.roll({a}, {small}, {axis})",
+    "np.broadcast_to({a}, {a2}.shape)",
+    "np.concatenate([{a}, {a2}], {axis})",
+    "np.stack([{a}, {a2}], {axis})",
+    "np.array([[{s}, 1], [0, {s2}]])",
+    "np.tile({a}, 2)",
+    "np.repeat({a}, 2, {axis})",
+    "np.pad({a}, ({small}, 1))",
+    "np.diag({a})",
+    "np.tril({m}, {small})",
+    "np.triu({m})",
+    "np.zeros({a}.shape, {float})",
+    "np.ones_like({a})",
+    "np.eye(len({a}))",
+    "np.arange(len({a}))",
+    "{a}[{i} % len({a})]",
+    "{a}[..., {i} % {a}.shape[-1]]",
+    "{a}[{i}]",
+    "{a}[[0, -1, 0]]",
+    "{a}[int({s} > 0)]",
+]
+
+# These round relative to the whole result, or may give either zero.
+SUMS = [
+    *["{a} @ {a2}"] * 5,
+    *(f"np.{name}({{a}}, axis={{axis}})" for name in ("sum", "mean", "cumsum", "any")),
+    *(f"np.{name}({{r}}, axis={{axis}})" for name in ("max", "min", "argmax")),
+    "{m} @ {m}.T",
+    "{m}.T @ {a}",
+    "{m} @ {m2} @ {m}.T",
+    "np.sum({a})",
+    "np.sum({a}, {axis}, keepdims=True)",
+    "np.prod(np.tanh({f}) + 0.5, {axis})",
+    "np.sort({r}[:6], 0)",
+    "np.argsort({r}[..., :5], kind='stable')",
+    "np.var({f}, {axis})",
+    "np.outer({a}, {a2})",
+    "np.trace({m})",
+    "np.einsum('...i,...i', {a}, {a2})",
+    "np.linalg.norm({a})",
+    "np.maximum({r}, {r2})",
+    "np.clip({r}, -1, 1)",
+]
+
+# Only results that leave no choice of sign or basis.
+FACTORISATIONS = [
+    "np.linalg.solve(tame({m}), tame({a}))",
+    "np.linalg.solve(definite({m}), tame({a}))",
+    "np.linalg.inv(tame({m}))",
+    "np.linalg.det(tame({m}) / len({m}) + np.eye(len({m}), dtype=np.float32))",
+    "np.linalg.cholesky(definite({m}))",
+    "np.linalg.cholesky(definite({m}) * tame({s} + 1.5))",
+    "scipy.linalg.solve_triangular(definite({m}), tame({a}), lower={flag})",
+    "abs(np.linalg.qr(definite({m}))[{flag}])",
+    "np.matmul(*np.linalg.qr(tame({m})))",
+    "np.linalg.eigvalsh(definite({m}))",
+    "square_root(*np.linalg.eigh(definite({m})))",
+    "np.linalg.svd(tame({m}), compute_uv=False)",
+]
+
+WRITES = [
+    *["{w}[{key}] = {a}"] * 4,
+    "{w}[{key}] = {number}",
+    "{w}[{key}] += {a}",
+    "{w}[{key}] = {w}[{key2}]",
+    "{w}[{i} % len({w})] = {a}",
+    "{w}[..., {i} % {w}.shape[-1]] -= {a}",
+    "{w}[{b}] = {number}",
+    "{w}[{w}.real > 0] *= 2",
+    "{w} += {w}.T",
+    "{w} -= {w}[::-1]",
+    "{w} *= {a}",
+    "np.add({a}, {a2}, out={w})",
+    "np.add.at({w}, np.ravel({i})[:4] % len({w}), 1)",
+    "np.fill_diagonal({w}, {s})",
+]
+
+PRELUDE = """\
+import collections, dataclasses, math
+import attrs, numpy as np, scipy.linalg
+from batchify import scan, while_loop
+
+def tame(x):
+    return np.where(np.isfinite(x), x / (1 + abs(x) / 4), np.float32(1))
+
+def definite(x):
+    x = tame(x)
+    return x @ x.conj().T + np.eye(len(x), dtype=x.dtype)
+
+def square_root(values, vectors):
+    return vectors * np.sqrt(values) @ vectors.conj().T
+
+def like(x, model):
+    x = np.asarray(x).astype(model.dtype)
+    if x.size >= model.size:
+        return x.ravel()[: model.size].reshape(model.shape)
+    return x if x.shape == model.shape[model.ndim - x.ndim :] else x.ravel()[-1]
+"""
