@@ -1,6 +1,5 @@
 """Kernels read and write their operands, in any layout, and nothing else."""
 
-import ctypes
 import mmap
 import os
 import tracemalloc
@@ -12,26 +11,11 @@ from batchify._backends.cpu import CpuExecutable, jit
 from batchify._backends.cpu.emitter import generate
 from batchify._ir import ArrayType, GraphBuilder
 from tests.cpu.graphs import build, product, run
+from tests.support.guard_pages import guarded
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
 COUNTS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33]
 rng = np.random.default_rng(0)
-
-
-def guarded(values, side):
-    """A copy that touches an unreadable page at its start or at its end."""
-    page = mmap.PAGESIZE
-    room = -(-values.nbytes // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
-    for offset in (0, page + room):
-        address = ctypes.c_void_p(memory.ctypes.data + offset)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
-    start = page if side == "start" else page + room - values.nbytes
-    copy = (
-        memory[start : start + values.nbytes].view(values.dtype).reshape(values.shape)
-    )
-    copy[...] = values
-    return copy
 
 
 def check_between_guards(graph, make_inputs, expected):

@@ -2,12 +2,13 @@ import multiprocessing
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from batchify import config
-from batchify._backends.cpu import CpuExecutable
+from batchify._backends.cpu import CpuExecutable, threads
 from batchify._backends.cpu.threads import run_spans
 from tests.cpu.graphs import build, product, run
 
@@ -74,16 +75,16 @@ def test_calls_from_many_threads():
             call.result()
 
 
-def threads_that_take_part(threads):
+def threads_that_take_part(count):
     """Each waits for the others, so this fails unless they really run at once."""
-    together, seen = threading.Barrier(threads, timeout=30), set()
+    together, seen = threading.Barrier(count, timeout=30), set()
 
     def new_worker():
         together.wait()
         seen.add(threading.get_ident())
         return lambda start, stop: False
 
-    run_spans(new_worker, 1000, (1, 10), threads)
+    run_spans(new_worker, 1000, (1, 10), count)
     return len(seen)
 
 
@@ -119,10 +120,13 @@ def test_a_small_call_stays_in_its_thread(monkeypatch):
 
 
 def test_a_large_call_can_be_kept_in_its_thread(monkeypatch):
-    a, out = np.ones((2, 300_000, 2, 2))
-    monkeypatch.delattr("batchify._backends.cpu.executable.run_spans")
+    (a, out), asked = np.ones((2, 300_000, 2, 2)), []
+    monkeypatch.setattr(
+        threads._pool, "offer", lambda job, helpers: asked.append(helpers)
+    )
     CpuExecutable(product(2)).run(len(a), [a, a], [out], alone=True)
     assert (out == 2).all()
+    assert not any(asked)
 
 
 def test_spans_cover_every_item_once():
@@ -135,6 +139,20 @@ def test_spans_cover_every_item_once():
     run_spans(lambda: worker, 10_007, (8, 100), 4)
     assert sorted(i for span in spans for i in span) == list(range(10_007))
     assert all(span.start % 8 == 0 and len(span) <= 100 for span in spans)
+
+
+def test_spans_stay_short_when_items_turn_out_to_be_slow(monkeypatch):
+    lengths = []
+    monkeypatch.setattr(
+        threads, "time", SimpleNamespace(perf_counter=lambda: sum(lengths))
+    )
+
+    def worker(start, stop):
+        lengths.append(stop - start)  # By that clock an item takes a second.
+        return False
+
+    run_spans(lambda: worker, 1000, (2, 1000), 1, seconds=21)
+    assert (sum(lengths), lengths[0], max(lengths)) == (1000, 2, 20)
 
 
 @pytest.mark.parametrize("failing", ["caller", "helper"])

@@ -104,15 +104,17 @@ class CpuExecutable:
         native, lanes, scratch_bytes = loaded = self._loaded or self._load()
         item_seconds, threads = self._item_seconds, 1
         started = time.perf_counter()
-        if (alone or count * item_seconds < 2 * _SHORTEST_SPAN_SECONDS) and not copied:
+        brief = _LONGEST_SPAN_SECONDS if alone else 2 * _SHORTEST_SPAN_SECONDS
+        if count * item_seconds < brief and not copied:
             arrays = *inputs, *outputs, np.empty(scratch_bytes, np.uint8)
             alarm: bool = native.call(arrays, 0, count)
         else:
             shortest = int(_SHORTEST_SPAN_SECONDS / item_seconds / lanes + 1) * lanes
-            longest = int(_LONGEST_SPAN_SECONDS / item_seconds)
             threads = 1 if alone else min(config.threads, -(-count // shortest))
             worker = functools.partial(self._worker, loaded, inputs, outputs, copied)
-            alarm = run_spans(worker, count, (shortest, longest), threads)
+            alarm = run_spans(
+                worker, count, (shortest, count), threads, _LONGEST_SPAN_SECONDS
+            )
         # How long a loop runs can depend on the data: the estimate follows the clock.
         elapsed = time.perf_counter() - started
         if elapsed > _SHORTEST_SPAN_SECONDS / 2:

@@ -7,6 +7,7 @@ caller here never waits for a helper that is busy with someone else's work.
 import os
 import queue
 import threading
+import time
 from collections.abc import Callable
 
 Worker = Callable[[int, int], bool]
@@ -21,11 +22,12 @@ class _Job:
         count: int,
         spans: tuple[int, int],
         threads: int,
+        seconds: float | None,
     ) -> None:
         self.new_worker: Callable[[], Worker] | None = new_worker
         self.alarm = False
         self.error: BaseException | None = None
-        self._count, self._threads = count, threads
+        self._count, self._threads, self._seconds = count, threads, seconds
         self._shortest, self._longest = spans
         self._next = 0
         self._helpers = 0
@@ -35,9 +37,14 @@ class _Job:
         new_worker = self.new_worker
         assert new_worker is not None
         worker = new_worker()
-        while span := self._take():
+        longest = self._shortest if self._seconds else self._longest
+        while span := self._take(longest):
+            started = time.perf_counter()
             if worker(*span):
                 self.alarm = True
+            if self._seconds:
+                pace = self._seconds / (time.perf_counter() - started + 1e-9)
+                longest = min(int((span[1] - span[0]) * pace), self._longest)
 
     def help(self) -> None:
         with self._changed:
@@ -61,10 +68,10 @@ class _Job:
                 self._changed.wait()
         self.new_worker = None  # A job that is still queued must not hold the arrays.
 
-    def _take(self) -> tuple[int, int] | None:
+    def _take(self, longest: int) -> tuple[int, int] | None:
         with self._changed:
             start = self._next
-            share = min((self._count - start) // (2 * self._threads), self._longest)
+            share = min((self._count - start) // (2 * self._threads), longest)
             length = max(1, share // self._shortest) * self._shortest
             self._next = min(start + length, self._count)
             return (start, self._next) if start < self._count else None
@@ -105,7 +112,11 @@ if hasattr(os, "register_at_fork"):
 
 
 def run_spans(
-    new_worker: Callable[[], Worker], count: int, spans: tuple[int, int], threads: int
+    new_worker: Callable[[], Worker],
+    count: int,
+    spans: tuple[int, int],
+    threads: int,
+    seconds: float | None = None,
 ) -> bool:
     """Cover ``range(count)`` with calls ``worker(start, stop)``. Was any result true?
 
@@ -115,9 +126,10 @@ def run_spans(
         spans: The shortest and the longest span. All but the last are multiples of the
             shortest. Ctrl-C is heard between spans.
         threads: How many threads may take part, the caller's included.
+        seconds: How long a span should last at most, going by the one before it.
     """
     threads = min(threads, -(-count // spans[0]))
-    job = _Job(new_worker, count, spans, threads)
+    job = _Job(new_worker, count, spans, threads, seconds)
     try:
         _pool.offer(job, threads - 1)
         job.work()
