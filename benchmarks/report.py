@@ -4,7 +4,7 @@ import json
 import math
 from pathlib import Path
 
-from benchmarks.contenders import CONTENDERS, LIBRARIES
+from benchmarks.contenders import CONTENDERS, LIBRARIES, SPECIALISTS
 from benchmarks.workloads import WORKLOADS
 
 RECORDS = "results.jsonl"
@@ -77,6 +77,7 @@ def _row(key, cell, names):
         *map(time, names),
         _figure(floor),
         _figure(min(libraries, default=math.nan) / ours),
+        *(_figure(_nanoseconds(cell, x) / ours) for x in names if x in SPECIALISTS),
         _figure(kernel / floor),
         _figure(kernel / memory_floor),
         _figure(cell.get("batchify", {}).get("first_call_s")),
@@ -91,7 +92,11 @@ def table(cells):
         rows = {key: cell for key, cell in cells.items() if key[0] == workload}
         names = [name for name in CONTENDERS if any(name in c for c in rows.values())]
         header = ["dtype", "n", *(CONTENDERS[name].title for name in names), "Floor"]
-        header += ["Ahead", "Over floor", "Over memory floor", "First call (s)"]
+        header += ["Ahead"]
+        header += [
+            f"Ahead of {SPECIALISTS[x].title}" for x in names if x in SPECIALISTS
+        ]
+        header += ["Over floor", "Over memory floor", "First call (s)"]
         body = [_row(key, cell, names) for key, cell in rows.items()]
         rule = ["---"] + ["--:"] * (len(header) - 1)
         lines += [f"### `{workload}`", ""]
