@@ -2,9 +2,12 @@
 
 import math
 import os
+import time
 from pathlib import Path
 
 import attrs
+
+IMPORTED_AT = time.time()
 
 
 def _allowed_cores() -> int:

@@ -146,10 +146,16 @@ class TestDiskCache:
     def test_another_generator_has_its_own_entry(self, monkeypatch):
         check_product()
         monkeypatch.setattr(fingerprint, "_GENERATOR_FOLDERS", ["_ir"])
-        uncached = fingerprint._generator_version.__wrapped__
-        monkeypatch.setattr(fingerprint, "_generator_version", uncached)
+        uncached = fingerprint._read_generator.__wrapped__
+        monkeypatch.setattr(fingerprint, "_read_generator", uncached)
         check_product()
         assert self.compiles() == 2
+
+    def test_code_changed_under_a_live_process_shares_no_entry(self, monkeypatch):
+        check_product()
+        monkeypatch.setattr(fingerprint, "IMPORTED_AT", 0)
+        check_product()
+        assert len(self.entries()) == self.compiles() == 2
 
     def test_graphs_that_barely_differ_have_their_own_entries(self):
         def shifted(table):

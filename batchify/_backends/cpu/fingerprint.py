@@ -3,6 +3,7 @@
 Lowering and emitting take longer than all the rest of a first call from the disk cache.
 """
 
+import contextlib
 import functools
 import hashlib
 import io
@@ -10,6 +11,7 @@ import os
 import pickle
 from pathlib import Path
 
+from batchify._config import IMPORTED_AT
 from batchify._ir import Graph
 
 _GENERATOR_FOLDERS = "_ir", "_kernel", "_backends/cpu"
@@ -42,10 +44,21 @@ def _describe(graph: Graph) -> object:
     return types, len(graph.inputs), nodes, [number[value] for value in graph.outputs]
 
 
-@functools.cache
 def _generator_version() -> bytes:
-    """With no source files to read, a kernel serves only the process that made it."""
+    """A hash of the files, or random bytes if they may not be the code that is running.
+
+    Modules load at different times, so an upgrade under a live process mixes versions.
+    """
+    with contextlib.suppress(OSError):
+        files, digest = _read_generator()
+        if files and all(os.stat(file).st_ctime < IMPORTED_AT for file in files):
+            return digest
+    return os.urandom(32)
+
+
+@functools.cache
+def _read_generator() -> tuple[list[Path], bytes]:
     package = Path(__file__).parents[2]
     files = [f for name in _GENERATOR_FOLDERS for f in (package / name).rglob("*.py")]
     sources = b"\0".join(file.read_bytes() for file in sorted(files))
-    return hashlib.sha256(sources).digest() if files else os.urandom(32)
+    return files, hashlib.sha256(sources).digest()
