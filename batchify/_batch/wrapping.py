@@ -73,7 +73,7 @@ def wrap_rows(struct: Any, offsets: Any) -> Storage:
     if not leaves:
         raise ValueError(f"Batched.from_offsets found no array in {tree.describe()}.")
     places = [path or "the data" for path in tree.paths]
-    arrays = list(map(_as_stack, leaves, places))
+    arrays = list(map(_as_rows, leaves, places))
     if any(array.dtype.names for array in arrays):
         return wrap_rows(tree.unflatten(map(record_as_dict, arrays)), offsets)
     device = common_device(
@@ -96,6 +96,17 @@ def wrap_rows(struct: Any, offsets: Any) -> Storage:
     if not any(type.kind == "ragged" for type in types):
         raise ValueError("No offsets are given. For stacks use Batched.from_arrays.")
     return Storage(Layout(tree, types), tuple(arrays), counts[0], device)
+
+
+def _as_rows(value: Any, place: str) -> Array:
+    array = adopt(value, place)
+    if array is None:
+        raise TypeError(
+            f"{place}: a {type(value).__name__}, but Batched.from_offsets takes NumPy, "
+            "CuPy or DLPack arrays. For a list of items use Batched.from_list(items, "
+            "ragged=True)."
+        )
+    return array
 
 
 def _offsets_of_each(tree: TreeDef, offsets: Any) -> list[Any]:

@@ -1,6 +1,7 @@
 """Hands ragged rows to an engine, as an address and a length for each item."""
 
 import math
+import weakref
 from typing import Any
 
 import numpy as np
@@ -63,9 +64,12 @@ class NewRows:
 
 def spans_at(leaf: Ragged, index: tuple[Any, ...]) -> Array:
     """The address and the length of each item in a box."""
-    spans = leaf.spans[index].copy().reshape(-1, 2)
-    spans[:, 0] = spans[:, 0] * leaf.row_bytes + _address(leaf.data)
-    return spans
+    spans = leaf.spans[index].copy()
+    spans[..., 0] = spans[..., 0] * leaf.row_bytes + _address(leaf.data)
+    if not is_cupy(spans):
+        # After Ctrl-C a thread may outlive the call, holding nothing but addresses.
+        weakref.finalize(spans, id, leaf.data)
+    return spans.reshape(-1, 2)
 
 
 def _address(array: Array) -> int:

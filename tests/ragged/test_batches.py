@@ -132,6 +132,8 @@ def test_bad_offsets(offsets, error, message):
 
 
 def test_other_mistakes():
+    with pytest.raises(TypeError, match=r"a float, but Batched\.from_offsets"):
+        Batched.from_offsets([1.0, 2.0], [0, 2])
     with pytest.raises(ValueError, match="pass ragged=True"):
         Batched.from_list(POINTS)
     with pytest.raises(ValueError, match=r"item 1.*Only the first axis"):

@@ -1,12 +1,14 @@
 """Scans along a ragged axis, and calls that have them."""
 
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
 
 from batchify import Batched, TraceError, batched, config, scan, while_loop
 from batchify._backends.cuda import nvrtc
+from batchify._front.ragged import spans_at
 from tests.ragged.samples import FILLED, LENGTHS, Series, series
 from tests.support import Each, assert_same, to_numpy
 from tests.support.cuda_host import HostCudaExecutable
@@ -159,6 +161,16 @@ def test_into_reads_rows_before_it_overwrites_them():
     config.memory_budget = 1
     batched(lambda x: x.sum()).into(Batched.from_arrays(data), rows)
     assert data.tolist() == [5, 1, 0, 0]
+
+
+def test_rows_live_as_long_as_their_addresses():
+    data = np.ones(4)
+    alive, leaf = weakref.ref(data), Batched.from_offsets(data, [0, 4])._leaves[0]
+    addresses = spans_at(leaf, (slice(1),))[:, 0]
+    del data, leaf
+    assert alive() is not None
+    del addresses
+    assert alive() is None
 
 
 def peak_bytes(f, *args):
