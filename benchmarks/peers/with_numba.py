@@ -8,8 +8,9 @@ from numba.extending import intrinsic
 from benchmarks.cell import Entry, leaves
 from benchmarks.peers import version_of
 
-_ROW_LOOPS_FROM = 8  # Rows this long fill a vector register.
-_BLAS_FROM = 12
+# Where each form of a product was the fastest of the three, with AVX2.
+_ROW_LOOPS = range(8, 16)
+_BLAS_FROM = 24
 
 _inline = numba.njit(fastmath=True, error_model="numpy", forceinline=True)
 _parallel = numba.njit(fastmath=True, error_model="numpy", parallel=True)
@@ -59,7 +60,7 @@ def _product(dtype, rows, inner, columns):
 
     if max(rows, inner, columns) >= _BLAS_FROM:
         return _inline(by_blas)
-    return _inline(by_row if columns >= _ROW_LOOPS_FROM else by_element)
+    return _inline(by_row if columns in _ROW_LOOPS else by_element)
 
 
 def _update(dtype, n):
