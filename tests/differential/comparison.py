@@ -27,6 +27,9 @@ LAYOUTS = [
     lambda x: x[::-1].copy()[::-1],
     lambda x: x.repeat(2, axis=-1)[..., ::2],
 ]
+_TWIN = """\
+def noisy(s, shake, helpers=(tame, definite)):
+    tame, definite = (lambda x, h=h: shake(h(x), True) for h in helpers)"""
 
 
 class UnspecifiedError(Exception):
@@ -65,7 +68,7 @@ def _load(program):
     source = PRELUDE + program.source
     name = f"<program {hash(source)}>"
     linecache.cache[name] = len(source), None, source.splitlines(True), name
-    twin = source[source.index("def f(s):") :].replace("f(s):", "noisy(s, shake):", 1)
+    twin = _TWIN + source.partition("def f(s):")[2]
     twin = re.sub(r"  # (\w+) normwise", r"; \1 = shake(\1, True)", twin)
     twin = re.sub(r"  # (\w+)", r"; \1 = shake(\1)", twin)
     namespace = {"__name__": "program"}

@@ -115,7 +115,7 @@ WRITES = [
     "{w} -= {w}[::-1]",
     "{w} *= {a}",
     "np.add({a}, {a2}, out={w})",
-    "np.add.at({w}, np.ravel({i})[:4] % len({w}), 1)",
+    "np.add.at({w}[..., :2], np.ravel({i})[:3] % len({w}[..., :2]), 1)",
     "np.fill_diagonal({w}, {s})",
 ]
 

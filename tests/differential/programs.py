@@ -281,7 +281,7 @@ def _struct(random, leaves, path, classes):
 
 def write_program(random):
     count = random.choice([1, 5, 9, 9, 18, 37])
-    n, m = random.choices(random.choice(SIZES), k=2)
+    n, m = random.choices(*random.choices(SIZES, [3, 3, 1, 2]), k=2)
     main = random.choice(FLOATS)
     dtypes = [main] * 14 + FLOATS + INTEGERS + ["bool", "complex64", "complex128"]
     shapes = [(), (), (n,), (m,), (n, n), (n, m), (m, n), (n, 1), (2, n, m)]
