@@ -82,7 +82,8 @@ class Job(NamedTuple):
         watched = is_watched() and not self.engine.alone
         wanted = self.engine.first_block() if watched else total
         done, failed = 0, False
-        with Progress(name, total) as progress:
+        at_once = watched and self.engine.takes_long(min(wanted, largest))
+        with Progress(name, total, at_once) as progress:
             while done < total:
                 limit = min(wanted, largest)
                 if _ALIGNMENT < limit < total - done:

@@ -21,6 +21,8 @@ _ITEMS_TO_FILL_A_THREAD = 16
 _CHUNK_WORK = 1 << 21  # Repays a call from Python, and still gives every thread some.
 _CHUNK_OUTPUT_BYTES = 512 << 10
 _LARGEST_FILLED_CHUNK_BYTES = 8 << 20
+_REPLAY_CHUNK_BYTES = 16 << 20
+_LONG_WORK = 50 * _BRIEF_WORK
 
 
 class Engine:
@@ -60,6 +62,7 @@ class Engine:
         work = count_flops(graph) + moved
         if any(node.op == "while" for node in graph.walk()):
             work *= _GUESSED_WHILE_STEPS
+        self._work = work
         self._brief_count = _BRIEF_WORK // (
             work + sum(v.nbytes for v in graph.outputs) + 1
         )
@@ -74,7 +77,9 @@ class Engine:
 
     def _chunk(self, work: int, moved: int, output_bytes: int) -> int:
         if self._replay:
-            return self._replay.block
+            if not self.on_host:
+                return self._replay.block
+            return min(self._replay.block, _REPLAY_CHUNK_BYTES // max(output_bytes, 1))
         if self.folds_itself:
             return sys.maxsize
         filled = _LARGEST_FILLED_CHUNK_BYTES // (moved + 1)
@@ -91,6 +96,15 @@ class Engine:
         if self._replay and self._replay.peak_bytes_per_item:
             least = self.scratch_bytes(sys.maxsize) // self.scratch_bytes(1)
         return max(self._brief_count, least)
+
+    def takes_long(self, count: int) -> bool:
+        """Whether someone should be shown a bar even before these items are done."""
+        return self.on_host and count * self._work > _LONG_WORK
+
+    def kernel_bytes(self, count: int) -> int:
+        """What a kernel holds beside `scratch_bytes`. Finding out is slow."""
+        scratch = getattr(self.executable, "scratch_bytes", None)
+        return int(scratch(count)) if scratch and not self.folds_itself else 0
 
     def scratch_bytes(self, count: int) -> int:
         """The temporary arrays of one run of `count` items."""

@@ -113,9 +113,12 @@ class Folding:
 
     def peak_bytes(self) -> int:
         ok = self._count if self._masks else 0
-        # A leaf waits on each level of the tree, or is being made.
-        leaves = self._leaf_bytes() * max(self._chunks.bit_length(), 1)
-        return ok + leaves + self._threads() * self._thread_bytes()
+        # A leaf waits on each level of the tree. One of few items is not a copy.
+        leaves = self._leaf_bytes() * self._chunks.bit_length()
+        if self._count <= self._leaf_rows() and not self._engine.folds_itself:
+            leaves = 0
+        busy = min(self._threads(), max(self._count / self._chunk, 1))
+        return ok + leaves + round(busy * self._thread_bytes())
 
     def run(self, shared: Sequence[Array], name: str) -> Totals:
         job, reduction = self._job, self._folded.reduction
@@ -127,7 +130,9 @@ class Folding:
         tree = Tree(reduction, job.device)
         failed: list[Failed] = []
         caller, threads = threading.get_ident(), self._threads()
-        with Progress(name, self._count) as progress:
+        engine, first = self._engine, min(self._chunk, self._count)
+        at_once = engine.takes_long(first) and not engine.alone
+        with Progress(name, self._count, at_once) as progress:
 
             def new_worker() -> Callable[[int, int], bool]:
                 fold = self._worker(shared, tree, ok, failed)
@@ -135,7 +140,7 @@ class Folding:
                 def work(start: int, stop: int) -> bool:
                     with np.errstate(all="ignore"):
                         fold(start, stop)
-                    if threading.get_ident() == caller and not self._engine.alone:
+                    if threading.get_ident() == caller and not engine.alone:
                         progress.advance_to(stop)
                     return False
 

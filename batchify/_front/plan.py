@@ -105,6 +105,7 @@ def make_plan(program: Program, call: Call, device: str) -> Plan:
     else:
         peak = count * program.allocate.item_bytes
         peak += block * copied + engine.scratch_bytes(block)
+    peak += engine.kernel_bytes(block)
     rows = sum(x.nbytes for x in job.inputs if isinstance(x, Ragged | NewRows))
     if not program.folded:
         leaves = broadcast_leaves(program, call)

@@ -11,10 +11,13 @@ SECONDS_BEFORE_BAR = 1.0
 
 
 class Progress:
-    def __init__(self, name: str, total: int) -> None:
+    def __init__(self, name: str, total: int, at_once: bool) -> None:
         self._name, self._total = name, total
         self._started = 0.0  # After the first items, which may wait for a compiler.
         self._bar: Any = None
+        self._delay = 0 if at_once else SECONDS_BEFORE_BAR
+        if at_once:
+            self.advance_to(0)
 
     def __enter__(self) -> Self:
         return self
@@ -29,7 +32,7 @@ class Progress:
             self._bar.update(done - self._bar.n)
         elif (
             done < self._total
-            and time.perf_counter() - self._started >= SECONDS_BEFORE_BAR
+            and time.perf_counter() - self._started >= self._delay
             and is_watched()
         ):
             self._bar = _bar_class()(

@@ -70,6 +70,14 @@ def test_the_predicted_peak_is_the_measured_one(name):
 
 
 @HOST_ENGINES
+def test_inputs_in_another_layout_are_not_copied_whole(name):
+    config.threads, stack = 2, np.ones((400, 100, 100))
+    f = batched(np.trace, engine=name)
+    for odd in stack.transpose(0, 2, 1), stack.astype(">f8"):
+        assert peak_of(lambda odd=odd: f(Batched.from_arrays(odd))) < stack.nbytes / 3
+
+
+@HOST_ENGINES
 def test_mapped_files_stream(name, tmp_path):
     config.memory_budget, shape = MB, (100_000, 4, 4)
     source, out = (np.memmap(tmp_path / n, "f8", "w+", shape=shape) for n in "ab")
@@ -104,6 +112,15 @@ def test_a_bar_shows_only_to_someone_watching(monkeypatch, stream, setting, show
     result = batched(np.negative, engine="fused")(Batched.from_arrays(np.ones(10_000)))
     assert (result.arrays == -1).all()
     assert ("negative" in sys.stderr.getvalue()) == bool(sys.stderr.getvalue()) == shown
+
+
+def test_a_bar_does_not_wait_for_a_long_first_block(monkeypatch):
+    monkeypatch.setattr(engines, "_LONG_WORK", 1000)
+    monkeypatch.setattr("tqdm.tqdm.monitor_interval", 0)
+    for reduce in None, "sum":
+        monkeypatch.setattr(sys, "stderr", Terminal())
+        batched(abs, engine="replay", reduce=reduce)(Batched.from_arrays(np.ones(1000)))
+        assert "abs:   0%" in sys.stderr.getvalue()
 
 
 INTERRUPTED = """

@@ -49,7 +49,11 @@ class ReplayExecutable:
         self._library = _library(device)
         self._program = Program(graph, self._library)
         self.peak_bytes_per_item = peak_bytes_per_item(graph)
-        self.block = self._items_per_block() if device == "cpu" else sys.maxsize
+        self.block = self._block_with_copies = sys.maxsize
+        if device == "cpu":
+            read = sum(value.nbytes for value in graph.inputs if value.batched)
+            self.block = self._items_per_block(0)
+            self._block_with_copies = self._items_per_block(read)
 
     @property
     def kernels(self) -> int:
@@ -65,8 +69,8 @@ class ReplayExecutable:
         """The temporaries of a `run` of `count` items at their largest."""
         return min(count, self.block * _threads()) * self.peak_bytes_per_item
 
-    def _items_per_block(self) -> int:
-        budget, each = _BLOCK_BYTES, self.peak_bytes_per_item
+    def _items_per_block(self, copied: int) -> int:
+        budget, each = _BLOCK_BYTES, self.peak_bytes_per_item + copied
         if any("body" in node.attrs for node in self._graph.nodes):
             budget *= 4  # Every step of a loop pays Python's overhead again.
         else:
@@ -87,6 +91,10 @@ class ReplayExecutable:
             (x if value.batched else adopt(x)[None], value.batched)
             for x, value in zip(inputs, self._graph.inputs, strict=True)
         ]
+        if count > self._block_with_copies and any(
+            mapped and _may_be_copied(x) for x, mapped in pairs
+        ):
+            block = self._block_with_copies
 
         def run_block(start: int, stop: int) -> bool:
             operands = [adopt(x[start:stop]) if mapped else x for x, mapped in pairs]
@@ -95,6 +103,12 @@ class ReplayExecutable:
                 return self._program.fill(stop - start, operands, results)
 
         return in_blocks(lambda: run_block, count, block, 1 if alone else _threads())
+
+
+def _may_be_copied(stack: Array) -> bool:
+    """To be adopted, or by a reshape that is a view of an item in C order."""
+    flags = stack[:1].flags
+    return not (stack.dtype.isnative and flags.aligned and flags.c_contiguous)
 
 
 def in_blocks(
