@@ -166,7 +166,7 @@ class BatchedMatrix:
     __floordiv__, __rfloordiv__ = _both(operator.floordiv)
     __mod__, __rmod__ = _both(operator.mod)
     __divmod__, __rdivmod__ = _both(divmod)
-    __pow__, __rpow__ = _both(operator.pow)
+    __rpow__ = _reflected(operator.pow)
     __lshift__, __rlshift__ = _both(operator.lshift)
     __rshift__, __rrshift__ = _both(operator.rshift)
     __and__, __rand__ = _both(operator.and_)
@@ -178,6 +178,11 @@ class BatchedMatrix:
     __ne__ = _binary(operator.ne)  # type: ignore[assignment]
     __neg__, __pos__ = _unary(operator.neg), _unary(operator.pos)
     __abs__, __invert__ = _unary(operator.abs), _unary(operator.invert)
+
+    def __pow__(self, other: Any, modulus: Any = None) -> BatchedMatrix:
+        if modulus is not None:
+            refuse("pow with a modulus cannot be batched", "Use % after each product.")
+        return _operate(operator.pow, self, other)  # type: ignore[no-any-return]
 
     if TYPE_CHECKING:  # The subclasses have those that their kind has in the loop.
 

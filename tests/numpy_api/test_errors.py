@@ -124,6 +124,7 @@ REFUSALS = {
     "x.astype(np.float16)": "float16",
     "np.float16(s)": "float16",
     "np.array(x, dtype=object)": "object",
+    "pow(int(k), 5, 7)": "pow with a modulus",
     "x * np.ma.array([1, 2, 3, 4])": "masked array",
     "x[0] = 1; x": r"writes to the argument(.|\n)*copy",
     "x += 1; x": "writes to the argument",
