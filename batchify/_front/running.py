@@ -92,7 +92,7 @@ def conclude_reduction(program: Program, call: Call, totals: Totals) -> Any:
         count = tally if reduction == "mean" else tally == 1
     if reduction == "mean":
         with np.errstate(all="ignore"):
-            values = [_mean(xp, x, count) for x in values]
+            values = [_mean(x, count) for x in values]
     elif reduction != "sum" and (program.has_tally or not count):
         blanks = [x.dtype.type(BLANKS[x.dtype.kind]) for x in values]
         some = xp.asarray(count, bool)
@@ -105,10 +105,10 @@ def conclude_reduction(program: Program, call: Call, totals: Totals) -> Any:
     return result, xp.ones(call.shape, bool) if ok is None else ok
 
 
-def _mean(xp: Any, total: Array, count: Any) -> Array:
+def _mean(total: Array, count: Any) -> Array:
     """Divides in double precision, which holds any count, and rounds once."""
     wide = np.promote_types(total.dtype, np.float64)
-    return xp.divide(total, count, dtype=wide).astype(total.dtype)
+    return (total.astype(wide) / count).astype(total.dtype)
 
 
 def conclude(

@@ -51,7 +51,12 @@ def reduced(reduction, results):
         return {key: reduced(reduction, [r[key] for r in results]) for key in first}
     if isinstance(first, Summary):
         return Summary(**reduced(reduction, [vars(r) for r in results]))
-    return first if isinstance(first, str) else getattr(np, reduction)(results, axis=0)
+    if isinstance(first, str):
+        return first
+    stack, reduce = np.array(results), getattr(np, reduction)
+    if stack.dtype == np.float32:  # Along axis 0, NumPy's sum is not pairwise.
+        return reduce(stack.astype(float), axis=0).astype(np.float32)
+    return reduce(stack, axis=0)
 
 
 def matrices(count, bad=()):
@@ -204,7 +209,7 @@ def test_check(real_engine, monkeypatch):
         real_engine.wrap(matrices(50, [0])),
     )
     f.check(batch)
-    monkeypatch.setattr("batchify._front.running._mean", lambda xp, total, count: total)
+    monkeypatch.setattr("batchify._front.running._mean", lambda total, count: total)
     with pytest.raises(AssertionError, match=r"in the mean of \d+ items: result\[0\]"):
         f.check(batch)
 
