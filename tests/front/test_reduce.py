@@ -1,13 +1,13 @@
 """`reduce=` gives NumPy's reduction of the loop's results."""
 
 import math
-import tracemalloc
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
 from batchify import Batched, BatchError, TraceError, batched, config, vmap
+from tests.front.test_memory import peak_of
 from tests.support import assert_same, to_numpy
 
 REDUCTIONS = ["sum", "mean", "max", "min"]
@@ -162,16 +162,6 @@ def test_random_streams_are_those_of_the_unreduced_call(real_engine):
     each = real_engine.batched(draw)(x, np.random.default_rng(3))
     total = real_engine.batched(draw, reduce="max")(x, np.random.default_rng(3))
     assert_same(to_numpy(total), np.asarray(each).max(axis=0))
-
-
-def peak_of(call):
-    call()
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("name", ["fused", "replay"])
