@@ -62,6 +62,14 @@ def array_module(device: str) -> Any:
     return np if device == CPU else _cupy()
 
 
+def all_true(shape: tuple[int, ...], device: str) -> Array:
+    if device == CPU:
+        return np.ones(shape, bool)
+    flags = _cupy().empty(shape, bool)
+    flags.data.memset_async(1, flags.size)  # CuPy's fill stores a byte per thread.
+    return flags
+
+
 def on_device(device: str) -> Any:
     """A context that makes `device` the one on which CuPy allocates and launches."""
     if device == CPU:

@@ -8,6 +8,7 @@ import numpy as np
 
 from batchify._batch.devices import (
     Array,
+    all_true,
     array_module,
     fresh_copy,
     move,
@@ -122,7 +123,7 @@ def conclude(
         return result
     if program.failures:
         return result, outputs[-1]
-    return result, array_module(call.device).ones(call.shape, bool)
+    return result, all_true(call.shape, call.device)
 
 
 def broadcast_leaves(program: Program, call: Call) -> list[Array]:

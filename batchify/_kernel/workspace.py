@@ -31,7 +31,7 @@ from batchify._kernel.tiling import (
 
 # Unrolling keeps a factorisation in registers, but does little for work on team arrays
 # except to crowd the instruction cache.
-_TEAM_LOOP_BIAS = 16
+_TEAM_LOOP_BIAS = 8
 
 
 class Workspace:

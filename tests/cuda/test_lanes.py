@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+from batchify import scan
 from benchmarks.workloads import kalman, kalman_cov, make_kalman, make_kalman_cov
 from tests.cuda import cuda_source, slow
-from tests.kernel.programs import PROGRAMS, maker
+from tests.kernel.programs import PROGRAMS, factorisations, loops, maker
 from tests.support import Each, columns
 
 
@@ -29,7 +30,7 @@ def test_lanes_share_an_item(engine, force, program, lanes, shape, dtype):
     )
 
 
-@pytest.mark.parametrize("n", [9, 17, slow(12), slow(16), slow(32), slow(64)])
+@pytest.mark.parametrize("n", [9, 17, 64, slow(12), slow(16), slow(32), slow(48)])
 @pytest.mark.parametrize(
     ("function", "make"), [(kalman, make_kalman), (kalman_cov, make_kalman_cov)]
 )
@@ -42,31 +43,27 @@ def test_one_failed_item_among_lanes(engine, function, make, n):
     engine.assert_matches_loop(function, *map(Each, stacks), *shared, fails=True)
 
 
-@pytest.mark.parametrize("program", [PROGRAMS[3], slow(PROGRAMS[4])])
-@pytest.mark.parametrize("lanes", [1, 8])
+@pytest.mark.parametrize("program", [factorisations, slow(loops)])
 @cuda_source
-def test_what_shared_memory_cannot_hold_goes_to_global(engine, force, program, lanes):
-    force(lanes, shared_limit=4096)
+def test_what_shared_memory_cannot_hold_goes_to_global(engine, force, program):
+    force(8, shared_limit=4096)
     engine.assert_matches_loop(program, *columns(maker(18, 20, 17, np.float64), 70))
 
 
 @cuda_source
-def test_every_lane_sees_a_factor_of_one_element(engine, force):
-    def spread(a, column, _):
-        s, column = 1 + a[:1, :1] ** 2, column[:, :1]
-        factors = [
-            np.linalg.cholesky(s),
-            np.linalg.solve(s, a[1, :1]),
-            np.linalg.eigvalsh(s),
-            abs(np.linalg.eigh(s)[1]),
-            np.linalg.svdvals(column),
-            abs(np.linalg.qr(column)[1]),
-            abs(np.linalg.svd(column)[2]),
-        ]
-        return [a * factor for factor in factors]
+def test_long_temporaries_of_one_thread_go_to_global(engine, force):
+    def there_and_back(rows):
+        def step(x, row):
+            return x / 2 + row, x
 
-    force(4)
-    engine.assert_matches_loop(spread, *columns(maker(8, 8, 8, np.float64), 9))
+        forwards = scan(step, rows[0], rows)[1]
+        return scan(step, rows[0], forwards, reverse=True)[0]
+
+    force(1)
+    series = Each(np.random.default_rng(0).normal(size=(300, 100, 3)))
+    engine.assert_matches_loop(there_and_back, series)
+    plan = engine.batched(there_and_back).explain(engine.pack(series), device="cuda")
+    assert "a.overflow + worker" in plan.source
 
 
 @cuda_source

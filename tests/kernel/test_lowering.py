@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from batchify import scan
 from batchify._ir import ArrayType, GraphBuilder, InvalidGraphError
 from batchify._kernel import Schedule, lower, verify_kernel
 from batchify._kernel.ir import Index, Op, Store, walk
@@ -39,6 +40,13 @@ def test_a_product_of_zeros_is_positive(engine):
         return np.arctan2((a @ b)[0, 0], -1.0)
 
     engine.assert_matches_loop(angle, Each([np.zeros((2, 2))]), -np.ones((2, 2)))
+
+
+def test_a_short_scan_backwards_keeps_every_row(engine):
+    def rows(a):
+        return scan(lambda x, row: (x + row, x), a[0], a, reverse=True)[1] * 2
+
+    engine.assert_matches_loop(rows, Each([np.arange(9.0).reshape(3, 3)]))
 
 
 def gram_kernel(n, schedule):

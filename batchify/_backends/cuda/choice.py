@@ -19,7 +19,7 @@ from batchify._kernel.linalg import FACTORISATIONS
 from batchify._kernel.tiling import ceil_div, tile_product
 
 _SURELY_FITS = 230  # Registers. With more, spills are weighed against sharing the item.
-_LONGEST_STRAIGHT_CODE = 20_000  # Longer takes NVRTC more than about five seconds.
+_LONGEST_STRAIGHT_CODE = 12_000  # Longer takes NVRTC more than about five seconds.
 # Even, so that neighbouring lanes can load the same data.
 _LANE_COUNTS = (2, 4, 6, 8, 10, 16, 32, 64, 128, 256)
 _SHORTLIST = 3
@@ -28,13 +28,15 @@ _STATEMENTS_TO_TRY = 50_000  # Bounds the time spent on choosing.
 _CLOSE_TO_MEMORY = 1.1
 _HOPELESS = 2
 _PIVOT_INSTRUCTIONS = 30
-_LARGEST_FUSED_FACTOR = 96 * 96 * 4  # In bytes.
+_CUBLAS_FACTOR_BYTES = 128 * 128 * 4  # Here the two took equally long, on an H100.
 
 
 def choose_plan(graph: Graph, shared_limit: int) -> Plan:
     """One thread if the item fits its registers; else the best of a few lowerings."""
     work = list(_work(graph, 1))
     alone = [make_plan(graph, 1, shared_limit)] if _suits_one_thread(work) else []
+    if alone and alone[0].work.code > _LONGEST_STRAIGHT_CODE:
+        alone = []
     if alone and alone[0].registers.peak <= _SURELY_FITS:
         return alone[0]
     item_bytes = _working_set(graph)
@@ -69,7 +71,7 @@ def why_cublas_wins(graph: Graph) -> str | None:
         if node.op == "matmul" and node.outputs[0].dtype.kind in "fc":
             sides = *node.outputs[0].shape[-2:], node.inputs[0].shape[-1]
             itemsize = node.outputs[0].dtype.itemsize
-            if min(sides) ** 2 * itemsize > _LARGEST_FUSED_FACTOR:
+            if min(sides) ** 2 * itemsize >= _CUBLAS_FACTOR_BYTES:
                 large += _steps(node) * repeats
     if 2 * large <= total:
         return None
@@ -104,7 +106,7 @@ def _suits_one_thread(work: list[tuple[Node, int]]) -> bool:
             code, small = code + steps, small + steps * repeats
         else:
             large += steps * repeats
-    return code <= _LONGEST_STRAIGHT_CODE and large <= small
+    return code <= 2 * _LONGEST_STRAIGHT_CODE and large <= small
 
 
 def _working_set(graph: Graph) -> int:

@@ -1,7 +1,7 @@
 """Predicts a multiprocessor's cycles per item.
 
 The counts of instructions and of shared-memory cycles agree with Nsight Compute's to
-about 5% on Kalman steps. How they combine is fitted to timings on an H200.
+about 5% on Kalman steps. How they combine is fitted to timings on an H100 and an H200.
 """
 
 import math
@@ -13,6 +13,9 @@ from batchify._backends.cuda.planner import SCHEDULERS, Plan
 _DRAM_BYTES_PER_CYCLE = 15
 _FAR_CYCLES = 6  # For a warp to reach one row of local or global memory.
 _WARPS_THAT_HALVE_SPEED = 5
+# With the staging that is 128 KB. Longer straight code ran three times slower.
+_CACHED_INSTRUCTIONS = 6500
+_UNCACHED_SLOWDOWN = 3
 
 
 def cycles(plan: Plan) -> float:
@@ -23,6 +26,8 @@ def cycles(plan: Plan) -> float:
     accessing = _access_cycles(plan) * warps_per_item + staging
     warps = mapping.resident * mapping.block_threads / WARP
     busy = math.hypot(issuing, accessing) * stalling(warps)
+    if plan.work.code > max(_CACHED_INSTRUCTIONS, plan.work.instructions / 3):
+        busy *= _UNCACHED_SLOWDOWN
     return math.cbrt(busy**3 + memory_cycles(plan) ** 3)
 
 

@@ -56,7 +56,7 @@ class Gpu:
 
     def load(self, source: str, threads: int, shared_bytes: int) -> LoadedKernel:
         cuda = self._cupy.cuda
-        cuda.runtime.free(0)  # Gives this thread a context, if it has none yet.
+        _ensure_context(cuda)
         module = cuda.Module()
         module.load(cubin_for(source, self._architecture))
         function = module.get_function(KERNEL_NAME)
@@ -67,10 +67,13 @@ class Gpu:
             function.ptr, threads, shared_bytes
         )
 
+        start, stream = cuda.driver.launchKernel, cuda.get_current_stream
+
         def launch(blocks: int, arguments: bytes) -> None:
-            # CuPy passes a host array of one element by value.
-            packed = np.frombuffer(arguments, _opaque(len(arguments)))
-            function((blocks,), (threads,), (packed,), shared_bytes)
+            _ensure_context(cuda)
+            pointer = ctypes.c_char_p(arguments)
+            shape = blocks, 1, 1, threads, 1, 1, shared_bytes
+            start(function.ptr, *shape, stream().ptr, ctypes.addressof(pointer), 0)
 
         return LoadedKernel(launch, max(1, resident) * self._multiprocessors)
 
@@ -118,6 +121,7 @@ def _runtime() -> Any:
 _gpu = functools.cache(Gpu)
 
 
-@functools.cache
-def _opaque(nbytes: int) -> np.dtype[Any]:
-    return np.dtype([("bytes", np.uint8, nbytes)])
+def _ensure_context(cuda: Any) -> None:
+    """A new thread has none until it first calls the runtime."""
+    if not cuda.driver.ctxGetCurrent():
+        cuda.runtime.free(0)

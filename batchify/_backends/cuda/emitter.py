@@ -78,7 +78,6 @@ class _KernelWriter:
         yield "extern __shared__ __align__(16) uint8 memory[];"
         yield f"const uint32 crew = threadIdx.x / {m.crew_threads};"
         yield f"const uint32 thread = threadIdx.x % {m.crew_threads};"
-        yield f"const int32 slot = thread / {m.lanes}, lane = thread % {m.lanes};"
         yield f"const int64 worker = int64(blockIdx.x) * {m.crews} + crew;"
         start = f"{placement.block.total} + crew * {placement.tile.total * m.rounds}"
         yield f"uint8* const tiles = memory + {start};"
@@ -104,11 +103,16 @@ class _KernelWriter:
             yield from (f"{name}.join_groups();" for name in names)
 
     def _tiles(self) -> Iterator[str]:
+        m = self.mapping
+        if m.persistent:
+            yield "// Anew for each tile, or hoisted addresses crowd the registers."
+            yield f"const uint32 thread = opaque(threadIdx.x) % {m.crew_threads};"
+        yield f"const int32 slot = thread / {m.lanes}, lane = thread % {m.lanes};"
         yield from self._each_round("#pragma unroll", self._fetch())
         yield "finish_copies();"
         yield self.crew_barrier
         yield from self._each_round("#pragma unroll 1", self._process())
-        if self.mapping.persistent:
+        if m.persistent:
             yield self.crew_barrier
 
     def _each_round(self, pragma: str, lines: Iterator[str]) -> Iterator[str]:

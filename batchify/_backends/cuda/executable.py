@@ -27,7 +27,7 @@ from batchify._backends.cuda.folding import (
 from batchify._backends.cuda.planner import Plan
 from batchify._backends.executable import Array, CannotFuseError, Folded
 from batchify._config import config
-from batchify._ir import Graph
+from batchify._ir import Graph, Value
 from batchify._kernel.tiling import VECTOR_BYTES, ceil_div
 
 _BY_VALUE_BYTES = 2048
@@ -36,6 +36,15 @@ _MAX_ITEM_ELEMENTS = 2**30
 _OVERFLOW_BUDGET = 1 << 30
 _TYPICAL_RESIDENT_THREADS = 132 * 1024
 _HOST_TYPES = np.ndarray, np.generic
+
+
+class _Dense(NamedTuple):
+    """A C-contiguous batch of one input."""
+
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+    part: int  # The bytes of a real number.
+    stride: int  # From item to item, in those.
 
 
 class _Program(NamedTuple):
@@ -62,6 +71,7 @@ class CudaExecutable:
         self._plans: dict[int, Plan] = {}
         self._programs: dict[tuple[Any, ...], _Program] = {}
         self._shared = [i for i, value in enumerate(graph.inputs) if not value.batched]
+        self._dense = [_dense(v) if v.batched else None for v in graph.inputs]
         self._has_alarm = any(node.op == "alarm" for node in graph.nodes)
 
     @property
@@ -101,20 +111,24 @@ class CudaExecutable:
         # Freed on return: CuPy's pool reuses them only later in the same stream.
         copies = []
         fields: list[int | bytes] = []
-        for number, (value, array) in enumerate(
-            zip(self.graph.inputs, inputs, strict=True)
-        ):
-            if value.batched:
-                stride = _item_stride(array, address(array))
-                if stride is None:
-                    copies.append(array := device.copy(array))
-                    stride = _item_stride(array, address(array)) or 0
-                fields += address(array), stride
+        for number, array in enumerate(inputs):
+            if dense := self._dense[number]:
+                strides, dtype, part, stride = dense
+                start = address(array)
+                if array.strides != strides or start % part or array.dtype != dtype:
+                    if not start % part and _has_dense_items(array, part):
+                        stride = array.strides[0] // part
+                    else:
+                        copies.append(device.copy(array))
+                        start = address(copies[-1])
+                fields += start, stride
             elif number in program.by_value:
-                fields.append(np.asarray(array, value.dtype).tobytes())
+                dtype = self.graph.inputs[number].dtype
+                fields.append(np.asarray(array, dtype).tobytes())
             else:
                 if number in on_host:
-                    copies.append(array := device.copy(np.asarray(array, value.dtype)))
+                    dtype = self.graph.inputs[number].dtype
+                    copies.append(array := device.copy(np.asarray(array, dtype)))
                 elif address(array) % VECTOR_BYTES or not array.flags.c_contiguous:
                     copies.append(array := device.copy(array))
                 fields.append(address(array))
@@ -196,17 +210,17 @@ def _within_budget(blocks: int, bytes_each: int) -> int:
     return min(blocks, max(1, config.memory_budget // bytes_each))
 
 
-def _item_stride(array: Array, address: int) -> int | None:
-    """From item to item, in real numbers; None if the kernel cannot read the array."""
-    dtype = array.dtype
-    part = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
-    if address % part or not dtype.isnative:
-        return None
-    if array.flags.c_contiguous:
-        size: int = math.prod(array.shape[1:]) * dtype.itemsize // part
-        return size
-    stride, rest = divmod(array.strides[0], part)
-    return int(stride) if not rest and array[0, ...].flags.c_contiguous else None
+def _dense(value: Value) -> _Dense:
+    shape, size = value.shape, value.dtype.itemsize
+    strides = tuple(math.prod(shape[axis:]) * size for axis in range(len(shape) + 1))
+    part = size // 2 if value.dtype.kind == "c" else size
+    return _Dense(strides, value.dtype, part, value.nbytes // part)
+
+
+def _has_dense_items(array: Array, part: int) -> bool:
+    """Whether a kernel can read the array, given the distance between its items."""
+    fits = array.dtype.isnative and not array.strides[0] % part
+    return bool(fits and array[0, ...].flags.c_contiguous)
 
 
 def _argument_bytes(graph: Graph) -> int:

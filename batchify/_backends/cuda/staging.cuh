@@ -8,6 +8,12 @@ template <int N, class T> INLINE void store(T* to, Vector<T, N> value) {
   *reinterpret_cast<Vector<T, N>*>(to) = value;
 }
 
+// The same number, but the compiler can conclude nothing from where it came from.
+template <class T> INLINE T opaque(T x) {
+  asm volatile("" : "+r"(x));
+  return x;
+}
+
 // From sm_80 on, a copy into shared memory needs no register and is not waited for.
 template <int N, class T> INLINE void start_copy(T* to, const T* from) {
 #if __CUDA_ARCH__ >= 800

@@ -61,10 +61,8 @@ class BodyWriter:
                     guard = "if (present) " * self._pointers[array].guarded
                     yield f"{guard}{self._element(array, index)} = {self.name(value)};"
                 case Loop(counter=counter, start=start, stop=stop):
-                    i, first, end = (
-                        self._define(counter),
-                        *map(self._index, (start, stop)),
-                    )
+                    first, end = self._index(start), self._index(stop)
+                    i = self._define(counter)
                     yield "#pragma unroll 1"
                     header = f"for (int32 {i} = {first}; {i} < {end}; ++{i})"
                     yield from block(header, self.lines(statement.body))
@@ -88,7 +86,11 @@ class BodyWriter:
     def _element(self, array: Array, index: Index) -> str:
         name, _, spacing, _ = self._pointers[array]
         at = self._index(index)
-        return f"{name}[{at}]" if spacing == 1 else f"{name}[int64({at}) * {spacing}]"
+        if spacing > 1:
+            return f"{name}[int64({at}) * {spacing}]"
+        # CUDA 13.0 assumes that a store to a local x[6 - 3 * i] never reaches x[0].
+        hidden = array.space == "private" and index.terms
+        return f"{name}[opaque({at})]" if hidden else f"{name}[{at}]"
 
     def _expression(self, op: Op) -> str:
         if op.index is None:

@@ -28,7 +28,8 @@ _INSTRUCTIONS = {
 
 @dataclass
 class Workload:
-    instructions: float = 0
+    code: float = 0  # Instructions in the text.
+    instructions: float = 0  # As they are run.
     accesses: dict[Array, Counter[Access]] = field(
         default_factory=lambda: defaultdict(Counter)
     )
@@ -65,7 +66,7 @@ class _Counter:
             match statement:
                 case Loop():
                     steps = times * likely_steps(statement)
-                    self.work.instructions += _LOOP_OVERHEAD * steps
+                    self._issue(_LOOP_OVERHEAD, steps)
                     self.visit(statement.body, steps)
                 case If():
                     self.visit(statement.body, times)
@@ -79,16 +80,20 @@ class _Counter:
                         # To move all lanes alike changes no conflict.
                         form = Index(0, index.terms), vector.width if vector else 1
                         patterns[array, *form, isinstance(statement, Store)] += times
+                        self._issue(1, times)
                 case Op(name=name, dtype=dtype):
                     rate = 2 if dtype.itemsize == 8 else 1
-                    self.work.instructions += _INSTRUCTIONS.get(name, 1) * rate * times
+                    self._issue(_INSTRUCTIONS.get(name, 1), rate * times)
                 case _:
-                    self.work.instructions += times
+                    self._issue(1, times)
         for (array, index, width, is_store), count in patterns.items():
             size = array.dtype.itemsize
             offsets = tuple(at * size for at in self._places(index))
             self.work.accesses[array][Access(offsets, width * size, is_store)] += count
-            self.work.instructions += count
+
+    def _issue(self, instructions: int, times: int) -> None:
+        self.work.code += instructions
+        self.work.instructions += instructions * times
 
     def _places(self, index: Index) -> list[int]:
         terms = [(self._value(op), factor) for op, factor in index.terms]

@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import TypeVar
 
 from batchify._kernel.builder import BOOL
-from batchify._kernel.indexing import At, is_below
+from batchify._kernel.indexing import At, divide, is_below
 from batchify._kernel.ir import Op
 from batchify._kernel.scalars import Scalar, fma
 from batchify._kernel.tensors import Stored, Tensor, elementwise
 from batchify._kernel.tiling import ceil_div
 from batchify._kernel.workspace import Workspace
+
+T = TypeVar("T", bound=Tensor)
 
 _ROWS_AT_ONCE = 4
 _BYTES_PER_LANE = 320
@@ -30,8 +33,14 @@ def triangular_solve(
         scales = w.copy(elementwise(lambda pivot: 1 / pivot, a.dtype, diagonal))
 
     with w.operation(n * n * max(count, w.lanes) // 2):
+        if w.lanes > 1 and not w.unrolled:
+            # A loop cannot index registers, and shared memory is the next best place.
+            for j in w.tasks(count):
+                _substitute(w, a, _columns(b, j, 1), _columns(x, j, 1), scales)
+            return
         for left, width, own in _column_blocks(w, count, n * a.dtype.itemsize):
-            solved = _substitute(w, a, b, left, width, scales)
+            solved = w.private((n, width), b.dtype)
+            _substitute(w, a, _columns(b, left, width), solved, scales)
             # Columns that are stored under one condition can go as one vector.
             groups: dict[Op, list[int]] = defaultdict(list)
             for j in range(width):
@@ -57,24 +66,28 @@ def _column_blocks(
             yield task * width, width, own
 
 
+def _columns(matrix: T, left: At, width: int) -> T:
+    return matrix.view((matrix.shape[0], width), lambda p: (p[0], left + p[1]))
+
+
 def _substitute(
-    w: Workspace, a: Tensor, b: Tensor, left: At, width: int, scales: Tensor | None
-) -> Stored:
+    w: Workspace, a: Tensor, b: Tensor, x: Stored, scales: Tensor | None
+) -> None:
     """Solves a few rows at a time, so that each load serves several multiply-adds."""
-    n = b.shape[0]
-    x = w.private((n, width), b.dtype)
+    n, width = b.shape
+    terms = _ROWS_AT_ONCE if w.lanes > 1 else 1  # Per step, for wide loads of `a`.
     for top, height in w.blocks(n, _ROWS_AT_ONCE):
         block = [(i, j) for i in range(height) for j in range(width)]
         rest = w.private((height, width), b.dtype)
         for i, j in block:
-            rest[i, j] = b[top + i, left + j]
-        for k in w.range(top):
-            for i, j in block:
-                rest[i, j] = fma(-a[top + i, k], x[k, j], rest[i, j])
+            rest[i, j] = b[top + i, j]
+        for step in w.range(divide(w.builder, top, terms)[0]):
+            for k in (step * terms + term for term in range(terms)):
+                for i, j in block:
+                    rest[i, j] = fma(-a[top + i, k], x[k, j], rest[i, j])
         for i, j in block:
             for near in range(i):
                 rest[i, j] = fma(-a[top + i, top + near], rest[near, j], rest[i, j])
             if scales is not None:
                 rest[i, j] *= scales[top + i]
             x[top + i, j] = rest[i, j]
-    return x
