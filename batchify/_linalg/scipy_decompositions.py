@@ -3,6 +3,7 @@
 ``overwrite_*``, ``lwork`` and the choice of a driver change no result, and are ignored.
 """
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -182,7 +183,13 @@ def lstsq(
         )
     cond = np.finfo(a.dtype).eps if cond is None else cond
     x, misfit, rank, s = minimum_norm_solution(a, b, cond)
-    return x, residual_sums(cast(misfit, real_dtype(a)), a, rank), rank.item(), s
+    misfit, (rows, columns) = cast(misfit, real_dtype(a)), a.shape
+    # From version 1.18, a deficient rank gives NaN residuals, and not an empty array.
+    if not sys.modules["scipy.linalg"].lstsq(np.zeros((2, 1)), np.zeros(2))[1].size:
+        return x, residual_sums(misfit, a, rank), rank.item(), s
+    misfit = np.where(rank < columns, np.nan, misfit)
+    sums = misfit if rows > columns else residual_sums(misfit, a, rank)
+    return x, sums, cast(rank, np.int64)[()], s
 
 
 @implements("scipy.linalg.polar")

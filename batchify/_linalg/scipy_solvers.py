@@ -3,6 +3,7 @@
 The ``overwrite_*`` arguments only permit SciPy to reuse memory, so they are ignored.
 """
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -75,11 +76,14 @@ def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Matrix, Any]:
     factor = cholesky(a, lower, check_finite=check_finite)
-    triangle = np.tri(factor.shape[-1], dtype=bool)
-    # LAPACK leaves the other triangle as it was.
-    packed = np.where(triangle if lower else triangle.T, factor, cast(a, factor.dtype))
+    # Before version 1.18, the other triangle stays as it was, and `lower` is no array.
+    model, flag = sys.modules["scipy.linalg"].cho_factor(np.eye(2) + 1)
+    if model.all():
+        below = np.tri(factor.shape[-1], dtype=bool)
+        factor = np.where(below if lower else below.T, factor, cast(a, factor.dtype))
     stack = factor.shape[:-2]
-    return packed, wrap(np.full(stack, bool(lower))) if stack else lower
+    is_array = stack or isinstance(flag, np.ndarray)
+    return factor, wrap(np.full(stack, bool(lower)), "array") if is_array else lower
 
 
 @implements("scipy.linalg.cho_solve")

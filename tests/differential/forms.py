@@ -94,7 +94,7 @@ FACTORISATIONS = [
     "np.linalg.det(tame({m}) / len({m}) + np.eye(len({m}), dtype=np.float32))",
     "np.linalg.cholesky(definite({m}))",
     "np.linalg.cholesky(definite({m}) * tame({s} + 1.5))",
-    "scipy.linalg.solve_triangular(definite({m}), tame({a}), lower={flag})",
+    "scipy.linalg.solve_triangular(definite({m}), tame({a}), lower={flag}).copy()",
     "abs(np.linalg.qr(definite({m}))[{flag}])",
     "np.matmul(*np.linalg.qr(tame({m})))",
     "np.linalg.eigvalsh(definite({m}))",

@@ -64,6 +64,19 @@ def test_a_failed_item_does_not_change_its_neighbours(real_engine):
         assert np.isnan(with_failures[1]).all()
 
 
+def test_scipys_residuals_follow_its_version(real_engine):
+    matrices = Each([GOOD[:, :2], np.ones((3, 2))])
+
+    def f(a):
+        return sl.lstsq(a, GOOD[2], cond=1e-9)[1:3]
+
+    if f(matrices[1])[0].size:
+        real_engine.assert_matches_loop(f, matrices)
+    else:
+        with pytest.raises(TraceError, match="residuals"):
+            real_engine.batched(f)(real_engine.pack(matrices))
+
+
 def test_residuals_that_would_be_empty_are_an_error_only_if_used():
     a = Batched.from_list([np.eye(3, 2), np.ones((3, 2))])
     solution = batched(lambda a: la.lstsq(a, GOOD[0])[0], engine="replay")(a)
