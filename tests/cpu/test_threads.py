@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from batchify import config
+from batchify import Batched, batched, config, while_loop
 from batchify._backends.cpu import CpuExecutable, threads
 from batchify._backends.cpu.threads import run_spans
 from tests.cpu.graphs import build, product, run
@@ -127,6 +127,19 @@ def test_a_large_call_can_be_kept_in_its_thread(monkeypatch):
     CpuExecutable(product(2)).run(len(a), [a, a], [out], alone=True)
     assert (out == 2).all()
     assert not any(asked)
+
+
+def test_a_loop_of_unknown_length_starts_with_one_tile(monkeypatch):
+    shortest = []
+
+    def watch(new_worker, count, spans, *rest):
+        shortest.append(spans[0])
+        return run_spans(new_worker, count, spans, *rest)
+
+    monkeypatch.setattr("batchify._backends.cpu.executable.run_spans", watch)
+    halve = batched(lambda x: while_loop(lambda y: y > 1, lambda y: y / 2, x))
+    assert (halve(Batched.from_arrays(np.full(1000, 12.0))).arrays == 0.75).all()
+    assert shortest[0] <= 16
 
 
 def test_spans_cover_every_item_once():

@@ -48,6 +48,8 @@ class CpuExecutable:
         # Not `cached_property`, whose lock in Python 3.11 a fork could leave held.
         self._loaded: _Loaded | None = None
         self._item_seconds = 0.0
+        # With such a loop, no estimate holds for the next data.
+        self._open_ended = any(node.op == "while" for node in graph.walk())
 
     @property
     def slower_than_replay(self) -> str | None:
@@ -56,6 +58,11 @@ class CpuExecutable:
     @property
     def source(self) -> str:
         return _generate(self._graph).source
+
+    def scratch_bytes(self, count: int) -> int:
+        """The most that a `run` allocates on all its threads. It compiles nothing."""
+        facts = self._loaded or _generate(self._graph)
+        return facts.scratch_bytes * min(config.threads, -(-count // facts.lanes))
 
     def run(
         self, count: int, inputs: Arrays, outputs: Arrays, *, alone: bool = False
@@ -75,6 +82,8 @@ class CpuExecutable:
         entry = cached_compile([jit.toolchain(), fingerprint(self._graph)], compile)
         lanes, scratch_bytes, steps = map(int, _HEADER.unpack_from(entry))
         self._item_seconds = _STEP_SECONDS * (1 + steps) / lanes
+        if self._open_ended:
+            self._item_seconds += _SHORTEST_SPAN_SECONDS / lanes
         loaded = _Loaded(jit.NativeKernel(entry[_HEADER.size :]), lanes, scratch_bytes)
         self._loaded = loaded
         return loaded
@@ -111,13 +120,14 @@ class CpuExecutable:
         else:
             shortest = int(_SHORTEST_SPAN_SECONDS / item_seconds / lanes + 1) * lanes
             threads = 1 if alone else min(config.threads, -(-count // shortest))
+            shortest = lanes if self._open_ended else shortest
             worker = functools.partial(self._worker, loaded, inputs, outputs, copied)
             alarm = run_spans(
                 worker, count, (shortest, count), threads, _LONGEST_SPAN_SECONDS
             )
-        # How long a loop runs can depend on the data: the estimate follows the clock.
+        # The estimate follows the clock, unless the call was mostly overhead.
         elapsed = time.perf_counter() - started
-        if elapsed > _SHORTEST_SPAN_SECONDS / 2:
+        if elapsed > _SHORTEST_SPAN_SECONDS / 2 or 4 * elapsed < count * item_seconds:
             self._item_seconds = elapsed * threads / max(count, lanes)
         return alarm
 
