@@ -1,6 +1,7 @@
 """How to time work on each device, and how fast the device can copy and multiply."""
 
 import functools
+import os
 import platform
 import statistics
 import time
@@ -89,6 +90,7 @@ class Cuda(Device):
     peak_size = 4096
 
     def __init__(self):
+        os.environ["CUDA_CACHE_DISABLE"] = "1"  # The driver's cache hides compiles.
         import cupy
 
         self.xp, self.to_host, self.copy = cupy, cupy.asnumpy, cupy.copyto

@@ -6,6 +6,8 @@ from torch.linalg import solve_triangular
 from benchmarks.cell import Entry, NotApplicableError, leaves
 from benchmarks.peers import version_of
 
+_MOST_EIGH_ITEMS = 100_000  # For a million, cuSOLVER asks for 265 GiB of workspace.
+
 torch.set_float32_matmul_precision("highest")
 
 
@@ -62,8 +64,13 @@ def prepare(cell, compiled=False):
         f = torch.compile(f, dynamic=False)
     if cell.device.name == "cuda":
         torch.cuda.empty_cache()
+    items = None
+    if cell.device.name == "cuda" and cell.name == "eigh":
+        items = min(cell.count, _MOST_EIGH_ITEMS)
+        batched = [x[:items] for x in batched]
     arguments = [torch.from_dlpack(x) for x in batched + shared]
     return Entry(
         lambda: f(*arguments),
         lambda results: [cell.device.xp.from_dlpack(x) for x in results],
+        items=items,
     )
