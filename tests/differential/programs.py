@@ -148,7 +148,7 @@ class Writer:
                 return None
             return f"{text}  # {filled['w']}"
         array = np.asarray(value)
-        if array.dtype == np.float16 or array.ndim > 3:
+        if array.dtype in (np.float16, object) or array.ndim > 3:
             return None
         if not 0 < array.size <= LARGEST_VALUE:
             return None
