@@ -104,7 +104,7 @@ def test_data_is_shared_but_offsets_are_out_of_reach():
     offsets[:] = 200
     batch.offsets["a"][:] = 200
     data[1] = 10
-    data.shape = (2, 4)
+    data.resize(2, 4)
     assert batched(np.sum)(batch.a).to_list() == [12, 0, 18]
     assert np.shares_memory(batch[1:].a.arrays, data)
     assert not np.shares_memory(batch[[2]].a.arrays, data)
