@@ -70,7 +70,7 @@ def norms(a, spd, tall, v):
         la.norm(v[0]),
         la.norm(v[:0], np.inf) if np.lib.NumpyVersion(np.__version__) >= "2.3.0" else 0,
         la.vector_norm(tall, axis=(0, -1), ord=1, keepdims=True),
-        la.cond(a, 1),
+        la.cond(a, 1).real,  # NumPy 2.0 makes it complex.
         sl.norm(1e200 * v.astype(complex)),
         sl.norm(tall, 1, axis=0),
     ]

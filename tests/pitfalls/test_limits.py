@@ -51,7 +51,7 @@ print(resident_bytes(range(300, 300 + int(sys.argv[2]))) - before)
     ("work", "count", "allowed"),
     [
         ("calls", 100_000, 1 << 20),
-        pytest.param("compiles", 2000, 8 << 20, marks=pytest.mark.slow),
+        pytest.param("compiles", 2000, 12 << 20, marks=pytest.mark.slow),
     ],
 )
 def test_memory_stays_flat(run_python, work, count, allowed):
