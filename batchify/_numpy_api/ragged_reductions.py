@@ -45,6 +45,7 @@ def _reduce(
     given = {name: value for name, value in given.items() if value is not None}
     if not isinstance(x, RaggedArray) or "out" in given:
         refuse_ragged(f"this use of {name_of(function)}")
+    whole = "axis" not in given
     axes = axes_of(static_value(given.pop("axis", None), "the axis"), x.ndim)
     keepdims = static_value(given.pop("keepdims", False), "keepdims")
     if x._axis not in axes:
@@ -53,7 +54,11 @@ def _reduce(
     for name in given.keys() - accepted:
         refuse_argument(function, f"{name} along a ragged axis")
     result = as_array(rule(function, x, axes, **given))
-    return np.expand_dims(result, axes) if keepdims else result[()]
+    if keepdims:
+        return np.expand_dims(result, axes)
+    # Older versions of NumPy count in a Python int, which is weak in promotion.
+    is_weak = function is np.count_nonzero and whole and type(function([1])) is int
+    return result.item() if is_weak else result[()]
 
 
 def _in_each_row(function: Function, x: Any, axes: Axes, **options: Any) -> Any:
