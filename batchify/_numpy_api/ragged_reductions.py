@@ -57,7 +57,8 @@ def _reduce(
     if keepdims:
         return np.expand_dims(result, axes)
     # Older versions of NumPy count in a Python int, which is weak in promotion.
-    is_weak = function is np.count_nonzero and whole and type(function([1])) is int
+    model: object = np.count_nonzero([1])
+    is_weak = function is np.count_nonzero and whole and type(model) is int
     return result.item() if is_weak else result[()]
 
 
