@@ -80,7 +80,7 @@ SUMS = [
     "np.var({f}, {axis})",
     "np.outer({a}, {a2})",
     "np.trace({m})",
-    "np.einsum('...i,...i', {a}, {a2})",
+    "np.einsum('...i,...i', {a}, {a}[::-1])",
     "np.linalg.norm({a})",
     "np.maximum({r}, {r2})",
     "np.clip({r}, -1, 1)",
