@@ -54,3 +54,8 @@ template <class T> INLINE T float_floor_divide(T a, T b) {
   const T whole = floor(near);
   return near - whole > T(0.5) ? whole + 1 : whole;
 }
+// CUDA's own rounds the largest double, beside a negligible side, up to infinity.
+template <class T> INLINE T float_hypot(T a, T b) {
+  const T longer = fmax(fabs(a), fabs(b)), shorter = fmin(fabs(a), fabs(b));
+  return shorter < longer * T(1e-9) ? longer : hypot(a, b);
+}

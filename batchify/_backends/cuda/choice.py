@@ -65,14 +65,16 @@ def choose_plan(graph: Graph, shared_limit: int) -> Plan:
 
 def why_cublas_wins(graph: Graph) -> str | None:
     """The reason, if most of the work is in products too large for shared memory."""
+    work = list(_work(graph, 1))
+    # Replay is slow at factorising, so then it needs larger products to make up for it.
+    factorises = any(node.op in FACTORISATIONS for node, _ in work)
+    least = _CUBLAS_FACTOR_BYTES * (16 if factorises else 1)
     total = large = 0
-    for node, repeats in _work(graph, 1):
+    for node, repeats in work:
         total += _steps(node) * repeats
-        if node.op == "matmul" and node.outputs[0].dtype.kind in "fc":
-            sides = *node.outputs[0].shape[-2:], node.inputs[0].shape[-1]
-            itemsize = node.outputs[0].dtype.itemsize
-            if min(sides) ** 2 * itemsize >= _CUBLAS_FACTOR_BYTES:
-                large += _steps(node) * repeats
+        if node.op == "matmul" and (dtype := node.outputs[0].dtype).kind in "fc":
+            side = min(*node.outputs[0].shape[-2:], node.inputs[0].shape[-1])
+            large += _steps(node) * repeats * (side**2 * dtype.itemsize >= least)
     if 2 * large <= total:
         return None
     return "its matrices are too large for registers, so cuBLAS multiplies them faster"

@@ -40,6 +40,7 @@ _FLOAT = {
     "negative": "-{0}",
     "floor_divide": "float_floor_divide({0}, {1})",
     "remainder": "float_remainder({0}, {1})",
+    "hypot": "float_hypot({0}, {1})",
 }
 _BY_KIND = {"b": _BOOL, "i": _INTEGER, "u": _INTEGER, "f": _FLOAT}
 # Any other operation on floats is the math library's function of that name.
