@@ -12,7 +12,8 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 
 @pytest.mark.parametrize(
-    "page", ["guide.md", "reference.md", "from-jax.md", "ragged.md", "dask.md"]
+    "page",
+    ["../README.md", "guide.md", "reference.md", "from-jax.md", "ragged.md", "dask.md"],
 )
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     if page == "dask.md":
