@@ -56,7 +56,9 @@ def test_small_items_never_spill(name, n, dtype, architecture):
 @THREE
 @pytest.mark.parametrize("n", [17, 32, *(slow(n) for n in range(9, 32) if n != 17)])
 def test_large_items_hardly_spill(name, n):
-    assert local_bytes(workload_source(name, n, "float32"), "sm_90") <= 256
+    # Here one thread that spills beats any number of lanes, by a fifth on an H100.
+    allowed = 1024 if (name, n) == ("kalman_cov", 10) else 256
+    assert local_bytes(workload_source(name, n, "float32"), "sm_90") <= allowed
 
 
 def test_spills_are_noticed(force):

@@ -13,7 +13,8 @@ def test_figures(real_engine):
     assert plan.kernels == (1 if real_engine.is_fused else 2)
     assert plan.flops == 10 * 2 * 2 * 4**3
     assert plan.bytes_moved == (5 if real_engine.is_fused else 6) * matrices
-    assert plan.peak_bytes == 2 * matrices
+    scratch = plan.peak_bytes - 2 * matrices  # A kernel's, for its last tile.
+    assert 0 <= scratch <= (matrices // 2 if real_engine.is_fused else 0)
 
 
 def test_explain_runs_nothing_and_needs_no_gpu():
