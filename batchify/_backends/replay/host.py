@@ -134,7 +134,9 @@ def _on_finite(
 
 
 def _eigh(a: Array, *outs: Array, vectors: bool) -> None:
-    decompose = np.linalg.eigh if vectors else lambda a: [np.linalg.eigvalsh(a)]
+    def decompose(a: Array) -> list[Array]:
+        return list(np.linalg.eigh(a)) if vectors else [np.linalg.eigvalsh(a)]
+
     _on_finite(decompose, np.tril(a), outs)
 
 
