@@ -13,7 +13,7 @@ from batchify._ir.graph import (
 )
 from batchify._ir.printer import format_graph
 from batchify._ir.scalar_ops import DTYPES, SCALAR_OPS
-from batchify._ir.typing_rules import InvalidGraphError
+from batchify._ir.typing_rules import InvalidGraphError, real_dtype
 from batchify._ir.verifier import verify
 
 __all__ = [
@@ -30,5 +30,6 @@ __all__ = [
     "Source",
     "Value",
     "format_graph",
+    "real_dtype",
     "verify",
 ]

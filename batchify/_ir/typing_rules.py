@@ -59,7 +59,7 @@ def _primitive(rule: Callable[..., Results]) -> Callable[..., Results]:
     return rule
 
 
-def _real(dtype: np.dtype[Any]) -> np.dtype[Any]:
+def real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
 
 
@@ -79,7 +79,7 @@ def _elementwise(op: str, *operands: ArrayType) -> Results:
     if result == "bool":
         dtype = _FLAG.dtype
     elif result == "real":
-        dtype = _real(dtype)
+        dtype = real_dtype(dtype)
     elif result == "complex":
         dtype = np.promote_types(dtype, np.complex64)
     return [ArrayType(shape, dtype)]
@@ -232,7 +232,7 @@ def _eigh(a: ArrayType, *, vectors: bool) -> Results:
     Input that is not finite gives NaN.
     """
     stack, n, _ = _matrices(a, square=True)
-    return [ArrayType((*stack, n), _real(a.dtype)), *[a] * vectors]
+    return [ArrayType((*stack, n), real_dtype(a.dtype)), *[a] * vectors]
 
 
 @_primitive
@@ -245,7 +245,7 @@ def _svd(a: ArrayType, *, vectors: bool, complete: bool) -> Results:
     k = min(m, n)
     u = ArrayType((*stack, m, m if complete else k), a.dtype)
     vh = ArrayType((*stack, n if complete else k, n), a.dtype)
-    return [ArrayType((*stack, k), _real(a.dtype)), *[u, vh] * vectors]
+    return [ArrayType((*stack, k), real_dtype(a.dtype)), *[u, vh] * vectors]
 
 
 @_primitive

@@ -32,6 +32,11 @@ class Layout:
     skew: int = 0
 
     @property
+    def elements(self) -> int:
+        """Without the padding, which `size` includes."""
+        return self.rows * self.columns
+
+    @property
     def dense(self) -> bool:
         return self.pitch == self.columns and not self.skew
 

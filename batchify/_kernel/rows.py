@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from batchify._ir import ArrayType
+from batchify._ir import ArrayType, real_dtype
 from batchify._kernel.indexing import Position, clamp, ravel, to_int64, unravel
-from batchify._kernel.scalars import Scalar, make_complex, real_dtype
+from batchify._kernel.scalars import Scalar, make_complex
 from batchify._kernel.tensors import Tensor
 from batchify._kernel.workspace import Workspace
 

@@ -7,14 +7,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from batchify._ir import real_dtype
 from batchify._kernel.builder import KernelBuilder
 from batchify._kernel.ir import Op
 
 Operand: TypeAlias = "Scalar | float"
-
-
-def real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
 
 
 class Scalar:

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from batchify._ir import real_dtype
 from batchify._kernel.builder import BOOL, KernelBuilder
 from batchify._kernel.indexing import At, Position, clamp, divide, is_below, unravel
 from batchify._kernel.ir import ROWS_PER_BAND, Array, Index, Space
-from batchify._kernel.scalars import Scalar, constant, real_dtype
+from batchify._kernel.scalars import Scalar, constant
 from batchify._kernel.schedule import Schedule
 from batchify._kernel.tensors import Shape, Stored, Tensor, filled
 from batchify._kernel.tiling import (

@@ -43,7 +43,7 @@ def memory_cycles(plan: Plan) -> float:
 
 def _operand_bytes(plan: Plan) -> int:
     return sum(
-        array.layout.rows * array.layout.columns * array.dtype.itemsize
+        array.layout.elements * array.dtype.itemsize
         for array in (*plan.kernel.inputs, *plan.kernel.outputs)
         if array.space != "shared"
     )

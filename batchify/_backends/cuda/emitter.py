@@ -146,7 +146,8 @@ class _KernelWriter:
                 yield f"fold{fold.number}.take((const {fold.type}*){tile}, left);"
             elif array in self.placement.tile.offsets:
                 name = self.names[array]
-                ends = f"{self._in_tile(array)}, a.{name} + first * {_item_size(array)}"
+                size = array.layout.elements
+                ends = f"{self._in_tile(array)}, a.{name} + first * {size}"
                 yield f"Tile_{name}::deliver({ends}, left, thread);"
 
     def _item(self, busy: int) -> Iterator[str]:
@@ -213,7 +214,7 @@ class _KernelWriter:
         return f"({array.dtype.name}*)({start})"
 
     def _tile_type(self, array: Array) -> str:
-        m, layout, size = self.mapping, array.layout, _item_size(array)
+        m, layout, size = self.mapping, array.layout, array.layout.elements
         items, threads = m.tile_items, m.crew_threads
         if array.space == "shared":
             items, threads = 1, m.block_threads
@@ -241,7 +242,3 @@ class _KernelWriter:
             f"__device__ const {bits.dtype.name} bits_{name}[] = {{{entries}}};\n"
             f"#define {name} ((const {type}*)bits_{name})"
         )
-
-
-def _item_size(array: Array) -> int:
-    return array.layout.rows * array.layout.columns

@@ -45,7 +45,7 @@ class Fold(NamedTuple):
 
     @property
     def size(self) -> int:
-        return self.array.layout.rows * self.array.layout.columns
+        return self.array.layout.elements
 
     @property
     def type(self) -> str:

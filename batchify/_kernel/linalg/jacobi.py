@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchify._ir import real_dtype
 from batchify._kernel.builder import BOOL
 from batchify._kernel.indexing import At, Position, is_same
 from batchify._kernel.linalg.ranges import pairs, tasks_for
 from batchify._kernel.linalg.scaling import largest_part, scale_to
-from batchify._kernel.scalars import Scalar, apply, fma, real_dtype, select
+from batchify._kernel.scalars import Scalar, apply, fma, select
 from batchify._kernel.tensors import Stored, Tensor
 from batchify._kernel.workspace import Workspace
 

@@ -4,10 +4,11 @@ Reflector ``j`` is ``I - tau[j] * v @ v.conj().T``. Its vector has a 1 in row ``
 the rest of it is kept below the diagonal in column ``j``.
 """
 
+from batchify._ir import real_dtype
 from batchify._kernel.indexing import At, is_below, is_same
 from batchify._kernel.linalg.ranges import sum_between, tasks_between, tasks_for
 from batchify._kernel.linalg.scaling import largest_part, scale_to
-from batchify._kernel.scalars import Scalar, apply, fma, real_dtype, select
+from batchify._kernel.scalars import Scalar, apply, fma, select
 from batchify._kernel.tensors import Stored, Tensor
 from batchify._kernel.workspace import Workspace
 

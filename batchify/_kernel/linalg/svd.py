@@ -9,11 +9,12 @@ from functools import partial
 
 import numpy as np
 
+from batchify._ir import real_dtype
 from batchify._kernel.indexing import At, Position
 from batchify._kernel.linalg import jacobi
 from batchify._kernel.linalg.qr import form_q, triangularise
 from batchify._kernel.linalg.ranges import tasks_for
-from batchify._kernel.scalars import Scalar, apply, fma, real_dtype, select
+from batchify._kernel.scalars import Scalar, apply, fma, select
 from batchify._kernel.sums import fold
 from batchify._kernel.tensors import Stored, Tensor, elementwise
 from batchify._kernel.workspace import Workspace
