@@ -17,6 +17,7 @@ from batchify._batch.packing import pack_items
 from batchify._batch.ragged import Ragged, fresh_copy, move
 from batchify._batch.storage import Storage
 from batchify._batch.wrapping import wrap_rows, wrap_stacks
+from batchify._ir import Shape
 from batchify._tracing import active_trace, refuse
 
 T = TypeVar("T")
@@ -40,7 +41,7 @@ class Batched(Generic[T]):
 
     _layout: Layout
     _leaves: tuple[Array, ...]
-    _shape: tuple[int, ...]
+    _shape: Shape
     _device: str
     _borrowed: frozenset[int]  # Leaves that are another's, and must not be written.
 
@@ -125,7 +126,7 @@ class Batched(Generic[T]):
         return self._layout.tree.unflatten(leaves)
 
     @property
-    def batch_shape(self) -> tuple[int, ...]:
+    def batch_shape(self) -> Shape:
         """The axes that count the items."""
         return self._shape
 
@@ -324,7 +325,7 @@ def refuse_inside_a_trace() -> None:
 def assemble(
     layout: Layout,
     leaves: tuple[Array, ...],
-    shape: tuple[int, ...],
+    shape: Shape,
     device: str,
     borrowed: frozenset[int] = frozenset(),
 ) -> Batched[Any]:

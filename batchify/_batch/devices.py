@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from batchify._batch.layout import native
+from batchify._ir import Shape, native
 
 Array = Any  # A NumPy or a CuPy array.
 
@@ -62,7 +62,7 @@ def array_module(device: str) -> Any:
     return np if device == CPU else _cupy()
 
 
-def all_true(shape: tuple[int, ...], device: str) -> Array:
+def all_true(shape: Shape, device: str) -> Array:
     if device == CPU:
         return np.ones(shape, bool)
     flags = _cupy().empty(shape, bool)

@@ -15,9 +15,10 @@ from batchify._batch.devices import (
     move,
     on_device,
 )
-from batchify._batch.layout import LeafType, native
+from batchify._batch.layout import LeafType
 from batchify._batch.ragged import Ragged
 from batchify._batch.storage import Storage
+from batchify._ir import Shape, native
 
 
 def select(storage: Storage, index: tuple[Any, ...]) -> tuple[Storage, bool]:
@@ -93,9 +94,7 @@ def _axes_used(step: Any) -> int:
     return int(step.ndim) if _is_array(step) and step.dtype.kind == "b" else 1
 
 
-def checked_steps(
-    index: Sequence[Any], shape: tuple[int, ...], device: str
-) -> list[Any]:
+def checked_steps(index: Sequence[Any], shape: Shape, device: str) -> list[Any]:
     """The steps with no ``...`` or mask left. CuPy would wrap a bad index around."""
     steps = list(map(_as_step, index))
     spare = len(shape) - sum(map(_axes_used, steps))
@@ -132,7 +131,7 @@ def checked_steps(
     return checked
 
 
-def _require_inside(index: int, shape: tuple[int, ...], axis: int) -> None:
+def _require_inside(index: int, shape: Shape, axis: int) -> None:
     if not -shape[axis] <= index < shape[axis]:
         raise IndexError(
             f"Index {index} is out of range for axis {axis} of batch shape {shape}."

@@ -2,20 +2,11 @@
 
 from collections.abc import Sequence
 
-from batchify._batch.devices import (
-    array_module,
-    on_device,
-)
-from batchify._batch.layout import (
-    Layout,
-    LeafType,
-    merged_kind,
-)
+from batchify._batch.devices import array_module, on_device
+from batchify._batch.layout import Layout, LeafType, merged_kind
 from batchify._batch.ragged import Ragged
 from batchify._batch.storage import Storage, common_dtype, first_unlike
-from batchify._structs import (
-    StructureError,
-)
+from batchify._structs import StructureError
 
 
 def join(parts: Sequence[Storage]) -> Storage:

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from batchify._ir import INT64, Shape
 from batchify._lazy import lazy
 from batchify._structs import TreeDef, flatten, is_immutable
 
@@ -15,7 +16,7 @@ LeafKind = Literal["array", "scalar", "python", "ragged"]
 
 PYTHON_DTYPES: dict[type, np.dtype[Any]] = {
     bool: np.dtype(np.bool_),
-    int: np.dtype(np.int64),
+    int: INT64,
     float: np.dtype(np.float64),
     complex: np.dtype(np.complex128),
 }
@@ -27,7 +28,7 @@ class LeafType(NamedTuple):
     The dtype is in native byte order.
     """
 
-    shape: tuple[int, ...]
+    shape: Shape
     dtype: np.dtype[Any]
     kind: LeafKind
 
@@ -35,10 +36,6 @@ class LeafType(NamedTuple):
     def sizes(self) -> list[str]:
         """The shape, for people."""
         return ["ragged"] * (self.kind == "ragged") + list(map(str, self.shape))
-
-
-def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def merged_kind(kinds: Iterable[LeafKind]) -> LeafKind:

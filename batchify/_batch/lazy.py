@@ -24,15 +24,14 @@ from batchify._batch.devices import (
     resolve_device,
 )
 from batchify._batch.indexing import checked_steps
-from batchify._batch.layout import Layout, native
+from batchify._batch.layout import Layout
 from batchify._batch.storage import Storage
 from batchify._batch.wrapping import wrap_stacks
-from batchify._ir import ArrayType
+from batchify._ir import ArrayType, Shape, native
 from batchify._structs import flatten
 
 T = TypeVar("T")
 
-Shape = tuple[int, ...]
 # For each earlier call whose items can fail, what raises its whole `BatchError`.
 Pending = tuple[Callable[[], None], ...]
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from batchify._batch.devices import CPU, resolve_device
-from batchify._batch.layout import Layout, LeafType, native
+from batchify._batch.layout import Layout, LeafType
 from batchify._batch.ragged import Ragged, from_offsets, move
 from batchify._batch.storage import Storage
+from batchify._ir import native
 from batchify._structs import LEAF, TreeDef, plain_kind_of
 
 _VERSION = 2  # It adds the lengths of ragged leaves. Without any, 1 is written.

@@ -9,10 +9,7 @@ import numpy as np
 
 from batchify._batch import devices
 from batchify._batch.devices import CPU, Array, array_module, device_of, on_device
-from batchify._batch.layout import native
-from batchify._ir import MAX_ROWS
-
-Shape = tuple[int, ...]
+from batchify._ir import MAX_ROWS, Shape, native
 
 _ALL = slice(None)
 

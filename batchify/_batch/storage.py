@@ -6,22 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._batch.devices import (
-    CPU,
-    Array,
-    device_of,
-    move,
-)
-from batchify._batch.layout import (
-    Layout,
-    native,
-)
+from batchify._batch.devices import CPU, Array, device_of, move
+from batchify._batch.layout import Layout
+from batchify._ir import Shape, native
 
 
 class Storage(NamedTuple):
     layout: Layout
     leaves: tuple[Array, ...]
-    shape: tuple[int, ...]
+    shape: Shape
     device: str
 
 

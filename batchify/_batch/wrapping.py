@@ -4,16 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from batchify._batch.devices import (
-    Array,
-    adopt,
-)
-from batchify._batch.layout import (
-    Layout,
-    LeafKind,
-    LeafType,
-    native,
-)
+from batchify._batch.devices import Array, adopt
+from batchify._batch.layout import Layout, LeafKind, LeafType
 from batchify._batch.ragged import from_offsets
 from batchify._batch.storage import (
     Storage,
@@ -22,11 +14,8 @@ from batchify._batch.storage import (
     record_as_dict,
     require_numbers,
 )
-from batchify._structs import (
-    TreeDef,
-    flatten,
-    join_path,
-)
+from batchify._ir import native
+from batchify._structs import TreeDef, flatten, join_path
 
 
 def wrap_stacks(struct: Any, batch_ndim: int) -> tuple[Storage, frozenset[int]]:

@@ -17,19 +17,12 @@ from batchify._capture.decisions import DecidingTrace, Lessons, Restart, Retry
 from batchify._capture.merge import Merger, UnmergeableError, select
 from batchify._capture.nested import route_nested
 from batchify._capture.outline import outline
-from batchify._capture.paths import (
-    Path,
-    Search,
-    source_of,
-)
+from batchify._capture.paths import Path, Search, source_of
 from batchify._capture.sandbox import Sandbox
 from batchify._capture.snapshot import Snapshot
 from batchify._errors import TraceError
 from batchify._ir import Failure, InvalidGraphError, Source, Value
-from batchify._tracing import (
-    Mark,
-    refuse,
-)
+from batchify._tracing import Mark, refuse
 
 _SAME_RESULT = (
     "Return the same structure and shapes on every path: fill with NaN, and add a flag."

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from batchify._ir import SCALAR_OPS, Value
+from batchify._ir import SCALAR_OPS, VIEW_OPS, Value
 
 _MOST = 32
 _DEEPEST = 24
-_REARRANGING = ("reshape", "transpose", "broadcast", "slice", "concatenate")
 
 
 def candidates(value: Value, depth: int = 0) -> set[int] | None:
@@ -28,7 +27,7 @@ def candidates(value: Value, depth: int = 0) -> set[int] | None:
         terms = candidates(node.inputs[0], depth + 1)
         if terms is not None and terms <= {0, 1}:
             found = range(node.inputs[0].size // max(value.size, 1) + 1)
-    elif node.op in ("select", "gather", "cast", *_REARRANGING):
+    elif node.op in ("select", "gather", "cast", "concatenate", *VIEW_OPS):
         first = node.op == "select"
         operands = node.inputs[:1] if node.op == "gather" else node.inputs[first:]
         sets = [candidates(operand, depth + 1) for operand in operands]

@@ -27,7 +27,7 @@ from batchify._capture.stand_ins import (
     vectorize,
 )
 from batchify._capture.state import State
-from batchify._ir import DTYPES
+from batchify._ir import DTYPES, native
 from batchify._tracing import lookup, substitute, wrap
 
 if TYPE_CHECKING:
@@ -93,9 +93,9 @@ def _copy_array(array: Any, name: str, sandbox: Sandbox) -> Any:
     sandbox.guards.array(array)
     copy = array.copy("K")
     if type(array) in (np.ndarray, np.memmap):
-        native = np.asarray(copy, array.dtype.newbyteorder("="))
-        if native.dtype in DTYPES:
-            return wrap(native, "array", frozen=f"the captured array {name}")
+        plain = np.asarray(copy, native(array.dtype))
+        if plain.dtype in DTYPES:
+            return wrap(plain, "array", frozen=f"the captured array {name}")
     if array.dtype == object:
         for index in np.ndindex(array.shape):
             copy[index] = sandbox.enter(array[index], f"{name}[...]")

@@ -11,18 +11,11 @@ from batchify._capture import effects, impure
 from batchify._capture.branches import TRACED_TEXT, BranchingTrace
 from batchify._capture.decisions import Lessons, Retry
 from batchify._capture.merge import is_numeric
-from batchify._capture.numbering import graph_key
 from batchify._capture.snapshot import Snapshot
-from batchify._ir import ArrayType, Graph, Reservation, Source, Value
+from batchify._ir import ArrayType, Graph, Reservation, Source, Value, graph_key
 from batchify._passes.ragged import supply_addresses
 from batchify._structs import TreeDef
-from batchify._tracing import (
-    Kind,
-    current_trace,
-    kind_of,
-    refuse,
-    value_of,
-)
+from batchify._tracing import Kind, current_trace, kind_of, refuse, value_of
 from batchify._tracing.ragged import RaggedArray, as_output, ragged_parameter
 
 Function = Callable[..., Any]

@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 
 from batchify._capture.math_functions import to_float
 from batchify._capture.philox import halves, joined, multiply_high, philox
+from batchify._ir import Shape, ceil_div
 from batchify._tracing import as_matrix, call_numpy, cast, fail_if, refuse, wrap
-
-Shape = tuple[int, ...]
 
 
 @dataclass
@@ -106,12 +105,12 @@ class TracedGenerator:
     def _units(self, count: int, dtype: np.dtype[Any]) -> list[Any]:
         """Vectors of numbers in [0, 1), an even number of them, with `count` in all."""
         if dtype == np.float32:
-            words = self._blocks(-(-count // 4))
+            words = self._blocks(ceil_div(count, 4))
             return [
                 (w >> np.uint32(8)).astype(np.int32).astype(dtype) * 2.0**-24
                 for w in words
             ]
-        a, b, c, d = self._blocks(-(-count // 2))
+        a, b, c, d = self._blocks(ceil_div(count, 2))
         bits = (joined(*pair) >> np.uint64(11) for pair in ((a, b), (c, d)))
         return [x.astype(np.int64).astype(dtype) * 2.0**-53 for x in bits]
 

@@ -171,10 +171,7 @@ class LoopState:
     def emit(
         self, op: str, *operands: Value, body: Graph, **attrs: Any
     ) -> Sequence[Value]:
-        if (
-            any(node.op == "check" for node in body.walk())
-            and self._trace.may_be_caught()
-        ):
+        if body.holds("check") and self._trace.may_be_caught():
             refuse(
                 "a step of this loop can fail, which a try around it cannot catch",
                 "Move the try into the loop's body.",

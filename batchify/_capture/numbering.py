@@ -3,9 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import numpy as np
-
-from batchify._ir import Graph, Value
+from batchify._ir import Value, attributes_key
 from batchify._tracing import Scope
 
 
@@ -25,26 +23,7 @@ class NumberingScope(Scope):
         return super().local(value)
 
     def emit_all(self, op: str, *inputs: Value, **attrs: Any) -> tuple[Value, ...]:
-        key = (op, *map(self.local, inputs), *map(_attribute_key, attrs.items()))
+        key = (op, *map(self.local, inputs), attributes_key(attrs))
         if key not in self._emitted:
             self._emitted[key] = super().emit_all(op, *inputs, **attrs)
         return self._emitted[key]
-
-
-def _attribute_key(attribute: tuple[str, Any]) -> Hashable:
-    name, value = attribute
-    if isinstance(value, np.ndarray):
-        return name, value.dtype, value.shape, value.tobytes()
-    return (name, graph_key(value)) if isinstance(value, Graph) else attribute
-
-
-def graph_key(graph: Graph) -> Hashable:
-    """Equal for graphs with the same nodes in the same order."""
-    values = [*graph.inputs, *(v for node in graph.nodes for v in node.outputs)]
-    number = {value: position for position, value in enumerate(values)}.__getitem__
-    nodes = [
-        (node.op, *map(number, node.inputs), *map(_attribute_key, node.attrs.items()))
-        for node in graph.nodes
-    ]
-    inputs = tuple((value.type, value.batched) for value in graph.inputs)
-    return inputs, tuple(nodes), tuple(map(number, graph.outputs))

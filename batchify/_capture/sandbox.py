@@ -18,11 +18,7 @@ from batchify._capture.copying import make_private
 from batchify._capture.generator import Stream, TracedGenerator
 from batchify._capture.guards import Guards
 from batchify._capture.origins import package_of
-from batchify._capture.stand_ins import (
-    StandIn,
-    TypeStandIn,
-    real_of,
-)
+from batchify._capture.stand_ins import StandIn, TypeStandIn, real_of
 from batchify._capture.state import MISSING, State
 from batchify._structs import TreeDef, flatten
 from batchify._tracing import BatchedMatrix, loop_type

@@ -8,7 +8,7 @@ import numpy as np
 
 from batchify._capture.branches import BranchingTrace
 from batchify._capture.loop_state import LoopState, ShapeGrows, absorbs, refuse_change
-from batchify._ir import ArrayType, Graph, Value
+from batchify._ir import INDEX_TYPE, Graph, Value
 from batchify._structs import TreeDef, join_path
 from batchify._tracing import (
     BatchedMatrix,
@@ -24,8 +24,6 @@ from batchify._tracing import (
 from batchify._tracing.trace import Data
 
 Function = Callable[..., Any]
-
-_STEP = ArrayType((), np.dtype(np.int64))
 
 
 def count_steps(sequences: Sequence[Any], tree: TreeDef, length: int | None) -> int:
@@ -109,7 +107,7 @@ class Scan:
     def _trace_body(self) -> tuple[Graph, list[Value], TreeDef] | None:
         loop = self._loop
         with self._trace.nested() as scope:
-            position = scope.input(_STEP, batched=False)
+            position = scope.input(INDEX_TYPE, batched=False)
             with loop.inputs(scope) as given:
                 state, y = loop.run(
                     lambda: require_pair(

@@ -21,11 +21,10 @@ from batchify._batch.devices import (
     is_dask,
     on_device,
 )
-from batchify._batch.layout import native
 from batchify._batch.lazy import LazyBatched
 from batchify._capture import Parameter, Stream
 from batchify._errors import TraceError
-from batchify._ir import DTYPES, ArrayType
+from batchify._ir import DTYPES, INDEX_TYPE, ArrayType, Shape, native
 from batchify._structs import (
     LEAF,
     MAX_DEPTH,
@@ -47,7 +46,6 @@ Kwargs = dict[str, Any]
 
 
 _KEY = ArrayType((2,), np.dtype(np.uint32))
-_POSITION = ArrayType((), np.dtype(np.int64))
 
 
 class _Draws(NamedTuple):
@@ -82,7 +80,7 @@ class Call:
         *("device", "is_flat", "is_lazy", "shape"),
     )
 
-    shape: tuple[int, ...]
+    shape: Shape
     device: str
     is_flat: bool
 
@@ -182,7 +180,7 @@ def gather(f: Callable[..., Any], args: Args, kwargs: Kwargs) -> Call | None:
     for draws in call.generators:
         call.is_flat = False
         with on_device(device):
-            call.leaves[draws.leaf] = array_module(device).empty(*_POSITION)
+            call.leaves[draws.leaf] = array_module(device).empty(*INDEX_TYPE)
     return call
 
 
@@ -294,7 +292,7 @@ def _item_leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif is_generator(value):
         key, index = join_path(path, "key"), join_path(path, "index")
         yield key, Parameter(_KEY, False, "array", key)
-        yield index, Parameter(_POSITION, True, "scalar", index)
+        yield index, Parameter(INDEX_TYPE, True, "scalar", index)
     else:
         yield path, value
 
@@ -345,7 +343,7 @@ def _require_one_device(
 
 def _broadcast_shape(
     call: Call, f: Callable[..., Any], args: Args, kwargs: Kwargs
-) -> tuple[int, ...]:
+) -> Shape:
     try:
         return np.broadcast_shapes(*{batch._shape for batch in call.batches})
     except ValueError:

@@ -13,14 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchify._batch.devices import Array, array_module
-from batchify._batch.layout import native
 from batchify._batch.ragged import Ragged
 from batchify._config import config
 from batchify._front.engines import Engine
 from batchify._front.progress import Progress, is_watched
 from batchify._front.ragged import NewRows, spans_at
-
-Shape = tuple[int, ...]
+from batchify._ir import Shape, ceil_div, native
 
 _HOST_COPY_BYTES = 8 << 20
 _SECONDS_PER_BLOCK = 0.2
@@ -63,7 +61,7 @@ class Job(NamedTuple):
     def temporary_row_bytes(self) -> int:
         """What an item of average length holds in ragged arrays between its loops."""
         total = sum(x.temporary_bytes for x in self.inputs if isinstance(x, NewRows))
-        return -(-total // max(math.prod(self.shape), 1))
+        return ceil_div(total, max(math.prod(self.shape), 1))
 
     def largest_block(self) -> int:
         """The most items that stay within the budget. One item is always allowed."""

@@ -60,7 +60,7 @@ class Engine:
             self.run = self.run_alone
         moved = sum(v.nbytes for v in (*graph.inputs, *graph.outputs) if v.batched)
         work = count_flops(graph) + moved
-        if any(node.op == "while" for node in graph.walk()):
+        if graph.holds("while"):
             work *= _GUESSED_WHILE_STEPS
         self._work = work
         self._brief_count = _BRIEF_WORK // (

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from batchify._batch.devices import CPU, Array, array_module, move
 from batchify._errors import TraceError, quote
-from batchify._ir import Failure
+from batchify._ir import Failure, Shape
 
 
 class BatchError(Exception):
@@ -82,7 +82,7 @@ def join_failed(parts: Sequence[Failed]) -> Failed | None:
 
 
 def failure_error(
-    failed: Failed, failures: Sequence[Failure], shape: tuple[int, ...], result: Any
+    failed: Failed, failures: Sequence[Failure], shape: Shape, result: Any
 ) -> Exception:
     """The error for a batch of that `shape`."""
     indices, codes = failed

@@ -18,6 +18,7 @@ from batchify._config import config
 from batchify._front.blocks import Job, block_at
 from batchify._front.failures import Failed, find_failed, join_failed
 from batchify._front.progress import Progress
+from batchify._ir import Shape, ceil_div
 from batchify._passes import Reduction, neutral
 
 _COMBINE = {"sum": "add", "mean": "add", "max": "maximum", "min": "minimum"}
@@ -109,7 +110,7 @@ class Folding:
         self._held += 0 if self._masks else sum(d.itemsize for _, d in self._status)
         self._held += 0 if engine.folds_itself else self._item_bytes
         self._chunk = self._chunk_items()
-        self._chunks = -(-self._count // self._chunk)
+        self._chunks = ceil_div(self._count, self._chunk)
 
     def peak_bytes(self) -> int:
         ok = self._count if self._masks else 0
@@ -227,7 +228,7 @@ class Folding:
 
 
 def _boxes(
-    shape: tuple[int, ...], start: int, stop: int
+    shape: Shape, start: int, stop: int
 ) -> Iterator[tuple[tuple[Any, ...], int, int]]:
     """The index, flat start and size of the boxes that make up a run of items."""
     while start < stop:

@@ -29,11 +29,10 @@ from batchify._batch.lazy import (
 )
 from batchify._front import tasks
 from batchify._front.arguments import Args, Call, Kwargs
-from batchify._front.blocks import Shape
 from batchify._front.failures import failure_error
 from batchify._front.program import Program
 from batchify._front.running import conclude_reduction, shared_inputs
-from batchify._ir import ArrayType
+from batchify._ir import FLAG_TYPE, ArrayType, Shape
 from batchify._structs import flatten
 
 Chunks = tuple[tuple[int, ...], ...]
@@ -210,7 +209,7 @@ class _CallGraph:
     def ok(self) -> Any:
         if self._program.failures:
             last = functools.partial(tasks.output_of, -1)
-            return self._array(last, ArrayType((), np.dtype(bool)))
+            return self._array(last, FLAG_TYPE)
         return self._spread(self._here(np.ones((), bool)), ())
 
     def raise_failures(self) -> None:

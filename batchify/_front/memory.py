@@ -13,7 +13,7 @@ import numpy as np
 
 from batchify._batch.devices import CPU, Array, array_module
 from batchify._batch.display import format_bytes
-from batchify._ir import ArrayType
+from batchify._ir import ArrayType, Shape
 
 _SMALL_BYTES = 1 << 20
 _ALWAYS_TRIED_BYTES = 256 << 20  # Asking the system costs more than it could save.
@@ -26,7 +26,7 @@ class Allocator:
         self._types = types
         self.item_bytes = sum(math.prod(item) * dtype.itemsize for item, dtype in types)
 
-    def __call__(self, shape: tuple[int, ...], device: str) -> list[Array]:
+    def __call__(self, shape: Shape, device: str) -> list[Array]:
         size = math.prod(shape) * self.item_bytes
         empty: Any = np.empty
         if device != CPU:

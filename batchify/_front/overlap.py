@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchify._batch.devices import Array, device_of
+from batchify._ir import Shape
 
 _MAX_SEARCH: Any = 100_000
 _FILE_ORIGIN = 4096  # NumPy takes the address 0 to mean that there is no data.
@@ -28,8 +29,8 @@ class Region(NamedTuple):
 
     space: Hashable  # A device, or a file.
     address: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
+    shape: Shape
+    strides: Shape
     dtype: np.dtype[Any]
 
     def overlaps(self, other: "Region") -> bool:

@@ -16,9 +16,9 @@ from batchify._front.folding import Folding
 from batchify._front.program import Program
 from batchify._front.ragged import NewRows
 from batchify._front.running import broadcast_leaves, reading_job
-from batchify._ir import Graph, Node, Source
+from batchify._ir import VIEW_OPS, Graph, Node, Source
 from batchify._lazy import lazy
-from batchify._passes import VIEW_OPS, count_flops
+from batchify._passes import count_flops
 
 Rows = Sequence[Sequence[str]]
 

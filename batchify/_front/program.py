@@ -8,13 +8,12 @@ from batchify._backends.executable import Folded
 from batchify._backends.replay import evaluate_shared
 from batchify._batch import Layout, LeafType, assemble
 from batchify._batch.devices import CPU, Array, move
-from batchify._batch.layout import native
 from batchify._capture import Traced
 from batchify._errors import TraceError
 from batchify._front.arguments import Call
 from batchify._front.engines import Engine, EngineName
 from batchify._front.memory import Allocator
-from batchify._ir import ArrayType, Graph, Value
+from batchify._ir import ArrayType, Graph, Shape, Value, native
 from batchify._passes import (
     Reduction,
     hoist_shared,
@@ -23,7 +22,6 @@ from batchify._passes import (
     widen_outputs,
     with_tally,
 )
-from batchify._passes.copying import holds_check
 from batchify._passes.ragged import blank_failed_rows
 from batchify._structs import TreeDef, join_path
 
@@ -132,7 +130,7 @@ class Program:
         on_error, reduction = self.options.on_error, self.options.reduce
         graph, self.folded, self.has_tally = simplify(graph), None, False
         if reduction:
-            if on_error == "mask" and reduction != "sum" and holds_check(graph):
+            if on_error == "mask" and reduction != "sum" and graph.holds("check"):
                 graph, self.has_tally = with_tally(graph, reduction), True
             self.folded = Folded(reduction, len(graph.outputs))
         graph, self.failures = resolve_failures(graph, on_error, reduction)
@@ -202,9 +200,7 @@ class Program:
             return self._pick_shared(shared)
         return evaluate_shared(self.prelude, shared)
 
-    def result(
-        self, arrays: tuple[Array, ...], shape: tuple[int, ...], device: str
-    ) -> Any:
+    def result(self, arrays: tuple[Array, ...], shape: Shape, device: str) -> Any:
         batches = []
         for layout, pick, borrowed in self._batches:
             batches.append(

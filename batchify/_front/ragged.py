@@ -1,17 +1,12 @@
 """Hands ragged rows to an engine, as an address and a length for each item."""
 
-import math
 import weakref
 from typing import Any
-
-import numpy as np
 
 from batchify._batch.devices import Array, array_module, device_of, fresh_copy, is_cupy
 from batchify._batch.ragged import Ragged
 from batchify._front.memory import Allocator
-from batchify._ir import ArrayType
-
-_WORD = np.dtype(np.int64)
+from batchify._ir import INT64, ArrayType, ceil_div
 
 
 def readable(leaf: Ragged) -> Ragged:
@@ -56,8 +51,8 @@ class NewRows:
         count, xp = len(lengths), array_module(device_of(like.data))
         total = like.total if count == like.lengths.size else int(lengths.sum())
         # One allocation, so that whoever holds the addresses keeps the rows alive.
-        memory = xp.empty(count + math.ceil(total * size / _WORD.itemsize), _WORD)
-        start = _address(memory) + count * _WORD.itemsize
+        memory = xp.empty(count + ceil_div(total * size, INT64.itemsize), INT64)
+        start = _address(memory) + count * INT64.itemsize
         memory[:count] = (lengths.cumsum() - lengths) * size + start
         return memory[:count]
 

@@ -21,12 +21,12 @@ from batchify._batch.devices import (
     on_device,
 )
 from batchify._batch.lazy import checked_chunk
-from batchify._front.blocks import Job, Shape, Target
+from batchify._front.blocks import Job, Target
 from batchify._front.engines import Engine, EngineName
 from batchify._front.failures import Failed, failure_error, find_failed, join_failed
 from batchify._front.folding import Folding, Totals, Tree
 from batchify._front.memory import Allocator
-from batchify._ir import Failure, Graph
+from batchify._ir import Failure, Graph, Shape
 from batchify._passes import Reduction
 
 

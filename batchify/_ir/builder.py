@@ -1,11 +1,12 @@
 """Appends nodes to a graph under construction, typing each as it goes."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from batchify._ir.dtypes import native
 from batchify._ir.graph import ArrayType, Graph, Node, Source, Value
 from batchify._ir.typing_rules import result_types
 
@@ -23,6 +24,13 @@ class GraphBuilder:
         self.nodes: list[Node] = []
         self.source: Source | None = None
 
+    @classmethod
+    def after(cls, graph: Graph) -> Self:
+        """A builder that already holds the inputs and nodes of `graph`."""
+        builder = cls()
+        builder.inputs, builder.nodes = list(graph.inputs), list(graph.nodes)
+        return builder
+
     def input(self, type: ArrayType, *, batched: bool, name: str = "") -> Value:
         self.inputs.append(Value(type.shape, type.dtype, batched, name=name))
         return self.inputs[-1]
@@ -30,7 +38,7 @@ class GraphBuilder:
     def constant(self, value: ArrayLike, dtype: np.dtype[Any] | None = None) -> Value:
         """A snapshot of `value`: later writes to the original do not reach it."""
         array = np.array(value, dtype, order="C")
-        array = array.astype(array.dtype.newbyteorder("="), copy=False)
+        array = array.astype(native(array.dtype), copy=False)
         array.flags.writeable = False
         return self.emit("constant", value=array)
 

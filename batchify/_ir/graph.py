@@ -11,17 +11,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchify._ir.dtypes import BOOL, INT64
+from batchify._ir.sizes import Shape
+
 MAX_ROWS = 2**31 - 1  # Of one item of a ragged array: kernels count steps in int32.
 
 
 class ArrayType(NamedTuple):
     """The shape and dtype of one item's array."""
 
-    shape: tuple[int, ...]
+    shape: Shape
     dtype: np.dtype[Any]
 
     def __str__(self) -> str:
         return f"{self.dtype.name}[{','.join(map(str, self.shape))}]"
+
+
+FLAG_TYPE = ArrayType((), BOOL)
+INDEX_TYPE = ArrayType((), INT64)  # Of a position, a count or an address.
 
 
 class Source(NamedTuple):
@@ -55,7 +62,7 @@ class Reservation(NamedTuple):
 class Value:
     """An input of a graph (``node`` is None) or a result of a node."""
 
-    shape: tuple[int, ...]
+    shape: Shape
     dtype: np.dtype[Any]
     batched: bool
     node: "Node | None" = field(default=None, repr=False)
@@ -76,6 +83,10 @@ class Value:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    def made_by(self, *ops: str) -> "Node | None":
+        """The node that defines this value, if it is one of `ops`."""
+        return self.node if self.node and self.node.op in ops else None
 
 
 @dataclass(eq=False, slots=True)
@@ -103,3 +114,10 @@ class Graph:
             yield node
             if "body" in node.attrs:
                 yield from node.attrs["body"].walk()
+
+    def values(self) -> list[Value]:
+        """The inputs and every result, those in loop bodies included."""
+        return [*self.inputs, *(v for node in self.walk() for v in node.outputs)]
+
+    def holds(self, op: str) -> bool:
+        return any(node.op == op for node in self.walk())

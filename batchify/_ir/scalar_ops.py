@@ -7,16 +7,6 @@ and one dtype.
 
 from typing import Literal, NamedTuple
 
-import numpy as np
-
-DTYPES = frozenset(
-    np.dtype(name)
-    for name in (
-        *("bool", "float32", "float64", "complex64", "complex128"),
-        *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
-    )
-)
-
 
 class ScalarOp(NamedTuple):
     arity: int

@@ -12,14 +12,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir.graph import ArrayType, Failure, Graph, Reservation
-from batchify._ir.scalar_ops import DTYPES, SCALAR_OPS
+from batchify._ir.dtypes import BOOL, DTYPES, INT64, real_dtype
+from batchify._ir.graph import (
+    FLAG_TYPE,
+    INDEX_TYPE,
+    ArrayType,
+    Failure,
+    Graph,
+    Reservation,
+)
+from batchify._ir.scalar_ops import SCALAR_OPS
+from batchify._ir.sizes import Shape
 
-Shape = tuple[int, ...]
 Results = list[ArrayType]
 
-_FLAG = ArrayType((), np.dtype(bool))
-_INDEX = np.dtype(np.int64)
 _REDUCTION_KINDS = {
     **dict.fromkeys(("sum", "prod"), "iufc"),
     **dict.fromkeys(("max", "min", "argmax", "argmin"), "iuf"),
@@ -59,10 +65,6 @@ def _primitive(rule: Callable[..., Results]) -> Callable[..., Results]:
     return rule
 
 
-def real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
-
-
 def _matrices(a: ArrayType, *, square: bool) -> tuple[Shape, int, int]:
     _require(len(a.shape) >= 2 and a.dtype.kind in "fc", "needs inexact matrices")
     rows, columns = a.shape[-2:]
@@ -77,7 +79,7 @@ def _elementwise(op: str, *operands: ArrayType) -> Results:
     shape, dtype = operands[0]
     _require(dtype.kind in kinds, f"takes the kinds {kinds!r}")
     if result == "bool":
-        dtype = _FLAG.dtype
+        dtype = BOOL
     elif result == "real":
         dtype = real_dtype(dtype)
     elif result == "complex":
@@ -101,7 +103,7 @@ def _cast(x: ArrayType, *, dtype: np.dtype[Any]) -> Results:
 @_primitive
 def _select(condition: ArrayType, yes: ArrayType, no: ArrayType) -> Results:
     """``np.where(condition, yes, no)``."""
-    _require(yes == no and condition == (yes.shape, _FLAG.dtype), "operands differ")
+    _require(yes == no and condition == (yes.shape, BOOL), "operands differ")
     return [yes]
 
 
@@ -155,7 +157,7 @@ def _concatenate(first: ArrayType, *rest: ArrayType, axis: int) -> Results:
 def _gather(x: ArrayType, indices: ArrayType) -> Results:
     """``x[np.clip(indices, 0, len(x) - 1)]``."""
     _require(bool(x.shape) and x.shape[0] > 0, "nothing to take")
-    _require(indices.dtype == _INDEX, "indices must be int64")
+    _require(indices.dtype == INT64, "indices must be int64")
     return [ArrayType(indices.shape + x.shape[1:], x.dtype)]
 
 
@@ -179,7 +181,7 @@ def _reduce(x: ArrayType, *, kind: str, axes: Shape) -> Results:
     positions = kind.startswith("arg")
     _require(len(axes) == 1 or not positions, "takes one axis")
     shape = tuple(x.shape[axis] for axis in kept)
-    return [ArrayType(shape, _INDEX if positions else x.dtype)]
+    return [ArrayType(shape, INT64 if positions else x.dtype)]
 
 
 @_primitive
@@ -195,7 +197,7 @@ def _matmul(a: ArrayType, b: ArrayType) -> Results:
 def _cholesky(a: ArrayType) -> Results:
     """The lower factor, from the lower triangle, and whether some pivot was <= 0."""
     stack, _, _ = _matrices(a, square=True)
-    return [a, ArrayType(stack, _FLAG.dtype)]
+    return [a, ArrayType(stack, BOOL)]
 
 
 @_primitive
@@ -205,7 +207,7 @@ def _lu(a: ArrayType) -> Results:
     ``a[order] == L @ U``. A zero pivot leaves its column unscaled, so no NaN appears.
     """
     stack, n, _ = _matrices(a, square=True)
-    return [a, *[ArrayType((*stack, n), _INDEX)] * 2]
+    return [a, *[ArrayType((*stack, n), INT64)] * 2]
 
 
 @_primitive
@@ -259,7 +261,7 @@ def _scan(
     reads a sequence by gathering at it, and what it emits is that row of ``stacked``.
     """
     takes, gives = ([v.type for v in side] for side in (body.inputs, body.outputs))
-    _require(takes == [ArrayType((), _INDEX), *operands], "the body takes other types")
+    _require(takes == [INDEX_TYPE, *operands], "the body takes other types")
     _require(gives[:states] == list(operands[:states]), "the state changes type")
     stacked = [ArrayType((length, *y.shape), y.dtype) for y in gives[states:]]
     return gives[:states] + stacked
@@ -279,7 +281,7 @@ def _while(
     only in the steps that the item runs. The first pass resolves what is `reserved`.
     """
     takes, gives = ([v.type for v in side] for side in (body.inputs, body.outputs))
-    _require([_FLAG, *takes] == list(operands), "the body takes other types")
+    _require([FLAG_TYPE, *takes] == list(operands), "the body takes other types")
     _require(bool(gives) and gives == list(operands[: len(gives)]), "the state changes")
     return gives
 
@@ -291,7 +293,7 @@ def _read_row(*place: ArrayType, type: ArrayType) -> Results:
     A ragged array is no value of the graph. It is `length` rows of `type`, end to end
     in the device's memory at `address`, and the caller vouches for both numbers.
     """
-    _require(place == (ArrayType((), _INDEX),) * 3, "needs three int64")
+    _require(place == (INDEX_TYPE,) * 3, "needs three int64")
     return [type]
 
 
@@ -313,12 +315,12 @@ def _check(failed: ArrayType, *, failure: Failure) -> Results:
 
     A pass turns these into ordinary values, so no engine sees one.
     """
-    _require(failed == _FLAG, "needs one bool")
+    _require(failed == FLAG_TYPE, "needs one bool")
     return []
 
 
 @_primitive
 def _alarm(raised: ArrayType) -> Results:
     """Tell the caller whether the flag is true for any item. Not in loop bodies."""
-    _require(raised == _FLAG, "needs one bool")
+    _require(raised == FLAG_TYPE, "needs one bool")
     return []

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from batchify._ir import SCALAR_OPS
+from batchify._ir import BOOL, SCALAR_OPS
 from batchify._kernel.ir import (
     INDEX_DTYPE,
     Array,
@@ -21,8 +21,6 @@ from batchify._kernel.ir import (
     Store,
     walk,
 )
-
-BOOL = np.dtype(bool)
 
 _COMMUTATIVE = frozenset(
     ["add", "multiply", "fma", "equal", "not_equal", "bitwise_and", "bitwise_or"]

@@ -3,10 +3,7 @@
 import math
 from collections import Counter
 
-from batchify._ir import SCALAR_OPS, Graph, Node, Value
-
-VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice"})
-ELEMENTWISE = frozenset({*SCALAR_OPS, "cast", "select"})
+from batchify._ir import ELEMENTWISE_OPS, VIEW_OPS, Graph, Node, Value
 
 
 def reads_per_element(graph: Graph) -> dict[Value, float]:
@@ -19,18 +16,20 @@ def reads_per_element(graph: Graph) -> dict[Value, float]:
         if node.outputs and not any(value in reads for value in node.outputs):
             continue
         # An elementwise operation reads a repeated operand, as in x * x, only once.
-        operands = dict.fromkeys(node.inputs) if node.op in ELEMENTWISE else node.inputs
+        operands = (
+            dict.fromkeys(node.inputs) if node.op in ELEMENTWISE_OPS else node.inputs
+        )
         for place, operand in enumerate(operands):
             reads[operand] = reads.get(operand, 0) + _reads(node, place, reads)
     return reads
 
 
 def _reads(node: Node, place: int, reads: dict[Value, float]) -> float:
-    if node.op in VIEWS:
+    if node.op in VIEW_OPS:
         source, result = node.inputs[0], node.outputs[0]
         return reads[result] * max(1, result.size / max(1, source.size))
     if node.op == "matmul":
         return node.outputs[0].shape[-1 - place]
-    if node.op in ELEMENTWISE or node.op in ("reduce", "concatenate", "alarm"):
+    if node.op in ELEMENTWISE_OPS or node.op in ("reduce", "concatenate", "alarm"):
         return 1
     return math.inf

@@ -8,9 +8,8 @@ import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
-import numpy as np
-
-from batchify._kernel.builder import BOOL, KernelBuilder, bounds
+from batchify._ir import BOOL, INT64
+from batchify._kernel.builder import KernelBuilder, bounds
 from batchify._kernel.ir import INDEX_DTYPE, Index, Op
 from batchify._kernel.scalars import Scalar, apply, constant
 
@@ -26,7 +25,7 @@ def to_scalar(builder: KernelBuilder, at: At) -> Scalar:
 
 
 def to_int64(builder: KernelBuilder, at: At) -> Scalar:
-    return to_scalar(builder, at).astype(np.dtype(np.int64))
+    return to_scalar(builder, at).astype(INT64)
 
 
 def from_scalar(x: Scalar, low: int, high: int) -> At:

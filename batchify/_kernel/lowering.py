@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from batchify._ir import Graph, Node, Value
+from batchify._ir import ELEMENTWISE_OPS, VIEW_OPS, Graph, Node, Value
 from batchify._kernel.complex_math import COMPLEX_FUNCTIONS
-from batchify._kernel.demand import ELEMENTWISE, VIEWS, reads_per_element
+from batchify._kernel.demand import reads_per_element
 from batchify._kernel.indexing import unravel
 from batchify._kernel.ir import Kernel, Op, Space, Store, walk
 from batchify._kernel.linalg import FACTORISATIONS
@@ -90,13 +90,9 @@ class _GraphLowering:
             if together or value.size > _LARGEST_COPIED_OUTPUT:
                 homes[value] = targets[0]
                 # A scan's long results get no second copy just to blank failed items.
-                if value.node and value.node.op == "select":
-                    for side in value.node.inputs[1:]:
-                        if (
-                            side.node
-                            and side.node.op == "scan"
-                            and self.reads[side] == 1
-                        ):
+                if choice := value.made_by("select"):
+                    for side in choice.inputs[1:]:
+                        if side.made_by("scan") and self.reads[side] == 1:
                             homes[side] = targets[0]
                             break
         return homes
@@ -118,12 +114,10 @@ class _GraphLowering:
         if value in self.w.schedule.stored:
             return True
         if tensor.rules > _MAX_RULES:
-            return (
-                tensor.steps > 0 or value.node is None or value.node.op != "broadcast"
-            )
+            return tensor.steps > 0 or not value.made_by("broadcast")
         if not tensor.steps or self.reads.get(value, 0) <= 1:
             return False
-        if value.node is None or value.node.op in VIEWS:
+        if value.node is None or value.node.op in VIEW_OPS:
             return False
         return tensor.sums or value.nbytes <= self.w.schedule.largest_temporary
 
@@ -137,7 +131,7 @@ class _GraphLowering:
         result = node.outputs[0]
         if not result.size:
             return [filled(result.shape, w.constant(0, result.dtype))]
-        if node.op in ELEMENTWISE:
+        if node.op in ELEMENTWISE_OPS:
             return [elementwise(_scalar_function(node), result.dtype, *operands)]
         if node.op in ("matmul", "reduce"):
             # A sum inside a sum would be read an element at a time, without blocking.
@@ -235,7 +229,7 @@ def _scalar_function(node: Node) -> Callable[..., Scalar]:
 
 def _are_distinct(indices: Value, length: int) -> bool:
     """Whether it is known that no two of the indices name the same row."""
-    if indices.node is None or indices.node.op != "constant":
+    if not (constant := indices.made_by("constant")):
         return False
-    rows = np.clip(indices.node.attrs["value"], 0, length - 1)
+    rows = np.clip(constant.attrs["value"], 0, length - 1)
     return len(np.unique(rows)) == len(rows)

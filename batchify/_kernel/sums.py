@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import INT64, Shape
 from batchify._kernel.indexing import At, Position, to_int64
 from batchify._kernel.scalars import Scalar, apply, fma, select
-from batchify._kernel.tensors import Shape, Tensor
+from batchify._kernel.tensors import Tensor
 from batchify._kernel.workspace import Workspace
 
 Step = Callable[[Position, list[Scalar]], list[Scalar]]
@@ -145,7 +146,7 @@ def reduce(w: Workspace, x: Tensor, kind: str, axes: Shape) -> Tensor:
 
 def _extreme_position(w: Workspace, x: Tensor, kind: str) -> Tensor:
     """``argmax`` or ``argmin`` of the last axis: the first extreme or NaN."""
-    dtype = np.dtype(np.int64)
+    dtype = INT64
 
     def search(position: Position) -> Scalar:
         def step(term: Position, state: list[Scalar]) -> list[Scalar]:

@@ -14,6 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from batchify._ir import Shape, real_parts
 from batchify._kernel.builder import KernelBuilder
 from batchify._kernel.indexing import (
     At,
@@ -27,7 +28,6 @@ from batchify._kernel.indexing import (
 from batchify._kernel.ir import ROWS_PER_BAND, Array
 from batchify._kernel.scalars import Scalar
 
-Shape = tuple[int, ...]
 Reader = Callable[[Sequence[Position]], list[Scalar]]
 
 
@@ -129,7 +129,7 @@ class Stored(Tensor):
     def __init__(
         self, builder: KernelBuilder, shape: Shape, dtype: np.dtype[Any], array: Array
     ) -> None:
-        layout, parts = array.layout, 2 if dtype.kind == "c" else 1
+        layout, parts = array.layout, real_parts(dtype)
         axes = [axis for axis, length in enumerate(shape) if length != 1]
         row_axes = axes[:-1]
 

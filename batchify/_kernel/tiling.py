@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchify._ir import Shape, ceil_div, real_parts
 from batchify._kernel.builder import KernelBuilder
 from batchify._kernel.indexing import At, divide
 from batchify._kernel.ir import ROWS_PER_BAND, Layout
@@ -28,21 +29,13 @@ class Tiling(NamedTuple):
     cycles: float  # Per term of the sums.
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, multiple: int) -> int:
-    return ceil_div(a, multiple) * multiple
-
-
 def vector_length(itemsize: int) -> int:
     return min(4, max(1, VECTOR_BYTES // itemsize))
 
 
-def dense_layout(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Layout:
+def dense_layout(shape: Shape, dtype: np.dtype[Any]) -> Layout:
     *leading, columns = [length for length in shape if length != 1] or [1]
-    columns *= 2 if dtype.kind == "c" else 1
+    columns *= real_parts(dtype)
     return Layout(math.prod(leading), columns, columns)
 
 

@@ -14,15 +14,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir import real_dtype
-from batchify._kernel.builder import BOOL, KernelBuilder
+from batchify._ir import BOOL, Shape, ceil_div, real_dtype
+from batchify._kernel.builder import KernelBuilder
 from batchify._kernel.indexing import At, Position, clamp, divide, is_below, unravel
 from batchify._kernel.ir import ROWS_PER_BAND, Array, Index, Space
 from batchify._kernel.scalars import Scalar, constant
 from batchify._kernel.schedule import Schedule
-from batchify._kernel.tensors import Shape, Stored, Tensor, filled
+from batchify._kernel.tensors import Stored, Tensor, filled
 from batchify._kernel.tiling import (
-    ceil_div,
     dense_layout,
     pad,
     paired_position,

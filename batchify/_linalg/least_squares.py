@@ -10,6 +10,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from batchify._errors import TraceError
+from batchify._ir import real_dtype
 from batchify._linalg.decompositions import svd
 from batchify._linalg.factors import on_columns
 from batchify._linalg.operands import (
@@ -17,7 +18,6 @@ from batchify._linalg.operands import (
     adjoint,
     in_double,
     numpy_operands,
-    real_dtype,
     require_matrices,
     squared_magnitude,
 )
@@ -82,8 +82,13 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Matrix, ...]:
     # LAPACK takes any other cutoff to mean the unit roundoff.
     rcond = np.where((rcond > 0) & (rcond < 1), rcond, eps / 2)
     x, misfit, rank, s = minimum_norm_solution(in_double(a), in_double(b), rcond)
-    residuals = residual_sums(cast(misfit.reshape(-1), real_dtype(a)), a, rank)
-    return cast(x, a.dtype), residuals, cast(rank, np.int32), cast(s, real_dtype(a))
+    residuals = residual_sums(cast(misfit.reshape(-1), real_dtype(a.dtype)), a, rank)
+    return (
+        cast(x, a.dtype),
+        residuals,
+        cast(rank, np.int32),
+        cast(s, real_dtype(a.dtype)),
+    )
 
 
 def minimum_norm_solution(a: Matrix, b: Matrix, rcond: Any) -> tuple[Matrix, ...]:

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
+from batchify._ir import real_dtype
 from batchify._linalg.decompositions import svdvals
 from batchify._linalg.factors import LU
 from batchify._linalg.operands import (
     Matrix,
     diagonal,
     numpy_operands,
-    real_dtype,
     require_square,
     scipy_operands,
     squared_magnitude,
@@ -43,7 +43,7 @@ def _vector_norm(x: Matrix, ord: Any, axes: Axes) -> Matrix:
     if ord is None or ord == 2:
         return np.sqrt(np.sum(squared_magnitude(x), axis=axes))
     if ord == 0:
-        return np.sum(cast(x != 0, real_dtype(x)), axis=axes)
+        return np.sum(cast(x != 0, real_dtype(x.dtype)), axis=axes)
     sizes = np.abs(x)
     if ord == 1:
         return np.sum(sizes, axis=axes)

@@ -34,10 +34,6 @@ def in_double(x: Matrix) -> Matrix:
     return cast(x, np.promote_types(x.dtype, np.float64))
 
 
-def real_dtype(x: Matrix) -> np.dtype[Any]:
-    return np.dtype(np.finfo(x.dtype).dtype)
-
-
 def require_matrices(a: Matrix, error: type[Exception] = LinAlgError) -> None:
     if a.ndim < 2:
         raise error(
@@ -58,18 +54,14 @@ def require_finite(x: Matrix) -> None:
     if not is_concrete(x):
         value = _before_transposes(value_of(x))
         # What is not finite anywhere in a Cholesky factor reaches its diagonal.
-        x = diagonal(wrap(value)) if is_cholesky_factor(value) else wrap(value)
+        x = diagonal(wrap(value)) if value.made_by("cholesky") else wrap(value)
     fail_if(np.sum(x * 0) != 0, ValueError, "array must not contain infs or NaNs")
 
 
 def _before_transposes(value: Value) -> Value:
-    while value.node and value.node.op in ("transpose", "conjugate"):
-        value = value.node.inputs[0]
+    while node := value.made_by("transpose", "conjugate"):
+        value = node.inputs[0]
     return value
-
-
-def is_cholesky_factor(value: Value) -> bool:
-    return value.node is not None and value.node.op == "cholesky"
 
 
 def cholesky_triangle(a: Matrix) -> str | None:
@@ -87,7 +79,7 @@ def cholesky_triangle(a: Matrix) -> str | None:
         elif node.op != "conjugate":
             break
         value = node.inputs[0]
-    return ("lower" if lower else "upper") if is_cholesky_factor(value) else None
+    return ("lower" if lower else "upper") if value.made_by("cholesky") else None
 
 
 def diagonal(a: Matrix) -> Matrix:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import real_dtype
 from batchify._linalg.decompositions import (
     hermitian_eigen,
     householder_qr,
@@ -23,7 +24,6 @@ from batchify._linalg.operands import (
     Matrix,
     adjoint,
     hermitian_from,
-    real_dtype,
     require_matrices,
     require_square,
     scipy_operands,
@@ -183,7 +183,7 @@ def lstsq(
         )
     cond = np.finfo(a.dtype).eps if cond is None else cond
     x, misfit, rank, s = minimum_norm_solution(a, b, cond)
-    misfit, (rows, columns) = cast(misfit, real_dtype(a)), a.shape
+    misfit, (rows, columns) = cast(misfit, real_dtype(a.dtype)), a.shape
     # From version 1.18, a deficient rank gives NaN residuals, and not an empty array.
     if not sys.modules["scipy.linalg"].lstsq(np.zeros((2, 1)), np.zeros(2))[1].size:
         return x, residual_sums(misfit, a, rank), rank.item(), s

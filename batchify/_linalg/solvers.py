@@ -7,6 +7,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 from numpy.linalg._linalg import SlogdetResult
 
+from batchify._ir import real_dtype
 from batchify._linalg.factors import (
     LU,
     cholesky_factor,
@@ -20,7 +21,6 @@ from batchify._linalg.operands import (
     diagonal,
     in_double,
     numpy_operands,
-    real_dtype,
     require_square,
 )
 from batchify._tracing import as_matrix, cast, implements, static_value
@@ -103,7 +103,7 @@ def determinant_in_double(a: Matrix) -> Matrix:
     pivots = in_double(_signed_pivots(a))
     n = pivots.shape[-1]
     product = np.where(np.any(pivots == 0, axis=-1), 0, np.prod(pivots, axis=-1))
-    exponent = -math.log2(np.finfo(real_dtype(a)).smallest_subnormal)
+    exponent = -math.log2(np.finfo(real_dtype(a.dtype)).smallest_subnormal)
     if (n - 1) * exponent <= _DOUBLE_EXPONENT or n <= 2:
         return product[()]
     # A partial product may overflow or underflow, though the whole does not.

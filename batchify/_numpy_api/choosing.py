@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import BOOL, Shape
 from batchify._numpy_api.define import (
     Array,
     as_array,
@@ -16,13 +17,7 @@ from batchify._numpy_api.define import (
 from batchify._numpy_api.keys import checked_index
 from batchify._numpy_api.selection import allow_selections, nonzero
 from batchify._numpy_api.shapes import diagonal_view, moveaxis, reshaped
-from batchify._tracing import (
-    as_matrix,
-    data,
-    fail_if,
-    implements,
-    wrap,
-)
+from batchify._tracing import as_matrix, data, fail_if, implements, wrap
 from batchify._tracing.convert import contents_of, stand_in
 
 
@@ -35,7 +30,7 @@ def where(condition: Any, /, *choices: Any) -> Array:
         model = np.where(*map(stand_in, inputs))
     flag, yes, no = (
         data.broadcast(data.cast(x._read(), dtype), model.shape)
-        for x, dtype in zip(inputs, [np.dtype(bool), *[model.dtype] * 2], strict=True)
+        for x, dtype in zip(inputs, [BOOL, *[model.dtype] * 2], strict=True)
     )
     if isinstance(flag, np.ndarray) and (flag.all() or not flag.any()):
         chosen = yes if flag.all() else no
@@ -93,7 +88,7 @@ def take(
     return moveaxis(taken, range(rows.ndim), range(axis, axis + rows.ndim))
 
 
-def _along_axis_key(shape: data.Shape, indices: Array, axis: int) -> tuple[Any, ...]:
+def _along_axis_key(shape: Shape, indices: Array, axis: int) -> tuple[Any, ...]:
     key: list[Any] = list(np.indices(shape, sparse=True))
     key[axis] = indices
     return tuple(key)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._ir import Value
+from batchify._ir import Shape, Value
 from batchify._numpy_api.define import Array, make, store
 from batchify._numpy_api.keys import (
     are_adjacent,
@@ -46,7 +46,7 @@ class _Place(NamedTuple):
     position: int = 0  # Where the axes of `rows` go in the result.
 
     @property
-    def order(self) -> data.Shape:
+    def order(self) -> Shape:
         """The result's axes, as axes of the gathered rows."""
         assert self.rows is not None
         own = self.rows.ndim
@@ -119,7 +119,7 @@ def warn_of_lost_imaginary_part() -> None:
     warnings.warn_explicit(message, np.exceptions.ComplexWarning, file, line)
 
 
-def _fit(value: Data, shape: data.Shape) -> Data:
+def _fit(value: Data, shape: Shape) -> Data:
     """Broadcast as assignment does, which also drops leading axes of length one."""
     spare = max(value.ndim - len(shape), 0)
     kept = value.shape[spare:]

@@ -19,11 +19,7 @@ from batchify._tracing import (
     value_of,
 )
 from batchify._tracing.convert import contents_of, matrices_in
-from batchify._tracing.ragged import (
-    RaggedArray,
-    refuse_ragged,
-    row_at,
-)
+from batchify._tracing.ragged import RaggedArray, refuse_ragged, row_at
 from batchify._tracing.registry import Function, name_of
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from batchify._ir import Shape, real_dtype
 from batchify._numpy_api.define import Array, Axes, axes_of, defines, zeros
 from batchify._tracing import as_matrix, data, implements, wrap
 from batchify._tracing.matrix import view_of
@@ -19,7 +20,7 @@ from batchify._tracing.views import (
 )
 
 
-def reshaped(a: Array, shape: data.Shape) -> Array:
+def reshaped(a: Array, shape: Shape) -> Array:
     """A view with these lengths, even where NumPy's strides could not make one."""
     return view_of(a, shape, Reshape(shape))
 
@@ -196,7 +197,7 @@ def sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
 def _complex_part(x: Array, name: str) -> Array:
     x = as_matrix(x)
     if x.dtype.kind == "c":
-        part = view_of(x, x.shape, ComplexPart(name), dtype=np.finfo(x.dtype).dtype)
+        part = view_of(x, x.shape, ComplexPart(name), dtype=real_dtype(x.dtype))
     elif name == "real":
         part = x
     else:

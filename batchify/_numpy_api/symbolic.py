@@ -49,13 +49,13 @@ def fixed_difference(a: Value, b: Value) -> int | None:
 
 
 def _constant(value: Value) -> int | None:
-    node = value.node
-    return int(node.attrs["value"]) if node and node.op == "constant" else None
+    node = value.made_by("constant")
+    return int(node.attrs["value"]) if node else None
 
 
 def is_position_below(index: Value, length: int) -> bool:
     """Whether `index` comes from an ``argmax`` or ``argmin`` that must be in range."""
-    node = index.node
-    if node is None or node.op != "reduce" or not node.attrs["kind"].startswith("arg"):
+    node = index.made_by("reduce")
+    if node is None or not node.attrs["kind"].startswith("arg"):
         return False
     return bool(node.inputs[0].shape[node.attrs["axes"][0]] <= length)

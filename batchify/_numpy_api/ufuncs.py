@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from batchify._ir import Value
+from batchify._ir import Shape, Value
 from batchify._numpy_api.define import Array, astype, make, result_layout, store
 from batchify._numpy_api.selection import Selection
 from batchify._tracing import (
@@ -158,7 +158,7 @@ def convert_operand(x: BatchedMatrix, dtype: np.dtype[Any]) -> Data:
     return data.cast(contents, dtype)
 
 
-def _common_shape(operands: Sequence[Any]) -> data.Shape:
+def _common_shape(operands: Sequence[Any]) -> Shape:
     shapes = {x.shape for x in operands} - {()}
     if len(shapes) <= 1:
         return shapes.pop() if shapes else ()

@@ -1,7 +1,5 @@
 """Passes from graph to graph. None of them changes the graph that it is given."""
 
-from batchify._passes.constants import as_slices
-from batchify._passes.copying import VIEW_OPS
 from batchify._passes.failures import resolve_failures
 from batchify._passes.flops import count_flops
 from batchify._passes.hoisting import hoist_shared
@@ -9,9 +7,7 @@ from batchify._passes.reduction import Reduction, neutral, widen_outputs, with_t
 from batchify._passes.simplifier import simplify
 
 __all__ = [
-    "VIEW_OPS",
     "Reduction",
-    "as_slices",
     "count_flops",
     "hoist_shared",
     "neutral",

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._ir import Node, Value
-from batchify._passes.copying import VIEW_OPS
+from batchify._ir import VIEW_OPS, Node, Value
 
 
 class Bounds(NamedTuple):

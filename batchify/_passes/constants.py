@@ -6,18 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir import SCALAR_OPS
+from batchify._ir import SCALAR_OPS, as_slices
 
 # A folded table may always be this long. Past it, no longer than its sources together.
 _SMALL_TABLE = 1024
-
-
-def as_slices(ranges: Sequence[range]) -> tuple[slice, ...]:
-    """The basic index that takes the positions in `ranges`."""
-    return tuple(
-        slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0)
-        for r in ranges
-    )
 
 
 _NUMPY: dict[str, Callable[..., Any]] = {

@@ -1,19 +1,8 @@
-"""What passes share: questions about nodes, and copying them to another graph."""
+"""Copies nodes from one graph to another."""
 
 from collections.abc import Container, Iterable
 
 from batchify._ir import Graph, GraphBuilder, Node, Value
-
-VIEW_OPS = frozenset({"reshape", "transpose", "broadcast", "slice"})
-
-
-def made_by(value: Value, op: str) -> Node | None:
-    """The node that defines `value`, if it is an `op`."""
-    return value.node if value.node and value.node.op == op else None
-
-
-def holds_check(graph: Graph) -> bool:
-    return any(node.op == "check" for node in graph.walk())
 
 
 class GraphCopy:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from itertools import compress
 
 from batchify._ir import Graph, Node, Value
-from batchify._passes.copying import holds_check
 
 
 def remove_dead_code(graph: Graph) -> Graph:
@@ -24,7 +23,7 @@ def _live_part(graph: Graph, wanted: Iterable[Value]) -> tuple[list[Node], set[V
     nodes = []
     for node in reversed(graph.nodes):
         body = node.attrs.get("body")
-        has_effect = not node.outputs or (body is not None and holds_check(body))
+        has_effect = not node.outputs or (body is not None and body.holds("check"))
         if has_effect or not live.isdisjoint(node.outputs):
             nodes.append(node)
             if body is None:

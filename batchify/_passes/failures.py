@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from batchify._ir import ArrayType, Failure, Graph, Node, Value
-from batchify._passes.copying import GraphCopy, holds_check
+from batchify._ir import BOOL, Failure, Graph, Node, Value
+from batchify._passes.copying import GraphCopy
 from batchify._passes.reduction import Reduction, neutral
 
 BLANKS = {"f": np.nan, "c": complex(np.nan, np.nan), "b": 0, "i": 0, "u": 0}
@@ -26,7 +26,7 @@ def resolve_failures(
     failures = tuple(dict.fromkeys(checks))
     if not failures:
         return graph, ()
-    dtype = np.dtype(bool) if on_error == "mask" else np.min_scalar_type(len(failures))
+    dtype = BOOL if on_error == "mask" else np.min_scalar_type(len(failures))
     codes = {failure: index + 1 for index, failure in enumerate(failures)}
     tracker = _StatusTracker(graph.inputs, codes, dtype)
     tracker.copy_nodes(graph)
@@ -90,7 +90,7 @@ class _StatusTracker(GraphCopy):
         return status
 
     def is_set(self, status: Value) -> Value:
-        return self.builder.emit("cast", status, dtype=np.dtype(bool))
+        return self.builder.emit("cast", status, dtype=BOOL)
 
     def _either(self, flag: Value, code: Value, otherwise: Value) -> Value:
         if self._dtype.kind == "b":
@@ -105,7 +105,7 @@ class _StatusTracker(GraphCopy):
         """Carry the status as the loop's first state. A failed item stops iterating."""
         body: Graph = loop.attrs["body"]
         counted = loop.op == "scan"
-        carried = Value(*ArrayType((), self._dtype), batched=True)
+        carried = Value((), self._dtype, batched=True)
         takes = list(body.inputs)
         takes.insert(1 if counted else 0, carried)
         inner = _StatusTracker(takes, self._codes, self._dtype)
@@ -130,4 +130,4 @@ class _StatusTracker(GraphCopy):
 
 def _needs_status(loop: Node) -> bool:
     body: Graph = loop.attrs["body"]
-    return holds_check(body) or any(n.op == "while" for n in (loop, *body.walk()))
+    return body.holds("check") or body.holds("while") or loop.op == "while"

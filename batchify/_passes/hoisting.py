@@ -1,7 +1,7 @@
 """Splits off the work that is the same for every item."""
 
-from batchify._ir import Graph
-from batchify._passes.copying import VIEW_OPS, GraphCopy
+from batchify._ir import VIEW_OPS, Graph
+from batchify._passes.copying import GraphCopy
 from batchify._passes.dead_code import remove_dead_code
 
 _FREE = VIEW_OPS | {"constant"}

@@ -2,12 +2,17 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
-from batchify._ir import MAX_ROWS, ArrayType, Graph, GraphBuilder, Reservation, Value
+from batchify._ir import (
+    INDEX_TYPE,
+    INT64,
+    MAX_ROWS,
+    ArrayType,
+    Graph,
+    GraphBuilder,
+    Reservation,
+    Value,
+)
 from batchify._passes.failures import BLANKS
-
-_COUNT = ArrayType((), np.dtype(np.int64))
 
 
 def supply_addresses(graph: Graph) -> tuple[Graph, dict[Value, Reservation]]:
@@ -23,10 +28,10 @@ def supply_addresses(graph: Graph) -> tuple[Graph, dict[Value, Reservation]]:
         attrs, operands = dict(node.attrs), list(node.inputs)
         attrs["body"], inner = supply_addresses(attrs["body"])
         for reservation in attrs.pop("reserved", ()):
-            operands[reservation.operand] = address = Value(*_COUNT, batched=True)
+            operands[reservation.operand] = address = Value(*INDEX_TYPE, batched=True)
             added[address] = reservation
         for reservation in inner.values():
-            operands.append(Value(*_COUNT, batched=True))
+            operands.append(Value(*INDEX_TYPE, batched=True))
             added[operands[-1]] = reservation
         node.attrs, node.inputs = attrs, tuple(operands)
     return Graph((*graph.inputs, *added), graph.nodes, graph.outputs), added
@@ -34,14 +39,13 @@ def supply_addresses(graph: Graph) -> tuple[Graph, dict[Value, Reservation]]:
 
 def blank_failed_rows(graph: Graph, ragged: Mapping[int, Reservation]) -> Graph:
     """After `resolve_failures`: fill the rows behind the outputs at these positions."""
-    g = GraphBuilder()
-    g.inputs, g.nodes, outputs = [*graph.inputs], [*graph.nodes], [*graph.outputs]
+    g, outputs = GraphBuilder.after(graph), list(graph.outputs)
     for position, (_, source, row) in ragged.items():
         select = outputs[position].node
         assert select is not None
         failed, _, address = select.inputs
         span = g.emit("slice", graph.inputs[source], ranges=(range(1, 2),))
-        length, zero = g.emit("reshape", span, shape=()), g.constant(0, _COUNT.dtype)
+        length, zero = g.emit("reshape", span, shape=()), g.constant(0, INT64)
         # Items that did not fail may be dragged through the loop, so they get no rows.
         length = g.emit("select", failed, length, zero)
         _, _, outputs[position] = g.emit_all(
@@ -58,10 +62,10 @@ def blank_failed_rows(graph: Graph, ragged: Mapping[int, Reservation]) -> Graph:
 
 def _filling(row: ArrayType) -> Graph:
     g = GraphBuilder()
-    at, address, length = (g.input(_COUNT, batched=True) for _ in range(3))
+    at, address, length = (g.input(INDEX_TYPE, batched=True) for _ in range(3))
     blank = g.emit(
         "broadcast", g.constant(BLANKS[row.dtype.kind], row.dtype), shape=row.shape
     )
     address = g.emit("write_row", address, length, at, blank)
-    at = g.emit("add", at, g.constant(1, _COUNT.dtype))
+    at = g.emit("add", at, g.constant(1, INT64))
     return g.finish([g.emit("less", at, length), at, address])

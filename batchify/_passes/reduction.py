@@ -4,8 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from batchify._ir import Graph, GraphBuilder
-from batchify._passes.copying import GraphCopy
+from batchify._ir import INT64, Graph, GraphBuilder
 
 Reduction = Literal["sum", "mean", "max", "min"]
 
@@ -32,12 +31,10 @@ def neutral(reduction: Reduction, dtype: np.dtype[Any]) -> Any:
 
 def widen_outputs(graph: Graph, reduction: Reduction) -> Graph:
     """The graph with each output in its `reduced_dtype`."""
-    copy = GraphCopy(graph.inputs)
-    for node in graph.nodes:
-        copy.copy(node)
-    return copy.builder.finish(
+    g = GraphBuilder.after(graph)
+    return g.finish(
         [
-            copy.builder.emit("cast", copy[v], dtype=reduced_dtype(reduction, v.dtype))
+            g.emit("cast", v, dtype=reduced_dtype(reduction, v.dtype))
             for v in graph.outputs
         ]
     )
@@ -48,6 +45,5 @@ def with_tally(graph: Graph, reduction: Reduction) -> Graph:
 
     It is 1 for each item, and so `neutral` only if all have failed.
     """
-    builder = GraphBuilder()
-    tally = builder.constant(1, np.dtype(np.int64))
-    return Graph(graph.inputs, (*graph.nodes, *builder.nodes), (*graph.outputs, tally))
+    g = GraphBuilder.after(graph)
+    return g.finish([*graph.outputs, g.constant(1, INT64)])

@@ -11,11 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir import Value
-from batchify._passes.constants import as_slices
-from batchify._passes.copying import made_by
-
-Shape = tuple[int, ...]
+from batchify._ir import Shape, Value, as_slices
 
 
 class Emitter(Protocol):
@@ -37,7 +33,7 @@ def _rule(function: Rule) -> Rule:
 
 def _inside(value: Value, op: str, position: int = 0) -> Value | None:
     """The operand of `value`, if that is the result of an `op`."""
-    node = made_by(value, op)
+    node = value.made_by(op)
     return node.inputs[position] if node else None
 
 
@@ -86,13 +82,13 @@ def _reshape(out: Emitter, x: Value, *, shape: Shape) -> Value | None:
 @_rule
 def _transpose(out: Emitter, x: Value, *, axes: Shape) -> Value | None:
     shape = tuple(x.shape[axis] for axis in axes)
-    if earlier := made_by(x, "transpose"):
+    if earlier := x.made_by("transpose"):
         composed = tuple(earlier.attrs["axes"][axis] for axis in axes)
         return out.emit("transpose", earlier.inputs[0], axes=composed)
     long_axes = [axis for axis in axes if x.shape[axis] != 1]
     if long_axes == sorted(long_axes):
         return out.emit("reshape", x, shape=shape)
-    if made_by(x, "broadcast"):
+    if x.made_by("broadcast"):
         core = out.emit("transpose", _padded_core(out, x), axes=axes)
         return out.emit("broadcast", core, shape=shape)
     return None
@@ -111,18 +107,18 @@ def _broadcast(out: Emitter, x: Value, *, shape: Shape) -> Value | None:
 def _slice(out: Emitter, x: Value, *, ranges: tuple[range, ...]) -> Value | None:
     if ranges == tuple(map(range, x.shape)):
         return x
-    if earlier := made_by(x, "slice"):
+    if earlier := x.made_by("slice"):
         pairs = zip(earlier.attrs["ranges"], as_slices(ranges), strict=True)
         composed = tuple(first[second] for first, second in pairs)
         return out.emit("slice", earlier.inputs[0], ranges=composed)
-    if made_by(x, "broadcast"):
+    if x.made_by("broadcast"):
         core = _padded_core(out, x)
         taken = (
             r if n > 1 else range(1) for r, n in zip(ranges, core.shape, strict=True)
         )
         core = out.emit("slice", core, ranges=tuple(taken))
         return out.emit("broadcast", core, shape=tuple(map(len, ranges)))
-    if joined := made_by(x, "concatenate"):
+    if joined := x.made_by("concatenate"):
         axis = joined.attrs["axis"]
         wanted = ranges[axis]
         for part in joined.inputs:

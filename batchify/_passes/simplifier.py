@@ -8,16 +8,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir import SCALAR_OPS, Graph, GraphBuilder, Node, Source, Value
-from batchify._ir.typing_rules import result_types
+from batchify._ir import (
+    ELEMENTWISE_OPS,
+    SCALAR_OPS,
+    Graph,
+    GraphBuilder,
+    Node,
+    Source,
+    Value,
+    result_types,
+)
 from batchify._passes.bounds import Bounds, compare, result_bounds, widest_bounds
 from batchify._passes.constants import compact, fold
-from batchify._passes.copying import GraphCopy, holds_check, made_by
+from batchify._passes.copying import GraphCopy
 from batchify._passes.dead_code import remove_dead_code
 from batchify._passes.rewrites import RULES, compute_before_broadcast
 from batchify._passes.streaming import Stream
 
-_ELEMENTWISE = {*SCALAR_OPS, "cast", "select"}
 _COMPARISONS = {op for op, rule in SCALAR_OPS.items() if rule.result == "bool"}
 _COMMUTATIVE = {"add", "multiply", "equal", "not_equal", "bitwise_and", "bitwise_or"}
 
@@ -84,7 +91,7 @@ class _Simplifier:
         value = self._as_constant(op, operands, attrs)
         if not value and op in RULES:
             value = RULES[op](self, *operands, **attrs)
-        if not value and op in _ELEMENTWISE:
+        if not value and op in ELEMENTWISE_OPS:
             value = compute_before_broadcast(self, op, operands, attrs)
         return value or self._append(op, operands, attrs)[0]
 
@@ -134,7 +141,7 @@ class _Simplifier:
             key = (op, which, frozenset(attrs.items()))
         if key not in self._emitted:
             depth = max((self._depths.get(x, 0) for x in operands), default=0)
-            if "body" in attrs and holds_check(attrs["body"]):
+            if "body" in attrs and attrs["body"].holds("check"):
                 depth = len(self.scopes) - 1
             builder = self.scopes[depth].builder
             builder.source = self._source
@@ -161,7 +168,7 @@ class _Simplifier:
         if any(flag in scope.checked for scope in self.scopes):
             return True
         for op, combine in (("bitwise_and", any), ("bitwise_or", all)):
-            if levels and (node := made_by(flag, op)):
+            if levels and (node := flag.made_by(op)):
                 return combine(self._cannot_fire(x, levels - 1) for x in node.inputs)
         return False
 

@@ -2,19 +2,17 @@
 
 import numpy as np
 
-from batchify._ir import SCALAR_OPS, Node, Value
-from batchify._passes.copying import VIEW_OPS
+from batchify._ir import ELEMENTWISE_OPS, VIEW_OPS, Node, Value
 from batchify._passes.rewrites import Emitter
 
-_ELEMENTWISE = {*SCALAR_OPS, "cast", "select"}
 _SHORTEST = 128  # Fewer rows are better computed at once, and cost little to keep.
 _DEEPEST = 64
 
 
 def _takes_memory(x: Value) -> bool:
     """For each item: shared values and views of inputs do not."""
-    while x.node and x.node.op in VIEW_OPS:
-        x = x.node.inputs[0]
+    while view := x.made_by(*VIEW_OPS):
+        x = view.inputs[0]
     return x.batched and x.node is not None
 
 
@@ -49,7 +47,7 @@ class Stream:
         def rows(position: Value = at) -> list[Value]:
             return [self._row(x, position, levels) for x in node.inputs]
 
-        if op in _ELEMENTWISE:
+        if op in ELEMENTWISE_OPS:
             return emit(op, *rows(), **attrs)
         if op == "reshape" and same_length:
             return emit(op, *rows(), shape=shape)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from batchify._ir import Failure, Value
+from batchify._ir import BOOL, Failure, Value, native
 from batchify._tracing import data
 from batchify._tracing.matrix import (
     BatchedMatrix,
@@ -93,7 +93,7 @@ def as_matrix(obj: Any) -> BatchedMatrix:
             f"a traced array meets {type(obj).__name__} data that are not numbers",
             "Keep to arrays and numbers.",
         )
-    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    array = array.astype(native(array.dtype), copy=False)
     frozen = OUTSIDE_ARRAY if isinstance(obj, np.ndarray) else None
     return wrap(array, "array" if frozen else None, frozen=frozen)
 
@@ -171,7 +171,7 @@ def bind(op: str, *operands: Any, **attrs: Any) -> BatchedMatrix:
 
 def fail_if(condition: Any, exception: type[BaseException], message: str) -> None:
     """Fail the items for which any element of `condition` is true."""
-    flag = data.cast(contents_of(condition), np.dtype(bool))
+    flag = data.cast(contents_of(condition), BOOL)
     if not isinstance(flag, Value):
         if flag.any():
             raise exception(message)

@@ -10,10 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from batchify._ir import DTYPES, Value
+from batchify._ir import DTYPES, Shape, Value, as_slices, native
 from batchify._tracing.trace import Data, current_trace, refuse
-
-Shape = tuple[int, ...]
 
 
 def require_supported(dtype: np.dtype[Any]) -> None:
@@ -30,7 +28,7 @@ def to_value(x: Data) -> Value:
     builder = current_trace().builder
     if isinstance(x, Value):
         return builder.local(x)
-    require_supported(x.dtype.newbyteorder("="))
+    require_supported(native(x.dtype))
     if x.size > 1:
         distinct = x[tuple(slice(None if step else 1) for step in x.strides)]
         first = distinct.reshape(-1)[:1]
@@ -72,7 +70,7 @@ def take_ranges(x: Data, ranges: tuple[range, ...]) -> Data:
         return x
     if isinstance(x, Value):
         return emit("slice", x, ranges=ranges)
-    return x[tuple(map(_as_slice, ranges))]
+    return x[as_slices(ranges)]
 
 
 def put_ranges(x: Data, ranges: tuple[range, ...], part: Data) -> Data:
@@ -81,7 +79,7 @@ def put_ranges(x: Data, ranges: tuple[range, ...], part: Data) -> Data:
         return x
     if not isinstance(x, Value) and not isinstance(part, Value):
         changed = x.copy()
-        changed[tuple(map(_as_slice, ranges))] = part
+        changed[as_slices(ranges)] = part
         return changed
     if any(len(taken) > 1 and taken.step != 1 for taken in ranges):
         positions = np.ravel_multi_index(np.ix_(*ranges), x.shape)
@@ -102,12 +100,6 @@ def _along(x: Data, axis: int, start: int, stop: int | None) -> Data:
     if not ranges[axis]:
         return np.empty(tuple(map(len, ranges)), x.dtype)
     return take_ranges(x, tuple(ranges))
-
-
-def _as_slice(taken: range) -> slice:
-    if not taken:
-        return slice(0)
-    return slice(taken.start, taken.stop if taken.stop >= 0 else None, taken.step)
 
 
 def concatenate(parts: Sequence[Data], axis: int) -> Data:

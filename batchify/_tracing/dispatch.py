@@ -9,12 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchify._ir import DTYPES
-from batchify._tracing.convert import (
-    OUTSIDE_ARRAY,
-    map_matrices,
-    matrices_in,
-    realise,
-)
+from batchify._tracing.convert import OUTSIDE_ARRAY, map_matrices, matrices_in, realise
 from batchify._tracing.matrix import (
     BatchedMatrix,
     is_concrete,

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir import Value
+from batchify._ir import BOOL, Shape, Value
 from batchify._tracing import data
 from batchify._tracing.known import evaluate
 from batchify._tracing.registry import Function, lookup
@@ -65,14 +65,14 @@ class BatchedMatrix:
     _kind: ClassVar[Kind]
     _is_ragged: ClassVar[bool] = False
 
-    def __init__(self, view: View, shape: data.Shape, dtype: np.dtype[Any]) -> None:
+    def __init__(self, view: View, shape: Shape, dtype: np.dtype[Any]) -> None:
         self._view, self._shape, self._dtype = view, shape, dtype
 
     def _read(self) -> Data:
         return self._view.read()
 
     @property
-    def shape(self) -> data.Shape:
+    def shape(self) -> Shape:
         return self._shape
 
     @shape.setter
@@ -223,7 +223,7 @@ class BatchedMatrix:
                 f"The truth value of an array with {self.size} elements is ambiguous. "
                 "Use a.any() or a.all()"
             )
-        flag = data.reshape(data.cast(self._read(), np.dtype(bool)), ())
+        flag = data.reshape(data.cast(self._read(), BOOL), ())
         return current_trace().decide(flag) if isinstance(flag, Value) else bool(flag)
 
     def _number(self, what: str) -> Any:
@@ -347,7 +347,7 @@ def wrap(
 
 def view_of(
     x: BatchedMatrix,
-    shape: data.Shape,
+    shape: Shape,
     *steps: Step,
     dtype: np.dtype[Any] | None = None,
     writeable: bool = True,

@@ -12,15 +12,22 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from batchify._ir import MAX_ROWS, ArrayType, Graph, Reservation, Value
+from batchify._ir import (
+    INDEX_TYPE,
+    INT64,
+    MAX_ROWS,
+    ArrayType,
+    Graph,
+    Reservation,
+    Value,
+)
 from batchify._tracing import data
 from batchify._tracing.convert import fail_if, value_of
 from batchify._tracing.matrix import BatchedMatrix, TracedArray, wrap
 from batchify._tracing.trace import Scope, current_trace, refuse
 
 _ANY = -1
-_SPAN = ArrayType((2,), np.dtype(np.int64))
-_COUNT = ArrayType((), np.dtype(np.int64))
+_SPAN = ArrayType((2,), INT64)
 
 
 def refuse_ragged(what: str = "this") -> NoReturn:
@@ -113,11 +120,11 @@ def as_output(x: RaggedArray) -> Value:
     """The input that `x` is, or else the address that a loop has written it to."""
     if x._axis:
         refuse_ragged("returning it with the ragged axis anywhere but first")
-    view = value_of(x._row).node
-    read = view.inputs[0].node if view and view.op == "reshape" else None
+    view = value_of(x._row).made_by("reshape")
+    read = view.inputs[0].node if view else None
     if read and _reads_any_row(read.outputs[0]):
         address, same_shape = read.inputs[0], read.outputs[0].shape == x._row.shape[1:]
-        if same_shape and address.node and address.node.op == "while":
+        if same_shape and address.made_by("while"):
             return address
         span = current_trace().builder.inputs[x._extent.source]
         if same_shape and address is value_of(wrap(span)[0]):
@@ -138,12 +145,9 @@ def common_extent(arrays: Sequence[RaggedArray]) -> Extent:
 
 
 def _reads_any_row(value: Value) -> bool:
-    if value.node is None or value.node.op != "read_row":
-        return False
-    position = value.node.inputs[2].node
-    return bool(
-        position and position.op == "constant" and position.attrs["value"] == _ANY
-    )
+    read = value.made_by("read_row")
+    position = read.inputs[2].made_by("constant") if read else None
+    return bool(position and position.attrs["value"] == _ANY)
 
 
 def at_position(target: Value, position: Value) -> Value:
@@ -218,14 +222,14 @@ def trace_rows(extent: Extent, step: Step, *, reverse: bool = False) -> RowLoop 
     """
     trace, length = current_trace(), wrap(extent.length)
     with trace.nested() as scope:
-        counter = wrap(scope.input(_COUNT, batched=True))
+        counter = wrap(scope.input(INDEX_TYPE, batched=True))
         position = value_of(length - 1 - counter if reverse else counter)
         if (given := step(scope, position)) is None:
             return None
         state, rows = given
         place = extent.length, position
         addresses = [
-            data.emit("write_row", scope.input(_COUNT, batched=True), *place, row)
+            data.emit("write_row", scope.input(INDEX_TYPE, batched=True), *place, row)
             for row in rows
         ]
         control = map(value_of, (counter + 1 < length, counter + 1))

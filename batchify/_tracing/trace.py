@@ -140,8 +140,8 @@ class Scope(GraphBuilder):
         if value not in self._local:
             if self.parent is None:
                 refuse_escaped()
-            if value.node is not None and value.node.op == "constant":
-                inner = self.emit("constant", **value.node.attrs)
+            if constant := value.made_by("constant"):
+                inner = self.emit("constant", **constant.attrs)
             else:
                 outer = self.parent.local(value)
                 inner = self.input(value.type, batched=value.batched, name=value.name)

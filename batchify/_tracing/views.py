@@ -11,9 +11,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir import Value
+from batchify._ir import Shape, Value
 from batchify._tracing import data
-from batchify._tracing.data import Shape
 from batchify._tracing.trace import Data, active_trace, current_trace, refuse
 
 Layout = NDArray[Any]

@@ -1,7 +1,8 @@
 """``peek`` and ``poke``: memory at an address of each lane's own."""
 
 from batchify._backends.cpu import transposes
-from batchify._backends.cpu.writer import INT64, DType, Reg
+from batchify._backends.cpu.writer import DType, Reg
+from batchify._ir import INT64
 
 
 def access(dtype: DType, address: Reg, wanted: Reg, value: Reg | None = None) -> Reg:

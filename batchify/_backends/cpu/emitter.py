@@ -9,8 +9,8 @@ from batchify._backends.cpu.placement import CACHE_LINE, Placement
 from batchify._backends.cpu.target import Target
 from batchify._backends.cpu.tile import TILE_FUNCTION, TileWriter
 from batchify._backends.cpu.usage import count_steps
-from batchify._backends.cpu.writer import BOOL, INT64, Function, Module, Reg, Variable
-from batchify._ir import Graph
+from batchify._backends.cpu.writer import Function, Module, Reg, Variable
+from batchify._ir import BOOL, INT64, Graph
 from batchify._kernel.ir import Array
 
 # The entry point reads its tuple of arrays in place, which saves about a microsecond

@@ -15,7 +15,7 @@ from batchify._backends.cpu.limits import require_fusable, why_replay_is_faster
 from batchify._backends.cpu.threads import Worker, run_spans
 from batchify._backends.disk_cache import cached_compile
 from batchify._config import config
-from batchify._ir import Graph
+from batchify._ir import Graph, ceil_div, round_up
 
 if TYPE_CHECKING:
     from batchify._backends.cpu.emitter import Program
@@ -49,7 +49,7 @@ class CpuExecutable:
         self._loaded: _Loaded | None = None
         self._item_seconds = 0.0
         # With such a loop, no estimate holds for the next data.
-        self._open_ended = any(node.op == "while" for node in graph.walk())
+        self._open_ended = graph.holds("while")
 
     @property
     def slower_than_replay(self) -> str | None:
@@ -62,7 +62,7 @@ class CpuExecutable:
     def scratch_bytes(self, count: int) -> int:
         """The most that a `run` allocates on all its threads. It compiles nothing."""
         facts = self._loaded or _generate(self._graph)
-        return facts.scratch_bytes * min(config.threads, -(-count // facts.lanes))
+        return facts.scratch_bytes * min(config.threads, ceil_div(count, facts.lanes))
 
     def run(
         self, count: int, inputs: Arrays, outputs: Arrays, *, alone: bool = False
@@ -119,7 +119,7 @@ class CpuExecutable:
             alarm: bool = native.call(arrays, 0, count)
         else:
             shortest = int(_SHORTEST_SPAN_SECONDS / item_seconds / lanes + 1) * lanes
-            threads = 1 if alone else min(config.threads, -(-count // shortest))
+            threads = 1 if alone else min(config.threads, ceil_div(count, shortest))
             shortest = lanes if self._open_ended else shortest
             worker = functools.partial(self._worker, loaded, inputs, outputs, copied)
             alarm = run_spans(
@@ -139,7 +139,7 @@ class CpuExecutable:
             return functools.partial(call, (*inputs, *outputs, scratch))
         values = self._graph.inputs
         chunk = max(1, _COPY_BYTES // max(1, sum(values[i].nbytes for i in copied)))
-        chunk = -(-chunk // loaded.lanes) * loaded.lanes
+        chunk = round_up(chunk, loaded.lanes)
 
         def copy_and_run(start: int, stop: int) -> bool:
             alarm = False

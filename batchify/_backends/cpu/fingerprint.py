@@ -12,7 +12,7 @@ import pickle
 from pathlib import Path
 
 from batchify._config import IMPORTED_AT
-from batchify._ir import Graph
+from batchify._ir import Graph, graph_key
 
 _GENERATOR_FOLDERS = "_ir", "_kernel", "_backends/cpu"
 
@@ -22,26 +22,8 @@ def fingerprint(graph: Graph) -> str:
     text = io.BytesIO()
     pickler = pickle.Pickler(text)
     pickler.fast = True  # Otherwise equal objects differ from shared ones.
-    pickler.dump((_generator_version(), _describe(graph)))
+    pickler.dump((_generator_version(), graph_key(graph)))
     return hashlib.sha256(text.getvalue()).hexdigest()
-
-
-def _describe(graph: Graph) -> object:
-    values = [*graph.inputs, *(value for node in graph.nodes for value in node.outputs)]
-    number = {value: i for i, value in enumerate(values)}
-    nodes = [
-        (
-            node.op,
-            [number[value] for value in (*node.inputs, *node.outputs)],
-            {
-                k: _describe(v) if isinstance(v, Graph) else v
-                for k, v in node.attrs.items()
-            },
-        )
-        for node in graph.nodes
-    ]
-    types = [(value.shape, value.dtype.str, value.batched) for value in values]
-    return types, len(graph.inputs), nodes, [number[value] for value in graph.outputs]
 
 
 def _generator_version() -> bytes:

@@ -2,7 +2,7 @@
 
 from batchify._backends.cpu.target import Target
 from batchify._backends.executable import CannotFuseError
-from batchify._ir import Graph, Node
+from batchify._ir import VIEW_OPS, Graph, Node, real_parts
 
 _MOST_ELEMENTS = 1 << 30  # Positions are int32, and a complex number takes two.
 
@@ -39,13 +39,7 @@ def why_replay_is_faster(graph: Graph, target: Target) -> str | None:
 def _lost_cycles(node: Node, target: Target) -> float:
     """Against replay. The libraries gain about in proportion to the size."""
     if node.op not in _BREAK_EVEN:
-        stored = node.op not in (
-            "constant",
-            "reshape",
-            "transpose",
-            "broadcast",
-            "slice",
-        )
+        stored = node.op not in ("constant", *VIEW_OPS)
         return -_REPLAY_CYCLES_PER_ELEMENT * node.outputs[0].size * stored
     matrix = node.inputs[0]
     m, n = matrix.shape[-2:]
@@ -54,7 +48,7 @@ def _lost_cycles(node: Node, target: Target) -> float:
         return 0
     even, cycles = _BREAK_EVEN[node.op]
     size = float(min(m, n, k))
-    parts = 2 if matrix.dtype.kind == "c" else 1
+    parts = real_parts(matrix.dtype)
     if node.op in _ACROSS_ITEMS:  # NumPy does these in float64, whatever it is given.
         lanes = target.vector_bytes * parts / matrix.dtype.itemsize
         size /= (lanes / 4) ** 0.7

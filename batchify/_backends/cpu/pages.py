@@ -18,6 +18,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from batchify._ir import Shape
+
 SMALLEST_BYTES = 1 << 20
 KEPT_BYTES = 512 << 20
 KEPT_SECONDS = 1.0
@@ -82,7 +84,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_spares.forget)
 
 
-def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+def empty(shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Like ``np.empty``. While memory is being traced, it is ``np.empty``."""
     size = math.prod(shape) * dtype.itemsize
     if not SMALLEST_BYTES <= size <= KEPT_BYTES // 2 or tracemalloc.is_tracing():

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from batchify._backends.cpu.usage import Access, accesses, count_steps, executions
+from batchify._ir import round_up
 from batchify._kernel.ir import Array, Kernel, Op
 from batchify._kernel.memory_plan import assign_offsets
 
@@ -56,7 +57,7 @@ class Placement:
         return self._widths.get(array, self.lanes)
 
     def _tile_bytes(self, array: Array) -> int:
-        return -(-array.nbytes * self.lanes_of(array) // CACHE_LINE) * CACHE_LINE
+        return round_up(array.nbytes * self.lanes_of(array), CACHE_LINE)
 
     def _is_adjacent(self, array: Array) -> bool:
         """Whether the code takes a tile's items to lie end to end.

@@ -4,12 +4,14 @@ A tile reads its inputs in bursts and then leaves memory idle. The processor's o
 prefetchers do not look far enough ahead to fill that gap.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from batchify._backends.cpu.placement import CACHE_LINE, Place, Placement
 from batchify._backends.cpu.usage import count_steps, typical_steps
+from batchify._ir import ceil_div, round_up
 from batchify._kernel.ir import Array, Loop, Statement
 
 _LEAST_DISTANCE = 1024
@@ -51,9 +53,9 @@ def plan_prefetches(placement: Placement) -> Prefetches:
         while waiting and share >= CACHE_LINE:
             array = waiting[0]
             tile = array.nbytes * lanes
-            size = min(tile - done, -int(-share // CACHE_LINE) * CACHE_LINE)
+            size = min(tile - done, round_up(math.ceil(share), CACHE_LINE))
             start = max(tile, _LEAST_DISTANCE) + done
-            plan[statement].append(Prefetch(array, start, -(-size // times)))
+            plan[statement].append(Prefetch(array, start, ceil_div(size, times)))
             share, done = share - size, done + size
             if done == tile:
                 del waiting[0]

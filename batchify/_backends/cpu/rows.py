@@ -23,6 +23,7 @@ from batchify._backends.cpu.dependence import (
 from batchify._backends.cpu.ordering import sink_loads
 from batchify._backends.cpu.placement import Placement
 from batchify._backends.cpu.usage import accesses, count_steps, typical_steps
+from batchify._ir import ceil_div
 from batchify._kernel.builder import as_index, bounds
 from batchify._kernel.ir import (
     INDEX_DTYPE,
@@ -181,7 +182,7 @@ class _Rewriter:
 
 def _even_groups(items: list[int], largest: int) -> list[list[int]]:
     """As few runs as possible, of nearly one length, the longer ones last."""
-    count = -(-len(items) // largest)
+    count = ceil_div(len(items), largest)
     short, longer = divmod(len(items), count)
     lengths = [short] * (count - longer) + [short + 1] * longer
     ends = itertools.accumulate(lengths, initial=0)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from batchify._backends.cpu import transposes
 from batchify._backends.cpu.placement import CACHE_LINE
 from batchify._backends.cpu.scalar_ops import cast
-from batchify._backends.cpu.writer import BOOL, BYTE, INT64, Function, Reg, Variable
+from batchify._backends.cpu.writer import BYTE, Function, Reg, Variable
+from batchify._ir import BOOL, INT64
 from batchify._kernel.ir import Array
 
 

@@ -10,6 +10,8 @@ import threading
 import time
 from collections.abc import Callable
 
+from batchify._ir import ceil_div
+
 Worker = Callable[[int, int], bool]
 
 
@@ -128,7 +130,7 @@ def run_spans(
         threads: How many threads may take part, the caller's included.
         seconds: How long a span should last at most, going by the one before it.
     """
-    threads = min(threads, -(-count // spans[0]))
+    threads = min(threads, ceil_div(count, spans[0]))
     job = _Job(new_worker, count, spans, threads, seconds)
     try:
         _pool.offer(job, threads - 1)

@@ -7,7 +7,8 @@ from batchify._backends.cpu.placement import Placement
 from batchify._backends.cpu.scalar_ops import OPERATIONS, across, cast
 from batchify._backends.cpu.storage import Address
 from batchify._backends.cpu.tile_memory import TileMemory, tile_parameters
-from batchify._backends.cpu.writer import BOOL, INT32, INT64, Module, Reg
+from batchify._backends.cpu.writer import INT32, Module, Reg
+from batchify._ir import BOOL, INT64
 from batchify._kernel.ir import Break, If, Index, Loop, Op, Statement, Store
 
 TILE_FUNCTION = "tile"

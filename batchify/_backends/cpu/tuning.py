@@ -10,7 +10,7 @@ from batchify._backends.cpu.placement import Place, Placement
 from batchify._backends.cpu.rows import vectorise_rows
 from batchify._backends.cpu.target import Target
 from batchify._backends.cpu.usage import count_steps, longest_chain
-from batchify._ir import Graph, Value
+from batchify._ir import Graph, Value, real_dtype
 from batchify._kernel import Schedule, lower
 
 # Longer straight code spills so much that it loses to loops, by half at 8 by 8.
@@ -28,7 +28,7 @@ _LARGEST_TILE_SCRATCH = 4 << 20
 
 def plan(graph: Graph, target: Target) -> Placement:
     """Vectors across items or along rows, whichever takes fewer steps for an item."""
-    values = [*graph.inputs, *(v for node in graph.walk() for v in node.outputs)]
+    values = graph.values()
     lanes = target.vector_bytes // _main_itemsize(values)
     across = _across_items(graph, target, lanes)
     work, moves = count_steps(across.kernel.body), _transpose_steps(across)
@@ -80,9 +80,9 @@ def _along_rows(graph: Graph, target: Target, lanes: int) -> tuple[Placement, fl
 
 def _is_read_down_columns(matrix: Value) -> bool:
     """Whether the rows of this operand of a product are not contiguous."""
-    if matrix.node is None or matrix.node.op != "transpose":
+    if not (transpose := matrix.made_by("transpose")):
         return False
-    moved = matrix.node.attrs["axes"][-1] != matrix.ndim - 1
+    moved = transpose.attrs["axes"][-1] != matrix.ndim - 1
     return moved and matrix.shape[-1] >= _SHORTEST_ROW
 
 
@@ -96,6 +96,5 @@ def _main_itemsize(values: list[Value]) -> int:
     elements: Counter[int] = Counter()
     for value in values:
         if value.dtype.kind in "fc":
-            parts = 2 if value.dtype.kind == "c" else 1
-            elements[value.dtype.itemsize // parts] += value.size
+            elements[real_dtype(value.dtype).itemsize] += value.size
     return 8 if elements[8] > elements[4] else 4

@@ -9,12 +9,13 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from batchify._ir import BOOL, INT64
+
 DType: TypeAlias = np.dtype[Any]
 Operand: TypeAlias = "Reg | float"
 T = TypeVar("T")
 
-BOOL, BYTE = np.dtype(bool), np.dtype(np.uint8)
-INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+BYTE, INT32 = np.dtype(np.uint8), np.dtype(np.int32)
 
 _FLOATS = {4: "float", 8: "double"}
 

@@ -3,8 +3,8 @@
 import struct
 from collections.abc import Collection, Iterator
 
+from batchify._ir import round_up
 from batchify._kernel import Kernel
-from batchify._kernel.tiling import round_up
 
 MAX_BYTES = 4096  # What every card and driver takes.
 

@@ -12,11 +12,10 @@ from batchify._backends.cuda.planner import (
     make_plan,
 )
 from batchify._backends.cuda.workload import ASSUMED_STEPS
-from batchify._ir import Graph, Node
-from batchify._kernel.demand import VIEWS
+from batchify._ir import MATRIX_OPS, VIEW_OPS, Graph, Node, ceil_div
 from batchify._kernel.ir import walk
 from batchify._kernel.linalg import FACTORISATIONS
-from batchify._kernel.tiling import ceil_div, tile_product
+from batchify._kernel.tiling import tile_product
 
 _SURELY_FITS = 230  # Registers. With more, spills are weighed against sharing the item.
 _LONGEST_STRAIGHT_CODE = 12_000  # Longer takes NVRTC more than about five seconds.
@@ -86,7 +85,7 @@ def _work(graph: Graph, repeats: int) -> Iterator[tuple[Node, int]]:
         if "body" in node.attrs:
             steps = node.attrs.get("length", ASSUMED_STEPS)
             yield from _work(node.attrs["body"], repeats * steps)
-        elif node.outputs and node.inputs and node.op not in (*VIEWS, "gather"):
+        elif node.outputs and node.inputs and node.op not in (*VIEW_OPS, "gather"):
             yield node, repeats
 
 
@@ -130,7 +129,7 @@ def _time(
 
 def _instructions(node: Node, lanes: int) -> float:
     result = node.outputs[0]
-    if not result.size or node.op not in ("matmul", *FACTORISATIONS):
+    if not result.size or node.op not in MATRIX_OPS:
         return 2 * ceil_div(_steps(node), lanes)
     *stack, m, terms = node.inputs[0].shape
     layers, n = math.prod(stack), result.shape[-1]

@@ -27,8 +27,8 @@ from batchify._backends.cuda.folding import (
 from batchify._backends.cuda.planner import Plan
 from batchify._backends.executable import Array, CannotFuseError, Folded
 from batchify._config import config
-from batchify._ir import Graph, Value
-from batchify._kernel.tiling import VECTOR_BYTES, ceil_div
+from batchify._ir import Graph, Value, ceil_div, real_dtype
+from batchify._kernel.tiling import VECTOR_BYTES
 
 _BY_VALUE_BYTES = 2048
 _MAX_BLOCKS = 2**31 - 1
@@ -213,7 +213,7 @@ def _within_budget(blocks: int, bytes_each: int) -> int:
 def _dense(value: Value) -> _Dense:
     shape, size = value.shape, value.dtype.itemsize
     strides = tuple(math.prod(shape[axis:]) * size for axis in range(len(shape) + 1))
-    part = size // 2 if value.dtype.kind == "c" else size
+    part = real_dtype(value.dtype).itemsize
     return _Dense(strides, value.dtype, part, value.nbytes // part)
 
 

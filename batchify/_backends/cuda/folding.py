@@ -16,9 +16,10 @@ from batchify._backends.cuda.placement import Placement
 from batchify._backends.cuda.planner import Plan
 from batchify._backends.cuda.statements import block
 from batchify._backends.executable import Folded
+from batchify._ir import ceil_div, round_up
 from batchify._kernel.ir import Array
 from batchify._kernel.memory_plan import MemoryPlan
-from batchify._kernel.tiling import VECTOR_BYTES, ceil_div, round_up
+from batchify._kernel.tiling import VECTOR_BYTES
 from batchify._passes.reduction import Reduction, neutral
 
 if TYPE_CHECKING:

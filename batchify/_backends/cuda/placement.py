@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from batchify._backends.cuda.banks import ROW_BYTES, Access, total_cycles
 from batchify._backends.cuda.mapping import Mapping as ThreadMapping
 from batchify._backends.cuda.workload import Workload
+from batchify._ir import round_up
 from batchify._kernel import Kernel
 from batchify._kernel.ir import Array, Barrier, Statement
 from batchify._kernel.memory_plan import MemoryPlan, assign_offsets, lifetimes, overlap
-from batchify._kernel.tiling import VECTOR_BYTES, round_up
+from batchify._kernel.tiling import VECTOR_BYTES
 
 # The driver reserves local memory for every thread that could be resident, for good.
 _LARGEST_LOCAL_ARRAY = 2048

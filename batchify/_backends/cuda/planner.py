@@ -7,9 +7,9 @@ from batchify._backends.cuda.mapping import WARP, Mapping
 from batchify._backends.cuda.placement import Placement, place
 from batchify._backends.cuda.registers import RegisterUse, register_use
 from batchify._backends.cuda.workload import Workload, count_work
-from batchify._ir import Graph, Value
+from batchify._ir import Graph, Value, ceil_div, round_up
 from batchify._kernel import Kernel, Schedule, lower
-from batchify._kernel.tiling import VECTOR_BYTES, ceil_div, round_up
+from batchify._kernel.tiling import VECTOR_BYTES
 
 ALONE_UNROLL_LIMIT = 4096
 _MAX_REGISTERS = 255

@@ -6,7 +6,7 @@ from typing import Any
 from batchify._backends.executable import Array
 from batchify._backends.replay.library import Library, Operation
 from batchify._backends.replay.program import Program
-from batchify._ir import GraphBuilder, Node, Value
+from batchify._ir import GraphBuilder, Node, Value, ceil_div
 
 
 def in_halves(library: Library, node: Node) -> Operation:
@@ -23,7 +23,9 @@ def in_halves(library: Library, node: Node) -> Operation:
 
 def _halves(a: Value) -> tuple[range, range]:
     n = a.shape[-1]
-    middle = -(-n // 16) * 8  # A multiple of 8 keeps the second half's rows aligned.
+    middle = (
+        ceil_div(n, 16) * 8
+    )  # A multiple of 8 keeps the second half's rows aligned.
     return range(middle), range(middle, n)
 
 

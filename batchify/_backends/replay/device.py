@@ -21,7 +21,7 @@ from batchify._backends.replay.library import (
     Operation,
     shifted,
 )
-from batchify._ir import Graph, GraphBuilder, Node
+from batchify._ir import Graph, GraphBuilder, Node, native
 
 _LARGEST_WHOLE = 32  # A larger factor does not fit in the registers of a warp.
 _LONGEST_SERIAL_REDUCTION = 256  # CuPy may give each result a whole block of threads.
@@ -44,7 +44,7 @@ class CuPyLibrary(Library):
         if isinstance(array, self.xp.ndarray):
             return array
         host = np.asarray(array)
-        return self.xp.asarray(host.astype(host.dtype.newbyteorder("="), order="C"))
+        return self.xp.asarray(host.astype(native(host.dtype), order="C"))
 
     def constant(self, table: NDArray[Any]) -> Callable[[], Array]:
         # A copy belongs to the stream that made it: another might run ahead of it.

@@ -15,8 +15,7 @@ from batchify._backends.replay.library import Library
 from batchify._backends.replay.memory import peak_bytes_per_item
 from batchify._backends.replay.program import ABANDONED, Program, direct_writes
 from batchify._config import config
-from batchify._ir import Graph, format_graph
-from batchify._passes import VIEW_OPS
+from batchify._ir import VIEW_OPS, Graph, format_graph
 
 Worker = Callable[[int, int], bool]
 

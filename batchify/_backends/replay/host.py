@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from batchify._backends.executable import Array, Executable
 from batchify._backends.replay.blocking import in_halves
 from batchify._backends.replay.library import Library, Operation, shifted
-from batchify._ir import SCALAR_OPS, Graph, Node
+from batchify._ir import SCALAR_OPS, Graph, Node, native
 
 # Past these sizes the generated kernels, which are not blocked, fall out of the cache.
 _LARGEST_WHOLE_TRIANGLE = 64
@@ -28,7 +28,7 @@ class NumPyLibrary(Library):
         array = np.asarray(array)
         if array.dtype.isnative and array.flags.aligned:
             return array
-        return array.astype(array.dtype.newbyteorder("="))
+        return array.astype(native(array.dtype))
 
     def constant(self, table: NDArray[Any]) -> Callable[[], Array]:
         return lambda: table

@@ -13,8 +13,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from batchify._backends.executable import Array, Executable
-from batchify._ir import ArrayType, Graph, GraphBuilder, Node
-from batchify._passes import as_slices
+from batchify._ir import MATRIX_OPS, ArrayType, Graph, GraphBuilder, Node, as_slices
 
 # Takes a node's operands and then its results, which are C-contiguous, and fills those.
 Operation = Callable[..., object]
@@ -98,8 +97,7 @@ def _stack_rank(node: Node) -> int:
     """How many leading axes of the operands hold independent problems."""
     if node.op in ("scatter", "reduce", "read_row", "write_row"):
         return 0
-    matrices = ("matmul", "cholesky", "lu", "triangular_solve", "qr", "eigh", "svd")
-    return node.inputs[0].ndim - (2 if node.op in matrices else 0)
+    return node.inputs[0].ndim - (2 if node.op in MATRIX_OPS else 0)
 
 
 class OneOperationKernel:

@@ -3,8 +3,7 @@
 from collections import Counter
 
 from batchify._backends.replay.program import direct_writes, last_uses
-from batchify._ir import Graph, Node, Value
-from batchify._passes import VIEW_OPS
+from batchify._ir import VIEW_OPS, Graph, Node, Value
 
 
 def peak_bytes_per_item(graph: Graph, *, outputs_given: bool = True) -> int:
@@ -33,7 +32,7 @@ def peak_bytes_per_item(graph: Graph, *, outputs_given: bool = True) -> int:
 def _copies(view: Node) -> bool:
     """Whether it is a reshape that merges axes which need not be adjacent."""
     (x,), (result,) = view.inputs, view.outputs
-    if view.op != "reshape" or not x.node or x.node.op not in VIEW_OPS:
+    if view.op != "reshape" or not x.made_by(*VIEW_OPS):
         return False
     return [n for n in x.shape if n > 1] != [n for n in result.shape if n > 1]
 
@@ -52,6 +51,5 @@ def _workspace(node: Node) -> int:
         single = node.inputs[0].dtype.char in "fF"
         return (node.inputs[0].nbytes + results) * (3 if single else 1)
     if node.op == "select":
-        condition = node.inputs[0].node
-        return 0 if condition and condition.op == "broadcast" else results
+        return 0 if node.inputs[0].made_by("broadcast") else results
     return results if node.op == "gather" else 0

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from batchify._backends.executable import Array
 from batchify._backends.replay.library import Library
-from batchify._ir import Graph, Node, Value
-from batchify._passes import VIEW_OPS
+from batchify._ir import VIEW_OPS, Graph, Node, Value
 
 # Set once a call has failed or was interrupted, so other threads leave their loops.
 ABANDONED: ContextVar[Event | None] = ContextVar("batchify_abandoned", default=None)
@@ -30,8 +29,8 @@ def direct_writes(graph: Graph) -> dict[Value, int]:
     """The values that are computed straight into an output, with its position."""
     positions: dict[Value, int] = {}
     for position, value in enumerate(graph.outputs):
-        while value.node and value.node.op == "reshape":
-            value = value.node.inputs[0]
+        while reshape := value.made_by("reshape"):
+            value = reshape.inputs[0]
         if value.batched and value.node and value.node.op not in VIEW_OPS:
             positions.setdefault(value, position)
     return positions

@@ -1,9 +1,9 @@
 """Right-looking Cholesky, with each lane holding its rows of the matrix."""
 
+from batchify._ir import ceil_div
 from batchify._kernel.indexing import At, clamp, divide, is_below, is_same
 from batchify._kernel.scalars import apply, fma, select
 from batchify._kernel.tensors import Stored, Tensor
-from batchify._kernel.tiling import ceil_div
 from batchify._kernel.workspace import Workspace
 
 

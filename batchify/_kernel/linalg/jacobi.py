@@ -13,8 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchify._ir import real_dtype
-from batchify._kernel.builder import BOOL
+from batchify._ir import BOOL, real_dtype
 from batchify._kernel.indexing import At, Position, is_same
 from batchify._kernel.linalg.ranges import pairs, tasks_for
 from batchify._kernel.linalg.scaling import largest_part, scale_to

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import nullcontext
 
+from batchify._ir import ceil_div
 from batchify._kernel.builder import bounds
 from batchify._kernel.indexing import (
     At,
@@ -15,7 +16,6 @@ from batchify._kernel.indexing import (
 from batchify._kernel.ir import INDEX_DTYPE
 from batchify._kernel.scalars import Scalar, fma, select
 from batchify._kernel.tensors import Stored, Tensor, elementwise
-from batchify._kernel.tiling import ceil_div
 from batchify._kernel.workspace import Workspace
 
 

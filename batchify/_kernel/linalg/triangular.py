@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import TypeVar
 
-from batchify._kernel.builder import BOOL
+from batchify._ir import BOOL, ceil_div
 from batchify._kernel.indexing import At, divide, is_below
 from batchify._kernel.ir import Op
 from batchify._kernel.scalars import Scalar, fma
 from batchify._kernel.tensors import Stored, Tensor, elementwise
-from batchify._kernel.tiling import ceil_div
 from batchify._kernel.workspace import Workspace
 
 T = TypeVar("T", bound=Tensor)
