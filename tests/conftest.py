@@ -9,6 +9,8 @@ import pytest
 pytest.register_assert_rewrite("tests.support")
 
 from batchify import config  # noqa: E402
+from batchify._backends.cuda.choice import choose_plan  # noqa: E402
+from batchify._backends.cuda.planner import make_plan  # noqa: E402
 from tests.support import ENGINES, has_gpu  # noqa: E402
 
 
@@ -64,6 +66,24 @@ def real_engine(request):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def force(monkeypatch):
+    """Sets the CUDA threads for each item, and may shrink the card's shared memory.
+
+    With 0 lanes the planner chooses.
+    """
+
+    def force(lanes, shared_limit=None):
+        def plan(graph, limit):
+            if not lanes:
+                return choose_plan(graph, shared_limit or limit)
+            return make_plan(graph, lanes, shared_limit or limit)
+
+        monkeypatch.setattr("batchify._backends.cuda.executable.choose_plan", plan)
+
+    return force
 
 
 @pytest.fixture

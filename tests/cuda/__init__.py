@@ -13,7 +13,3 @@ cuda_source = pytest.mark.parametrize(
     ],
     indirect=True,
 )
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from batchify import Batched, batched
-from tests.cuda import cuda_source, slow
+from tests.cuda import cuda_source
 from tests.front.test_reduce import (
     error_and_gradients,
     factor,
@@ -12,7 +12,7 @@ from tests.front.test_reduce import (
     on_host,
     reduced,
 )
-from tests.support import assert_same, to_numpy
+from tests.support import assert_same, slow, to_numpy
 
 
 def statistics(a, b):

@@ -5,9 +5,9 @@ import pytest
 
 from batchify import scan
 from benchmarks.workloads import kalman, kalman_cov, make_kalman, make_kalman_cov
-from tests.cuda import cuda_source, slow
+from tests.cuda import cuda_source
 from tests.kernel.programs import PROGRAMS, factorisations, loops, maker
-from tests.support import Each, columns
+from tests.support import Each, columns, slow
 
 
 @pytest.mark.parametrize("program", PROGRAMS)

@@ -8,9 +8,8 @@ import pytest
 from batchify import Batched, batched
 from batchify._backends.cuda import nvrtc
 from benchmarks.workloads import WORKLOADS
-from tests.cuda import slow
 from tests.kernel.programs import PROGRAMS, maker
-from tests.support import columns
+from tests.support import columns, slow
 
 pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC has no build for this system")
 

@@ -167,14 +167,3 @@ def compare(engine, program):
             shaken = [_outcome(program, namespace, i, noise) for noise in noises]
             compared += _compare_item(*item, shaken)
     return compared, program.count * len(program.outputs)
-
-
-def shrink(engine, program, error):
-    """The program without every part that is not needed for that kind of error."""
-    for smaller in program.smaller():
-        try:
-            compare(engine, smaller)
-        except Exception as other:
-            if type(other) is type(error):
-                return shrink(engine, smaller, other)
-    return program, error

@@ -1,9 +1,21 @@
 """The statements that random programs are made of.
 
 A hole takes a variable: `a` any, `r` real, `f` floating-point, `i` integer, `b` bool,
-`m` a matrix, `s` a real scalar, `w` a writable array. Holes with one name get the same
-variable. `Writer.fill` has the other holes. NumPy decides what fits together.
+`m` a matrix, `v` a vector, `s` a real scalar, `w` a writable array. Holes with one name
+get the same variable. Other holes take literals. NumPy decides what fits together.
 """
+
+FLOATS = ["float32", "float64"]
+INTEGERS = ["int8", "uint8", "int16", "int32", "uint32", "int64", "int64"]
+KEYS = [":", ":", "0", "-1", "1", "1:", ":-1", "::2", "::-1", "1:3", "None"]
+LITERALS = {
+    "number": ["0", "1", "2", "(-3)", "0.0", "(-0.0)", "0.1", "0.5"],
+    "axis": ["0", "-1", "1"],
+    "small": ["0", "1", "2"],
+    "flag": ["True", "False"],
+    "float": [f"np.{name}" for name in FLOATS],
+    "integer": [f"np.{name}" for name in INTEGERS],
+}
 
 ELEMENTWISE = [
     *(f"{{a}} {op} {{a2}}" for op in "+-*/+-*"),
@@ -31,6 +43,17 @@ ELEMENTWISE = [
     "float({s})",
     "math.sqrt({s} + 1.5)",
     "max(float({s}), float({s2}))",
+    "{a} - {a}",
+    "{m} + {m}.T",
+    "np.log1p(abs({f}))",
+    "np.expm1(np.tanh({f}))",
+    "abs({f}) ** np.tanh({f2})",
+    "np.fmod({r}, {r2})",
+    "np.logaddexp({f}, {f2})",
+    "np.logical_xor({a}, {a2})",
+    "np.select([{b}, {r} < 0], [{a}, {a2}], {number})",
+    "np.gcd({i}, {i2})",
+    "scipy.special.expit({f})",
 ]
 
 MOVES = [
@@ -62,6 +85,17 @@ MOVES = [
     "{a}[{i}]",
     "{a}[[0, -1, 0]]",
     "{a}[int({s} > 0)]",
+    "(lambda x, k: x[k : k + len(x) - 1])({a}, int({s} > 0))",
+    "{m}[np.ix_(np.ravel({i})[:3] % len({m}), [0, -1])]",
+    "{m}[np.triu_indices_from({m})]",
+    "{a}.ravel(order='F')",
+    "np.moveaxis({a}, 0, -1)",
+    "np.diagonal({a}, {small})",
+    "np.block([[{m}, {m}], [{m2}, {m}]])",
+    "np.delete({a}, {small}, {axis})",
+    "np.take({a}, {i}, {axis}, mode='clip')",
+    "np.rot90({m})",
+    "np.lib.stride_tricks.sliding_window_view({a}, 2, {axis})",
 ]
 
 # These round relative to the whole result, or may give either zero.
@@ -84,6 +118,23 @@ SUMS = [
     "np.linalg.norm({a})",
     "np.maximum({r}, {r2})",
     "np.clip({r}, -1, 1)",
+    "np.fmin({r}, {r2})",
+    "{v} @ {m} @ {v}",
+    "{m}.T @ {m2} @ {m} + {m}.T @ {m}",
+    "np.einsum('ij,kj,k->ik', {m}, {m2}, {v})",
+    "np.tensordot({a}, {a2}, {small})",
+    "np.kron({a}, {a2})",
+    "np.cross({a}[..., :3], {a2}[..., :3])",
+    "np.convolve({v}, {v2}, 'same')",
+    "np.diff({a}, axis={axis})",
+    "np.sum({a}, {axis}, where={b})",
+    "np.nanmean({f}, {axis})",
+    "np.median({f}[:5], 0)",
+    "np.cumprod(np.tanh({f}) + 0.5, {axis})",
+    "np.count_nonzero({r} > 0, {axis})",
+    "np.searchsorted([-1, 0.1, 1], {r})",
+    "np.interp({r}, [-1, 0.1, 1], np.resize(tame({f}), 3))",
+    "scipy.special.logsumexp(tame({f}), {axis})",
 ]
 
 # Only results that leave no choice of sign or basis.
@@ -100,6 +151,13 @@ FACTORISATIONS = [
     "np.linalg.eigvalsh(definite({m}))",
     "square_root(*np.linalg.eigh(definite({m})))",
     "np.linalg.svd(tame({m}), compute_uv=False)",
+    "np.linalg.slogdet(definite({m}))[1]",
+    "np.linalg.pinv(definite({m})[:, :3])",
+    "np.linalg.lstsq(definite({m})[:, :3], tame({a}))[0]",
+    "np.linalg.matrix_power(tame({m}), 3)",
+    "scipy.linalg.cho_solve(scipy.linalg.cho_factor(definite({m})), tame({a})).copy()",
+    "scipy.linalg.lu_solve(scipy.linalg.lu_factor(definite({m})), tame({a})).copy()",
+    "scipy.linalg.expm(tame({m}) / len({m})).copy()",
 ]
 
 WRITES = [
@@ -117,11 +175,15 @@ WRITES = [
     "np.add({a}, {a2}, out={w})",
     "np.add.at({w}[..., :2], np.ravel({i})[:3] % len({w}[..., :2]), 1)",
     "np.fill_diagonal({w}, {s})",
+    "np.copyto({w}, {a}, where={b})",
+    "{w}[[0, -1]] = {w}[[-1, 0]]",
+    "{w}.T[{key}] = {a}",
+    "{w}.flat[:: 1 + {small}] = {s}",
 ]
 
 PRELUDE = """\
 import collections, dataclasses, math
-import attrs, numpy as np, scipy.linalg
+import attrs, numpy as np, scipy.linalg, scipy.special
 from batchify import scan, while_loop
 
 def tame(x):

@@ -4,18 +4,17 @@ For a longer or another run, set FUZZ_PROGRAMS and FUZZ_SEED.
 """
 
 import os
-import random
 
 import hypothesis
 import pytest
+from hypothesis import Phase
 
 from batchify import config
 from batchify._backends.cpu.scalar_ops import OPERATIONS
 from batchify._backends.cuda import expressions
-from batchify._backends.cuda.planner import make_plan
 from batchify._passes.rewrites import RULES
-from tests.differential.comparison import compare, shrink
-from tests.differential.programs import programs, write_program
+from tests.differential.comparison import compare
+from tests.differential.programs import programs
 from tests.support import ENGINES
 
 REPLAY, FUSED, CUDA_HOST = ENGINES[:3]
@@ -28,43 +27,45 @@ PROGRAMS = {
 }
 
 
-@pytest.fixture
-def check(engine, monkeypatch):
-    """Compares one program, with its own number of CUDA threads for each item."""
+def search(check, count, seed=0, shrink=True):
+    """Calls `check` on `count` programs, each with statements that are mostly new."""
+    seen, shrinking = set(), False
 
-    def check(program):
-        with monkeypatch.context() as patch:
-            if program.lanes:
-                patch.setattr(
-                    "batchify._backends.cuda.executable.choose_plan",
-                    lambda graph, limit: make_plan(graph, program.lanes, limit),
-                )
-            try:
-                return compare(engine, program)
-            except Exception as error:
-                smallest, error = shrink(engine, program, error)
-                error.add_note(f"Shrunk to:\n{smallest}")
-                raise error from None
-
-    return check
-
-
-def test_random_programs(engine, check):
-    counts = []
-
-    @hypothesis.seed(int(os.getenv("FUZZ_SEED", "0")))
+    @hypothesis.seed(seed)
     @hypothesis.settings(
-        max_examples=int(os.getenv("FUZZ_PROGRAMS", PROGRAMS[engine.name])),
-        phases=[hypothesis.Phase.generate],
+        max_examples=count,
+        phases=[Phase.generate, *[Phase.shrink] * shrink],
         suppress_health_check=list(hypothesis.HealthCheck),
+        report_multiple_bugs=False,
         deadline=None,
         database=None,
     )
-    @hypothesis.given(programs)
+    @hypothesis.given(programs())
     def run(program):
-        counts.append(check(program))
+        nonlocal shrinking
+        if not shrinking:  # Hypothesis makes runs of near copies.
+            new = program.statements - seen
+            hypothesis.assume(len(new) > max(2, len(program.statements) / 2))
+            seen.update(new)
+        try:
+            check(program)
+        except Exception:
+            shrinking = True
+            raise
 
     run()
+
+
+def test_random_programs(engine, force):
+    counts = []
+
+    def check(program):
+        force(program.lanes)
+        counts.append(compare(engine, program))
+
+    count = int(os.getenv("FUZZ_PROGRAMS", PROGRAMS[engine.name]))
+    search(check, count, int(os.getenv("FUZZ_SEED", "0")))
+    assert len(counts) == count
     compared, total = map(sum, zip(*counts, strict=True))
     assert compared > 0.9 * total
 
@@ -87,5 +88,14 @@ def test_a_planted_fault_is_caught(engine, table, name, fault, monkeypatch, tmp_
     config.cache_dir = tmp_path  # No sound kernel is used, and no faulty one is kept.
     monkeypatch.setitem(table, name, fault)
     with pytest.raises(AssertionError, match=r"Not equal|not equal"):
-        for seed in range(50):
-            compare(engine, write_program(random.Random(seed)))
+        search(lambda program: compare(engine, program), 50, shrink=False)
+
+
+@pytest.mark.slow
+def test_a_failure_shrinks_to_its_cause(monkeypatch):
+    monkeypatch.setitem(RULES, "transpose", _transposes_nothing)
+    with pytest.raises(AssertionError) as caught:
+        search(lambda program: compare(REPLAY, program), 50)
+    report = "\n".join(caught.value.__notes__)
+    assert "1 items" in report
+    assert 1 <= report.count("  # v") <= 2, report

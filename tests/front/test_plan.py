@@ -1,19 +1,20 @@
 import numpy as np
 import pytest
 
-from batchify import Batched, Plan, batched
+from batchify import Batched, Plan, batched, config
 from tests.batch.samples import make_bars, update
 
 
 def test_figures(real_engine):
-    plan = real_engine.batched(update).explain(real_engine.pack(make_bars(10, 4)))
-    matrices = 10 * 16 * 8
+    config.threads = 2
+    plan = real_engine.batched(update).explain(real_engine.pack(make_bars(1000, 4)))
+    matrices = 1000 * 16 * 8
     assert isinstance(plan, Plan)
     assert plan.engine == real_engine.option
     assert plan.kernels == (1 if real_engine.is_fused else 2)
-    assert plan.flops == 10 * 2 * 2 * 4**3
+    assert plan.flops == 1000 * 2 * 2 * 4**3
     assert plan.bytes_moved == (5 if real_engine.is_fused else 6) * matrices
-    scratch = plan.peak_bytes - 2 * matrices  # A kernel's, for its last tile.
+    scratch = plan.peak_bytes - 2 * matrices  # A tile for each thread.
     assert 0 <= scratch <= (matrices // 2 if real_engine.is_fused else 0)
 
 

@@ -7,7 +7,7 @@ import scipy.special as sp
 from numpy import linalg as la
 
 from tests.linalg.matrices import adjoint, gaussian
-from tests.support import Each, columns
+from tests.support import Each, columns, slow
 
 
 def items(dtype, stack=()):
@@ -151,10 +151,6 @@ def special_functions(a, spd, tall, v):
         sp.softmax(1000 * tall, axis=0),
         sp.log_softmax(tall),
     ]
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,22 @@
 """What every behavioural test uses: the engines, and the plain loop as the oracle."""
 
+import pytest
+
 from tests.support.engines import ENGINES, Engine, has_gpu, to_numpy
 from tests.support.oracle import Each, assert_same, columns
 
-__all__ = ["ENGINES", "Each", "Engine", "assert_same", "columns", "has_gpu", "to_numpy"]
+__all__ = [
+    "ENGINES",
+    "Each",
+    "Engine",
+    "assert_same",
+    "columns",
+    "has_gpu",
+    "slow",
+    "to_numpy",
+]
+
+
+def slow(*values):
+    """A row of parameters that runs only with ``-m slow``."""
+    return pytest.param(*values, marks=pytest.mark.slow)

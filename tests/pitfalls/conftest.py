@@ -1,1 +1,0 @@
-from tests.cuda.conftest import force  # noqa: F401
