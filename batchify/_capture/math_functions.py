@@ -122,9 +122,16 @@ def _has_no_power(x: Any, y: Any) -> Any:
     return np.isfinite(y) & (fractional | ((x == 0) & (y < 0)))
 
 
+# All that are exact in a double: ``int(math.gamma(n))`` must not fall one short.
+_FACTORIALS = np.array([math.factorial(n) for n in range(23)], float)
+
+
 def _gamma(x: Any) -> Any:
     negative = (x < 0) & (np.floor(x) % 2 == 1)
-    return np.where(negative, -1.0, 1.0) * np.exp(bind("gammaln", x))
+    rounded = np.where(negative, -1.0, 1.0) * np.exp(bind("gammaln", x))
+    listed = (np.floor(x) == x) & (x >= 1) & (x <= len(_FACTORIALS))
+    position = np.where(listed, x - 1, 0).astype(np.int64)
+    return np.where(listed, bind("gather", _FACTORIALS, position), rounded)
 
 
 for _name in ("tanh", "cbrt", "fabs", "copysign", "degrees", "radians"):

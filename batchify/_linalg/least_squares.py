@@ -25,7 +25,7 @@ from batchify._tracing import as_matrix, cast, fail_if, implements, value_of, wr
 
 _NOT_GIVEN: Any = object()
 _EMPTY_RESIDUALS = (
-    "the residuals of lstsq are empty for this item, whose matrix has deficient rank. "
+    "the residuals of lstsq are empty for an item whose matrix has deficient rank. "
     "Compute them yourself: np.sum((a @ x - b) ** 2, axis=0)"
 )
 

@@ -56,7 +56,7 @@ def select(
 def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kwargs: Any) -> Array:
     """The functions must work element by element."""
     x, conditions = as_array(x), astype(condlist, bool)
-    masks = [conditions] if conditions.ndim == x.ndim else list(conditions)
+    masks = [conditions] if conditions.ndim <= min(x.ndim, 1) else list(conditions)
     if len(funclist) == len(masks) + 1:
         masks.append(~np.any(as_matrix(masks), axis=0))
     if len(funclist) != len(masks):

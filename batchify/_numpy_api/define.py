@@ -6,6 +6,7 @@ class of the result, which ours is then given.
 """
 
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -35,6 +36,8 @@ F = TypeVar("F", bound=Function)
 
 # The rehearsal accounts for these, so a definition lists them only if it needs them.
 _REHEARSED = {"out", "keepdims", "dtype", "casting", "subok", "like", "device"}
+# These compute in a dtype that also holds that of `out`.
+_ACCUMULATING = re.compile(r"(nan)?(\w*sum|\w*prod|mean|var|std)|trace")
 
 
 class _Roles(NamedTuple):
@@ -86,6 +89,7 @@ class _Definition:
     def __init__(self, function: Function, definition: Function, roles: _Roles) -> None:
         self.function, self.definition, self.roles = function, definition, roles
         named = roles.arrays + roles.operands + roles.weak + roles.nested
+        self._accumulates = bool(_ACCUMULATING.fullmatch(function.__name__))
         self.traced = {"out", "like", *(name.lstrip("*") for name in named)}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -98,7 +102,7 @@ class _Definition:
         if out is not None:
             rehearse(with_out=True)
         model = rehearse(with_out=False)
-        if out is not None and out.dtype.kind == model.dtype.kind:
+        if out is not None and self._accumulates and given.get("dtype") is None:
             model = model.astype(np.promote_types(model.dtype, out.dtype))
         if isinstance(model, np.ndarray | np.generic):
             data.require_supported(model.dtype)

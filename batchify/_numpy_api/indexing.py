@@ -35,7 +35,15 @@ from batchify._tracing import (
 from batchify._tracing.convert import contents_of, map_matrices, matrices_in, stand_in
 from batchify._tracing.matrix import view_of
 from batchify._tracing.trace import Data
-from batchify._tracing.views import Gather, Reshape, Slice, Step, Transpose, layout_like
+from batchify._tracing.views import (
+    Gather,
+    Layout,
+    Reshape,
+    Slice,
+    Step,
+    Transpose,
+    layout_like,
+)
 
 
 class _Place(NamedTuple):
@@ -67,7 +75,7 @@ def getitem(x: BatchedMatrix, key: Any) -> Array:
         rows = data.gather(place.view._read(), place.rows)
         if not isinstance(model, np.ndarray):
             return make(rows)
-        layout = layout_like(x._view.layout()[map_matrices(stand_in, tuple(entries))])
+        layout = layout_like(_layout_at(x, entries))
         return make(data.transpose(rows, place.order), "array", layout)
     return place.view if isinstance(model, np.ndarray) else make(place.view._read())
 
@@ -155,6 +163,10 @@ def _masked(x: BatchedMatrix, entries: list[Any]) -> tuple[Array, Value, int]:
     return _locate(x, spelled).view, value_of(mask), trailing
 
 
+def _layout_at(x: BatchedMatrix, entries: list[Any]) -> Layout:
+    return np.asarray(x._view.layout()[map_matrices(stand_in, tuple(entries))])
+
+
 def _locate(x: BatchedMatrix, entries: list[Any]) -> _Place:
     ranges: list[range] = []
     shape: list[int] = []
@@ -197,6 +209,7 @@ def _locate(x: BatchedMatrix, entries: list[Any]) -> _Place:
     for axis, index in indices.items():
         rows = index if rows is None else rows * shape[axis] + index
     if not is_fancy:
-        return _Place(view_of(x, rest, *steps, Gather(contents_of(rows))))
+        row = Gather(contents_of(rows), _layout_at(x, entries))
+        return _Place(view_of(x, rest, *steps, row))
     view = view_of(x, (length, *rest), *steps)
     return _Place(view, contents_of(rows), picked_at[0] if are_adjacent(entries) else 0)

@@ -30,22 +30,28 @@ def parse_key(
 
     A slice that starts at a traced position has already been taken from that array.
     """
-    entries = [
-        _simplified(entry, resolve_masks)
-        for entry in _with_masks(list(key) if isinstance(key, tuple) else [key])
-    ]
+    given, restored = _with_masks(list(key) if isinstance(key, tuple) else [key])
+    entries = [_simplified(entry, resolve_masks) for entry in given]
+    for i in restored:
+        x, entries[i] = _cut_to_one_shape(x, _first_axis(x, entries, i), entries[i])
     for i, entry in enumerate(entries):
         if isinstance(entry, slice) and next(matrices_in(entry), None) is not None:
             rehearse(x, [slice(None) if isinstance(e, slice) else e for e in entries])
-            spelled = spell_out(x, entries)
-            at = next(at for at, found in enumerate(spelled) if found is entry)
-            x = _window(x, sum(map(_axes_used, spelled[:at])), entry)
+            x = _window(x, _first_axis(x, entries, i), entry)
             entries[i] = slice(None)
     return x, entries
 
 
-def _with_masks(entries: list[Any]) -> list[Any]:
-    """Put the mask back in the place of the arrays from ``np.nonzero(mask)``."""
+def _first_axis(x: BatchedMatrix, entries: list[Any], position: int) -> int:
+    """The first axis of `x` that the entry at `position` indexes."""
+    if any(entry is ... for entry in entries[:position]):
+        return x.ndim - sum(map(_axes_used, entries[position:]))
+    return sum(map(_axes_used, entries[:position]))
+
+
+def _with_masks(entries: list[Any]) -> tuple[list[Any], list[int]]:
+    """Put masks back in the place of the arrays from ``np.nonzero``, and say where."""
+    restored = []
     for i, first in enumerate(entries):
         if isinstance(first, TruePositions):
             run = entries[i : i + first._mask.ndim]
@@ -53,7 +59,21 @@ def _with_masks(entries: list[Any]) -> list[Any]:
             if found != [(first._mask, axis) for axis in range(first._mask.ndim)]:
                 first._read()
             entries[i : i + len(run)] = [as_matrix(first._mask)]
-    return entries
+            restored.append(i)
+    return entries, restored
+
+
+def _cut_to_one_shape(x: Array, axis: int, mask: Array) -> tuple[Array, Array]:
+    """Unlike a mask, its true positions may index axes of any length."""
+    lengths = x.shape[axis : axis + mask.ndim]
+    if axis < 0 or len(lengths) < mask.ndim or lengths == mask.shape:
+        return x, mask
+    common = tuple(slice(min(pair)) for pair in zip(lengths, mask.shape, strict=True))
+    if (kept := mask[common]).size < mask.size:
+        problem = f"an index is out of bounds for axes with sizes {lengths}"
+        fail_if(kept.sum() < mask.sum(), IndexError, problem)
+        mask = kept
+    return x[(slice(None),) * axis + common], mask
 
 
 def _simplified(entry: Any, resolve_masks: bool) -> Any:
@@ -83,17 +103,17 @@ def _window(x: BatchedMatrix, axis: int, taken: slice) -> Array:
     length, size = fixed_difference(value_of(stop), value_of(start)), x.shape[axis]
     if length is None or not 0 <= length <= size:
         _refuse_slice()
-    start = astype(start, np.int64)
+    start, stop = astype(start, np.int64), astype(stop, np.int64)
     cut_short = (
         (start < -size) | (start > size - length) | ((start < 0) & (start >= -length))
     )
+    cut_short = cut_short | (stop - start != length)  # After an overflow.
     problem = f"a slice of length {length} does not fit in axis {axis} with size {size}"
     fail_if(cut_short, IndexError, problem)
     rows = np.where(start < 0, start + size, start) + np.arange(0, length, step)
     x = moveaxis(x, axis, 0)
-    return moveaxis(
-        view_of(x, (len(rows), *x.shape[1:]), Gather(contents_of(rows))), 0, axis
-    )
+    window = Gather(contents_of(rows), x._view.layout()[:length:step])
+    return moveaxis(view_of(x, window.layout.shape, window), 0, axis)
 
 
 def _refuse_slice() -> NoReturn:

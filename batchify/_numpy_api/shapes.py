@@ -189,8 +189,11 @@ if hasattr(np, "unstack"):
 @defines(np.lib.stride_tricks.sliding_window_view, arrays="x", views=True)
 def sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
     positions = np.arange(x.size).reshape(x.shape)
-    windows = np.lib.stride_tricks.sliding_window_view(positions, window_shape, axis)
-    steps = Reshape((x.size,)), Gather(windows.copy())
+    windows, layout = (
+        np.lib.stride_tricks.sliding_window_view(array, window_shape, axis)
+        for array in (positions, x._view.layout())
+    )
+    steps = Reshape((x.size,)), Gather(windows.copy(), layout)
     return view_of(x, windows.shape, *steps, writeable=False)
 
 

@@ -67,10 +67,9 @@ def _slope(rows: Array, spacing: Array, edge_order: int) -> Array:
     h = astype(steps, rows.real.dtype).reshape(-1, *[1] * (rows.ndim - 1))
     rise = np.diff(rows, axis=0) / h
     bend = np.diff(rise, axis=0) / (h[1:] + h[:-1])
-    if spacing.ndim:
-        inner = rise[:-1] + bend * h[:-1]
-    else:
-        inner = (rows[2:] - rows[:-2]) / (2 * h[1:])
+    inner = (rows[2:] - rows[:-2]) / (2 * h[1:])
+    if spacing.ndim:  # Even steps leave out the centre, which may be NaN or huge.
+        inner = np.where(np.all(steps == steps[0]), inner, rise[:-1] + bend * h[:-1])
     first, last = rise[:1], rise[-1:]
     if edge_order == 2:
         first, last = first - bend[:1] * h[:1], last + bend[-1:] * h[-1:]

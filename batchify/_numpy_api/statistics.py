@@ -21,6 +21,7 @@ _PLOTTING_POSITIONS = {
     "median_unbiased": (1 / 3, 1 / 3),
     "normal_unbiased": (3 / 8, 3 / 8),
 }
+_NO_WEIGHT = "Weights sum to zero, can't be normalized"
 _ROUNDINGS = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
 
 
@@ -95,7 +96,7 @@ def average(
         shape = tuple(n if i in given else 1 for i, n in enumerate(a.shape))
         weights = reshaped(transposed(weights, np.argsort(given).tolist()), shape)
     total = np.broadcast_to(weights, a.shape).sum(axis)
-    fail_if(total == 0, ZeroDivisionError, "Weights sum to zero, can't be normalized")
+    fail_if(total == 0, ZeroDivisionError, _NO_WEIGHT)
     mean = (a * weights).sum(axis) / total
     return (mean, total) if returned else mean
 
@@ -127,6 +128,8 @@ def cov(
             fail_if(given < 0, ValueError, f"{name} cannot be negative")
             weights = weights * astype(given, real)
     total = weights.sum()
+    if fweights is not None or aweights is not None:
+        fail_if(total == 0, ZeroDivisionError, _NO_WEIGHT)
     spent = ddof if aweights is None else ddof * (weights * aweights).sum() / total
     rows = rows - (rows * weights).sum(1, keepdims=True) / total
     return rows @ (rows * weights).T.conj() / np.maximum(total - spent, 0)

@@ -1,8 +1,9 @@
 """What can be proved about traced values from how they were computed."""
 
-import numpy as np
+from collections.abc import Callable
 
 from batchify._ir import Value
+from batchify._tracing import known_value, wrap
 
 _DEPTH = 8
 
@@ -25,22 +26,35 @@ def is_same(a: Value, b: Value, depth: int = _DEPTH) -> bool:
 
 
 def fixed_difference(a: Value, b: Value) -> int | None:
-    """``a - b`` if it is a constant, as for ``3 * (i + 1)`` and ``3 * i``."""
+    """``a - b`` if all items have the same, as for ``3 * (i + 1)`` and ``3 * i``.
+
+    That holds where no integer overflows. Shared values are read only if they matter,
+    since the trace then depends on them.
+    """
+    difference = _difference(a, b, _constant)
+    return _difference(a, b, _shared) if difference is None else difference
+
+
+def _difference(
+    a: Value, b: Value, number: Callable[[Value], int | None]
+) -> int | None:
     constant = 0
     factors: dict[Value, int] = {}
     pending = [(a, 1, _DEPTH), (b, -1, _DEPTH)]
     while pending:
         value, factor, depth = pending.pop()
-        node = value.node if depth and value.dtype == np.int64 else None
+        node = value.node if depth and value.dtype.kind in "iu" else None
         op, inputs = (node.op, node.inputs) if node else ("", ())
-        if (known := _constant(value)) is not None:
+        if (known := number(value)) is not None:
             constant += factor * known
+        elif op == "cast" and inputs[0].dtype.kind in "iu":
+            pending.append((inputs[0], factor, depth - 1))
         elif op in ("add", "subtract"):
             second = factor if op == "add" else -factor
             pending += [(inputs[0], factor, depth - 1), (inputs[1], second, depth - 1)]
-        elif op == "multiply" and (scale := _constant(inputs[0])) is not None:
+        elif op == "multiply" and (scale := number(inputs[0])) is not None:
             pending.append((inputs[1], factor * scale, depth - 1))
-        elif op == "multiply" and (scale := _constant(inputs[1])) is not None:
+        elif op == "multiply" and (scale := number(inputs[1])) is not None:
             pending.append((inputs[0], factor * scale, depth - 1))
         else:
             term = next((seen for seen in factors if is_same(seen, value)), value)
@@ -51,6 +65,11 @@ def fixed_difference(a: Value, b: Value) -> int | None:
 def _constant(value: Value) -> int | None:
     node = value.made_by("constant")
     return int(node.attrs["value"]) if node else None
+
+
+def _shared(value: Value) -> int | None:
+    known = known_value(wrap(value))
+    return None if known is None else int(known)
 
 
 def is_position_below(index: Value, length: int) -> bool:

@@ -82,10 +82,12 @@ def _call(
                 f"non-broadcastable output operand with shape {target.shape} doesn't "
                 f"match the broadcast shape {shape}"
             )
-    operands = [
+    operands: list[Array] = [
         wrap(data.broadcast(convert_operand(x, loop), shape))
         for x, loop in zip(inputs, dtypes, strict=False)
     ]
+    if where is not True and operands[-1].dtype.kind == "i":  # As for a selection.
+        operands[-1] = np.where(where, operands[-1], operands[-1].dtype.type(1))
     computed = rule(*operands)
 
     results = []

@@ -157,7 +157,7 @@ def _view_like(view: NDArray[Any], base: NDArray[Any], x: BatchedMatrix) -> Any:
     addresses = _addresses(base).ravel()
     order = addresses.argsort()
     taken = order[addresses.searchsorted(_addresses(view), sorter=order)]
-    steps = Reshape((x.size,)), Gather(np.asarray(taken, np.int64))
+    steps = Reshape((x.size,)), Gather(np.asarray(taken, np.int64), view)
     return view_of(x, view.shape, *steps, writeable=view.flags.writeable)
 
 

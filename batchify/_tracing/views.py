@@ -4,7 +4,6 @@ A `Buffer` holds its current contents. A view is a chain of steps from a buffer:
 read by following the chain, and written by rebuilding each link on the way back.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -16,7 +15,7 @@ from batchify._tracing import data
 from batchify._tracing.trace import Data, active_trace, current_trace, refuse
 
 Layout = NDArray[Any]
-"""An array of bytes whose strides are those that the loop's array would have."""
+"""An array whose strides, in elements, are those that the loop's array would have."""
 
 
 class Step(Protocol):
@@ -74,6 +73,7 @@ class Gather:
     """Rows by position: a traced index, or a view that no other step describes."""
 
     indices: Data
+    layout: Layout  # Of the view that the loop would have.
 
     def read(self, whole: Data) -> Data:
         return data.gather(whole, self.indices)
@@ -169,9 +169,7 @@ class View:
             layout = np.empty(self.buffer.data.shape, np.uint8)
         for step in self.steps:
             if isinstance(step, Gather):
-                shape = step.indices.shape + layout.shape[1:]
-                one_row = not step.indices.shape and math.prod(layout.shape)
-                layout = layout[0, ...] if one_row else np.empty(shape, np.uint8)
+                layout = step.layout
             elif not isinstance(step, ComplexPart):
                 layout = step.read(layout)
         return np.asarray(layout)
@@ -179,7 +177,8 @@ class View:
     @property
     def is_row_major(self) -> bool:
         """Whether the axes surely lie in C order, gaps or not."""
-        return self.buffer.layout is None and Transpose not in map(type, self.steps)
+        reordered = any(isinstance(step, Transpose | Gather) for step in self.steps)
+        return self.buffer.layout is None and not reordered
 
 
 def layout_like(array: NDArray[Any]) -> Layout | None:

@@ -175,7 +175,7 @@ WRITES = [
     "np.add({a}, {a2}, out={w})",
     "np.add.at({w}[..., :2], np.ravel({i})[:3] % len({w}[..., :2]), 1)",
     "np.fill_diagonal({w}, {s})",
-    "np.copyto({w}, {a}, where={b})",
+    "np.copyto({w}, np.copy({a}), where={b})",
     "{w}[[0, -1]] = {w}[[-1, 0]]",
     "{w}.T[{key}] = {a}",
     "{w}.flat[:: 1 + {small}] = {s}",

@@ -42,6 +42,9 @@ class Program:
             lines.append(f"{name}: {'mapped' if mapped else 'shared'} {kind}")
         return "\n".join([*lines, self.source])
 
+    def _repr_pretty_(self, printer, cycle):
+        printer.text(repr(self))
+
 
 def _sometimes(one_in):
     return st.sampled_from([False] * (one_in - 1) + [True])

@@ -65,6 +65,7 @@ np.allclose(x, x), np.allclose(I, 0, atol=2), np.array_equal(I, abs(I))
 np.array_equal(x, v), np.array_equal(n, n, equal_nan=True), np.array_equiv(I, I[0])
 np.real(z), np.imag(z), z.conj(), x.real, x.imag, z[0].real, p.real, (1j * p).imag
 (1j * p).conjugate(), s.conjugate(), p.is_integer(), np.floor(s).is_integer()
+np.power(2, I, out=np.zeros(4, int), where=I >= 0), int(math.gamma(q + 9)), int(math.gamma(2 * q + 15))
 """
 
 SHAPES = """
@@ -171,6 +172,10 @@ a = M.copy(); np.fill_diagonal(a, s); b = np.eye(3); np.fill_diagonal(b, v); a[0
 np.unravel_index(M.argmax(), M.shape), np.ravel_multi_index((abs(I), [0, 1, 2, 0]), (4, 3))
 np.unravel_index(abs(I), (2, 3), order="F"), np.apply_along_axis(np.cumsum, 0, M)
 np.apply_along_axis(lambda r: r @ r, 1, M), np.apply_along_axis(np.diag, 0, A)
+i = d.astype("i4")[0]; j = d.astype("u1")[1]; L[2 * i : 2 * i + 2], L[j : j + 3], L[i : i + np.int64(2)]
+a = x.copy(); a[np.where(np.diff(x) > 0)] = 0; a[np.flatnonzero(v > 0)] += y[np.flatnonzero(v > 0)]; a
+a = M.copy(); a[np.nonzero(A[:2] > 0)] = 0; a[..., np.flatnonzero(np.r_[m, False])] *= 2; a
+np.piecewise(A, [v > 0, v < -1], [1, 2])
 """
 
 PRODUCTS = """
@@ -220,6 +225,9 @@ np.quantile(x, abs(np.sin(s))), np.nanquantile(n, 0.4, 1), np.nanpercentile(n, [
 [np.quantile(d, 0.35, method=how) for how in ("lower", "higher", "nearest", "midpoint", "hazen")]
 np.bincount(d, minlength=4), np.bincount(d[:4], x, 5), np.bincount([0, 2, 2], v)
 np.histogram(x, [-1, 0, 0.5, 3]), np.histogram(d, 3, (0, 3), True), np.histogram(x, 2, (-1, 1), weights=y)
+np.einsum("ij->i", M > 0, out=np.zeros(3, int)), np.einsum("i,i", u8, u8, out=np.zeros(())), np.prod(I * 2**20, out=np.zeros(()))
+np.outer(i8, i8, out=np.zeros((4, 4), int)), np.matmul(i8[None], i8, out=np.zeros(1, int)), np.sum(i8, dtype="i1", out=np.zeros((), int))
+np.cumsum(i8, out=np.zeros(4)), np.mean(f, out=np.zeros(())), np.trace(A > 0, out=np.zeros(())), np.sum(x, out=np.zeros((), complex))
 """
 
 SORTING = """
@@ -250,6 +258,7 @@ np.polyder(x), np.polyder(I, 2), np.polyint(v), np.polyadd(x, v), np.polysub(v, 
 np.polyfit(np.arange(4), x, 2), np.polyfit([0, 1, 3], M, 1, w=abs(v) + 1), np.polynomial.polynomial.polyval(x, v)
 np.fft.fft(x), np.fft.ifft(z, 6), np.fft.rfft(M, axis=0, norm="ortho"), np.fft.irfft(z), np.fft.fft(f)
 np.fft.fftshift(M), np.fft.ifftshift(v)
+np.gradient(n, np.arange(5.0), axis=1), np.gradient(np.r_[s, 1e300, p], np.arange(3))
 """
 
 VIEWS = """
@@ -280,6 +289,9 @@ a = np.arange(4); b = a[::2]; b += 1; a.sort(); np.add(a, 1, out=a); x[a - 1 - (
 a = np.zeros(4); b = np.trim_zeros(np.add(a, [0, 1, 1, 0], out=a)); b[0] = s; a
 a = x.copy(); a.view()[0] = 9; np.shares_memory(a[:2], a[1:]), np.may_share_memory(a[:2], a[2:]), a
 a = x.copy(); a.shape = (2, 2); a
+i = q % 2; a = A[i : i + 2, i : i + 2] * 2; a.ravel()[::3] += 100; a, A[:, i : i + 2].ravel("K")
+i = q % 2; a = A.copy(); r = a[:, i : i + 1].ravel(); a[:, i : i + 2].reshape(-1, order="F")[:] = 0; a += 1; a, r
+a = T.copy(); r = a[q % 2, :, k].ravel(); b = np.lib.stride_tricks.sliding_window_view(a[0, 0], 2).ravel(); a += 1; r, b
 """
 
 if hasattr(np, "matvec"):

@@ -68,6 +68,8 @@ a = x.copy(); a.setflags(write=False); a[0] = 1; a
 """.strip().splitlines()
 
 FAILURES = """
+np.cov(A, aweights=np.full(3, max(p, 0)))
+a = v.copy(); a[np.where(m)] = 0; a
 v[2 * k]
 v[I + 1]
 v[u8[0] % 4]
@@ -179,3 +181,18 @@ def test_a_masked_selection_is_refused_where_it_was_made():
 
     with pytest.raises(TraceError, match=r"in gate:  kept = z\[z < 3.0\]"):
         REPLAY.batched(gate)(REPLAY.pack(Each([np.ones(3)])))
+
+
+def test_a_window_whose_bounds_overflow_fails_its_item():
+    starts = REPLAY.pack(np.array([3, 126], np.int8))
+    window = REPLAY.batched(lambda i: np.arange(200)[i : i + 2], on_error="mask")
+    result, ok = window(starts)
+    assert (result[0].tolist(), ok.tolist()) == ([3, 4], [True, False])
+
+
+def test_a_window_of_a_shared_length(real_engine):
+    def window(i, n):
+        return np.arange(20.0)[n * i : n * (i + 1)]
+
+    for length in np.array([2, 3]):
+        real_engine.assert_matches_loop(window, Each(np.arange(4)), length)
