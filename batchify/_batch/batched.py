@@ -12,7 +12,7 @@ from batchify._batch import display, pickling
 from batchify._batch.devices import CPU, Array, is_dask, resolve_device
 from batchify._batch.indexing import select, unpack
 from batchify._batch.joining import join
-from batchify._batch.layout import Layout, LeafType
+from batchify._batch.layout import PYTHON_DTYPES, Layout, LeafType
 from batchify._batch.packing import pack_items
 from batchify._batch.ragged import Ragged, fresh_copy, move
 from batchify._batch.storage import Storage
@@ -232,6 +232,17 @@ class Batched(Generic[T]):
         if name in Batched.__slots__ or name.startswith("__"):
             raise AttributeError(name)
         return self._field(name, AttributeError)
+
+    def __eq__(self, other: object) -> bool:
+        """A plain False would pass for a mask that selects nothing."""
+        if isinstance(other, Batched) or type(other) in PYTHON_DTYPES:
+            raise TypeError(
+                "A Batched is not compared item by item. Compare its .arrays, or do so "
+                "in a batched function."
+            )
+        return NotImplemented
+
+    __hash__ = object.__hash__
 
     def __dir__(self) -> list[str]:
         fields = filter(str.isidentifier, self._layout.fields)

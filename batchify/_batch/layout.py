@@ -2,17 +2,14 @@
 
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchify._ir import INT64, Shape
 from batchify._lazy import lazy
 from batchify._structs import TreeDef, flatten, is_immutable
-
-# What the plain loop sees: an ndarray, a NumPy scalar, a (weak) Python number, or an
-# ndarray whose first axis has its own length in each item.
-LeafKind = Literal["array", "scalar", "python", "ragged"]
+from batchify._tracing import LeafKind
 
 PYTHON_DTYPES: dict[type, np.dtype[Any]] = {
     bool: np.dtype(np.bool_),

@@ -19,13 +19,7 @@ from batchify._batch.devices import (
     on_device,
     resolve_device,
 )
-from batchify._batch.layout import (
-    PYTHON_DTYPES,
-    Layout,
-    LeafKind,
-    LeafType,
-    merged_kind,
-)
+from batchify._batch.layout import PYTHON_DTYPES, Layout, LeafType, merged_kind
 from batchify._batch.ragged import Ragged, require_countable
 from batchify._batch.storage import (
     Storage,
@@ -43,6 +37,7 @@ from batchify._structs import (
     keys_of,
     static_key,
 )
+from batchify._tracing import LeafKind
 
 _shape_of = attrgetter("shape")
 
@@ -232,7 +227,7 @@ def _stack_arrays(column: list[Any], path: str, device: str) -> Array:
 
 
 def _as_array(value: Any, place: str) -> Array:
-    if isinstance(getattr(value, "_storage", None), Storage):
+    if hasattr(type(value), "_storage") and isinstance(value._storage, Storage):
         raise TypeError(
             f"{place}: a Batched, but from_list takes single items. To join batches "
             "use Batched.concatenate, and to stack them give it each one's b[None]."

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from batchify._batch.devices import Array, adopt
-from batchify._batch.layout import Layout, LeafKind, LeafType
+from batchify._batch.layout import Layout, LeafType
 from batchify._batch.ragged import from_offsets
 from batchify._batch.storage import (
     Storage,
@@ -16,6 +16,7 @@ from batchify._batch.storage import (
 )
 from batchify._ir import native
 from batchify._structs import TreeDef, flatten, join_path
+from batchify._tracing import LeafKind
 
 
 def wrap_stacks(struct: Any, batch_ndim: int) -> tuple[Storage, frozenset[int]]:

@@ -6,7 +6,7 @@ Then the function that merged it must be traced again, without merging.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 from typing import Any
 
 from batchify._capture import state
@@ -33,6 +33,7 @@ class Aliases:
         self._links: defaultdict[Buffer, list[tuple[Buffer, Hashable]]] = defaultdict(
             list
         )
+        self._stand_ins: list[tuple[Any, Hashable]] = []
         self._objects: list[tuple[Any, State, Hashable]] = []
 
     def link(
@@ -72,8 +73,16 @@ class Aliases:
         self.truths[contents], self.spoilt[contents] = flag, functions
         return contents
 
-    def watch(self, objects: Iterable[Any], function: Hashable) -> None:
-        self._objects += [(obj, state.read(obj), function) for obj in objects]
+    def watch(self, merged: Any, older: Iterable[Any], function: Hashable) -> None:
+        self.passing_on.add(function)
+        self._stand_ins.append((merged, function))
+        self._objects += [(x, state.read(x), function) for x in (merged, *older)]
+        if state.equals_only_itself(type(merged)):  # No clone, which would report ==.
+            self.culprits.add(function)
+
+    def makers_of(self, ids: Container[int]) -> set[Hashable]:
+        """The merges that made any of these objects in the place of older ones."""
+        return {function for obj, function in self._stand_ins if id(obj) in ids}
 
     def check_objects(self) -> None:
         for obj, before, function in self._objects:

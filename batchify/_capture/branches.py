@@ -14,6 +14,7 @@ from typing import Any
 
 from batchify._capture import bytecode, state
 from batchify._capture.decisions import DecidingTrace, Lessons, Restart, Retry
+from batchify._capture.identity import globals_tested_with_is
 from batchify._capture.merge import Merger, UnmergeableError, select
 from batchify._capture.nested import route_nested
 from batchify._capture.outline import outline
@@ -69,14 +70,17 @@ class BranchingTrace(DecidingTrace):
         return route_nested(outline(code) if self.lessons.outline else code)
 
     def review(self) -> None:
-        """Abandon an attempt whose merges the code could tell apart with ``is``."""
+        """Abandon an attempt whose merges the code could tell apart by identity."""
         lessons = self.lessons
         tests = set().union(*map(bytecode.identity_tests, self.sandbox.codes))
         if "bool" in tests and self.met_python_bool and not lessons.keep_bools:
             lessons.keep_bools = True
             raise Retry
-        if "variable" in tests and self.aliases.passing_on:
-            lessons.unmerged |= self.aliases.passing_on
+        exposed = self.aliases.makers_of(self.sandbox.identified)
+        if "variable" in tests or globals_tested_with_is(self.sandbox):
+            exposed |= self.aliases.passing_on
+        if exposed:
+            lessons.unmerged |= exposed
             raise Retry
 
     def call(

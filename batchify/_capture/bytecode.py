@@ -1,6 +1,7 @@
 """What little we read from bytecode. It is never changed."""
 
 import dis
+import itertools
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -59,10 +60,8 @@ def _while_loops(code: CodeType) -> list[range]:
             continue
         body = [step for step in _meaningful(code) if step.offset >= jump.argval]
         body = [step for step in body if step.offset <= jump.offset]
-        resumes = any(
-            step.opname == "POP_EXCEPT" for step in body[-3:]
-        )  # After except.
-        if body[0].opname != "FOR_ITER" and not resumes:
+        leaves_except = any(step.opname == "POP_EXCEPT" for step in body[-3:])
+        if body[0].opname != "FOR_ITER" and not leaves_except:
             lines = [s.positions.lineno for s in body if s.positions]
             known = [line for line in lines if line is not None]
             loops.append(range(min(known), max(known) + 1))
@@ -119,6 +118,16 @@ def identity_tests(code: CodeType) -> set[str]:
             elif operand.argval != "__class__" and operand.opname != "LOAD_GLOBAL":
                 found.add("variable")
     return found
+
+
+@lru_cache(_REMEMBERED)
+def globals_after_is(code: CodeType) -> set[str]:
+    return {
+        operand.argval
+        for nested in with_nested(code)
+        for operand, step in itertools.pairwise(_meaningful(nested))
+        if (operand.opname, step.opname) == ("LOAD_GLOBAL", "IS_OP")
+    }
 
 
 _NUMBER_TYPE = re.compile(r"(float|u?int|complex)\d+|bool_?|double|single")

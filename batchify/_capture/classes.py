@@ -62,6 +62,8 @@ def clone_class(cls: type, sandbox: Sandbox) -> type:
         type.__setattr__(clone, name, member)
     if not issubclass(cls, type) and not handles_attributes(cls):
         _fetch_on_demand(clone, sandbox)
+    if state.equals_only_itself(cls):
+        _report_identity_tests(clone, sandbox)
     if "__abstractmethods__" in members:
         type.__setattr__(clone, "__abstractmethods__", members["__abstractmethods__"])
     _keep_relations(cls, clone, sandbox)
@@ -98,3 +100,19 @@ def _fetch_on_demand(clone: Any, sandbox: Sandbox) -> None:
         return super(clone, self).__getattribute__(name)
 
     type.__setattr__(clone, "__getattribute__", __getattribute__)
+
+
+def _report_identity_tests(clone: Any, sandbox: Sandbox) -> None:
+    def __eq__(self: Any, other: Any) -> Any:
+        answer = super(clone, self).__eq__(other)
+        if answer is NotImplemented and type(other) is type(self):
+            sandbox.identified.update((id(self), id(other)))
+        return answer
+
+    def __hash__(self: Any) -> Any:
+        if (answer := super(clone, self).__hash__()) == object.__hash__(self):
+            sandbox.identified.add(id(self))
+        return answer
+
+    type.__setattr__(clone, "__eq__", __eq__)
+    type.__setattr__(clone, "__hash__", __hash__)

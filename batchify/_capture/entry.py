@@ -3,23 +3,23 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchify._capture import effects, impure
-from batchify._capture.branches import TRACED_TEXT, BranchingTrace
+from batchify._capture.branches import BranchingTrace
 from batchify._capture.decisions import Lessons, Retry
-from batchify._capture.merge import is_numeric
+from batchify._capture.identity import require_arguments_not_identified
+from batchify._capture.results import split_result
 from batchify._capture.snapshot import Snapshot
 from batchify._ir import ArrayType, Graph, Reservation, Source, Value, graph_key
 from batchify._passes.ragged import supply_addresses
 from batchify._structs import TreeDef
-from batchify._tracing import Kind, current_trace, kind_of, refuse, value_of
-from batchify._tracing.ragged import RaggedArray, as_output, ragged_parameter
+from batchify._tracing import LeafKind, current_trace, refuse
+from batchify._tracing.ragged import ragged_parameter
 
 Function = Callable[..., Any]
-LeafKind = Kind | Literal["ragged"]
 
 
 class Parameter(NamedTuple):
@@ -71,12 +71,13 @@ def trace_function(f: Function, treedef: TreeDef, leaves: Sequence[Any]) -> Trac
     if not first.caches and not first.unproven:
         return first.traced
     # The second item finds the caches filled, and must do what the first did.
+    before = impure.global_random_state()
     second = _trace(f, treedef, leaves, lessons)
-    if not second.caches and graph_key(first.traced.graph) == graph_key(
-        second.traced.graph
-    ):
+    drew = first.unproven and impure.global_random_state() != before
+    same = graph_key(first.traced.graph) == graph_key(second.traced.graph)
+    if same and not (second.caches or drew):
         return second.traced
-    if first.caches:
+    if first.caches and not drew:
         effects.refuse_change((second.caches or first.caches)[0], source)
     refuse(
         "the function gives another result each time, "
@@ -121,12 +122,6 @@ def _symbol(trace: BranchingTrace, x: Parameter) -> Any:
     )
 
 
-def _output(x: Any) -> tuple[Value, LeafKind]:
-    if isinstance(x, RaggedArray):
-        return as_output(x), "ragged"
-    return value_of(x), kind_of(x)
-
-
 def _attempt(
     trace: BranchingTrace, f: Function, treedef: TreeDef, leaves: Sequence[Any]
 ) -> _Attempt:
@@ -144,6 +139,7 @@ def _attempt(
         snapshot = Snapshot((*args, *kwargs.values()), sandbox)
         result = trace_inline(f, *args, **kwargs)
         effects.require_arguments_unchanged(snapshot, source)
+        require_arguments_not_identified(snapshot, sandbox, source)
         return result
 
     try:
@@ -152,26 +148,7 @@ def _attempt(
         trace.review()  # A merge may be what made it raise.
         raise
     trace.review()
-    outputs, tree = sandbox.flatten(result)
-    for path, output in zip(tree.paths, outputs, strict=True):
-        if not is_numeric(output):
-            what = (
-                output.dtype
-                if isinstance(output, np.ndarray)
-                else type(output).__name__
-            )
-            refuse(
-                f"the result holds {what} data{f' at {path}' if path else ''}",
-                "Return arrays, numbers and structs of them; see register_struct.",
-                source,
-            )
-    if any(isinstance(text, str) and TRACED_TEXT.search(text) for text in tree.statics):
-        refuse(
-            "the result holds a string made from a traced value",
-            "Return the numbers, and format them after the call.",
-            source,
-        )
-    found = list(map(_output, outputs))
+    found, tree = split_result(result, sandbox, source)
     graph, reserved = supply_addresses(trace.finish([value for value, _ in found]))
     kinds = tuple(kind for _, kind in found)
     caches = effects.pass_on(sandbox, statics, source)

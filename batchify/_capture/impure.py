@@ -3,6 +3,7 @@
 import datetime
 import inspect
 import io
+import pickle
 import queue
 import random
 import sys
@@ -66,6 +67,12 @@ def why_impure(obj: Any) -> Reason | None:
     if obj is input or (is_source and not is_log):
         return _ITERATOR
     return None
+
+
+def global_random_state() -> bytes:
+    """Changes when a library draws from Python's or NumPy's own generator."""
+    numpys = sys.modules.get("numpy.random")
+    return pickle.dumps((random.getstate(), numpys and numpys.get_state(legacy=False)))
 
 
 def clock_methods(cls: type) -> dict[str, "Refused"]:

@@ -125,13 +125,17 @@ class LoopState:
             )
         return result
 
-    def next_values(self, struct: Any) -> list[Value] | None:
-        """The state after a step, or None if `slots` changed to suit it."""
+    def next_leaves(self, struct: Any) -> list[BatchedMatrix]:
+        """Those of a later state, in the order of the first."""
         leaves, tree = self.split(struct, "state")
         try:
-            leaves = [leaves[position] for position in self._tree.match(tree, "state")]
+            return [leaves[position] for position in self._tree.match(tree, "state")]
         except StructureError as error:
             refuse_change(error.path, error.expected, error.found)
+
+    def next_values(self, struct: Any) -> list[Value] | None:
+        """The state after a step, or None if `slots` changed to suit it."""
+        leaves = self.next_leaves(struct)
         before = list(self.slots)
         self.slots = list(map(self._settle, self._tree.paths, before, leaves))
         if self.slots != before:

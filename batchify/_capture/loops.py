@@ -11,7 +11,7 @@ from batchify._capture.branches import BranchingTrace
 from batchify._capture.entry import Parameter, trace_function
 from batchify._capture.ragged_scan import RaggedScan, holds_ragged
 from batchify._ir import ArrayType
-from batchify._structs import TreeDef, flatten
+from batchify._structs import StructureError, TreeDef, flatten
 from batchify._tracing import active_trace, kind_of
 
 State = TypeVar("State")
@@ -47,10 +47,11 @@ def scan(
     positions = range(traced_loops.count_steps(sequences, tree, length))
     if not positions:
         return init, _no_rows(step, init, sequences, tree)
-    state, rows = init, []
+    state, rows, first_state = init, [], _structure(init)
     for position in reversed(positions) if reverse else positions:
         x = tree.unflatten(sequence[position] for sequence in sequences)
         state, y = traced_loops.require_pair(step(_copy(state), x))
+        state = _ordered_like(first_state, state)
         rows.append(flatten(_copy(y), plain_objects=True))
     if reverse:
         rows.reverse()
@@ -81,12 +82,27 @@ def while_loop(
         raise ValueError(f"max_steps must not be negative, but is {max_steps}.")
     if isinstance(trace := active_trace(), BranchingTrace):
         return traced_loops.while_loop(trace, cond, body, init, max_steps)  # type: ignore[no-any-return]
-    state, steps = init, 0
+    state, steps, first_state = init, 0, _structure(init)
     while cond(state):
         if steps == max_steps:
             raise RuntimeError(traced_loops.too_many_steps(max_steps))
-        state, steps = body(_copy(state)), steps + 1
+        state, steps = _ordered_like(first_state, body(_copy(state))), steps + 1
     return state
+
+
+def _structure(struct: Any) -> TreeDef:
+    return flatten(struct, plain_objects=True)[1]
+
+
+def _ordered_like(first: TreeDef, state: Any) -> Any:
+    """A traced body sees one order of keys in every step, so the plain one does too."""
+    leaves, tree = flatten(state, plain_objects=True)
+    if tree == first:
+        return state
+    try:
+        return first.unflatten(leaves[i] for i in first.match(tree))
+    except StructureError:
+        return state
 
 
 def _copy(struct: Any) -> Any:
@@ -96,9 +112,8 @@ def _copy(struct: Any) -> Any:
 
 def _stack(rows: Sequence[Any]) -> Any:
     by_dtype = {getattr(row, "dtype", type(row)): row for row in rows}
-    return np.array(
-        rows, np.result_type(*by_dtype.values())
-    )  # Python numbers are weak.
+    dtype = np.result_type(*by_dtype.values())  # Python numbers are weak.
+    return np.array(rows, dtype)
 
 
 def _no_rows(step: Callable[..., Any], init: Any, sequences: Any, tree: TreeDef) -> Any:

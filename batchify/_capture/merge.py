@@ -130,8 +130,7 @@ class Merger:
         items = self.merge_states(first, states).items if frozen else ()
         merged = self._done[key] = state.blank_like(first, type(first), items)
         state.write(merged, self.merge_states(first, states))
-        if not frozen:
-            self._objects.append((merged, values))
+        self._objects.append((merged, values))
 
     def _state_on_path(self, obj: Any, path: int) -> State:
         return self._changed[path].get(id(obj)) or state.read(obj)
@@ -272,8 +271,7 @@ class Merger:
                 or uses[id(obj)] > 1
             ]
             if shared:
-                aliases.passing_on.add(self._function)
-                aliases.watch([merged, *shared], self._function)
+                aliases.watch(merged, shared, self._function)
 
 
 def _is_partly_assigned(cells: Sequence[State]) -> bool:

@@ -59,6 +59,7 @@ class Sandbox:
         codes: The code of every function that has been called.
         fingerprints: Each library object that runs as it is, and its state at first.
         generators: Those among the arguments of the present run.
+        identified: The ids of the objects that were hashed or compared by identity.
         unproven: The names of what may give another result each time, for all we know.
     """
 
@@ -74,6 +75,7 @@ class Sandbox:
         self._captured: dict[int, Captured] = {}
         self.fingerprints: list[tuple[str, Any, bytes]] = []
         self.generators: list[TracedGenerator] = []
+        self.identified: set[int] = set()
         self.unproven: list[str] = []
         self.guarded_by_name: set[types.FunctionType] = set()
 
@@ -81,9 +83,13 @@ class Sandbox:
         self.codes.append(code)
         if any("__getattribute__" in each.co_names for each in with_nested(code)):
             self.fetches_lazily = False  # It can read attributes past our hook.
-            for captured in list(self._captured.values()):
+            for captured in self.captured:
                 self.fetch(captured.private, "__dict__")
         return self._prepare(code)
+
+    @property
+    def captured(self) -> list[Captured]:
+        return list(self._captured.values())
 
     def times_reached(self, original: Any) -> int:
         """By how many routes it was entered. Closures may share a cell by one name."""
@@ -196,7 +202,7 @@ class Sandbox:
 
     def changes(self) -> Iterator[Change]:
         """How the copies of captured objects differ from what was handed over."""
-        for captured in list(self._captured.values()):
+        for captured in self.captured:
             now, before = state.read(captured.private), captured.pristine
             if now.is_same(before):
                 continue

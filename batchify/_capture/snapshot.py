@@ -36,7 +36,8 @@ class Snapshot:
         self._states: dict[int, tuple[Any, State]] = {}
         self._arrays: list[tuple[Any, bytes]] = []
         seen: set[int] = set()
-        pending = list(roots)
+        self.roots = list(roots)
+        pending = list(self.roots)
         while pending:
             obj = pending.pop()
             if isinstance(obj, _UNCHANGING) or id(obj) in seen:
@@ -72,6 +73,9 @@ class Snapshot:
 
     def __contains__(self, obj: object) -> bool:
         return id(obj) in self._states
+
+    def objects(self) -> list[Any]:
+        return [obj for obj, _ in self._states.values()]
 
     def values(self) -> list[Any]:
         return [value for _, state in self._states.values() for value in state.values]

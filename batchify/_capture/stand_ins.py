@@ -42,6 +42,12 @@ class StandIn:
         is_method = callable(attribute) and isinstance(self.__wrapped__, np.ufunc)
         return numpy_function(attribute) if is_method else attribute
 
+    def __copy__(self) -> "StandIn":
+        return self
+
+    def __deepcopy__(self, memo: Any) -> "StandIn":
+        return self
+
     def __eq__(self, other: object) -> bool:
         return bool(self.__wrapped__ == real_of(other))
 
@@ -245,7 +251,9 @@ def vectorize(pyfunc: Function, otypes: Any = None, **options: Any) -> Any:
 
 def _number_type(real: type, traced: Function | None = None) -> Any:
     call = _if_traced(real, traced) if traced else functools.partial(_call_numpy, real)
-    return type_stand_in(real, call, dtype=np.dtype(real))
+    # ``case float(x)`` binds the number itself.
+    pattern = {"__match_args__": ("real",)} if real in (int, float) else {}
+    return type_stand_in(real, call, dtype=np.dtype(real), **pattern)
 
 
 _BUILTINS: dict[Any, Function] = {

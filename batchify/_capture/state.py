@@ -183,6 +183,10 @@ def write(obj: Any, state: State) -> None:
         write_attribute(obj, name, value)
 
 
+def equals_only_itself(cls: Any) -> bool:
+    return cls.__eq__ is object.__eq__ and cls.__hash__ is object.__hash__
+
+
 def has_items(obj: object) -> bool:
     storage = _layout(obj).storage
     return storage is types.CellType or hasattr(storage, "__iter__")

@@ -170,6 +170,13 @@ def while_loop(
             outputs = [goes_on(carried), *carried, *loop.positions()]
             return trace.finish(outputs), scope.captured
 
+    def first_step_apart() -> tuple[Any, Any]:
+        """It sees a Python number as it is, before that is rounded to fit the state."""
+        if not cond(loop.first_state()):
+            return np.False_, loop.state(first)
+        stepped = loop.as_values(loop.next_leaves(body(loop.first_state())))
+        return wrap(goes_on(stepped)), loop.state(stepped)
+
     try:
         while (found := trace_body()) is None:
             continue
@@ -177,8 +184,15 @@ def while_loop(
         refuse_change(*grown.args)
     graph, captured = found
     first = loop.as_values(loop.first)
-    running = trace.on_this_path(goes_on(first))  # Items on other paths must not spin.
+    steps = max_steps
+    if steps and loop.rounds_first_state():
+        running, stepped = loop.run(first_step_apart)
+        first, steps = loop.as_values(loop.next_leaves(stepped)), steps - 1
+        running = value_of(running)
+    else:
+        running = goes_on(first)
+    running = trace.on_this_path(running)  # Items on other paths must not spin.
     operands = running, *first, *loop.positions(), *captured
-    unfinished, *last = loop.emit("while", *operands, body=graph, max_steps=max_steps)
+    unfinished, *last = loop.emit("while", *operands, body=graph, max_steps=steps)
     fail_if(unfinished, RuntimeError, too_many_steps(max_steps))
     return loop.last_state(last)

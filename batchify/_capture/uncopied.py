@@ -60,10 +60,9 @@ def guard_class(cls: type, sandbox: Sandbox) -> None:
     for base in filter(is_users, cls.__mro__):
         for name, member in list(vars(base).items()):
             if isinstance(member, enum.Enum):
-                held = [
-                    v for k, v in vars(member).items() if k == "_value_" or k[0] != "_"
-                ]
-                guard_all(tuple(held), f"{base.__name__}.{name}", sandbox)
+                public = [key for key in vars(member) if not key.startswith("_")]
+                held = [sandbox.guards.entry(vars(member), key) for key in public]
+                guard_all((member._value_, *held), f"{base.__name__}.{name}", sandbox)
             function = getattr(member, "fget", None) or getattr(
                 member, "__func__", member
             )

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._batch import Batched, LeafKind
+from batchify._batch import Batched
 from batchify._batch.devices import (
     Array,
     adopt,
@@ -35,6 +35,7 @@ from batchify._structs import (
     kind_of,
     static_key,
 )
+from batchify._tracing import LeafKind
 
 _RESHAPED = (
     "An array of a batch was reshaped in place after the batch was made. Wrap it again "

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._batch import Batched
+from batchify._batch import Batched, Layout
 from batchify._batch.devices import (
     CPU,
     Array,
@@ -43,11 +43,13 @@ def run_into(program: Program, call: Call, out: Any) -> Any:
             "result's .arrays with dask.array.store."
         )
     key, batches = tuple(given.key), given.batches
-    slots = program.slots.get(key)
-    if slots is None:
+    known = program.slots.get(key)
+    if known is None:
         if len(program.slots) >= _MAX_REMEMBERED_OUTS:
             program.slots.clear()
-        slots = program.slots[key] = _find_slots(program, out)
+        slots = _find_slots(program, out)
+        known = program.slots[key] = slots, _new_layouts(program, slots, batches)
+    slots, layouts = known
     shape, device = call.shape, call.device
     for batch in batches:
         if batch._shape != shape or batch._device != device:
@@ -65,6 +67,8 @@ def run_into(program: Program, call: Call, out: Any) -> Any:
         job = _plan_job(program, call, arrays, borrowed, [slot.path for slot in slots])
         job = job._replace(outputs=[*job.outputs, *map(Target, status)])
         failed = run_job(job, program, call)
+    for number, layout in layouts:
+        batches[number]._layout = layout
     return conclude(program, call, out, status, failed)
 
 
@@ -102,6 +106,20 @@ def _find_slots(program: Program, out: Any) -> list[_Slot]:
                 "convert inside the function, or start from a first result's .copy()."
             )
     return slots
+
+
+def _new_layouts(
+    program: Program, slots: list[_Slot], batches: list[Batched[Any]]
+) -> list[tuple[int, Layout]]:
+    """Where `out` holds Python numbers and the result NumPy's, or the reverse."""
+    types = [list(batch._layout.types) for batch in batches]
+    for slot, wanted in zip(slots, program.types, strict=True):
+        types[slot.batch][slot.leaf] = wanted
+    return [
+        (number, Layout(batch._layout.tree, types[number]))
+        for number, batch in enumerate(batches)
+        if tuple(types[number]) != batch._layout.types
+    ]
 
 
 def _run_if_simple(

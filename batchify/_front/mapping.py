@@ -71,7 +71,9 @@ class MappedFunction:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # In a trace, the user's objects are of private, unregistered classes.
-        leaves, tree = flatten((args, kwargs), plain_objects=bool(active_trace()))
+        leaves, tree = flatten(
+            (args, kwargs), _is_range, plain_objects=bool(active_trace())
+        )
         levels = [_in_axes(axes, tree) for axes, _ in self._levels]
 
         def place(i: int) -> str:
@@ -159,6 +161,11 @@ class MappedFunction:
         return importable_name(self) or (vmap, (self.__wrapped__, *self._levels[0]))
 
 
+def _is_range(value: object) -> bool:
+    """As a static value it would be shared, by people who meant to map it."""
+    return type(value) is range
+
+
 def _any_mapped(axes: Sequence[int | None]) -> bool:
     return any(axis is not None for axis in axes)
 
@@ -211,7 +218,8 @@ def _lead_with_mapped_axes(
             lengths[i] = leaves[i].shape[level]
         if not lengths:
             raise ValueError("vmap needs at least one array whose in_axes is not None.")
-        if len(set(lengths.values())) > 1:
+        # `scan` compares the lengths of ragged axes.
+        if len({n for n in lengths.values() if isinstance(n, int)}) > 1:
             listed = ", ".join(f"{place(i)} has {n}" for i, n in lengths.items())
             raise ValueError(
                 f"The mapped axes differ in length: {listed}. For an argument that all "

@@ -57,7 +57,7 @@ def static_key(value: Any, depth: int = 0) -> Hashable:
     if is_standard(cls):
         return _Object(value, by_identity=False)
     # A user's ``==`` may leave out an attribute that the function reads.
-    state = static_key(getattr(value, "__dict__", None), _MAX_KEY_DEPTH - 1)
+    state = static_key(getattr(value, "__dict__", None), max(depth, _MAX_KEY_DEPTH - 1))
     return _Object(value, by_identity=False), state
 
 

@@ -96,6 +96,14 @@ class TreeDef:
         values = [child._build(leaves) for child in self.children]
         return self.kind.build(self.cls, self.keys, values, self.value)
 
+    def map_statics(self, convert: Callable[[Any], Any]) -> "TreeDef":
+        """This structure with each static value and each key converted."""
+        if self.is_leaf:
+            return self
+        keys = tuple(map(convert, self.keys))
+        children = tuple(child.map_statics(convert) for child in self.children)
+        return TreeDef(self.cls, self.kind, keys, children, convert(self.value))
+
     def walk(self, path: str = "") -> Iterator[tuple[str, "TreeDef"]]:
         """Every node with its path, parents first."""
         yield path, self

@@ -28,6 +28,7 @@ from batchify._tracing.registry import implements, lookup, registered, substitut
 from batchify._tracing.trace import (
     Changes,
     Kind,
+    LeafKind,
     Mark,
     Scope,
     Trace,
@@ -41,6 +42,7 @@ __all__ = [
     "BatchedMatrix",
     "Changes",
     "Kind",
+    "LeafKind",
     "Mark",
     "Scope",
     "Trace",

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 Kind = Literal["array", "scalar", "python"]
 """What the plain loop would hold: an ndarray, a NumPy scalar or a Python number."""
 
+LeafKind = Kind | Literal["ragged"]
+"""In a batch, also an ndarray whose first axis has its own length in each item."""
+
 Data = Value | NDArray[Any]
 """An array's contents: traced, or concrete. Concrete contents are never written to."""
 

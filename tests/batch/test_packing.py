@@ -227,3 +227,11 @@ def test_items_on_a_gpu_are_packed_there():
         Batched.from_arrays(Foo(cupy.ones(2), np.ones(2)))
     flipped = np.arange(6, dtype=">f8").reshape(3, 2)[::-1]
     assert_same(np.asarray(Batched.from_arrays(flipped).to("cuda")), flipped, tol=0)
+
+
+def test_a_batch_is_not_quietly_unequal_to_a_number():
+    counts = Batched.from_list([0, 1])
+    for other in (0, counts.copy()):
+        with pytest.raises(TypeError, match=r"Compare its \.arrays"):
+            counts != other  # noqa: B015
+    assert {counts: 1}[counts] == 1

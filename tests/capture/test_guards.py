@@ -300,6 +300,15 @@ def lists_inside_an_array_or_an_enum():
 
 
 @scenarios
+def attribute_of_an_enum_member():
+    class Sensor(enum.Enum):
+        GPS = 1
+
+    Sensor.GPS.noise = 2.0
+    return (lambda v: v * Sensor.GPS.noise), setting(Sensor.GPS, "noise", 3.0)
+
+
+@scenarios
 def attribute_read_past_the_class():
     class Config:
         k = 1.0

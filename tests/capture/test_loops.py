@@ -179,6 +179,29 @@ def too_many_steps(v):
     )
 
 
+@matches
+def keys_in_another_order(v):
+    def body(s):
+        return {"n": s["n"] + 1, "x": 2 * next(iter(s.values()))}
+
+    first = {"x": v[0], "n": v[1]}
+    ended = while_loop(lambda s: s["n"] < 1, body, first)
+    scanned, _ = scan(lambda s, _: (body(s), None), first, length=3)
+    return [*ended.values(), *scanned.values()]
+
+
+@matches
+def a_first_state_that_float32_cannot_hold(v):
+    x = np.float32(v[0])
+    return while_loop(lambda s: s > 1.5, lambda s: (s % 1024) / 2 + 0 * x, 2**30 + 9.25)
+
+
+@fails
+def the_first_step_counts_towards_max_steps(v):
+    x = np.float32(v[0])
+    return while_loop(lambda s: s < 1, lambda s: s + abs(x), 0.1, max_steps=2)
+
+
 @fails
 def a_step_fails(v):
     return scan(lambda s, x: (s + math.sqrt(x + 1), s), 0.0, v)

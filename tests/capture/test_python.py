@@ -385,6 +385,21 @@ def standard_library(v):
 
 
 @matches
+def deep_copy_of_an_object_that_holds_functions(v):
+    model = copy.deepcopy(types.SimpleNamespace(x=v, squash=np.tanh, pick=max))
+    return model.pick(model.squash(model.x))
+
+
+@matches
+def matching_the_class_of_a_number(v):
+    match v[0]:
+        case int(n):
+            return n
+        case float(x):
+            return 2 * x
+
+
+@matches
 def batched_inside(v):
     return batchify.batched(rotate)(v[0]), batchify.vmap(rotate)(v)
 

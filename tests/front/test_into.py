@@ -81,7 +81,7 @@ def test_a_shared_value_that_is_passed_through(real_engine):
         f.into(out, batch, 3.0)
     reordered = real_engine.wrap({"gain": np.zeros(40), "a": np.zeros((40, 3, 3))})
     f.into(reordered, batch, 3.0)
-    assert_same(reordered[7], {"a": STACK[7] * 3, "gain": np.float64(3)})
+    assert_same(reordered[7], {"a": STACK[7] * 3, "gain": 3.0})
 
 
 def test_it_never_writes_through_what_is_borrowed_or_held_twice(real_engine):

@@ -126,3 +126,18 @@ def add(x, y):
 def test_misuse(axes, args, error, message):
     with pytest.raises(error, match=message):
         vmap(batched(add, engine="replay"), *axes)(*args)
+
+
+def test_a_range_is_shared_only_if_that_is_asked_for():
+    def scale(x, factors):
+        return x * factors
+
+    with pytest.raises(ValueError, match="factors is a range, which has no axis"):
+        vmap(scale)(np.ones((3, 3)), range(3))
+    assert vmap(scale, (0, None))(np.ones((1, 3)), range(3)).tolist() == [[0, 1, 2]]
+
+
+def test_along_a_ragged_axis():
+    rows = [np.ones((1, 2)), np.full((3, 2), 2.0)]
+    total = batched(lambda m: vmap(lambda a, b: a @ b)(m, m).sum())
+    assert total(Batched.from_list(rows, ragged=True)).to_list() == [2, 24]

@@ -71,3 +71,17 @@ def test_a_dtype_that_no_engine_has_is_named(dtype):
     with pytest.raises((TypeError, TraceError), match=message):
         batch = Batched.from_list([{"x": np.zeros(2, dtype)}])
         batched(lambda item: item["x"] + item["x"])(batch)
+
+
+def test_dicts_whose_keys_are_attributes(real_engine):
+    class Bunch(dict):
+        def __init__(self, **entries):
+            super().__init__(entries)
+            self.__dict__ = self
+
+    class Dotted(dict):
+        __getattr__ = dict.__getitem__
+
+    real_engine.assert_matches_loop(lambda x, c: x * c["k"], Each([1.0]), Bunch(k=2.0))
+    with pytest.raises(TypeError, match="item 0: a Dotted is not an array"):
+        real_engine.pack([Dotted(x=1.0)])
