@@ -12,9 +12,9 @@ import batchify
 ROOT = Path(batchify.__file__).parent
 # Each may import only from those before it.
 LAYERS = [
-    *("_lazy", "_config", "_ir", "_errors", "_structs", "_passes", "_kernel"),
-    *("_backends", "_tracing", "_numpy_api", "_linalg", "_capture", "_batch", "_front"),
-    "__init__",
+    *("_once", "_config", "_ir", "_devices", "_errors", "_structs", "_passes"),
+    *("_kernel", "_backends", "_tracing", "_numpy_api", "_linalg", "_sandbox"),
+    *("_capture", "_loops", "_batch", "_front", "__init__"),
 ]
 
 

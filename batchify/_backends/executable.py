@@ -1,15 +1,22 @@
 """What every engine offers to the front."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+from typing import NamedTuple, Protocol, Self, runtime_checkable
 
+from batchify._devices import Array
+from batchify._ir import Graph
 from batchify._passes import Reduction
 
-Array = Any  # A NumPy or a CuPy array, by device.
+_MOST_ELEMENTS = 1 << 30  # Positions are int32, and a complex number takes two.
 
 
 class CannotFuseError(Exception):
     """No kernel can be generated for this graph. The message says why."""
+
+
+def require_small_items(graph: Graph) -> None:
+    if any(value.size >= _MOST_ELEMENTS for value in graph.values()):
+        raise CannotFuseError("an array of one item has over a billion elements")
 
 
 class Executable(Protocol):
@@ -26,8 +33,16 @@ class Executable(Protocol):
     def source(self) -> str:
         """The generated code, or the operations that are replayed."""
 
+    def scratch_bytes(self, count: int) -> int:
+        """About how much memory a `run` allocates, beside copies of its inputs."""
+
     def run(
-        self, count: int, inputs: Sequence[Array], outputs: Sequence[Array]
+        self,
+        count: int,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        *,
+        alone: bool = False,
     ) -> bool:
         """Fill `outputs` for `count` items, and say whether an ``alarm`` was raised.
 
@@ -39,6 +54,7 @@ class Executable(Protocol):
                 a host array or NumPy scalar on any device.
             outputs: One native, C-contiguous ``(count, *item shape)`` array for each
                 output of the graph. None overlaps another, or any input.
+            alone: Whether to keep a CPU's work on the calling thread.
 
         On a GPU this uses the current device and stream, and waits for them only if the
         graph has an ``alarm``.
@@ -53,11 +69,8 @@ class Folded(NamedTuple):
 
 
 @runtime_checkable
-class Folds(Protocol):
+class Folds(Executable, Protocol):
     """An executable that can combine the items' outputs as it makes them."""
 
     def folding(self, folded: Folded) -> Self:
         """A copy whose `run` takes arrays of one item for those outputs."""
-
-    def scratch_bytes(self, count: int) -> int:
-        """About how much memory a `run` allocates."""

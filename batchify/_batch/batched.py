@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from batchify._batch import display, pickling
-from batchify._batch.devices import CPU, Array, is_dask, resolve_device
 from batchify._batch.indexing import select, unpack
 from batchify._batch.joining import join
 from batchify._batch.layout import PYTHON_DTYPES, Layout, LeafType
@@ -17,6 +16,7 @@ from batchify._batch.packing import pack_items
 from batchify._batch.ragged import Ragged, fresh_copy, move
 from batchify._batch.storage import Storage
 from batchify._batch.wrapping import wrap_rows, wrap_stacks
+from batchify._devices import CPU, Array, is_dask, resolve_device
 from batchify._ir import Shape
 from batchify._tracing import active_trace, refuse
 

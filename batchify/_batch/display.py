@@ -4,9 +4,9 @@ import html
 import math
 from collections.abc import Iterable, Sequence
 
-from batchify._batch.devices import Array, is_dask
 from batchify._batch.ragged import Ragged
 from batchify._batch.storage import Storage
+from batchify._devices import Array, is_dask
 
 _MAX_ROWS = 40
 _HEADINGS = ("field", "item shape", "dtype", "device", "bytes")

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from batchify._batch.devices import (
+from batchify._batch.layout import LeafType
+from batchify._batch.ragged import Ragged
+from batchify._batch.storage import Storage
+from batchify._devices import (
     CPU,
     Array,
     adopt,
@@ -15,9 +18,6 @@ from batchify._batch.devices import (
     move,
     on_device,
 )
-from batchify._batch.layout import LeafType
-from batchify._batch.ragged import Ragged
-from batchify._batch.storage import Storage
 from batchify._ir import Shape, native
 
 

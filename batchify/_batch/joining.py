@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from batchify._batch.devices import array_module, on_device
 from batchify._batch.layout import Layout, LeafType, merged_kind
 from batchify._batch.ragged import Ragged
 from batchify._batch.storage import Storage, common_dtype, first_unlike
+from batchify._devices import array_module, on_device
 from batchify._structs import StructureError
 
 

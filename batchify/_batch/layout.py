@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchify._ir import INT64, Shape
-from batchify._lazy import lazy
+from batchify._once import once
 from batchify._structs import TreeDef, flatten, is_immutable
 from batchify._tracing import LeafKind
 
@@ -62,7 +62,7 @@ class Layout:
         self.has_ragged = any(type.kind == "ragged" for type in self.types)
         self.mutable_statics = tuple(v for v in tree.statics if not is_immutable(v))
 
-    @lazy
+    @once
     def fields(self) -> dict[str, tuple["Layout", Sequence[int]]]:
         """The layout of each named field, and the positions of its leaves."""
         return {

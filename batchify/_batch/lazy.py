@@ -12,7 +12,11 @@ from numpy.typing import DTypeLike
 
 from batchify._batch import display
 from batchify._batch.batched import Batched, assemble, refuse_inside_a_trace
-from batchify._batch.devices import (
+from batchify._batch.indexing import checked_steps
+from batchify._batch.layout import Layout
+from batchify._batch.storage import Storage, record_as_dict
+from batchify._batch.wrapping import wrap_stacks
+from batchify._devices import (
     CPU,
     Array,
     adopt,
@@ -23,10 +27,6 @@ from batchify._batch.devices import (
     on_device,
     resolve_device,
 )
-from batchify._batch.indexing import checked_steps
-from batchify._batch.layout import Layout
-from batchify._batch.storage import Storage
-from batchify._batch.wrapping import wrap_stacks
 from batchify._ir import ArrayType, Shape, native
 from batchify._structs import flatten
 
@@ -196,7 +196,7 @@ def wrap_lazily(struct: Any, batch_ndim: int) -> Batched[Any] | None:
     if not any(map(is_dask, leaves)):
         return None
     if any(getattr(getattr(x, "dtype", None), "names", None) for x in leaves):
-        return wrap_lazily(tree.unflatten(map(_fields_of, leaves)), batch_ndim)
+        return wrap_lazily(tree.unflatten(map(record_as_dict, leaves)), batch_ndim)
     places = [path or "the array" for path in tree.paths]
     stand_ins = tree.unflatten(map(_stand_in, leaves, places))
     (layout, arrays, shape, device), _ = wrap_stacks(stand_ins, batch_ndim)
@@ -243,11 +243,6 @@ def _hollow(batch: Batched[Any]) -> Batched[Any]:
         empty = array_module(device).empty
         leaves = tuple(empty(shape + t.shape, t.dtype) for t in batch._layout.types)
     return assemble(batch._layout, leaves, shape, device)
-
-
-def _fields_of(leaf: Any) -> Any:
-    names = getattr(getattr(leaf, "dtype", None), "names", None)
-    return {name: _fields_of(leaf[name]) for name in names} if names else leaf
 
 
 def _stand_in(leaf: Any, place: str) -> Any:

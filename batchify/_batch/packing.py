@@ -3,22 +3,11 @@
 import contextlib
 import gc
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from operator import attrgetter, itemgetter
 from typing import Any, NoReturn
 
 import numpy as np
 
-from batchify._batch.devices import (
-    CPU,
-    Array,
-    adopt,
-    array_module,
-    device_of,
-    move,
-    on_device,
-    resolve_device,
-)
 from batchify._batch.layout import PYTHON_DTYPES, Layout, LeafType, merged_kind
 from batchify._batch.ragged import Ragged, require_countable
 from batchify._batch.storage import (
@@ -28,15 +17,26 @@ from batchify._batch.storage import (
     first_unlike,
     record_as_dict,
 )
+from batchify._devices import (
+    CPU,
+    Array,
+    adopt,
+    array_module,
+    device_of,
+    move,
+    on_device,
+    resolve_device,
+)
 from batchify._structs import (
     LEAF,
-    Kind,
+    StructKind,
     TreeDef,
     flatten,
     join_path,
     keys_of,
     static_key,
 )
+from batchify._structs.classes import is_cached_property
 from batchify._tracing import LeafKind
 
 _shape_of = attrgetter("shape")
@@ -172,7 +172,7 @@ class _Packer:
 
 
 def _split_each(
-    tree: TreeDef, kind: Kind, items: list[Any], path: str
+    tree: TreeDef, kind: StructKind, items: list[Any], path: str
 ) -> dict[Any, list[Any]]:
     """Each child's value in every item, the slow way, which can say what is wrong."""
     parts, extras = map(list, zip(*map(kind.split, items), strict=True))
@@ -182,15 +182,13 @@ def _split_each(
     key_sets = list(map(frozenset, map(keys_of, parts)))
     if len(set(key_sets)) > 1:
         # A cached property that only some items have computed can be computed again.
-        cached = {k for k in set().union(*key_sets) if _is_cached_property(tree.cls, k)}
+        cached = {
+            k for k in set().union(*key_sets) if is_cached_property(tree.cls, str(k))
+        }
         key_sets = [keys - cached for keys in key_sets]
     if len(set(key_sets)) > 1:
         _refuse_structure(items, path, key_sets)
     return {key: list(map(itemgetter(key), parts)) for key in key_sets[0]}
-
-
-def _is_cached_property(cls: type | None, key: Any) -> bool:
-    return isinstance(getattr(cls, str(key), None), cached_property)
 
 
 def _kind_of_class(cls: type) -> LeafKind:

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from batchify._batch.devices import CPU, resolve_device
 from batchify._batch.layout import Layout, LeafType
 from batchify._batch.ragged import Ragged, from_offsets, move
 from batchify._batch.storage import Storage
+from batchify._devices import CPU, resolve_device
 from batchify._ir import native
-from batchify._structs import LEAF, TreeDef, plain_kind_of
+from batchify._structs import LEAF, TreeDef, plain_struct_kind
 
 _VERSION = 2  # It adds the lengths of ragged leaves. Without any, 1 is written.
 
@@ -73,7 +73,7 @@ def _decode(node: tuple[Any, ...]) -> TreeDef:
     if node[0] != "struct":
         return LEAF if node[0] == "leaf" else TreeDef(value=node[1])
     _, cls, keys, extra, children = node
-    kind = plain_kind_of(cls)
+    kind = plain_struct_kind(cls)
     if kind is None or (kind.has_attributes and 0 in keys):
         raise TypeError(
             f"This batch holds {cls.__name__} objects: call register_struct for that "

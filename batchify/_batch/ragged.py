@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from batchify._batch import devices
-from batchify._batch.devices import CPU, Array, array_module, device_of, on_device
+from batchify import _devices as devices
+from batchify._devices import CPU, Array, array_module, device_of, on_device
 from batchify._ir import MAX_ROWS, Shape, native
 
 _ALL = slice(None)

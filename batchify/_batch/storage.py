@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._batch.devices import CPU, Array, device_of, move
 from batchify._batch.layout import Layout
+from batchify._devices import CPU, Array, device_of, move
 from batchify._ir import Shape, native
 
 
@@ -57,7 +57,7 @@ def first_unlike(values: Iterable[Any]) -> int:
 
 
 def record_as_dict(value: Any) -> Any:
-    names = isinstance(value, np.ndarray | np.void) and value.dtype.names
+    names = getattr(getattr(value, "dtype", None), "names", None)
     return {name: record_as_dict(value[name]) for name in names} if names else value
 
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from batchify._batch.devices import Array, adopt
 from batchify._batch.layout import Layout, LeafType
 from batchify._batch.ragged import from_offsets
 from batchify._batch.storage import (
@@ -14,6 +13,7 @@ from batchify._batch.storage import (
     record_as_dict,
     require_numbers,
 )
+from batchify._devices import Array, adopt
 from batchify._ir import native
 from batchify._structs import TreeDef, flatten, join_path
 from batchify._tracing import LeafKind

@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable
 from typing import Any
 
-from batchify._capture import state
-from batchify._capture.state import State
 from batchify._ir import Value
+from batchify._sandbox import state
+from batchify._sandbox.state import State
 from batchify._tracing.views import Buffer
 
 

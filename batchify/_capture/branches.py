@@ -12,17 +12,17 @@ from collections.abc import Callable, Hashable
 from types import CodeType, FunctionType
 from typing import Any
 
-from batchify._capture import bytecode, state
 from batchify._capture.decisions import DecidingTrace, Lessons, Restart, Retry
-from batchify._capture.identity import globals_tested_with_is
 from batchify._capture.merge import Merger, UnmergeableError, select
-from batchify._capture.nested import route_nested
 from batchify._capture.outline import outline
 from batchify._capture.paths import Path, Search, source_of
-from batchify._capture.sandbox import Sandbox
-from batchify._capture.snapshot import Snapshot
 from batchify._errors import TraceError
 from batchify._ir import Failure, InvalidGraphError, Source, Value
+from batchify._sandbox import bytecode, state
+from batchify._sandbox.identity import globals_tested_with_is
+from batchify._sandbox.nested import route_nested
+from batchify._sandbox.sandbox import Sandbox
+from batchify._sandbox.snapshot import Snapshot
 from batchify._tracing import Mark, refuse
 
 _SAME_RESULT = (

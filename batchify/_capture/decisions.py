@@ -6,11 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from batchify._capture import bytecode
 from batchify._capture.aliases import Aliases
 from batchify._capture.candidates import candidates
 from batchify._capture.numbering import NumberingScope
-from batchify._capture.origins import user_frames
 from batchify._capture.paths import (
     MAX_OUTLINED_RUNS_AGAIN,
     MAX_PATHS,
@@ -20,10 +18,12 @@ from batchify._capture.paths import (
     Search,
     WhileLoop,
 )
-from batchify._capture.sandbox import Sandbox
-from batchify._capture.snapshot import Snapshot
 from batchify._errors import TraceError
 from batchify._ir import Failure, Source, Value
+from batchify._sandbox import bytecode
+from batchify._sandbox.origins import user_frames
+from batchify._sandbox.sandbox import Sandbox
+from batchify._sandbox.snapshot import Snapshot
 from batchify._tracing import (
     BatchedMatrix,
     Scope,
@@ -36,8 +36,6 @@ from batchify._tracing import (
     wrap,
 )
 from batchify._tracing.views import Buffer
-
-_SELECT = "Compute both sides and select: np.where(condition, a, b)."
 
 
 @dataclass
@@ -223,7 +221,7 @@ class DecidingTrace(Trace):
         """Refuse a new decision that shows a search with no end."""
         search.met_shared |= not decision.flag.batched
         if self.builder is not search.builder:
-            refuse("this condition differs from item to item", _SELECT)
+            super().decide(decision.flag)
         if not search.decisions:
             search.outer_state = self.outer_state()
             same = [each for each in self._searches if each.function == search.function]

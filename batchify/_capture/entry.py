@@ -7,19 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._capture import effects, impure
 from batchify._capture.branches import BranchingTrace
 from batchify._capture.decisions import Lessons, Retry
-from batchify._capture.identity import require_arguments_not_identified
 from batchify._capture.results import split_result
-from batchify._capture.snapshot import Snapshot
 from batchify._ir import ArrayType, Graph, Reservation, Source, Value, graph_key
 from batchify._passes.ragged import supply_addresses
+from batchify._sandbox import effects, impure
+from batchify._sandbox.identity import require_arguments_not_identified
+from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import TreeDef
-from batchify._tracing import LeafKind, current_trace, refuse
+from batchify._tracing import Function, LeafKind, current_trace, refuse
+from batchify._tracing.matrix import parameter
 from batchify._tracing.ragged import ragged_parameter
-
-Function = Callable[..., Any]
 
 
 class Parameter(NamedTuple):
@@ -114,19 +113,17 @@ def _trace(
             continue
 
 
-def _symbol(trace: BranchingTrace, x: Parameter) -> Any:
+def _symbol(x: Parameter) -> Any:
     if x.kind == "ragged":
         return ragged_parameter(x.type, x.name)
-    return trace.parameter(
-        x.type, batched=x.batched, kind=x.kind, name=x.name, value=x.value
-    )
+    return parameter(x.type, batched=x.batched, kind=x.kind, name=x.name, value=x.value)
 
 
 def _attempt(
     trace: BranchingTrace, f: Function, treedef: TreeDef, leaves: Sequence[Any]
 ) -> _Attempt:
     sandbox, source = trace.sandbox, _source_of(f)
-    symbols = [_symbol(trace, x) if isinstance(x, Parameter) else x for x in leaves]
+    symbols = [_symbol(x) if isinstance(x, Parameter) else x for x in leaves]
     statics = {id(x) for x in (*treedef.statics, *leaves)}
 
     def arguments() -> Any:

@@ -7,29 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from batchify._capture import impure, state
 from batchify._capture.aliases import Aliases
 from batchify._capture.outline import UNSET
-from batchify._capture.sandbox import Sandbox
-from batchify._capture.snapshot import Snapshot
-from batchify._capture.state import State
 from batchify._ir import DTYPES, Value
+from batchify._sandbox import impure, state
+from batchify._sandbox.sandbox import Sandbox
+from batchify._sandbox.snapshot import Snapshot
+from batchify._sandbox.state import State
 from batchify._structs import static_key
 from batchify._tracing import (
     BatchedMatrix,
+    Data,
     Kind,
     Mark,
     as_matrix,
     buffer_of,
+    contents_of,
     data,
     is_concrete,
     kind_of,
     known_value,
     wrap,
 )
-from batchify._tracing.convert import contents_of
 from batchify._tracing.ragged import RaggedArray
-from batchify._tracing.trace import Data
 from batchify._tracing.views import Buffer
 
 _UNASSIGNED = impure.Refused(

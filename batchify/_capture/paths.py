@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from batchify._capture.origins import is_users_frame
-from batchify._capture.state import State
 from batchify._ir import Source, Value
+from batchify._sandbox.origins import is_users_frame
+from batchify._sandbox.state import State
 from batchify._tracing import Changes, Scope
 
 MAX_PATHS = 256

@@ -7,8 +7,8 @@ import numpy as np
 
 from batchify._capture.branches import TRACED_TEXT
 from batchify._capture.merge import is_numeric
-from batchify._capture.sandbox import Sandbox
 from batchify._ir import Source, Value
+from batchify._sandbox.sandbox import Sandbox
 from batchify._structs import TreeDef
 from batchify._tracing import (
     BatchedMatrix,
@@ -17,10 +17,10 @@ from batchify._tracing import (
     data,
     kind_of,
     known_value,
+    map_matrices,
     refuse,
     value_of,
 )
-from batchify._tracing.convert import map_matrices
 from batchify._tracing.ragged import RaggedArray, as_output
 
 

@@ -7,14 +7,14 @@ broadcast, outputs that overlap or have gaps), and let a progress bar move.
 import itertools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._batch.devices import Array, array_module
 from batchify._batch.ragged import Ragged
 from batchify._config import config
+from batchify._devices import Array, array_module
 from batchify._front.engines import Engine
 from batchify._front.progress import Progress, is_watched
 from batchify._front.ragged import NewRows, spans_at
@@ -159,3 +159,13 @@ def block_at(shape: Shape, start: int, limit: int) -> tuple[tuple[Any, ...], int
     first = position[axis]
     rows = min(shape[axis] - first, limit // row)
     return (*position[:axis], slice(first, first + rows)), rows * row
+
+
+def boxes_between(
+    shape: Shape, start: int, stop: int
+) -> Iterator[tuple[tuple[Any, ...], int, int]]:
+    """The index, flat start and size of the boxes that make up a run of items."""
+    while start < stop:
+        index, count = block_at(shape, start, stop - start)
+        yield index, start, count
+        start += count

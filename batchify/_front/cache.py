@@ -15,7 +15,8 @@ from collections.abc import Callable
 from typing import Any
 
 from batchify._capture import trace_function
-from batchify._front.arguments import Args, Call, Kwargs, describe
+from batchify._front.arguments import Args, Kwargs, describe
+from batchify._front.call import Call
 from batchify._front.program import Options, Program
 
 MAX_PROGRAMS = 128

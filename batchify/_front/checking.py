@@ -3,16 +3,18 @@
 import copy
 import math
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from batchify._batch import Batched, assemble
-from batchify._batch.devices import CPU, adopt, move
+from batchify._devices import CPU, adopt, move
 from batchify._errors import TraceError
-from batchify._front.arguments import Args, Call, Kwargs
+from batchify._front.arguments import Args, Kwargs
+from batchify._front.call import Call
 from batchify._front.failures import BatchError
-from batchify._front.program import Program
+from batchify._front.program import Program, batches_of, map_batches
 from batchify._front.running import broadcast_leaves, run
 from batchify._structs import StructureError, flatten, join_path
 
@@ -47,7 +49,7 @@ def check(
     ):
         items = iter([batch[row] for batch in sample.batches])
         item = [next(items) if isinstance(x, Batched) else _on_host(x) for x in leaves]
-        got = _item_of(result, row)
+        got = map_batches(itemgetter(row), result)
         problem = _difference(f, tree.unflatten(item), got, bool(ok[row]), rng)
         if problem:
             raise AssertionError(
@@ -71,8 +73,9 @@ def _check_reduction(
     result, ok = _run_sample(itemwise, sample)
     if not ok.any():
         return
-    batches = [result] if isinstance(result, Batched) else result
-    stacks = [move(leaf, CPU)[ok] for batch in batches for leaf in batch._leaves]
+    stacks = [
+        move(leaf, CPU)[ok] for batch in batches_of(result) for leaf in batch._leaves
+    ]
     totals, _ = flatten(_run_sample(program, sample)[0], plain_objects=True)
     reduce = getattr(np, str(program.options.reduce))
     paths = program.traced.result_tree.paths
@@ -124,12 +127,6 @@ def _run_sample(program: Program, sample: Call) -> tuple[Any, Any]:
 def _on_host(leaf: Any) -> Any:
     array = adopt(leaf, "an argument")
     return leaf if array is None else move(array, CPU)
-
-
-def _item_of(result: Any, row: int) -> Any:
-    if isinstance(result, Batched):
-        return result[row]
-    return tuple.__new__(type(result), [batch[row] for batch in result])
 
 
 def _loop(f: Callable[..., Any], arguments: Any) -> tuple[Any, Exception | None]:

@@ -2,12 +2,12 @@
 
 import functools
 import sys
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from batchify._backends.executable import CannotFuseError, Executable, Folded, Folds
 from batchify._backends.replay import ReplayExecutable
-from batchify._batch.devices import CPU
 from batchify._config import config
+from batchify._devices import CPU
 from batchify._errors import TraceError
 from batchify._ir import Graph
 from batchify._passes import count_flops
@@ -47,17 +47,11 @@ class Engine:
         self.on_host, self.folded, self.alone = device_kind == CPU, folded, alone
         self.output_types = [value.type for value in graph.outputs]
         self.executable, self.reason = _choose(graph, requested, self.on_host)
-        executable: Any = self.executable
-        self._folder: Folds | None = None
-        if folded and isinstance(executable, Folds):
-            self._folder = executable.folding(folded)
-            self.executable = cast(Executable, self._folder)
-        self.folds_itself = self._folder is not None
-        self.run = self.run_alone = self.executable.run
-        if not isinstance(executable, Folds):
-            self.run_alone = functools.partial(executable.run, alone=True)
-        if alone:
-            self.run = self.run_alone
+        self.folds_itself = False
+        if folded and isinstance(self.executable, Folds):
+            self.executable, self.folds_itself = self.executable.folding(folded), True
+        self.run_alone = functools.partial(self.executable.run, alone=True)
+        self.run = self.run_alone if alone else self.executable.run
         moved = sum(v.nbytes for v in (*graph.inputs, *graph.outputs) if v.batched)
         work = count_flops(graph) + moved
         if graph.holds("while"):
@@ -72,7 +66,9 @@ class Engine:
         self.name = "replay" if self._replay else "fused"
         limit = self._brief_count if self.on_host else sys.maxsize
         self.brief = 0 if self._replay else limit
-        self.scratch_bytes_per_item = self._replay.peak_bytes(1) if self._replay else 0
+        self.scratch_bytes_per_item = (
+            self._replay.scratch_bytes(1) if self._replay else 0
+        )
         self.chunk = self._chunk(work, moved, sum(v.nbytes for v in graph.outputs))
 
     def _chunk(self, work: int, moved: int, output_bytes: int) -> int:
@@ -103,14 +99,19 @@ class Engine:
 
     def kernel_bytes(self, count: int) -> int:
         """What a kernel holds beside `scratch_bytes`. Finding out is slow."""
-        scratch = getattr(self.executable, "scratch_bytes", None)
-        return int(scratch(count)) if scratch and not self.folds_itself else 0
+        return (
+            0
+            if self._replay or self.folds_itself
+            else self.executable.scratch_bytes(count)
+        )
 
     def scratch_bytes(self, count: int) -> int:
         """The temporary arrays of one run of `count` items."""
-        if self._folder:
-            return self._folder.scratch_bytes(count)
-        return self._replay.peak_bytes(count) if self._replay else 0
+        return (
+            self.executable.scratch_bytes(count)
+            if self._replay or self.folds_itself
+            else 0
+        )
 
 
 def fused_executable(graph: Graph, on_host: bool) -> Any:

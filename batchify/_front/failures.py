@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._batch.devices import CPU, Array, array_module, move
+from batchify._devices import CPU, Array, array_module, move
 from batchify._errors import TraceError, quote
 from batchify._ir import Failure, Shape
 

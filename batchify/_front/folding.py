@@ -6,19 +6,19 @@ pairwise one, and its bits do not depend on which thread finishes first.
 
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchify._backends.executable import Folded
-from batchify._backends.replay.executable import in_blocks
-from batchify._batch.devices import Array, array_module
+from batchify._backends.threads import in_blocks
 from batchify._config import config
-from batchify._front.blocks import Job, block_at
+from batchify._devices import Array, array_module
+from batchify._front.blocks import Job, boxes_between
 from batchify._front.failures import Failed, find_failed, join_failed
 from batchify._front.progress import Progress
-from batchify._ir import Shape, ceil_div
+from batchify._ir import ceil_div
 from batchify._passes import Reduction, neutral
 
 _COMBINE = {"sum": "add", "mean": "add", "max": "maximum", "min": "minimum"}
@@ -174,7 +174,7 @@ class Folding:
                 failed.append(Failed(positions + start, codes))
 
         def fold_chunk(first: int, stop: int) -> None:
-            boxes = list(_boxes(job.shape, first, stop))
+            boxes = list(boxes_between(job.shape, first, stop))
             rows = len(boxes) if engine.folds_itself else stop - first
             if reused and rows > kept:
                 stacks = [stack[:rows] for stack in reused]
@@ -225,13 +225,3 @@ class Folding:
         return max(
             min(config.threads, self._chunks, config.memory_budget // (each + 1)), 1
         )
-
-
-def _boxes(
-    shape: Shape, start: int, stop: int
-) -> Iterator[tuple[tuple[Any, ...], int, int]]:
-    """The index, flat start and size of the boxes that make up a run of items."""
-    while start < stop:
-        index, count = block_at(shape, start, stop - start)
-        yield index, start, count
-        start += count

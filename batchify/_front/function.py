@@ -1,7 +1,6 @@
 """The `batched` decorator and the function that it returns."""
 
 import functools
-import importlib
 import operator
 import sys
 from collections.abc import Callable
@@ -17,10 +16,11 @@ from typing import (
 )
 
 from batchify._batch import Batched
-from batchify._batch.devices import CPU, device_kind, is_current, on_device
 from batchify._capture import trace_inline
-from batchify._front.arguments import Args, Call, Kwargs, gather, holds_batch
+from batchify._devices import CPU, device_kind, is_current, on_device
+from batchify._front.arguments import Args, Kwargs
 from batchify._front.cache import ProgramCache
+from batchify._front.call import Call, gather, holds_batch
 from batchify._front.checking import check
 from batchify._front.engines import EngineName
 from batchify._front.into import run_into
@@ -74,8 +74,10 @@ class BatchedFunction(Generic[P, R]):
             return self._call_on_one_item(args, kwargs)
         program = cache.program(call, args, kwargs)
         if call.is_lazy:
+            from batchify._front import lazy_calls  # It loads Dask.
+
             with on_device(call.device):
-                return _lazy_calls().run_lazily(program, call)
+                return lazy_calls.run_lazily(program, call)
         if call.device == CPU or is_current(call.device):
             return run(program, call)
         with on_device(call.device):
@@ -105,7 +107,9 @@ class BatchedFunction(Generic[P, R]):
             device_kind(device)
         program, call = self._prepare("explain", args, kwargs)
         if call.is_lazy:
-            call = _lazy_calls().without_data(program, call)
+            from batchify._front import lazy_calls
+
+            call = lazy_calls.without_data(program, call)
         return make_plan(program, call, device or call.device)
 
     def check(self, /, *args: Any, **kwargs: Any) -> None:
@@ -117,7 +121,9 @@ class BatchedFunction(Generic[P, R]):
         """
         program, call = self._prepare("check", args, kwargs)
         if call.is_lazy:
-            args, kwargs = _lazy_calls().first_chunk(program, call, args, kwargs)
+            from batchify._front import lazy_calls
+
+            args, kwargs = lazy_calls.first_chunk(program, call, args, kwargs)
             program, call = self._prepare("check", args, kwargs)
         with on_device(call.device):
             check(self._cache.f, program, call, self._bound + args, kwargs)
@@ -179,10 +185,6 @@ class BatchedFunction(Generic[P, R]):
             return operator.call, (bind, self.__dict__["_unbound"])
         remake = functools.partial(batched, **self._cache.options._asdict())
         return importable_name(self) or (remake, (self._cache.f,))
-
-
-def _lazy_calls() -> Any:
-    return importlib.import_module("batchify._front.lazy_calls")
 
 
 def importable_name(wrapper: Any) -> str | None:

@@ -6,17 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchify._batch import Batched, Layout
-from batchify._batch.devices import (
-    CPU,
-    Array,
-    array_module,
-    device_of,
-    fresh_copy,
-    move,
-)
 from batchify._batch.ragged import Ragged
-from batchify._front.arguments import Call, named_leaves, with_items
+from batchify._devices import CPU, Array, array_module, device_of, fresh_copy, move
+from batchify._front.arguments import named_leaves, with_items
 from batchify._front.blocks import Job, Target, copy_budget
+from batchify._front.call import Call
 from batchify._front.overlap import Region, allocation, region_of
 from batchify._front.program import Program
 from batchify._front.ragged import NewRows

@@ -17,7 +17,6 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
 from batchify._batch import Batched
-from batchify._batch.devices import CPU, fresh_copy, is_dask, move
 from batchify._batch.lazy import (
     NO_RAGGED,
     Pending,
@@ -27,10 +26,12 @@ from batchify._batch.lazy import (
     evaluate,
     pending_of,
 )
+from batchify._devices import CPU, fresh_copy, is_dask, move
 from batchify._front import tasks
-from batchify._front.arguments import Args, Call, Kwargs
+from batchify._front.arguments import Args, Kwargs
+from batchify._front.call import Call
 from batchify._front.failures import failure_error
-from batchify._front.program import Program
+from batchify._front.program import Program, map_batches
 from batchify._front.running import conclude_reduction, shared_inputs
 from batchify._ir import FLAG_TYPE, ArrayType, Shape
 from batchify._structs import flatten
@@ -199,9 +200,7 @@ class _CallGraph:
         def lazy(batch: Batched[Any]) -> Batched[Any]:
             return assemble_lazy(*batch._storage, pending)
 
-        if isinstance(result, Batched):
-            return lazy(result)
-        return tuple.__new__(type(result), map(lazy, result))
+        return map_batches(lazy, result)
 
     def _here(self, leaf: Any) -> Any:
         return leaf if is_dask(leaf) else move(leaf, self._call.device)

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from batchify._batch import Batched
-from batchify._batch.devices import Array, adopt, is_dask, on_device
-from batchify._capture import scan, trace_inline
+from batchify._capture import trace_inline
+from batchify._devices import Array, adopt, is_dask, on_device
 from batchify._front.arguments import is_generator, named_arguments
 from batchify._front.function import BatchedFunction, batched, importable_name
-from batchify._front.program import Program
+from batchify._front.program import Program, batches_of
 from batchify._front.running import run
 from batchify._ir import Value
-from batchify._structs import TreeDef, flatten, join_path, keys_of, plain_kind_of
+from batchify._loops import scan
+from batchify._structs import TreeDef, flatten, join_path, keys_of, plain_struct_kind
 from batchify._tracing import BatchedMatrix, active_trace, refuse
 
 Axes = list[int | None]  # One for each leaf.
@@ -112,8 +113,7 @@ class MappedFunction:
     def _place_axes(
         self, result: Any, program: Program, mapped: list[tuple[int | None, ...]]
     ) -> Any:
-        batches = [result] if isinstance(result, Batched) else result
-        arrays = [leaf for batch in batches for leaf in batch._leaves]
+        arrays = [leaf for batch in batches_of(result) for leaf in batch._leaves]
         tree = program.traced.result_tree
         for level, (_, out_axes) in reversed(list(enumerate(self._levels))):
             for i, axis in enumerate(_spread_axes(out_axes, tree, "out_axes")):
@@ -177,7 +177,7 @@ def _in_axes(in_axes: Any, tree: TreeDef) -> Axes:
 
 def _spread_axes(axes: Any, tree: TreeDef, path: str) -> Axes:
     """The axis of each leaf, from axes whose structure is a prefix of `tree`."""
-    kind = plain_kind_of(type(axes))
+    kind = plain_struct_kind(type(axes))
     if kind is None:
         if isinstance(axes, bool) or not isinstance(axes, int | np.integer | None):
             raise TypeError(f"{path} is {axes!r}, but axes are integers and None.")

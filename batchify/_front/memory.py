@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from batchify._batch.devices import CPU, Array, array_module
 from batchify._batch.display import format_bytes
+from batchify._devices import CPU, Array, array_module
+from batchify._front import pages
 from batchify._ir import ArrayType, Shape
 
 _SMALL_BYTES = 1 << 20
@@ -32,8 +33,7 @@ class Allocator:
         if device != CPU:
             empty = array_module(device).empty
         elif size >= _SMALL_BYTES:
-            from batchify._backends.cpu.pages import empty
-
+            empty = pages.empty
             # A GPU refuses at once. A host promises anything, then ends the process.
             if size >= _ALWAYS_TRIED_BYTES and size > available_host_bytes():
                 raise _too_large(shape, size, device)
@@ -60,9 +60,8 @@ def available_host_bytes() -> int:
             return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         return sys.maxsize
     free = (_field(table, "MemAvailable") or _field(table, "MemTotal")) * 1024
-    with contextlib.suppress(
-        OSError, ValueError
-    ):  # No container, or one without limit.
+    # There may be no container, or one without a limit.
+    with contextlib.suppress(OSError, ValueError):
         group = Path("/sys/fs/cgroup")
         held = _field((group / "memory.stat").read_text(), "anon")
         free = min(free, int((group / "memory.max").read_text()) - held)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._batch.devices import Array, device_of
+from batchify._devices import Array, address_of, device_of
 from batchify._ir import Shape
 
 _MAX_SEARCH: Any = 100_000
@@ -89,7 +89,7 @@ class Region(NamedTuple):
 
 def region_of(array: Array) -> Region:
     space: Hashable = device_of(array)
-    address = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
+    address = address_of(array)
     root = array
     while isinstance(root.base, np.ndarray):
         root = root.base

@@ -11,13 +11,13 @@ from batchify._batch import LeafType
 from batchify._batch.display import format_bytes, html_table, text_table
 from batchify._batch.ragged import Ragged
 from batchify._errors import quote
-from batchify._front.arguments import Call
+from batchify._front.call import Call
 from batchify._front.folding import Folding
 from batchify._front.program import Program
 from batchify._front.ragged import NewRows
 from batchify._front.running import broadcast_leaves, reading_job
 from batchify._ir import VIEW_OPS, Graph, Node, Source
-from batchify._lazy import lazy
+from batchify._once import once
 from batchify._passes import count_flops
 
 Rows = Sequence[Sequence[str]]
@@ -54,7 +54,7 @@ class Plan:
     _sections: dict[str, Rows]
     _generate: Callable[[], str]
 
-    @lazy
+    @once
     def source(self) -> str:
         """The generated code, or the operations that are replayed."""
         return self._generate()

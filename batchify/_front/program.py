@@ -6,11 +6,11 @@ from typing import Any, Literal, NamedTuple
 
 from batchify._backends.executable import Folded
 from batchify._backends.replay import evaluate_shared
-from batchify._batch import Layout, LeafType, assemble
-from batchify._batch.devices import CPU, Array, move
+from batchify._batch import Batched, Layout, LeafType, assemble
 from batchify._capture import Traced
+from batchify._devices import CPU, Array, move
 from batchify._errors import TraceError
-from batchify._front.arguments import Call
+from batchify._front.call import Call
 from batchify._front.engines import Engine, EngineName
 from batchify._front.memory import Allocator
 from batchify._ir import ArrayType, Graph, Shape, Value, native
@@ -39,6 +39,17 @@ class Origin(NamedTuple):
 
     source: Literal["computed", "batched", "shared"]
     position: int  # Among the engine's outputs, or the call's leaves or shared values.
+
+
+def batches_of(result: Any) -> Sequence[Batched[Any]]:
+    return [result] if isinstance(result, Batched) else result
+
+
+def map_batches(function: Callable[[Batched[Any]], Any], result: Any) -> Any:
+    """`function` of a result's batch, or of each in a tuple of the same class."""
+    if isinstance(result, Batched):
+        return function(result)
+    return tuple.__new__(type(result), map(function, result))
 
 
 def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:

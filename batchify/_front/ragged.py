@@ -3,8 +3,15 @@
 import weakref
 from typing import Any
 
-from batchify._batch.devices import Array, array_module, device_of, fresh_copy, is_cupy
 from batchify._batch.ragged import Ragged
+from batchify._devices import (
+    Array,
+    address_of,
+    array_module,
+    device_of,
+    fresh_copy,
+    is_cupy,
+)
 from batchify._front.memory import Allocator
 from batchify._ir import INT64, ArrayType, ceil_div
 
@@ -13,7 +20,7 @@ def readable(leaf: Ragged) -> Ragged:
     """`leaf`, or a copy if its rows are not native, aligned and in C order."""
     data = leaf.data
     is_plain = data.flags.c_contiguous and data.dtype.isnative
-    if is_plain and not _address(data) % data.dtype.alignment:
+    if is_plain and not address_of(data) % data.dtype.alignment:
         return leaf
     return leaf.converted(fresh_copy)
 
@@ -52,7 +59,7 @@ class NewRows:
         total = like.total if count == like.lengths.size else int(lengths.sum())
         # One allocation, so that whoever holds the addresses keeps the rows alive.
         memory = xp.empty(count + ceil_div(total * size, INT64.itemsize), INT64)
-        start = _address(memory) + count * INT64.itemsize
+        start = address_of(memory) + count * INT64.itemsize
         memory[:count] = (lengths.cumsum() - lengths) * size + start
         return memory[:count]
 
@@ -60,12 +67,8 @@ class NewRows:
 def spans_at(leaf: Ragged, index: tuple[Any, ...]) -> Array:
     """The address and the length of each item in a box."""
     spans = leaf.spans[index].copy()
-    spans[..., 0] = spans[..., 0] * leaf.row_bytes + _address(leaf.data)
+    spans[..., 0] = spans[..., 0] * leaf.row_bytes + address_of(leaf.data)
     if not is_cupy(spans):
         # After Ctrl-C a thread may outlive the call, holding nothing but addresses.
         weakref.finalize(spans, id, leaf.data)
     return spans.reshape(-1, 2)
-
-
-def _address(array: Array) -> int:
-    return int(array.data.ptr if is_cupy(array) else array.ctypes.data)

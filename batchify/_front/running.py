@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from batchify._batch.devices import Array, all_true, array_module, fresh_copy, move
 from batchify._batch.ragged import Ragged
-from batchify._capture import draw_key
-from batchify._front.arguments import Call
+from batchify._devices import Array, all_true, array_module, fresh_copy, move
 from batchify._front.blocks import Job, Target
+from batchify._front.call import Call
 from batchify._front.failures import failure_error, find_failed
 from batchify._front.folding import Folding, Totals
 from batchify._front.program import Program
 from batchify._front.ragged import NewRows, readable
 from batchify._ir import Shape
+from batchify._numpy_api.generator import draw_key
 from batchify._passes.failures import BLANKS
 
 
@@ -98,7 +98,7 @@ def conclude_reduction(program: Program, call: Call, totals: Totals) -> Any:
         raise failure_error(failed, program.failures, call.shape, result)
     if not masks:
         return result
-    return result, xp.ones(call.shape, bool) if ok is None else ok
+    return result, all_true(call.shape, call.device) if ok is None else ok
 
 
 def _mean(total: Array, count: Any) -> Array:

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchify._backends.executable import Folded
-from batchify._batch.devices import (
+from batchify._batch.lazy import checked_chunk
+from batchify._devices import (
     Array,
     array_module,
     device_kind,
@@ -20,7 +21,6 @@ from batchify._batch.devices import (
     move,
     on_device,
 )
-from batchify._batch.lazy import checked_chunk
 from batchify._front.blocks import Job, Target
 from batchify._front.engines import Engine, EngineName
 from batchify._front.failures import Failed, failure_error, find_failed, join_failed

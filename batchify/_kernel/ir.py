@@ -230,3 +230,20 @@ def operands(statement: Statement) -> list[Op]:
 
 def _terms(index: Index) -> list[Op]:
     return [op for op, _ in index.terms]
+
+
+Access = Op | Store
+
+
+def accesses(body: Sequence[Statement]) -> Iterator[tuple[Array, Index, Access]]:
+    """Every load and store, in the order of the text."""
+    for statement in walk(body):
+        if isinstance(statement, Access) and statement.array and statement.index:
+            yield statement.array, statement.index, statement
+
+
+def is_variable(statement: Statement) -> bool:
+    """Whether it loads or stores a fixed element of a private array: a register."""
+    if isinstance(statement, Access) and statement.array and statement.index:
+        return statement.array.space == "private" and not statement.index.terms
+    return False

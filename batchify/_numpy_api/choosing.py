@@ -17,8 +17,15 @@ from batchify._numpy_api.define import (
 from batchify._numpy_api.keys import checked_index
 from batchify._numpy_api.selection import allow_selections, nonzero
 from batchify._numpy_api.shapes import diagonal_view, moveaxis, reshaped
-from batchify._tracing import as_matrix, data, fail_if, implements, wrap
-from batchify._tracing.convert import contents_of, stand_in
+from batchify._tracing import (
+    as_matrix,
+    contents_of,
+    data,
+    fail_if,
+    implements,
+    stand_in,
+    wrap,
+)
 
 
 @implements(np.where)

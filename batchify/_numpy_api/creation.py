@@ -13,15 +13,18 @@ from batchify._numpy_api.selection import allow_selections
 from batchify._numpy_api.shapes import diagonal, diagonal_view, reshaped
 from batchify._tracing import (
     BatchedMatrix,
+    Function,
+    call_concretely,
     call_numpy,
     data,
     fail_if,
     implements,
+    map_matrices,
+    stand_in,
     static_value,
 )
-from batchify._tracing.convert import map_matrices, stack_nested, stand_in
-from batchify._tracing.dispatch import call_concretely
-from batchify._tracing.registry import Function, register_substitute
+from batchify._tracing.convert import map_arguments, stack_nested
+from batchify._tracing.registry import register_substitute
 from batchify._tracing.views import layout_like
 
 
@@ -105,8 +108,8 @@ def _on_stand_ins(function: Function, /, *args: Any, **kwargs: Any) -> Any:
             *args[:1],
             *static_value(args[1:], f"an argument of np.{function.__name__}"),
         )
-    real = {name: map_matrices(stand_in, value) for name, value in kwargs.items()}
-    return call_numpy(function, *map_matrices(stand_in, args), **real)
+    args, kwargs = map_arguments(stand_in, args, kwargs)
+    return call_numpy(function, *args, **kwargs)
 
 
 for _function in (

@@ -14,18 +14,29 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from batchify._ir import Value
-from batchify._tracing import BatchedMatrix, as_matrix, data, implements, static_value
-from batchify._tracing.convert import (
-    OUTSIDE_ARRAY,
+from batchify._tracing import (
+    BatchedMatrix,
+    Data,
+    Function,
+    Kind,
+    as_matrix,
     contents_of,
+    current_trace,
+    data,
+    implements,
+    is_concrete,
     map_matrices,
     matrices_in,
+    name_of,
+    refuse,
+    refuse_argument,
     stand_in,
+    static_value,
+    wrap,
 )
-from batchify._tracing.dispatch import refuse_argument, signature_of
-from batchify._tracing.matrix import as_kind, is_concrete, wrap
-from batchify._tracing.registry import Function, name_of
-from batchify._tracing.trace import Data, Kind, current_trace, refuse
+from batchify._tracing.convert import OUTSIDE_ARRAY
+from batchify._tracing.dispatch import signature_of
+from batchify._tracing.matrix import as_kind
 from batchify._tracing.views import Layout, common_layout, layout_like
 
 Array: TypeAlias = Any

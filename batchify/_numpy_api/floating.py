@@ -173,8 +173,7 @@ def ldexp(x: Array, exponent: Array) -> Array:
 def frexp(x: Array) -> tuple[Array, Array]:
     ordinary = np.isfinite(x) & (x != 0)
     guess = astype(np.floor(np.log2(np.where(ordinary, abs(x), 0.5))), np.int32) + 1
-    size = abs(
-        np.ldexp(x, -guess)
-    )  # The logarithm may have rounded past a whole number.
+    # The logarithm may have rounded past a whole number.
+    size = abs(np.ldexp(x, -guess))
     exponent = np.where(ordinary, guess + (size >= 1) - (size < 0.5), 0)
     return np.ldexp(x, -exponent), exponent

@@ -23,18 +23,21 @@ from batchify._numpy_api.operators import require_integer
 from batchify._numpy_api.selection import Selection, refuse_mask
 from batchify._tracing import (
     BatchedMatrix,
+    Data,
     as_matrix,
+    contents_of,
     data,
     implements,
     is_concrete,
     known_value,
+    map_matrices,
+    matrices_in,
+    stand_in,
     user_source,
     value_of,
+    view_of,
     wrap,
 )
-from batchify._tracing.convert import contents_of, map_matrices, matrices_in, stand_in
-from batchify._tracing.matrix import view_of
-from batchify._tracing.trace import Data
 from batchify._tracing.views import (
     Gather,
     Layout,

@@ -11,13 +11,15 @@ from batchify._tracing import (
     BatchedMatrix,
     as_matrix,
     call_numpy,
+    contents_of,
     data,
     implements,
+    map_matrices,
+    refuse_argument,
+    stand_in,
     static_value,
     wrap,
 )
-from batchify._tracing.convert import contents_of, map_matrices, stand_in
-from batchify._tracing.dispatch import refuse_argument
 from batchify._tracing.registry import register_substitute
 
 

@@ -12,14 +12,17 @@ from batchify._numpy_api.symbolic import fixed_difference, is_position_below
 from batchify._tracing import (
     BatchedMatrix,
     as_matrix,
+    contents_of,
     fail_if,
     is_concrete,
     known_value,
+    map_matrices,
+    matrices_in,
     refuse,
+    stand_in,
     value_of,
+    view_of,
 )
-from batchify._tracing.convert import contents_of, map_matrices, matrices_in, stand_in
-from batchify._tracing.matrix import view_of
 from batchify._tracing.views import Gather
 
 

@@ -12,14 +12,15 @@ from batchify._numpy_api.operators import as_python
 from batchify._numpy_api.shapes import reshaped
 from batchify._tracing import (
     as_matrix,
+    call_concretely,
     call_numpy,
     implements,
     is_concrete,
     may_alias,
+    refuse_argument,
     wrap,
 )
-from batchify._tracing.dispatch import call_concretely, refuse_argument
-from batchify._tracing.matrix import TracedArray
+from batchify._tracing.matrix import PYTHON_TYPES, TracedArray
 from batchify._tracing.registry import register_substitute
 from batchify._tracing.views import Buffer
 
@@ -111,8 +112,9 @@ def item(x: Array, /, *position: Any) -> Array:
 def tolist(x: Array, /) -> Any:
     if x.ndim:
         return [tolist(as_array(row)) for row in x]
-    widest = {"b": bool, "i": int, "u": int, "f": float, "c": complex}[x.dtype.kind]
-    return as_python(x if x.dtype == np.uint64 else x.astype(widest))
+    return as_python(
+        x if x.dtype == np.uint64 else x.astype(PYTHON_TYPES[x.dtype.kind])
+    )
 
 
 @implements(float.is_integer)

@@ -12,17 +12,18 @@ from batchify._numpy_api.define import Array, as_array, astype, make
 from batchify._numpy_api.ufuncs import COMPARISONS
 from batchify._tracing import (
     BatchedMatrix,
+    Function,
     as_matrix,
+    call_concretely,
     call_numpy,
+    contents_of,
     current_trace,
     fail_if,
     implements,
     is_concrete,
     loop_type,
+    matrices_in,
 )
-from batchify._tracing.convert import contents_of, matrices_in
-from batchify._tracing.dispatch import call_concretely
-from batchify._tracing.registry import Function
 
 _UFUNCS: dict[Function, np.ufunc] = {
     operator.add: np.add,

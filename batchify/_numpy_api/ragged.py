@@ -10,17 +10,19 @@ from batchify._numpy_api.ragged_reductions import REDUCTIONS
 from batchify._numpy_api.ragged_rows import by_row, product
 from batchify._tracing import (
     BatchedMatrix,
+    Function,
     as_matrix,
     call_numpy,
+    contents_of,
     fail_if,
     implements,
     lookup,
+    matrices_in,
+    name_of,
     static_value,
     value_of,
 )
-from batchify._tracing.convert import contents_of, matrices_in
 from batchify._tracing.ragged import RaggedArray, refuse_ragged, row_at
-from batchify._tracing.registry import Function, name_of
 
 
 def _named(owner: Any, names: str) -> set[Function]:

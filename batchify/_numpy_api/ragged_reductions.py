@@ -9,10 +9,16 @@ import numpy as np
 
 from batchify._numpy_api.define import Array, as_array, astype, axes_of
 from batchify._numpy_api.ragged_rows import by_row
-from batchify._tracing import as_matrix, fail_if, static_value, value_of
-from batchify._tracing.dispatch import refuse_argument
+from batchify._tracing import (
+    Function,
+    as_matrix,
+    fail_if,
+    name_of,
+    refuse_argument,
+    static_value,
+    value_of,
+)
 from batchify._tracing.ragged import RaggedArray, fold, refuse_ragged, row_at
-from batchify._tracing.registry import Function, name_of
 
 Axes = tuple[int, ...]
 

@@ -5,7 +5,6 @@ NumPy itself says where the ragged axis ends up, when run on real arrays of two 
 
 import operator
 import warnings
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -14,13 +13,17 @@ import numpy as np
 from batchify._ir import Value
 from batchify._tracing import (
     BatchedMatrix,
+    Function,
     as_matrix,
     call_numpy,
     current_trace,
+    matrices_in,
+    name_of,
+    stand_in,
     value_of,
     wrap,
 )
-from batchify._tracing.convert import map_matrices, matrices_in, stand_in
+from batchify._tracing.convert import map_arguments
 from batchify._tracing.ragged import (
     Extent,
     RaggedArray,
@@ -28,7 +31,6 @@ from batchify._tracing.ragged import (
     common_extent,
     refuse_ragged,
 )
-from batchify._tracing.registry import Function, name_of
 
 _PROBED_LENGTHS = (2, 3)
 
@@ -49,11 +51,6 @@ def product(function: Function, a: Any, b: Any) -> Any:
     return np.sum(terms, axis=0).astype(terms.dtype)
 
 
-def _mapped(convert: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    named = {name: map_matrices(convert, value) for name, value in kwargs.items()}
-    return map_matrices(convert, tuple(args)), named
-
-
 def _probe(function: Function, args: Any, kwargs: dict[str, Any]) -> int | None:
     """Which axis of the result is ragged, if any. Refuses all other outcomes."""
     shapes = []
@@ -64,7 +61,7 @@ def _probe(function: Function, args: Any, kwargs: dict[str, Any]) -> int | None:
                 return stand_in(x)
             return np.ones([n if type(n) is int else length for n in x.shape], x.dtype)
 
-        given, named = _mapped(real, args, kwargs)
+        given, named = map_arguments(real, args, kwargs)
         try:
             with warnings.catch_warnings(action="ignore"):
                 result = function(*given, **named)
@@ -82,7 +79,7 @@ def _on_rows(function: Function, args: Any, kwargs: dict[str, Any], axis: int) -
     found = matrices_in((*args, *kwargs.values()))
     ragged = [x for x in found if isinstance(x, RaggedArray)]
     extent, trace = common_extent(ragged), current_trace()
-    args, kwargs = _mapped(lambda x: getattr(x, "_row", x), args, kwargs)
+    args, kwargs = map_arguments(lambda x: getattr(x, "_row", x), args, kwargs)
     with trace.deferring_checks() as checks:
         result = function(*args, **kwargs)
     for flag, failure in checks:

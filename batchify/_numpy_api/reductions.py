@@ -26,10 +26,11 @@ from batchify._tracing import (
     call_numpy,
     implements,
     is_concrete,
+    refuse_argument,
+    stand_in,
     static_value,
 )
-from batchify._tracing.convert import map_matrices, stand_in
-from batchify._tracing.dispatch import refuse_argument
+from batchify._tracing.convert import map_arguments
 
 _PRIMITIVES: dict[np.ufunc, str] = {
     np.add: "sum",
@@ -183,9 +184,9 @@ for _name, _ufunc in (("sum", np.add), ("prod", np.multiply)):
 
 
 def _rehearse(method: Any, *args: Any, **kwargs: Any) -> Any:
-    real = {name: map_matrices(stand_in, value) for name, value in kwargs.items()}
+    args, kwargs = map_arguments(stand_in, args, kwargs)
     with np.errstate(all="ignore"):
-        return method(*map_matrices(stand_in, args), **real)
+        return method(*args, **kwargs)
 
 
 def _deliver(value: Array, model: Any, out: Any) -> Array:

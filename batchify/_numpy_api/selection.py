@@ -14,7 +14,9 @@ from batchify._numpy_api.define import Array, as_array, astype
 from batchify._numpy_api.symbolic import is_same
 from batchify._tracing import (
     BatchedMatrix,
+    Function,
     as_matrix,
+    call_concretely,
     implements,
     is_concrete,
     known_value,
@@ -23,9 +25,8 @@ from batchify._tracing import (
     user_source,
     value_of,
 )
-from batchify._tracing.dispatch import call_concretely
 from batchify._tracing.matrix import TracedArray
-from batchify._tracing.registry import Function, makes_views
+from batchify._tracing.registry import makes_views
 
 
 def refuse_mask(source: Source | None = None) -> NoReturn:

@@ -7,8 +7,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from batchify._ir import Shape, real_dtype
 from batchify._numpy_api.define import Array, Axes, axes_of, defines, zeros
-from batchify._tracing import as_matrix, data, implements, wrap
-from batchify._tracing.matrix import view_of
+from batchify._tracing import as_matrix, data, implements, view_of, wrap
 from batchify._tracing.views import (
     Broadcast,
     ComplexPart,

@@ -9,9 +9,15 @@ import numpy as np
 from batchify._numpy_api.define import Array, Axes, as_array, astype, axes_of, defines
 from batchify._numpy_api.reductions import merge_axes
 from batchify._numpy_api.shapes import reshaped, transposed
-from batchify._tracing import fail_if, implements, known_value, refuse
-from batchify._tracing.convert import map_matrices, stand_in
-from batchify._tracing.dispatch import refuse_argument
+from batchify._tracing import (
+    fail_if,
+    implements,
+    known_value,
+    map_matrices,
+    refuse,
+    refuse_argument,
+    stand_in,
+)
 
 # Hyndman and Fan's alpha and beta, for the methods that interpolate.
 _PLOTTING_POSITIONS = {

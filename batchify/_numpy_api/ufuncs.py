@@ -11,18 +11,18 @@ from batchify._numpy_api.define import Array, astype, make, result_layout, store
 from batchify._numpy_api.selection import Selection
 from batchify._tracing import (
     BatchedMatrix,
+    Data,
+    Function,
     as_matrix,
+    contents_of,
     data,
     fail_if,
     implements,
     is_concrete,
     loop_type,
+    refuse_argument,
     wrap,
 )
-from batchify._tracing.convert import contents_of
-from batchify._tracing.dispatch import refuse_argument
-from batchify._tracing.registry import Function
-from batchify._tracing.trace import Data
 
 F = TypeVar("F", bound=Function)
 

@@ -1,11 +1,11 @@
 """Takes nested structs apart into leaves, and puts them together again."""
 
 from batchify._structs.kinds import (
-    Kind,
+    StructKind,
     keys_of,
-    kind_of,
-    plain_kind_of,
+    plain_struct_kind,
     register_struct,
+    struct_kind,
 )
 from batchify._structs.statics import is_immutable, static_key
 from batchify._structs.tree import (
@@ -20,15 +20,15 @@ from batchify._structs.tree import (
 __all__ = [
     "LEAF",
     "MAX_DEPTH",
-    "Kind",
+    "StructKind",
     "StructureError",
     "TreeDef",
     "flatten",
     "is_immutable",
     "join_path",
     "keys_of",
-    "kind_of",
-    "plain_kind_of",
+    "plain_struct_kind",
     "register_struct",
     "static_key",
+    "struct_kind",
 ]

@@ -9,6 +9,8 @@ from itertools import repeat
 from operator import itemgetter
 from typing import Any, TypeVar
 
+from batchify._structs.classes import is_written_in_python, slots_of
+
 C = TypeVar("C", bound=type)
 Parts = Any  # A dict by key, or a sequence by position.
 Columns = dict[Any, list[Any]]
@@ -19,7 +21,7 @@ _CACHED_HASH = "_attrs_cached_hash"
 _MAX_REMEMBERED_CLASSES = 1024
 
 
-class Kind:
+class StructKind:
     """How the instances of a class come apart. This base serves tuples and lists."""
 
     static_keys: frozenset[Any] = frozenset()  # Fields marked as static.
@@ -46,7 +48,7 @@ class Kind:
         return f".{key}" if self.has_attributes else f"[{key!r}]"
 
 
-class _Mapping(Kind):
+class _Mapping(StructKind):
     def split(self, obj: Any) -> tuple[Parts, Any]:
         if isinstance(obj, defaultdict):
             return dict(obj), obj.default_factory  # A look-up must not add a key.
@@ -62,7 +64,7 @@ class _Mapping(Kind):
         return cls(extra, pairs) if issubclass(cls, defaultdict) else cls(pairs)
 
 
-class _Attributes(Kind):
+class _Attributes(StructKind):
     """Whatever the instance holds, field or not, set without running user code."""
 
     has_attributes = True
@@ -72,13 +74,7 @@ class _Attributes(Kind):
             field.name for field in _fields(cls) if field.metadata.get("static")
         )
         self._has_dict = cls.__dictoffset__ != 0
-        self._slots = {
-            name: slot
-            for base in reversed(cls.__mro__)
-            if "__slots__" in vars(base)
-            for name, slot in vars(base).items()
-            if isinstance(slot, types.MemberDescriptorType)
-        }
+        self._slots = slots_of(cls)
         self._caches_hash = _CACHED_HASH in self._slots or any(
             _CACHED_HASH in _names_used(getattr(cls, method, None))
             for method in ("__hash__", "__init__")
@@ -126,7 +122,7 @@ class _Attributes(Kind):
                 obj.__dict__[name] = value
 
 
-class _NamedTuple(Kind):
+class _NamedTuple(StructKind):
     has_attributes = True
 
     def __init__(self, cls: Any) -> None:
@@ -155,7 +151,7 @@ class _NamedTuple(Kind):
         return obj
 
 
-class _Custom(Kind):
+class _Custom(StructKind):
     is_custom = True
 
     def __init__(self, flatten: Flatten, unflatten: Unflatten) -> None:
@@ -174,15 +170,15 @@ class _Custom(Kind):
         return self._unflatten(extra, tuple(values))
 
 
-_registered: dict[type, Kind] = {
-    **dict.fromkeys((tuple, list), Kind()),
+_registered: dict[type, StructKind] = {
+    **dict.fromkeys((tuple, list), StructKind()),
     **dict.fromkeys((dict, OrderedDict, defaultdict), _Mapping()),
 }
 _BUILT_IN = frozenset(_registered)
-_remembered: dict[type, Kind | None] = {}
+_remembered: dict[type, StructKind | None] = {}
 
 
-def kind_of(cls: type) -> Kind | None:
+def struct_kind(cls: type) -> StructKind | None:
     """How `cls` comes apart, or None if it is no struct."""
     try:
         return _remembered[cls]
@@ -193,9 +189,9 @@ def kind_of(cls: type) -> Kind | None:
         return kind
 
 
-def plain_kind_of(cls: type) -> Kind | None:
-    """As `kind_of`, but the user's other classes come apart into their attributes."""
-    if kind := kind_of(cls):
+def plain_struct_kind(cls: type) -> StructKind | None:
+    """As `struct_kind`, but the user's other classes come apart by attribute."""
+    if kind := struct_kind(cls):
         return kind
     special = {"__call__", "__array__", "__array_ufunc__", "__dlpack__"}
     plain = cls is types.SimpleNamespace or not (
@@ -256,7 +252,7 @@ def _columns(parts: list[Parts], keys: Sequence[Any]) -> Columns | None:
         return None
 
 
-def _classify(cls: type) -> Kind | None:
+def _classify(cls: type) -> StructKind | None:
     if cls in _registered:
         return _registered[cls]
     if issubclass(cls, tuple):
@@ -287,12 +283,7 @@ def _blank(cls: type) -> Any:
 
 def _lives_in_attributes(cls: type) -> bool:
     """False where a built-in base, such as `dict`, or an enum keeps other state."""
-    heap_type = 1 << 9
     return not hasattr(cls, "__members__") and all(
-        base in (object, types.SimpleNamespace)
-        or (
-            base.__flags__ & heap_type
-            and not isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
-        )
+        base in (object, types.SimpleNamespace) or is_written_in_python(base)
         for base in cls.__mro__
     )

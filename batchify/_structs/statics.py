@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from batchify._structs.kinds import is_standard, keys_of, kind_of
+from batchify._structs.kinds import is_standard, keys_of, struct_kind
 
 _EXACT = frozenset({type(None), bool, int, str, bytes, type(...)})
 _STATIC = (type(None), str, bytes, enum.Enum, np.dtype, slice, range, type(...))
@@ -45,7 +45,7 @@ def static_key(value: Any, depth: int = 0) -> Hashable:
         return cls, frozenset(static_key(member, depth) for member in value)
     if cls is slice:
         return cls, static_key((value.start, value.stop, value.step), depth)
-    if kind := kind_of(cls):
+    if kind := struct_kind(cls):
         parts, extra = kind.split(value)
         children = [
             (static_key(key, depth), static_key(parts[key], depth))

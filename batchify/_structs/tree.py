@@ -5,8 +5,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
-from batchify._lazy import lazy
-from batchify._structs.kinds import Kind, keys_of, kind_of, plain_kind_of
+from batchify._once import once
+from batchify._structs.kinds import StructKind, keys_of, plain_struct_kind, struct_kind
 from batchify._structs.statics import is_static, static_key
 
 MAX_DEPTH = 64
@@ -50,7 +50,7 @@ class TreeDef:
     def __init__(
         self,
         cls: type | None = None,
-        kind: Kind | None = None,
+        kind: StructKind | None = None,
         keys: tuple[Any, ...] = (),
         children: tuple["TreeDef", ...] = (),
         value: Any = None,
@@ -62,12 +62,12 @@ class TreeDef:
         self.size: int = is_leaf + sum(child.size for child in children)
         self._value_key = static_key(value)
 
-    @lazy
+    @once
     def _key(self) -> Hashable:
         keys = tuple(map(static_key, self.keys))
         return self.is_leaf, self.cls, keys, self._value_key, self.children
 
-    @lazy
+    @once
     def _hash(self) -> int:
         return hash(self._key)
 
@@ -115,17 +115,17 @@ class TreeDef:
         """The last step of each child's path."""
         return [self.kind.label(key) for key in self.keys] if self.kind else []
 
-    @lazy
+    @once
     def paths(self) -> tuple[str, ...]:
         """Where each leaf sits, such as ``foo.B``, ``[0]`` or ``['k']``."""
         return tuple(path for path, node in self.walk() if node.is_leaf)
 
-    @lazy
+    @once
     def statics(self) -> tuple[Any, ...]:
         """Every static value other than None, as the live object."""
         return tuple(node.value for _, node in self.walk() if node.value is not None)
 
-    @lazy
+    @once
     def spans(self) -> tuple[slice, ...]:
         """Which of the leaves belong to each child."""
         spans, start = [], 0
@@ -196,7 +196,7 @@ def flatten(
     With `plain_objects`, an instance of any Python class that is not an array or a
     callable is a struct of its attributes.
     """
-    classify = plain_kind_of if plain_objects else kind_of
+    classify = plain_struct_kind if plain_objects else struct_kind
     leaves: list[Any] = []
     return leaves, _visit(obj, is_leaf, classify, leaves, [])
 
@@ -204,9 +204,9 @@ def flatten(
 def _visit(
     node: Any,
     is_leaf: Callable[[Any], bool] | None,
-    classify: Callable[[type], Kind | None],
+    classify: Callable[[type], StructKind | None],
     leaves: list[Any],
-    parents: list[tuple[Any, Kind, Any]],
+    parents: list[tuple[Any, StructKind, Any]],
 ) -> TreeDef:
     chosen = is_leaf is not None and is_leaf(node)
     if chosen or (kind := classify(type(node))) is None:
@@ -228,7 +228,7 @@ def _visit(
     return TreeDef(type(node), kind, keys, tuple(children), extra)
 
 
-def _too_deep(parents: list[tuple[Any, Kind, Any]]) -> str:
+def _too_deep(parents: list[tuple[Any, StructKind, Any]]) -> str:
     path, seen = "", set()
     for node, kind, key in parents:
         if id(node) in seen:

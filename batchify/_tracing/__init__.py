@@ -10,23 +10,36 @@ from batchify._tracing.convert import (
     bind_all,
     buffer_of,
     cast,
+    contents_of,
     fail_if,
     kind_of,
+    map_matrices,
+    matrices_in,
     may_alias,
+    stand_in,
     static_value,
     value_of,
 )
-from batchify._tracing.dispatch import call_numpy
+from batchify._tracing.dispatch import call_concretely, call_numpy, refuse_argument
 from batchify._tracing.matrix import (
     BatchedMatrix,
     is_concrete,
     known_value,
     loop_type,
+    view_of,
     wrap,
 )
-from batchify._tracing.registry import implements, lookup, registered, substitute
+from batchify._tracing.registry import (
+    Function,
+    implements,
+    lookup,
+    name_of,
+    registered,
+    substitute,
+)
 from batchify._tracing.trace import (
     Changes,
+    Data,
     Kind,
     LeafKind,
     Mark,
@@ -41,6 +54,8 @@ from batchify._tracing.trace import (
 __all__ = [
     "BatchedMatrix",
     "Changes",
+    "Data",
+    "Function",
     "Kind",
     "LeafKind",
     "Mark",
@@ -51,8 +66,10 @@ __all__ = [
     "bind",
     "bind_all",
     "buffer_of",
+    "call_concretely",
     "call_numpy",
     "cast",
+    "contents_of",
     "current_trace",
     "fail_if",
     "implements",
@@ -61,12 +78,18 @@ __all__ = [
     "known_value",
     "lookup",
     "loop_type",
+    "map_matrices",
+    "matrices_in",
     "may_alias",
+    "name_of",
     "refuse",
+    "refuse_argument",
     "registered",
+    "stand_in",
     "static_value",
     "substitute",
     "user_source",
     "value_of",
+    "view_of",
     "wrap",
 ]

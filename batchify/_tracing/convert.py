@@ -1,7 +1,7 @@
 """Between the user's objects, traced arrays and the values of the graph."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,15 @@ def map_matrices(function: Callable[[BatchedMatrix], Any], obj: Any) -> Any:
         mapped = [map_matrices(function, element) for element in obj]
         return tuple(mapped) if isinstance(obj, tuple) else mapped
     return obj
+
+
+def map_arguments(
+    function: Callable[[BatchedMatrix], Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    named = {name: map_matrices(function, value) for name, value in kwargs.items()}
+    return map_matrices(function, tuple(args)), named
 
 
 def static_value(obj: Any, what: str) -> Any:

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchify._ir import DTYPES
-from batchify._tracing.convert import OUTSIDE_ARRAY, map_matrices, matrices_in, realise
+from batchify._tracing.advice import rewrite_for
+from batchify._tracing.convert import OUTSIDE_ARRAY, map_arguments, matrices_in, realise
 from batchify._tracing.matrix import (
     BatchedMatrix,
     is_concrete,
@@ -18,7 +19,6 @@ from batchify._tracing.matrix import (
     wrap,
 )
 from batchify._tracing.registry import Function, lookup, makes_views, name_of
-from batchify._tracing.rewrites import rewrite_for
 from batchify._tracing.trace import active_trace, refuse
 from batchify._tracing.views import Gather, Reshape
 
@@ -122,8 +122,7 @@ def call_concretely(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         return copies[id(x)][1]
 
     outside = [a for a in (*args, *kwargs.values()) if isinstance(a, np.ndarray)]
-    args = map_matrices(real, args)
-    kwargs = {name: map_matrices(real, value) for name, value in kwargs.items()}
+    args, kwargs = map_arguments(real, args, kwargs)
     # The call may lie on a branch that no item takes, which must not warn.
     with np.errstate(all="ignore"):
         result = function(*args, **kwargs)

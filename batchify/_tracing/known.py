@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchify._backends.replay import evaluate_shared
+from batchify._devices import CPU, move
 from batchify._ir import GraphBuilder, Value
 from batchify._tracing.trace import current_trace
 
@@ -43,14 +44,10 @@ def evaluate(target: Value) -> NDArray[Any] | None:
         elif value in trace.shared_values:
             position, given = trace.shared_values[value]
             copies[value] = builder.input(value.type, batched=False)
-            inputs[position] = np.asarray(_on_host(given), value.dtype)
+            inputs[position] = np.asarray(move(given, CPU), value.dtype)
         else:
             return None
 
     trace.specialised.update(inputs)
     (result,) = evaluate_shared(builder.finish([copies[target]]), list(inputs.values()))
     return np.array(result)
-
-
-def _on_host(array: Any) -> Any:
-    return array.get() if hasattr(array, "__cuda_array_interface__") else array

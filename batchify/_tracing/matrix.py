@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir import BOOL, Shape, Value
+from batchify._ir import BOOL, ArrayType, Shape, Value
 from batchify._tracing import data
 from batchify._tracing.known import evaluate
 from batchify._tracing.registry import Function, lookup
 from batchify._tracing.trace import Data, Kind, current_trace, refuse
 from batchify._tracing.views import Buffer, Layout, Step, View, layout_like
 
-_PYTHON_TYPES = {"b": bool, "i": int, "u": int, "O": int, "f": float, "c": complex}
+PYTHON_TYPES = {"b": bool, "i": int, "u": int, "O": int, "f": float, "c": complex}
 
 
 def _call(function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -231,7 +231,7 @@ class BatchedMatrix:
         return current_trace().per_item_number(self, what) if known is None else known
 
     def __index__(self) -> int:
-        if self.shape or not issubclass(_PYTHON_TYPES[self.dtype.kind], int):
+        if self.shape or not issubclass(PYTHON_TYPES[self.dtype.kind], int):
             name = loop_type(self).__name__
             raise TypeError(f"{name!r} object cannot be interpreted as an integer")
         return operator.index(self._number("index"))
@@ -345,6 +345,18 @@ def wrap(
     return cls(View(Buffer(contents, frozen, layout)), contents.shape, contents.dtype)
 
 
+def parameter(
+    type: ArrayType, *, batched: bool, kind: Kind, name: str = "", value: Any = None
+) -> BatchedMatrix:
+    """The next input of the graph. `value` is a shared one's concrete value."""
+    trace = current_trace()
+    position = len(trace.builder.inputs)
+    symbol = trace.builder.input(type, batched=batched, name=name)
+    if not batched and value is not None:
+        trace.shared_values[symbol] = (position, value)
+    return wrap(symbol, kind, frozen=f"the argument {name}".rstrip())
+
+
 def view_of(
     x: BatchedMatrix,
     shape: Shape,
@@ -365,7 +377,7 @@ def is_concrete(x: object) -> bool:
 def loop_type(x: BatchedMatrix) -> type:
     """The class of what the plain loop would have in the place of `x`."""
     if x._kind == "python":
-        return _PYTHON_TYPES[x.dtype.kind]
+        return PYTHON_TYPES[x.dtype.kind]
     return np.ndarray if x._kind == "array" else x.dtype.type
 
 

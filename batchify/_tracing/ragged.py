@@ -23,7 +23,7 @@ from batchify._ir import (
 )
 from batchify._tracing import data
 from batchify._tracing.convert import fail_if, value_of
-from batchify._tracing.matrix import BatchedMatrix, TracedArray, wrap
+from batchify._tracing.matrix import BatchedMatrix, TracedArray, parameter, wrap
 from batchify._tracing.trace import Scope, current_trace, refuse
 
 _ANY = -1
@@ -103,7 +103,7 @@ def ragged_parameter(row: ArrayType, name: str) -> RaggedArray:
     """The array behind the next input of the graph: an address and a length."""
     trace = current_trace()
     source = len(trace.builder.inputs)
-    span = trace.parameter(_SPAN, batched=True, kind="array", name=name)
+    span = parameter(_SPAN, batched=True, kind="array", name=name)
     extent = Extent(source, value_of(span[1]))
     return _stored(value_of(span[0]), extent, row, f"the argument {name}".rstrip())
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
@@ -183,24 +183,6 @@ class Trace:
     def __exit__(self, *exception: object) -> None:
         _ACTIVE.reset(self._token)
 
-    def parameter(
-        self,
-        type: ArrayType,
-        *,
-        batched: bool,
-        kind: Kind,
-        name: str = "",
-        value: Any = None,
-    ) -> BatchedMatrix:
-        """The next input of the graph. `value` is a shared one's concrete value."""
-        from batchify._tracing.matrix import wrap
-
-        position = len(self.builder.inputs)
-        symbol = self.builder.input(type, batched=batched, name=name)
-        if not batched and value is not None:
-            self.shared_values[symbol] = (position, value)
-        return wrap(symbol, kind, frozen=f"the argument {name}".rstrip())
-
     def emit(self, op: str, *inputs: Value, **attrs: Any) -> tuple[Value, ...]:
         return self.builder.emit_all(op, *inputs, **attrs)
 
@@ -227,16 +209,11 @@ class Trace:
             self.deferred = outer
 
     def decide(self, flag: Value) -> bool:
-        """The outcome of ``if flag``."""
-        from batchify._tracing.known import evaluate
-
-        known = evaluate(flag)
-        if known is None:
-            refuse(
-                "this condition differs from item to item",
-                "Compute both sides and select: np.where(condition, a, b).",
-            )
-        return bool(known)
+        """The outcome of ``if flag``, which is refused where no branch is followed."""
+        refuse(
+            "this condition differs from item to item",
+            "Compute both sides and select: np.where(condition, a, b).",
+        )
 
     def check(self, flag: Value, failure: Failure) -> None:
         """Fail the items for which `flag` is true."""
@@ -279,11 +256,3 @@ class Trace:
                 buffer.data = before
         self.epoch += 1
         return changes
-
-    def merge(self, paths: Sequence[tuple[Value, Changes]]) -> None:
-        """Apply each path's changes where its flag is true. At most one flag is."""
-        from batchify._tracing.data import select
-
-        for flag, changes in paths:
-            for buffer, data in changes.items():
-                self.write(buffer, select(flag, data, buffer.data))

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from batchify import Batched, BatchError, TraceError, batched, config, scan, while_loop
-from batchify._capture.philox import multiply_high, philox
+from batchify._numpy_api.philox import multiply_high, philox
 from tests.support import Each, assert_same, to_numpy
 
 COUNT = 20_000

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from batchify import Batched, batched, config, while_loop
-from batchify._backends.cpu import CpuExecutable, threads
-from batchify._backends.cpu.threads import run_spans
+from batchify._backends import threads
+from batchify._backends.cpu import CpuExecutable
+from batchify._backends.threads import run_spans
 from tests.cpu.graphs import build, product, run
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import batchify  # noqa: F401  (Fills the registry.)
-from batchify._capture.math_functions import TRACED_MATH
+from batchify._numpy_api.math_functions import TRACED_MATH
 from batchify._tracing import registered
 
 PAGE = Path(__file__).parents[2] / "docs" / "functions.md"

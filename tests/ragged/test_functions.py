@@ -174,7 +174,7 @@ REFUSED = [
         "np.sum(y, out=np.zeros(()))",
     ),
     *("scan(lambda s, _: (s, None), y, length=2)", "scan(lambda s, v: (s, y), 0.0, y)"),
-    *("scan(lambda s, v: (s, v), 0.0, (y, np.ones(3)))", "vmap(np.sum)(x)"),
+    *("scan(lambda s, v: (s, v), 0.0, (y, np.ones(3)))", "vmap(np.sum, 1)(x)"),
     *(
         "scan(lambda s, v: (s, v), 0.0, y, length=3)",
         "scan(lambda s, v: (s, v), 0, x.T)",

@@ -234,7 +234,7 @@ def test_values_are_freed_after_their_last_use():
     engine.run(len(data), [data], [out])
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak == pytest.approx(engine.peak_bytes(len(data)), rel=0.1)
+    assert peak == pytest.approx(engine.scratch_bytes(len(data)), rel=0.1)
 
 
 @pytest.mark.parametrize(

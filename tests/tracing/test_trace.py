@@ -6,25 +6,24 @@ import numpy as np
 import pytest
 
 from batchify import BatchedMatrix, TraceError
-from batchify._backends.replay import evaluate_shared
 from batchify._ir import ArrayType, verify
 from batchify._passes import simplify
-from batchify._tracing import Trace, call_numpy, is_concrete, value_of
+from batchify._tracing import Trace, call_numpy, is_concrete, matrix, value_of
 
 FLOAT = np.dtype(float)
 LAYOUT_ONLY = {"constant", "reshape", "transpose", "broadcast", "slice"}
 
 
-def parameter(trace, *shape, dtype=FLOAT, value=None):
+def parameter(*shape, dtype=FLOAT, value=None):
     kind = "array" if shape else "scalar"
     type_ = ArrayType(shape, np.dtype(dtype))
-    return trace.parameter(type_, batched=value is None, kind=kind, value=value)
+    return matrix.parameter(type_, batched=value is None, kind=kind, value=value)
 
 
 def work_of(f):
     """The primitives that compute something, for a (3, 3) array and an index."""
     with Trace() as trace:
-        result = f(parameter(trace, 3, 3), parameter(trace, dtype=int))
+        result = f(parameter(3, 3), parameter(dtype=int))
         graph = trace.finish([value_of(result)])
     verify(graph)
     return Counter(n.op for n in simplify(graph).nodes if n.op not in LAYOUT_ONLY)
@@ -54,7 +53,7 @@ def test_a_traced_index_is_one_checked_gather():
 
 def test_nodes_carry_the_line_of_the_caller():
     with Trace() as trace:
-        np.var(parameter(trace, 3))
+        np.var(parameter(3))
     places = {(node.source.file, node.source.function) for node in trace.builder.nodes}
     assert places == {(__file__, "test_nodes_carry_the_line_of_the_caller")}
 
@@ -68,7 +67,7 @@ def test_a_local_array_is_concrete_until_a_traced_value_is_written():
         assert np.asarray(np.unique(local // 4)).tolist() == [0, 1]
         assert not trace.builder.nodes
         view = local[:2]
-        local[0] = parameter(trace, dtype=int)
+        local[0] = parameter(dtype=int)
         assert not is_concrete(view)
         with pytest.raises(TraceError):
             np.unique(view)
@@ -76,10 +75,10 @@ def test_a_local_array_is_concrete_until_a_traced_value_is_written():
 
 def test_only_shared_values_that_tracing_needs_are_specialised():
     with Trace() as trace:
-        x = parameter(trace, 4)
-        end, step, gain = (parameter(trace, value=np.float64(v)) for v in (1, 0.25, 3))
-        mask = parameter(trace, 4, dtype=bool, value=np.arange(4) > 0)
-        index = parameter(trace, dtype=int, value=np.int64(2))
+        x = parameter(4)
+        end, step, gain = (parameter(value=np.float64(v)) for v in (1, 0.25, 3))
+        mask = parameter(4, dtype=bool, value=np.arange(4) > 0)
+        index = parameter(dtype=int, value=np.int64(2))
         y = x * gain + x[index]
         y[mask] = 0
         assert trace.specialised == set()
@@ -90,8 +89,8 @@ def test_only_shared_values_that_tracing_needs_are_specialised():
 
 @pytest.mark.parametrize("use", [np.sin, lambda x: x[0], lambda x: x + 1, np.sum])
 def test_a_value_is_refused_after_its_trace(use):
-    with Trace() as trace:
-        kept = parameter(trace, 3) * 2
+    with Trace():
+        kept = parameter(3) * 2
     with pytest.raises(TraceError, match="outside the call"):
         use(kept)
     with Trace(), pytest.raises(TraceError, match="outside the call"):
@@ -100,32 +99,26 @@ def test_a_value_is_refused_after_its_trace(use):
 
 def test_a_swallowed_refusal_stays_on_record():
     with Trace() as trace, pytest.raises(TraceError) as caught:
-        np.unique(parameter(trace, 3))
+        np.unique(parameter(3))
     assert trace.refusals == [caught.value]
 
 
-@pytest.mark.parametrize(("flag", "expected"), [(True, [1, 0, 5]), (False, [0, 2, 5])])
-def test_the_writes_of_two_paths_are_merged(flag, expected):
+def test_restoring_undoes_and_returns_the_writes_to_older_arrays():
     with Trace() as trace:
-        taken = parameter(trace, dtype=bool, value=np.bool_(flag))
         array = call_numpy(np.zeros, 3)
         array[2] = 5
         mark = trace.snapshot()
         array[0] = 1
         younger = call_numpy(np.zeros, 1)
         younger[0] = 7
-        first = trace.restore(mark)
-        array[1] = 2
-        second = trace.restore(mark)
+        (undone,) = trace.restore(mark).values()
         assert (array.tolist(), younger.tolist()) == ([0, 0, 5], [7])
-        trace.merge([(value_of(taken), first), (value_of(~taken), second)])
-        graph = trace.finish([value_of(array)])
-    assert evaluate_shared(graph, [np.array(flag)])[0].tolist() == expected
+    assert undone.tolist() == [1, 0, 5]
 
 
 def test_a_loop_body_captures_outer_values_and_may_not_write_to_them():
     with Trace() as trace:
-        x = parameter(trace, 3)
+        x = parameter(3)
         outer = x * 2
         with trace.nested() as scope:
             inner = outer + outer

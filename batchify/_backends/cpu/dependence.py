@@ -5,8 +5,19 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from batchify._backends.cpu.usage import Access, accesses
-from batchify._kernel.ir import Array, Break, If, Index, Loop, Op, Store, operands, walk
+from batchify._kernel.ir import (
+    Access,
+    Array,
+    Break,
+    If,
+    Index,
+    Loop,
+    Op,
+    Store,
+    accesses,
+    operands,
+    walk,
+)
 
 # How the partial results of each kind of fold are combined.
 COMBINED_BY = {"fma": "add"} | {

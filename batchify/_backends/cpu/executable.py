@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchify._backends.cpu import jit
+from batchify._backends.cpu.break_even import why_replay_is_faster
 from batchify._backends.cpu.fingerprint import fingerprint
-from batchify._backends.cpu.limits import require_fusable, why_replay_is_faster
-from batchify._backends.cpu.threads import Worker, run_spans
 from batchify._backends.disk_cache import cached_compile
+from batchify._backends.executable import require_small_items
+from batchify._backends.threads import Worker, run_spans
 from batchify._config import config
 from batchify._ir import Graph, ceil_div, round_up
 
@@ -42,7 +43,7 @@ class CpuExecutable:
     kernels = 1
 
     def __init__(self, graph: Graph) -> None:
-        require_fusable(graph)
+        require_small_items(graph)
         self._graph = graph
         self._dtypes = [value.dtype for value in graph.inputs]
         # Not `cached_property`, whose lock in Python 3.11 a fork could leave held.
@@ -67,7 +68,6 @@ class CpuExecutable:
     def run(
         self, count: int, inputs: Arrays, outputs: Arrays, *, alone: bool = False
     ) -> bool:
-        """`alone` keeps the work on the calling thread."""
         for array, dtype in zip(inputs, self._dtypes, strict=True):
             plain = type(array) is np.ndarray and array.dtype is dtype
             if not (plain and array.flags.c_contiguous):

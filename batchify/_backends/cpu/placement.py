@@ -4,9 +4,9 @@ import enum
 from collections import Counter
 from collections.abc import Mapping
 
-from batchify._backends.cpu.usage import Access, accesses, count_steps, executions
+from batchify._backends.cpu.usage import count_steps, executions
 from batchify._ir import round_up
-from batchify._kernel.ir import Array, Kernel, Op
+from batchify._kernel.ir import Access, Array, Kernel, Op, accesses
 from batchify._kernel.memory_plan import assign_offsets
 
 CACHE_LINE = 64

@@ -22,7 +22,7 @@ from batchify._backends.cpu.dependence import (
 )
 from batchify._backends.cpu.ordering import sink_loads
 from batchify._backends.cpu.placement import Placement
-from batchify._backends.cpu.usage import accesses, count_steps, typical_steps
+from batchify._backends.cpu.usage import count_steps, typical_steps
 from batchify._ir import ceil_div
 from batchify._kernel.builder import as_index, bounds
 from batchify._kernel.ir import (
@@ -35,6 +35,7 @@ from batchify._kernel.ir import (
     Op,
     Statement,
     Store,
+    accesses,
 )
 
 _FEWEST_STEPS = 4

@@ -5,10 +5,9 @@ from collections import Counter, defaultdict
 from batchify._backends.cpu import storage
 from batchify._backends.cpu.placement import CACHE_LINE, Place, Placement
 from batchify._backends.cpu.prefetch import Prefetch, plan_prefetches
-from batchify._backends.cpu.usage import accesses
 from batchify._backends.cpu.writer import Function, Reg, Variable
 from batchify._ir import INT64
-from batchify._kernel.ir import Array, Statement, walk
+from batchify._kernel.ir import Array, Statement, accesses, walk
 
 
 def tile_parameters(placement: Placement) -> list[str]:

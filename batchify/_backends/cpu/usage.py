@@ -11,23 +11,14 @@ from batchify._kernel.ir import (
     Op,
     Statement,
     Store,
+    is_variable,
     operands,
-    walk,
 )
 
 _TYPICAL_STEPS = 8  # Of a loop that ends when its items have converged.
 _MISPREDICTION_STEPS = 40  # At the end of a loop whose length keeps changing.
 _SHORT_LATENCY = 3
 _LATENCIES = {"fma": 4, "divide": 12, "sqrt": 18, "negative": 0, "index": 0}
-
-Access = Op | Store
-
-
-def accesses(body: Sequence[Statement]) -> Iterator[tuple[Array, Index, Access]]:
-    """Every load and store, in the order of the text."""
-    for statement in walk(body):
-        if isinstance(statement, Access) and statement.array and statement.index:
-            yield statement.array, statement.index, statement
 
 
 def executions(
@@ -47,17 +38,10 @@ def count_steps(
     """About how long the body takes, in simple instructions."""
     total = 0
     for statement, count in executions(body):
-        total += count * (weights or {}).get(statement, not _is_free(statement))
+        total += count * (weights or {}).get(statement, not is_variable(statement))
         if type(statement) is Loop and (statement.start.terms or statement.stop.terms):
             total += count // typical_steps(statement) * _MISPREDICTION_STEPS
     return total
-
-
-def _is_free(statement: Statement) -> bool:
-    """Whether it loads or stores what will be a register."""
-    if isinstance(statement, Access) and statement.array and statement.index:
-        return statement.array.space == "private" and not statement.index.terms
-    return False
 
 
 def longest_chain(body: Sequence[Statement]) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from batchify._backends.cuda.emitter import KERNEL_NAME
 from batchify._backends.cuda.nvrtc import cubin_for
-from batchify._backends.executable import Array
+from batchify._devices import Array
 
 # What a plan assumes where there is no GPU to ask: the figure of the H100 and H200.
 DEFAULT_SHARED_LIMIT = 227 * 1024

@@ -25,14 +25,14 @@ from batchify._backends.cuda.folding import (
     load_second_step,
 )
 from batchify._backends.cuda.planner import Plan
-from batchify._backends.executable import Array, CannotFuseError, Folded
+from batchify._backends.executable import CannotFuseError, Folded, require_small_items
 from batchify._config import config
+from batchify._devices import Array
 from batchify._ir import Graph, Value, ceil_div, real_dtype
 from batchify._kernel.tiling import VECTOR_BYTES
 
 _BY_VALUE_BYTES = 2048
 _MAX_BLOCKS = 2**31 - 1
-_MAX_ITEM_ELEMENTS = 2**30
 _OVERFLOW_BUDGET = 1 << 30
 _TYPICAL_RESIDENT_THREADS = 132 * 1024
 _HOST_TYPES = np.ndarray, np.generic
@@ -93,7 +93,6 @@ class CudaExecutable:
         return twin
 
     def scratch_bytes(self, count: int) -> int:
-        """See `Folds`."""
         mapping, each = self.plan.mapping, self.plan.overflow_bytes
         blocks = min(
             ceil_div(count, mapping.block_items),
@@ -102,7 +101,12 @@ class CudaExecutable:
         return each and each * _within_budget(blocks, each)
 
     def run(
-        self, count: int, inputs: Sequence[Array], outputs: Sequence[Array]
+        self,
+        count: int,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        *,
+        alone: bool = False,
     ) -> bool:
         device = self._device()
         on_host = [i for i in self._shared if isinstance(inputs[i], _HOST_TYPES)]
@@ -234,6 +238,4 @@ def _check_limits(graph: Graph) -> None:
             f"its {len(graph.inputs)} inputs and {len(graph.outputs)} outputs are more "
             "than a CUDA launch can name. Stack like arrays into one."
         )
-    results = (value for node in graph.walk() for value in node.outputs)
-    if any(value.size >= _MAX_ITEM_ELEMENTS for value in (*graph.inputs, *results)):
-        raise CannotFuseError("an array of one item has 2**30 elements or more.")
+    require_small_items(graph)

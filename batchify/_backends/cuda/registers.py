@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from batchify._backends.cuda.workload import likely_steps
 from batchify._kernel import Kernel
-from batchify._kernel.ir import If, Loop, Op, Statement, Store, operands
+from batchify._kernel.ir import If, Loop, Op, Statement, Store, is_variable, operands
 
 _FOR_VALUES = 230  # Of 255. The others hold addresses and such.
 
@@ -75,7 +75,7 @@ def _steps(body: Sequence[Statement], times: float) -> Iterator[_Step]:
     for statement in body:
         reads = [h for op in operands(statement) for h in _holders(op)]
         if isinstance(statement, Op | Store):
-            if not (isinstance(statement, Op) and _is_variable(statement)):
+            if not (isinstance(statement, Op) and is_variable(statement)):
                 yield _Step(reads, _holders(statement), times)
             continue
         yield _Step(reads, [], times)
@@ -88,17 +88,11 @@ def _steps(body: Sequence[Statement], times: float) -> Iterator[_Step]:
             ] * 2
 
 
-def _is_variable(access: Op | Store) -> bool:
-    """Whether it names a fixed element of a private array, which is a register."""
-    array, index = access.array, access.index
-    return bool(array and index and array.space == "private" and not index.terms)
-
-
 def _holders(access: Op | Store) -> list[_Holder]:
     """The registers that hold the result of an operation or of a store."""
     dtype = access.dtype if isinstance(access, Op) else access.array.dtype
     words = max(1, dtype.itemsize // 4)
-    if _is_variable(access):
+    if is_variable(access):
         return [_Holder((access.array, access.index), words)]
     is_value = isinstance(access, Op) and access.name != "constant"
     return [_Holder(access, words)] if is_value else []

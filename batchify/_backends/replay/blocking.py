@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from batchify._backends.executable import Array
 from batchify._backends.replay.library import Library, Operation
 from batchify._backends.replay.program import Program
-from batchify._ir import GraphBuilder, Node, Value, ceil_div
+from batchify._devices import Array
+from batchify._ir import GraphBuilder, Node, Value, ceil_div, round_up
 
 
 def in_halves(library: Library, node: Node) -> Operation:
@@ -23,9 +23,7 @@ def in_halves(library: Library, node: Node) -> Operation:
 
 def _halves(a: Value) -> tuple[range, range]:
     n = a.shape[-1]
-    middle = (
-        ceil_div(n, 16) * 8
-    )  # A multiple of 8 keeps the second half's rows aligned.
+    middle = round_up(ceil_div(n, 2), 8)  # Keeps the second half's rows aligned.
     return range(middle), range(middle, n)
 
 

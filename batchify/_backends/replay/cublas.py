@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._backends.executable import Array
+from batchify._devices import Array
 
 _LARGEST_COUNT = 2**31 - 1  # The count is a C int.
 _PREFIXES = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._backends.executable import Array, Executable
+from batchify._backends.executable import Executable
 from batchify._backends.replay import cublas
 from batchify._backends.replay.blocking import in_halves
 from batchify._backends.replay.library import (
@@ -21,6 +21,7 @@ from batchify._backends.replay.library import (
     Operation,
     shifted,
 )
+from batchify._devices import Array
 from batchify._ir import Graph, GraphBuilder, Node, native
 
 _LARGEST_WHOLE = 32  # A larger factor does not fit in the registers of a warp.

@@ -1,23 +1,21 @@
 """The replay engine, and the evaluation of work that all items share."""
 
 import sys
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
-from threading import Event
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 
-from batchify._backends.executable import Array
 from batchify._backends.replay.device import CuPyLibrary
 from batchify._backends.replay.host import NumPyLibrary
 from batchify._backends.replay.library import Library
 from batchify._backends.replay.memory import peak_bytes_per_item
-from batchify._backends.replay.program import ABANDONED, Program, direct_writes
+from batchify._backends.replay.program import Program, direct_writes
+from batchify._backends.threads import in_blocks
 from batchify._config import config
+from batchify._devices import Array, is_cupy
 from batchify._ir import VIEW_OPS, Graph, format_graph
-
-Worker = Callable[[int, int], bool]
 
 # On the CPU a thread takes items in blocks of about this many bytes, so that what one
 # operation writes is still in a cache when the next reads it.
@@ -64,7 +62,7 @@ class ReplayExecutable:
     def source(self) -> str:
         return format_graph(self._graph)
 
-    def peak_bytes(self, count: int) -> int:
+    def scratch_bytes(self, count: int) -> int:
         """The temporaries of a `run` of `count` items at their largest."""
         return min(count, self.block * _threads()) * self.peak_bytes_per_item
 
@@ -84,7 +82,6 @@ class ReplayExecutable:
         *,
         alone: bool = False,
     ) -> bool:
-        """`alone` keeps the work on the calling thread."""
         adopt, block = self._library.adopt, self.block
         pairs = [
             (x if value.batched else adopt(x)[None], value.batched)
@@ -110,35 +107,6 @@ def _may_be_copied(stack: Array) -> bool:
     return not (stack.dtype.isnative and flags.aligned and flags.c_contiguous)
 
 
-def in_blocks(
-    new_worker: Callable[[], Worker], count: int, block: int, threads: int
-) -> bool:
-    """`run_spans` in equal spans. On an error, replay's loops end in all threads."""
-    if count <= block or threads == 1:
-        worker, starts = new_worker(), range(0, count, block)
-        return sum(worker(start, min(start + block, count)) for start in starts) > 0
-    from batchify._backends.cpu.threads import run_spans
-
-    abandoned = Event()
-
-    def work(run_block: Worker, start: int, stop: int) -> bool:
-        token = ABANDONED.set(abandoned)
-        try:
-            return run_block(start, stop)
-        except BaseException:
-            abandoned.set()
-            raise
-        finally:
-            ABANDONED.reset(token)
-
-    try:
-        return run_spans(
-            lambda: partial(work, new_worker()), count, (block, block), threads
-        )
-    finally:
-        abandoned.set()  # Ctrl-C may also come while this thread waits for the others.
-
-
 def _operations(graph: Graph) -> int:
     total = 0
     for node in graph.nodes:
@@ -153,7 +121,7 @@ def evaluate_shared(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     """The outputs of a graph of shared values: on the GPU if any input is there."""
     if not graph.nodes:
         return [inputs[graph.inputs.index(value)] for value in graph.outputs]
-    on_gpu = any(hasattr(x, "__cuda_array_interface__") for x in inputs)
+    on_gpu = any(map(is_cupy, inputs))
     library, program = _shared_program(graph, "cuda" if on_gpu else "cpu")
     with np.errstate(all="ignore"):
         results = program.evaluate(1, [library.adopt(x)[None] for x in inputs])

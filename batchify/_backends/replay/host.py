@@ -9,9 +9,10 @@ import numpy as np
 from numpy.linalg import _umath_linalg
 from numpy.typing import NDArray
 
-from batchify._backends.executable import Array, Executable
+from batchify._backends.executable import Executable
 from batchify._backends.replay.blocking import in_halves
 from batchify._backends.replay.library import Library, Operation, shifted
+from batchify._devices import Array
 from batchify._ir import SCALAR_OPS, Graph, Node, native
 
 # Past these sizes the generated kernels, which are not blocked, fall out of the cache.

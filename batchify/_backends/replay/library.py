@@ -12,7 +12,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from batchify._backends.executable import Array, Executable
+from batchify._backends.executable import Executable
+from batchify._devices import Array
 from batchify._ir import MATRIX_OPS, ArrayType, Graph, GraphBuilder, Node, as_slices
 
 # Takes a node's operands and then its results, which are C-contiguous, and fills those.

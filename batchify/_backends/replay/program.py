@@ -1,18 +1,14 @@
 """Steps through a graph, holding each array no longer than it is needed."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextvars import ContextVar
 from functools import partial
 from itertools import takewhile
-from threading import Event
 from typing import NamedTuple
 
-from batchify._backends.executable import Array
 from batchify._backends.replay.library import Library
+from batchify._backends.threads import ABANDONED
+from batchify._devices import Array
 from batchify._ir import VIEW_OPS, Graph, Node, Value
-
-# Set once a call has failed or was interrupted, so other threads leave their loops.
-ABANDONED: ContextVar[Event | None] = ContextVar("batchify_abandoned", default=None)
 
 
 def last_uses(graph: Graph) -> list[list[Value]]:

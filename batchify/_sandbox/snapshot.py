@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from batchify._capture import state
-from batchify._capture.origins import is_users, package_of
-from batchify._capture.sandbox import ATOMS, Sandbox
-from batchify._capture.state import State
+from batchify._sandbox import state
+from batchify._sandbox.origins import is_users, package_of
+from batchify._sandbox.sandbox import ATOMS, Sandbox
+from batchify._sandbox.state import State
 
 _UNCHANGING = (
     *ATOMS,

@@ -10,32 +10,32 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from batchify._capture import classes, functions, impure, state, uncopied
-from batchify._capture.generator import TracedGenerator
-from batchify._capture.origins import (
+from batchify._ir import DTYPES, native
+from batchify._numpy_api.generator import TracedGenerator
+from batchify._sandbox import classes, functions, impure, state, uncopied
+from batchify._sandbox.origins import (
     is_compiled,
     is_compiled_function,
     is_standard,
     is_users,
     package_of,
 )
-from batchify._capture.signals import SIGNAL_STAND_INS
-from batchify._capture.stand_ins import (
+from batchify._sandbox.stand_ins import (
     STAND_INS,
     numpy_function,
     type_stand_in,
     vectorize,
 )
-from batchify._capture.state import State
-from batchify._ir import DTYPES, native
+from batchify._sandbox.state import State
+from batchify._sandbox.warning_filters import WARNING_STAND_INS
 from batchify._tracing import lookup, substitute, wrap
 
 if TYPE_CHECKING:
-    from batchify._capture.sandbox import Sandbox
+    from batchify._sandbox.sandbox import Sandbox
 
 _CACHED = type(functools.cache(len))
 _VIEWS = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
-_FIXED = {id(real): ours for real, ours in (STAND_INS | SIGNAL_STAND_INS).items()}
+_FIXED = {id(real): ours for real, ours in (STAND_INS | WARNING_STAND_INS).items()}
 
 
 def make_private(value: Any, name: str, sandbox: Sandbox) -> Any:

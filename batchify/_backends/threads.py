@@ -9,10 +9,17 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
+from functools import partial
 
 from batchify._ir import ceil_div
 
 Worker = Callable[[int, int], bool]
+
+# Set once a call has failed or was interrupted, so other threads leave their loops.
+ABANDONED: ContextVar[threading.Event | None] = ContextVar(
+    "batchify_abandoned", default=None
+)
 
 
 class _Job:
@@ -140,3 +147,31 @@ def run_spans(
     if job.error:
         raise job.error
     return job.alarm
+
+
+def in_blocks(
+    new_worker: Callable[[], Worker], count: int, block: int, threads: int
+) -> bool:
+    """`run_spans` in equal spans. On an error, `ABANDONED` is set for all threads."""
+    if count <= block or threads == 1:
+        worker, starts = new_worker(), range(0, count, block)
+        return sum(worker(start, min(start + block, count)) for start in starts) > 0
+
+    abandoned = threading.Event()
+
+    def work(run_block: Worker, start: int, stop: int) -> bool:
+        token = ABANDONED.set(abandoned)
+        try:
+            return run_block(start, stop)
+        except BaseException:
+            abandoned.set()
+            raise
+        finally:
+            ABANDONED.reset(token)
+
+    try:
+        return run_spans(
+            lambda: partial(work, new_worker()), count, (block, block), threads
+        )
+    finally:
+        abandoned.set()  # Ctrl-C may also come while this thread waits for the others.

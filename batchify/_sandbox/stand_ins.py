@@ -4,16 +4,17 @@ import builtins
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, get_args
 
 import numpy as np
 
-from batchify._capture.generator import TracedGenerator
-from batchify._capture.math_functions import TRACED_MATH, to_complex, to_float, to_int
-from batchify._capture.nested import call_merging
+from batchify._numpy_api.generator import TracedGenerator
+from batchify._numpy_api.math_functions import TRACED_MATH, to_complex, to_float, to_int
+from batchify._sandbox.nested import call_merging
 from batchify._tracing import (
     BatchedMatrix,
+    Function,
     as_matrix,
     call_numpy,
     is_concrete,
@@ -24,8 +25,6 @@ from batchify._tracing import (
     wrap,
 )
 from batchify._tracing.ragged import RaggedArray
-
-Function = Callable[..., Any]
 
 
 class StandIn:

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._capture import classes, functions, impure, state
-from batchify._capture.bytecode import with_nested
-from batchify._capture.copying import make_private
-from batchify._capture.generator import Stream, TracedGenerator
-from batchify._capture.guards import Guards
-from batchify._capture.origins import package_of
-from batchify._capture.stand_ins import StandIn, TypeStandIn, real_of
-from batchify._capture.state import MISSING, State
+from batchify._numpy_api.generator import Stream, TracedGenerator
+from batchify._sandbox import classes, functions, impure, state
+from batchify._sandbox.bytecode import with_nested
+from batchify._sandbox.copying import make_private
+from batchify._sandbox.guards import Guards
+from batchify._sandbox.origins import package_of
+from batchify._sandbox.stand_ins import StandIn, TypeStandIn, real_of
+from batchify._sandbox.state import MISSING, State
 from batchify._structs import TreeDef, flatten
 from batchify._tracing import BatchedMatrix, loop_type
 

@@ -6,16 +6,15 @@ Both are passed on to the real objects. Anything else is refused.
 """
 
 import copy
-import functools
-import inspect
 from typing import Any, NoReturn
 
-from batchify._capture import bytecode, state
-from batchify._capture.guards import fingerprint
-from batchify._capture.sandbox import Change, Sandbox
-from batchify._capture.snapshot import Snapshot
-from batchify._capture.state import MISSING, Namespace, State
 from batchify._ir import Source
+from batchify._sandbox import bytecode, state
+from batchify._sandbox.guards import fingerprint
+from batchify._sandbox.sandbox import Change, Sandbox
+from batchify._sandbox.snapshot import Snapshot
+from batchify._sandbox.state import MISSING, Namespace, State
+from batchify._structs.classes import is_cached_property
 from batchify._tracing import BatchedMatrix, is_concrete, known_value, refuse
 
 
@@ -25,7 +24,7 @@ def require_arguments_unchanged(snapshot: Snapshot, source: Source | None) -> No
         kept = {
             name: value
             for name, value in now.attributes.items()
-            if name in before.attributes or not _is_cached_property(obj, name)
+            if name in before.attributes or not is_cached_property(type(obj), name)
         }
         if not State(now.items, kept).is_same(before):
             _refuse_changed_argument(obj, source)
@@ -39,13 +38,6 @@ def _refuse_changed_argument(obj: object, source: Source | None) -> NoReturn:
         "[*x, value] for a list.",
         source,
     )
-
-
-def _is_cached_property(obj: object, name: str) -> bool:
-    cls = type(obj)
-    fallback = inspect.unwrap(getattr(cls, "__getattr__", len))  # That of attrs' slots.
-    in_slot = name in getattr(fallback, "__globals__", {}).get("cached_properties", ())
-    return in_slot or isinstance(getattr(cls, name, None), functools.cached_property)
 
 
 def require_harmless(sandbox: Sandbox) -> None:
@@ -64,7 +56,9 @@ def pass_on(sandbox: Sandbox, arguments: set[int], source: Source | None) -> lis
         original = change.captured.original
         if id(original) in arguments and not (
             change.items is None
-            and all(_is_cached_property(original, name) for name in change.attributes)
+            and all(
+                is_cached_property(type(original), name) for name in change.attributes
+            )
         ):
             _refuse_changed_argument(original, source)
         if is_tally := _is_tally(change, sandbox):

@@ -7,12 +7,12 @@ which is rebuilt from its leaves. Neither is the object that the loop would have
 from collections import Counter
 from typing import Any, NoReturn
 
-from batchify._capture import state
-from batchify._capture.bytecode import globals_after_is
-from batchify._capture.functions import PrivateGlobals
-from batchify._capture.sandbox import Sandbox
-from batchify._capture.snapshot import Snapshot
 from batchify._ir import Source
+from batchify._sandbox import state
+from batchify._sandbox.bytecode import globals_after_is
+from batchify._sandbox.functions import PrivateGlobals
+from batchify._sandbox.sandbox import Sandbox
+from batchify._sandbox.snapshot import Snapshot
 from batchify._tracing import BatchedMatrix, buffer_of, refuse
 
 

@@ -5,22 +5,25 @@ from __future__ import annotations
 import builtins
 import functools
 import importlib
-from collections.abc import Callable
 from types import CellType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
-from batchify._capture.nested import call_merging
-from batchify._capture.origins import is_users
-from batchify._capture.stand_ins import StandIn
-from batchify._capture.state import MISSING, Namespace
 from batchify._errors import TraceError
-from batchify._tracing import call_numpy, current_trace, is_concrete
-from batchify._tracing.convert import matrices_in
+from batchify._sandbox.nested import call_merging
+from batchify._sandbox.origins import is_users
+from batchify._sandbox.stand_ins import StandIn
+from batchify._sandbox.state import MISSING, Namespace
+from batchify._tracing import (
+    Function,
+    call_numpy,
+    current_trace,
+    is_concrete,
+    matrices_in,
+)
 
 if TYPE_CHECKING:
-    from batchify._capture.sandbox import Sandbox
+    from batchify._sandbox.sandbox import Sandbox
 
-Function = Callable[..., Any]
 
 _READ_BY_THE_INTERPRETER = ("__name__", "__package__", "__spec__", "__file__")
 

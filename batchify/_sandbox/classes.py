@@ -10,11 +10,11 @@ import sys
 import types
 from typing import TYPE_CHECKING, Any
 
-from batchify._capture import state
-from batchify._capture.origins import is_users
+from batchify._sandbox import state
+from batchify._sandbox.origins import is_users
 
 if TYPE_CHECKING:
-    from batchify._capture.sandbox import Sandbox
+    from batchify._sandbox.sandbox import Sandbox
 
 _AT_CREATION = ("__module__", "__doc__", "__slots__", "__orig_bases__", "_is_protocol")
 # Hooks that have run for the original already, or would run for each copy.

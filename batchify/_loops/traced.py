@@ -1,17 +1,19 @@
 """Traces the body of a loop once, into a ``scan`` or ``while`` node."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from batchify._capture.branches import BranchingTrace
-from batchify._capture.loop_state import LoopState, ShapeGrows, absorbs, refuse_change
 from batchify._ir import INDEX_TYPE, Graph, Value
+from batchify._loops.carry import LoopState, ShapeGrows, absorbs, refuse_change
 from batchify._structs import TreeDef, join_path
 from batchify._tracing import (
     BatchedMatrix,
+    Data,
+    Function,
     as_matrix,
     cast,
     data,
@@ -21,9 +23,6 @@ from batchify._tracing import (
     value_of,
     wrap,
 )
-from batchify._tracing.trace import Data
-
-Function = Callable[..., Any]
 
 
 def count_steps(sequences: Sequence[Any], tree: TreeDef, length: int | None) -> int:

@@ -6,15 +6,16 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from batchify._capture import effects
 from batchify._capture.branches import BranchingTrace
 from batchify._capture.merge import is_numeric
-from batchify._capture.snapshot import Snapshot
-from batchify._capture.state import identical
 from batchify._ir import ArrayType, Graph, Value
+from batchify._sandbox import effects
+from batchify._sandbox.snapshot import Snapshot
+from batchify._sandbox.state import identical
 from batchify._structs import StructureError, TreeDef, join_path
 from batchify._tracing import (
     BatchedMatrix,
+    Function,
     Kind,
     Scope,
     as_matrix,
@@ -27,8 +28,6 @@ from batchify._tracing import (
     wrap,
 )
 from batchify._tracing.ragged import RaggedArray
-
-Function = Callable[..., Any]
 
 _POSITION = ArrayType((1,), np.dtype(np.uint64))
 

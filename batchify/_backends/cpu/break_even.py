@@ -1,10 +1,7 @@
-"""Which graphs are too large for a kernel, or run faster on BLAS and LAPACK."""
+"""Which graphs run faster on BLAS and LAPACK than as a kernel."""
 
 from batchify._backends.cpu.target import Target
-from batchify._backends.executable import CannotFuseError
 from batchify._ir import VIEW_OPS, Graph, Node, real_parts
-
-_MOST_ELEMENTS = 1 << 30  # Positions are int32, and a complex number takes two.
 
 # The size at which a kernel and the library took equally long in float64 with AVX2, and
 # the kernel's cycles for each of the n ** 3 steps there.
@@ -18,12 +15,6 @@ _BREAK_EVEN = {
 }
 _ACROSS_ITEMS = "qr", "eigh", "svd"
 _REPLAY_CYCLES_PER_ELEMENT = 1
-
-
-def require_fusable(graph: Graph) -> None:
-    values = [*graph.inputs, *(v for node in graph.walk() for v in node.outputs)]
-    if any(value.size >= _MOST_ELEMENTS for value in values):
-        raise CannotFuseError("an array of one item has over a billion elements")
 
 
 def why_replay_is_faster(graph: Graph, target: Target) -> str | None:

@@ -21,7 +21,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from batchify._capture.origins import is_users, is_written_in_python, package_of
+from batchify._sandbox.origins import is_users, package_of
+from batchify._structs.classes import is_written_in_python, slots_of
 
 MISSING: Any = object()
 
@@ -84,13 +85,7 @@ def _find_layout(cls: type) -> Layout | None:
         return None
     if library_metaclass(cls) not in _METACLASSES:
         return None
-    slots = tuple(
-        name
-        for base in cls.__mro__
-        if "__slots__" in vars(base)
-        for name, slot in vars(base).items()
-        if isinstance(slot, types.MemberDescriptorType)
-    )
+    slots = tuple(slots_of(cls))
     return Layout(next(base for base in cls.__mro__ if base in _STORAGE), slots)
 
 

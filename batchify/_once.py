@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-class lazy(Generic[T]):
+class once(Generic[T]):
     """`functools.cached_property` without the lock that a fork can leave held."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:

@@ -50,6 +50,10 @@ def device_of(array: Array) -> str:
     return f"cuda:{array.device.id}" if is_cupy(array) else CPU
 
 
+def address_of(array: Array) -> int:
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
+
+
 def is_cupy(obj: object) -> bool:
     return isinstance(obj, getattr(sys.modules.get("cupy"), "ndarray", ()))
 

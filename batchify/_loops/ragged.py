@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from batchify._capture.branches import BranchingTrace
-from batchify._capture.loop_state import LoopState, ShapeGrows, refuse_change
-from batchify._capture.traced_loops import require_pair
 from batchify._ir import Value
+from batchify._loops.carry import LoopState, ShapeGrows, refuse_change
+from batchify._loops.traced import require_pair
 from batchify._structs import join_path
 from batchify._tracing import Scope, cast, kind_of, refuse, value_of, wrap
 from batchify._tracing.ragged import RaggedArray, common_extent, row_at, trace_rows

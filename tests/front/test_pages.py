@@ -5,7 +5,7 @@ import weakref
 import numpy as np
 import pytest
 
-from batchify._backends.cpu import pages
+from batchify._front import pages
 
 SHAPE, DTYPE = (1 << 15, 3, 3), np.dtype(float)
 

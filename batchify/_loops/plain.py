@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from batchify._capture import traced_loops
 from batchify._capture.branches import BranchingTrace
 from batchify._capture.entry import Parameter, trace_function
-from batchify._capture.ragged_scan import RaggedScan, holds_ragged
 from batchify._ir import ArrayType
+from batchify._loops import traced
+from batchify._loops.ragged import RaggedScan, holds_ragged
 from batchify._structs import StructureError, TreeDef, flatten
 from batchify._tracing import active_trace, kind_of
 
@@ -41,16 +41,16 @@ def scan(
         The last state, and the struct `y` with each leaf stacked over the steps.
     """
     if isinstance(trace := active_trace(), BranchingTrace):
-        loop = RaggedScan if holds_ragged(trace, xs) else traced_loops.Scan
+        loop = RaggedScan if holds_ragged(trace, xs) else traced.Scan
         return loop(trace, step, init, xs, length, reverse).run()
     sequences, tree = flatten(xs, plain_objects=True)
-    positions = range(traced_loops.count_steps(sequences, tree, length))
+    positions = range(traced.count_steps(sequences, tree, length))
     if not positions:
         return init, _no_rows(step, init, sequences, tree)
     state, rows, first_state = init, [], _structure(init)
     for position in reversed(positions) if reverse else positions:
         x = tree.unflatten(sequence[position] for sequence in sequences)
-        state, y = traced_loops.require_pair(step(_copy(state), x))
+        state, y = traced.require_pair(step(_copy(state), x))
         state = _ordered_like(first_state, state)
         rows.append(flatten(_copy(y), plain_objects=True))
     if reverse:
@@ -81,11 +81,11 @@ def while_loop(
     if (max_steps := operator.index(max_steps)) < 0:
         raise ValueError(f"max_steps must not be negative, but is {max_steps}.")
     if isinstance(trace := active_trace(), BranchingTrace):
-        return traced_loops.while_loop(trace, cond, body, init, max_steps)  # type: ignore[no-any-return]
+        return traced.while_loop(trace, cond, body, init, max_steps)  # type: ignore[no-any-return]
     state, steps, first_state = init, 0, _structure(init)
     while cond(state):
         if steps == max_steps:
-            raise RuntimeError(traced_loops.too_many_steps(max_steps))
+            raise RuntimeError(traced.too_many_steps(max_steps))
         state, steps = _ordered_like(first_state, body(_copy(state))), steps + 1
     return state
 
@@ -124,8 +124,8 @@ def _no_rows(step: Callable[..., Any], init: Any, sequences: Any, tree: TreeDef)
         Parameter(ArrayType(np.shape(x), np.asarray(x).dtype), True, kind_of(x), "")
         for x in leaves
     ]
-    traced = trace_function(lambda *args: step(*args)[1], arguments, parameters)
-    outputs = traced.graph.outputs
-    return traced.result_tree.unflatten(
+    found = trace_function(lambda *args: step(*args)[1], arguments, parameters)
+    outputs = found.graph.outputs
+    return found.result_tree.unflatten(
         np.empty((0, *y.shape), y.dtype) for y in outputs
     )

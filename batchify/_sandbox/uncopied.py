@@ -9,13 +9,13 @@ from collections.abc import Mapping, MappingView, MutableSequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from batchify._capture import bytecode, impure
-from batchify._capture.guards import fingerprint, has_buffer
-from batchify._capture.origins import is_compiled, is_standard, is_users, package_of
-from batchify._capture.state import MISSING
+from batchify._sandbox import bytecode, impure
+from batchify._sandbox.guards import fingerprint, has_buffer
+from batchify._sandbox.origins import is_compiled, is_standard, is_users, package_of
+from batchify._sandbox.state import MISSING
 
 if TYPE_CHECKING:
-    from batchify._capture.sandbox import Sandbox
+    from batchify._sandbox.sandbox import Sandbox
 
 _REPEATABLE = ("numpy.", "scipy.linalg.", "scipy.special.", "scipy._lib.")
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._capture import state
-from batchify._capture.state import MISSING
+from batchify._sandbox import state
+from batchify._sandbox.state import MISSING
 
 _LARGEST_UNROLLED = 8
 _BY_IDENTITY = (types.FunctionType, types.ModuleType, type, np.ufunc)

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._capture.math_functions import to_float
-from batchify._capture.philox import halves, joined, multiply_high, philox
 from batchify._ir import Shape, ceil_div
+from batchify._numpy_api.math_functions import to_float
+from batchify._numpy_api.philox import halves, joined, multiply_high, philox
 from batchify._tracing import as_matrix, call_numpy, cast, fail_if, refuse, wrap
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from batchify._capture.stand_ins import StandIn, type_stand_in
+from batchify._sandbox.stand_ins import StandIn, type_stand_in
 from batchify._tracing import current_trace, refuse
 
 
@@ -29,7 +29,7 @@ def _warn(
         warnings.warn(message, category, stacklevel + 2, **options)
 
 
-SIGNAL_STAND_INS: dict[Any, Any] = {
+WARNING_STAND_INS: dict[Any, Any] = {
     **{
         cls: type_stand_in(cls, functools.partial(_unless_raising, cls))
         for cls in (np.errstate, warnings.catch_warnings)

@@ -12,19 +12,17 @@ from typing import Any
 
 import numpy as np
 
+from batchify._numpy_api.operators import as_python, require_integer
 from batchify._tracing import (
     BatchedMatrix,
+    Function,
     as_matrix,
     bind,
     cast,
-    current_trace,
     fail_if,
-    is_concrete,
     value_of,
     wrap,
 )
-
-Function = Callable[..., Any]
 
 TRACED_MATH: dict[Function, Function] = {}
 
@@ -40,22 +38,13 @@ def _traces(*functions: Function) -> Callable[[Function], Function]:
     return register
 
 
-def python_number(x: Any) -> Any:
-    x = as_matrix(x)
-    if is_concrete(x):
-        return np.asarray(x).item()
-    return current_trace().hand_over(wrap(value_of(x), "python"))
-
-
 def _scalar(x: Any, dtype: type) -> Any:
     """`x` as a NumPy scalar, on which arithmetic neither raises nor narrows."""
     if not isinstance(x, BatchedMatrix):
         return cast(dtype(x + 0), dtype)
     if x.shape:
         if x.size == 1:
-            np.zeros(
-                x.shape
-            ).__float__()  # NumPy's version says whether this is allowed.
+            float(np.zeros(x.shape))  # Whether this raises depends on NumPy's version.
             return _scalar(x.reshape(()), dtype)
         raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
     if x.dtype.kind == "c" and dtype is not complex:
@@ -64,31 +53,27 @@ def _scalar(x: Any, dtype: type) -> Any:
 
 
 def to_float(x: Any) -> Any:
-    return python_number(_scalar(x, float))
+    return as_python(_scalar(x, float))
 
 
 def to_int(x: Any) -> Any:
     if x.dtype.kind in "bi":
-        return python_number(_scalar(x, int))
+        return as_python(_scalar(x, int))
     return _rounded(np.trunc, x)
 
 
 def to_complex(real: Any, imag: Any = 0.0) -> Any:
     if "c" in (as_matrix(real).dtype.kind, as_matrix(imag).dtype.kind):
-        return python_number(_scalar(real, complex) + 1j * _scalar(imag, complex))
-    return python_number(bind("complex", _scalar(real, float), _scalar(imag, float)))
+        return as_python(_scalar(real, complex) + 1j * _scalar(imag, complex))
+    return as_python(bind("complex", _scalar(real, float), _scalar(imag, float)))
 
 
 def _rounded(rounding: Function, x: Any) -> Any:
-    too_large = "the integer does not fit in 64 bits"
-    if x.dtype.kind == "u":
-        fail_if(cast(x, np.uint64) >= 2**63, OverflowError, too_large)
-    if x.dtype.kind in "biu":
-        return python_number(_scalar(x, int))
-    x = rounding(_scalar(x, float))
-    fail_if(np.isnan(x), ValueError, "cannot convert float NaN to integer")
-    fail_if((x < -(2.0**63)) | (x >= 2.0**63), OverflowError, too_large)
-    return python_number(cast(x, int))
+    if x.dtype.kind not in "biu":
+        x = rounding(_scalar(x, float))
+    if not np.can_cast(x.dtype, int):
+        require_integer(x)
+    return as_python(_scalar(x, int))
 
 
 def _real(
@@ -108,7 +93,7 @@ def _real(
         if overflows:
             finite = functools.reduce(operator.and_, map(np.isfinite, floats))
             fail_if(np.isinf(result) & finite, OverflowError, _RANGE)
-        return python_number(result)
+        return as_python(result)
 
     TRACED_MATH[function] = traced
 
@@ -194,18 +179,16 @@ def _log(x: Any, base: Any = None) -> Any:
     x = _scalar(x, float)
     fail_if(x <= 0, ValueError, _DOMAIN)
     if base is None:
-        return python_number(np.log(x))
+        return as_python(np.log(x))
     divisor = _log(base)
     fail_if(divisor == 0, ZeroDivisionError, "float division by zero")
-    return python_number(np.log(x) / divisor)
+    return as_python(np.log(x) / divisor)
 
 
 @_traces(math.hypot)
 def _hypot(*sides: Any) -> Any:
     floats = [_scalar(side, float) for side in sides]
-    return python_number(
-        functools.reduce(np.hypot, floats) if floats[1:] else abs(*floats)
-    )
+    return as_python(functools.reduce(np.hypot, floats) if floats[1:] else abs(*floats))
 
 
 @_traces(math.dist)
@@ -228,7 +211,7 @@ def _fsum(terms: Iterable[Any]) -> Any:
         partials.append(x)
         if len(partials) > _MOST_PARTIALS:
             partials[:2] = [partials[0] + partials[1]]
-    return python_number(np.where(np.isfinite(plain), sum(partials), plain))
+    return as_python(np.where(np.isfinite(plain), sum(partials), plain))
 
 
 _MOST_PARTIALS = 4
@@ -236,7 +219,7 @@ _MOST_PARTIALS = 4
 
 @_traces(math.modf)
 def _modf(x: Any) -> Any:
-    return tuple(map(python_number, np.modf(_scalar(x, float))))
+    return tuple(map(as_python, np.modf(_scalar(x, float))))
 
 
 @_traces(math.ldexp)
@@ -244,13 +227,13 @@ def _ldexp(x: Any, exponent: Any) -> Any:
     x = _scalar(x, float)
     result = np.ldexp(x, exponent)
     fail_if(np.isinf(result) & np.isfinite(x), OverflowError, _RANGE)
-    return python_number(result)
+    return as_python(result)
 
 
 @_traces(math.frexp)
 def _frexp(x: Any) -> Any:
     mantissa, exponent = np.frexp(_scalar(x, float))
-    return python_number(mantissa), python_number(cast(exponent, int))
+    return as_python(mantissa), as_python(cast(exponent, int))
 
 
 @_traces(math.isclose)
@@ -260,7 +243,7 @@ def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
     fail_if(negative, ValueError, "tolerances must be non-negative")
     tolerance = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
     finite = np.isfinite(a) & np.isfinite(b)
-    return python_number((a == b) | (finite & (abs(a - b) <= tolerance)))
+    return as_python((a == b) | (finite & (abs(a - b) <= tolerance)))
 
 
 def _complex(function: Function, compute: Function, *, overflows: bool) -> None:
@@ -269,7 +252,7 @@ def _complex(function: Function, compute: Function, *, overflows: bool) -> None:
         result = compute(z)
         if overflows:
             fail_if(np.isinf(result) & np.isfinite(z), OverflowError, _RANGE)
-        return python_number(result)
+        return as_python(result)
 
     TRACED_MATH[function] = traced
 
@@ -285,13 +268,13 @@ _complex(cmath.phase, np.angle, overflows=False)
 def _complex_log(z: Any, base: Any = None) -> Any:
     z = _scalar(z, complex)
     fail_if(z == 0, ValueError, _DOMAIN)
-    return python_number(np.log(z) if base is None else np.log(z) / _complex_log(base))
+    return as_python(np.log(z) if base is None else np.log(z) / _complex_log(base))
 
 
 @_traces(cmath.polar)
 def _polar(z: Any) -> Any:
     z = _scalar(z, complex)
-    return python_number(abs(z)), python_number(np.angle(z))
+    return as_python(abs(z)), as_python(np.angle(z))
 
 
 @_traces(cmath.rect)

@@ -10,6 +10,8 @@ from functools import cache
 
 import numpy as np
 
+from batchify._structs.classes import is_written_in_python
+
 _LIBRARIES = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
     os.path.dirname(np.__file__) + os.sep,
@@ -18,8 +20,6 @@ _INSTALLED = tuple({sysconfig.get_path(name) for name in ("purelib", "platlib")}
 _STANDARD = os.path.dirname(os.__file__)
 _STANDARD_NAMES = sys.stdlib_module_names - {"colorsys", "statistics"}  # Plain maths.
 _EXTENSIONS = tuple(importlib.machinery.EXTENSION_SUFFIXES)
-_HEAP_TYPE = 1 << 9
-_IMMUTABLE_TYPE = 1 << 8
 
 
 def is_compiled_function(obj: object) -> bool:
@@ -73,14 +73,6 @@ def is_compiled(package: str) -> bool:
         file.endswith(_EXTENSIONS)
         and (file.startswith(_INSTALLED) or "-packages" in file)
         for file in files
-    )
-
-
-def is_written_in_python(cls: type) -> bool:
-    flags = cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE)
-    constructor = vars(cls).get("__new__")
-    return flags == _HEAP_TYPE and not isinstance(
-        constructor, types.BuiltinFunctionType
     )
 
 
