@@ -5,7 +5,6 @@ algorithm for the matrix exponential" (2009). Each item squares as often as it n
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,15 +18,7 @@ from batchify._linalg.operands import (
     numpy_operands,
     require_square,
 )
-from batchify._tracing import (
-    as_matrix,
-    bind_all,
-    cast,
-    current_trace,
-    implements,
-    value_of,
-    wrap,
-)
+from batchify._tracing import as_matrix, cast, implements, repeat_while
 
 _DEGREE = 13
 _PADE = [math.comb(_DEGREE, k) / math.perm(2 * _DEGREE, k) for k in range(_DEGREE + 1)]
@@ -74,7 +65,9 @@ def _exponential(a: Matrix) -> Matrix:
     start = with_exact_diagonal(
         _pade(a * np.exp2(-squarings)[..., None, None]), squarings
     )
-    return _repeat(square, np.any(squarings > 0), start, squarings)[0]
+    return repeat_while(
+        square, _MOST_SQUARINGS, np.any(squarings > 0), start, squarings
+    )[0]
 
 
 def _even_powers(a: Matrix) -> tuple[Matrix, Matrix, Matrix]:
@@ -114,16 +107,3 @@ def _pade(a: Matrix) -> Matrix:
 
     even, odd = series(_PADE[::2]), a @ series(_PADE[1::2])
     return LU.of(even - odd).solve(even + odd)
-
-
-def _repeat(
-    step: Callable[..., tuple[Matrix, ...]], running: Matrix, *state: Matrix
-) -> tuple[Matrix, ...]:
-    """The state after ``while running: running, *state = step(*state)``."""
-    trace = current_trace()
-    first = [value_of(x) for x in state]
-    with trace.nested() as scope:
-        carried = [wrap(scope.input(value.type, batched=True)) for value in first]
-        body = trace.finish([value_of(x) for x in step(*carried)])
-    operands = (running, *first, *scope.captured)
-    return bind_all("while", *operands, body=body, max_steps=_MOST_SQUARINGS)[1:]

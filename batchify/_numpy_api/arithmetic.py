@@ -7,7 +7,7 @@ import numpy as np
 
 from batchify._numpy_api.define import Array, astype
 from batchify._numpy_api.ufuncs import elementwise
-from batchify._tracing import bind, fail_if, is_concrete
+from batchify._tracing import bind, fail_if, is_concrete, repeat_while, value_of
 
 _LARGEST_MULTIPLIED_POWER = 4
 
@@ -128,8 +128,16 @@ def heaviside(x: Array, at_zero: Array) -> Array:
 @elementwise(np.gcd)
 def gcd(a: Array, b: Array) -> Array:
     a, b = (astype(abs(x), f"u{x.itemsize}") for x in (a, b))
-    for _ in range(a.itemsize * 12):  # Euclid's worst case: 1.44 steps for each bit.
-        a, b = np.where(b == 0, a, b), a % b
+
+    def step(a: Array, b: Array) -> tuple[Array, Array, Array]:
+        rest = a % b
+        return np.any(rest != 0), np.where(b == 0, a, b), rest
+
+    most = a.itemsize * 12  # Euclid's worst case: 1.44 steps for each bit.
+    if a.size and (value_of(a).batched or value_of(b).batched):
+        return repeat_while(step, most, np.any(b != 0), a, b)[0]
+    for _ in range(most):  # What a loop gives would no longer count as shared.
+        _, a, b = step(a, b)
     return a
 
 

@@ -178,6 +178,19 @@ def bind(op: str, *operands: Any, **attrs: Any) -> BatchedMatrix:
     return result
 
 
+def repeat_while(
+    step: Callable[..., Sequence[Any]], max_steps: int, running: Any, *state: Any
+) -> tuple[BatchedMatrix, ...]:
+    """The state after ``while running: running, *state = step(*state)``."""
+    trace = current_trace()
+    first = [value_of(x) for x in state]
+    with trace.nested() as scope:
+        carried = [wrap(scope.input(value.type, batched=True)) for value in first]
+        body = trace.finish([value_of(x) for x in step(*carried)])
+    operands = (running, *first, *scope.captured)
+    return bind_all("while", *operands, body=body, max_steps=max_steps)[1:]
+
+
 def fail_if(condition: Any, exception: type[BaseException], message: str) -> None:
     """Fail the items for which any element of `condition` is true."""
     flag = data.cast(contents_of(condition), BOOL)

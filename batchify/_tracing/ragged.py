@@ -18,6 +18,7 @@ from batchify._ir import (
     MAX_ROWS,
     ArrayType,
     Graph,
+    Node,
     Reservation,
     Value,
 )
@@ -160,7 +161,7 @@ def at_position(target: Value, position: Value) -> Value:
         value = pending.pop()
         node = value.node
         needs = node.inputs if node else (outer_of[value],) if value in outer_of else ()
-        if not value.batched or (node and "body" in node.attrs):
+        if not value.batched or (node and _is_one_loop_for_all_rows(node, position)):
             copies[value] = value
         elif node and _reads_any_row(value):
             copies[value] = data.emit("read_row", *needs[:2], position, **node.attrs)
@@ -174,6 +175,17 @@ def at_position(target: Value, position: Value) -> Value:
         else:
             copies[value] = copies[needs[0]]
     return copies[target]
+
+
+def _is_one_loop_for_all_rows(node: Node, position: Value) -> bool:
+    """Only a function's own loop, as in ``np.gcd``, can start from a row.
+
+    Any other reads rows at positions of its own, whatever it captures.
+    """
+    if node.op != "while" or "reserved" in node.attrs:
+        return "body" in node.attrs
+    state = node.inputs[: len(node.outputs)]
+    return all(at_position(value, position) is value for value in state)
 
 
 def row_at(x: RaggedArray, position: Value, frozen: str | None = None) -> BatchedMatrix:

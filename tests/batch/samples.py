@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.workloads import Bar, Foo, update
 
-__all__ = ["Bar", "Foo", "Track", "make_bars", "make_tracks", "update"]
+__all__ = ["Bar", "Foo", "Track", "make_bars", "make_ragged", "make_tracks", "update"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,10 @@ class Track:
 def make_bars(count, n=3, dtype=np.float64):
     matrices = np.random.default_rng(0).normal(size=(count, 3, n, n)).astype(dtype)
     return [Bar(C, Foo(A, B)) for A, B, C in matrices]
+
+
+def make_ragged(lengths):
+    return [{"rows": np.full((n, 2), n, np.float32), "gain": n / 2} for n in lengths]
 
 
 def make_tracks(count):

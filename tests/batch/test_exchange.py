@@ -10,7 +10,7 @@ import pytest
 
 from batchify import Batched, batched
 from batchify._batch import pickling
-from tests.batch.samples import make_bars, make_tracks
+from tests.batch.samples import make_bars, make_ragged, make_tracks
 from tests.support import assert_same
 
 
@@ -111,6 +111,11 @@ def test_a_pickle_names_no_private_class():
 def test_a_batch_stored_in_format_1_still_opens():
     stored = Path(__file__).with_name("tracks_format_1.pickle").read_bytes()
     assert_same(pickle.loads(stored).to_list(), make_tracks(3), tol=0)
+
+
+def test_a_ragged_batch_stored_in_format_2_still_opens():
+    stored = Path(__file__).with_name("ragged_format_2.pickle").read_bytes()
+    assert_same(pickle.loads(stored).to_list(), make_ragged([2, 0, 3]), tol=0)
 
 
 def test_pickles_from_elsewhere():

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from batchify import Batched, batched
 from batchify._backends.cpu import CpuExecutable
 from batchify._backends.executable import CannotFuseError
 from tests.cpu.graphs import build, product
@@ -23,3 +24,11 @@ def test_an_item_too_large_to_index_is_refused():
     graph = build(lambda g, x: [g.emit("invert", x)], ((1 << 31,), np.uint8))
     with pytest.raises(CannotFuseError, match="billion"):
         CpuExecutable(graph)
+
+
+def test_the_code_for_gcd_does_not_grow_with_the_width_of_the_integers():
+    def lines(dtype):
+        batch = Batched.from_arrays(np.ones((9, 20), dtype))
+        return batched(np.gcd, engine="fused").explain(batch, batch).source.count("\n")
+
+    assert lines(np.int64) < 2 * lines(np.int8)

@@ -65,6 +65,7 @@ np.allclose(x, x), np.allclose(I, 0, atol=2), np.array_equal(I, abs(I))
 np.array_equal(x, v), np.array_equal(n, n, equal_nan=True), np.array_equiv(I, I[0])
 np.real(z), np.imag(z), z.conj(), x.real, x.imag, z[0].real, p.real, (1j * p).imag
 (1j * p).conjugate(), s.conjugate(), p.is_integer(), np.floor(s).is_integer()
+np.gcd(I, k), np.gcd(u64, u64[::-1]), np.lcm(i8, i8[0]), np.gcd(I + 7540113804746346429, 4660046610375530309), np.gcd(I[:0], 1)
 np.power(2, I, out=np.zeros(4, int), where=I >= 0), int(math.gamma(q + 9)), int(math.gamma(2 * q + 15))
 """
 

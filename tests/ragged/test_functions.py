@@ -205,3 +205,11 @@ def test_a_row_that_was_taken_cannot_go_stale():
 
     with pytest.raises(TraceError, match="of which a row was taken"):
         f(Batched.from_list(series(2, lengths=FILLED), ragged=True))
+
+
+def test_a_function_with_a_loop_of_its_own_runs_for_each_row(engine):
+    def f(x):
+        divisors = np.gcd(x, 6)
+        return divisors, np.lcm(divisors + 2, x).sum()
+
+    engine.assert_matches_loop(f, series(dtype=np.int64))
