@@ -235,7 +235,7 @@ class Batched(Generic[T]):
 
     def __eq__(self, other: object) -> bool:
         """A plain False would pass for a mask that selects nothing."""
-        if isinstance(other, Batched) or type(other) in PYTHON_DTYPES:
+        if type(other) in PYTHON_DTYPES:
             raise TypeError(
                 "A Batched is not compared item by item. Compare its .arrays, or do so "
                 "in a batched function."

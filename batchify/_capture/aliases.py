@@ -6,12 +6,13 @@ Then the function that merged it must be traced again, without merging.
 """
 
 from collections import defaultdict
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable, Sequence
 from typing import Any
 
 from batchify._ir import Value
 from batchify._sandbox import state
 from batchify._sandbox.state import State
+from batchify._tracing import BatchedMatrix
 from batchify._tracing.views import Buffer
 
 
@@ -73,7 +74,7 @@ class Aliases:
         self.truths[contents], self.spoilt[contents] = flag, functions
         return contents
 
-    def watch(self, merged: Any, older: Iterable[Any], function: Hashable) -> None:
+    def watch(self, merged: Any, older: Sequence[Any], function: Hashable) -> None:
         self.passing_on.add(function)
         self._stand_ins.append((merged, function))
         self._objects += [(x, state.read(x), function) for x in (merged, *older)]
@@ -83,6 +84,12 @@ class Aliases:
     def makers_of(self, ids: Container[int]) -> set[Hashable]:
         """The merges that made any of these objects in the place of older ones."""
         return {function for obj, function in self._stand_ins if id(obj) in ids}
+
+    def choosers_of(self, older: Any) -> set[Hashable]:
+        """The merges that had this array or object on some path."""
+        if isinstance(older, BatchedMatrix):
+            return {function for _, function in self._links[older._view.buffer]}
+        return {function for obj, _, function in self._objects if obj is older}
 
     def check_objects(self) -> None:
         for obj, before, function in self._objects:

@@ -77,7 +77,9 @@ class BranchingTrace(DecidingTrace):
             lessons.keep_bools = True
             raise Retry
         exposed = self.aliases.makers_of(self.sandbox.identified)
-        if "variable" in tests or globals_tested_with_is(self.sandbox):
+        for tested in globals_tested_with_is(self.sandbox):
+            exposed |= self.aliases.choosers_of(tested)
+        if "variable" in tests:
             exposed |= self.aliases.passing_on
         if exposed:
             lessons.unmerged |= exposed

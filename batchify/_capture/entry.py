@@ -13,7 +13,7 @@ from batchify._capture.results import split_result
 from batchify._ir import ArrayType, Graph, Reservation, Source, Value, graph_key
 from batchify._passes.ragged import supply_addresses
 from batchify._sandbox import effects, impure
-from batchify._sandbox.identity import require_arguments_not_identified
+from batchify._sandbox.identity import Identities, identities
 from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import TreeDef
 from batchify._tracing import Function, LeafKind, current_trace, refuse
@@ -47,6 +47,7 @@ class Traced:
         is_current: Whether all that the function read from outside is unchanged.
         reserved: The graph's last inputs, which are addresses of rows to write. A
             ragged output is a ragged input, or one of these after its loop.
+        identities: What the shared arguments must not be, if the function asks.
     """
 
     graph: Graph
@@ -55,6 +56,7 @@ class Traced:
     specialised: tuple[int, ...]
     is_current: Callable[[], bool]
     reserved: dict[Value, Reservation]
+    identities: Identities | None
 
 
 class _Attempt(NamedTuple):
@@ -126,6 +128,8 @@ def _attempt(
     symbols = [_symbol(x) if isinstance(x, Parameter) else x for x in leaves]
     statics = {id(x) for x in (*treedef.statics, *leaves)}
 
+    structs: list[Any] = []  # Of the arguments, in every run.
+
     def arguments() -> Any:
         sandbox.generators.clear()
         given = map(trace.hand_over, symbols)
@@ -136,7 +140,7 @@ def _attempt(
         snapshot = Snapshot((*args, *kwargs.values()), sandbox)
         result = trace_inline(f, *args, **kwargs)
         effects.require_arguments_unchanged(snapshot, source)
-        require_arguments_not_identified(snapshot, sandbox, source)
+        structs.extend(snapshot.objects())
         return result
 
     try:
@@ -148,7 +152,10 @@ def _attempt(
     found, tree = split_result(result, sandbox, source)
     graph, reserved = supply_addresses(trace.finish([value for value, _ in found]))
     kinds = tuple(kind for _, kind in found)
+    compared = identities(sandbox, structs, source)
     caches = effects.pass_on(sandbox, statics, source)
     specialised = tuple(sorted(trace.specialised))
-    traced = Traced(graph, tree, kinds, specialised, sandbox.guards.compile(), reserved)
+    traced = Traced(
+        graph, tree, kinds, specialised, sandbox.guards.compile(), reserved, compared
+    )
     return _Attempt(traced, caches, sandbox.unproven)

@@ -266,9 +266,11 @@ class Merger:
             shared = [
                 obj
                 for obj in sources
-                if obj in self._snapshot
-                or self._sandbox.is_from_outside(obj)
-                or uses[id(obj)] > 1
+                if self._sandbox.is_from_outside(obj)
+                or (
+                    not state.is_frozen(obj)
+                    and (obj in self._snapshot or uses[id(obj)] > 1)
+                )
             ]
             if shared:
                 aliases.watch(merged, shared, self._function)

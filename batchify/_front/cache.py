@@ -16,7 +16,7 @@ from typing import Any
 
 from batchify._capture import trace_function
 from batchify._front.arguments import Args, Kwargs, describe
-from batchify._front.call import Call
+from batchify._front.call import Call, parts_of
 from batchify._front.program import Options, Program
 
 MAX_PROGRAMS = 128
@@ -47,8 +47,12 @@ class ProgramCache:
                 not program.pinned or program.fits(call.shared)
             ) and program.is_current():
                 program.last_used = next(self._clock)
-                return program
-        return self._trace(key, call, args, kwargs)
+                break
+        else:
+            program = self._trace(key, call, args, kwargs)
+        if identities := program.traced.identities:
+            identities.require_distinct(parts_of(args, kwargs))
+        return program
 
     def _trace(
         self, key: tuple[Any, ...], call: Call, args: Args, kwargs: Kwargs

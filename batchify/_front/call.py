@@ -3,7 +3,7 @@
 This builds only a cache key. It goes depth first, as `arguments.describe` does.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -162,20 +162,6 @@ def gather(f: Callable[..., Any], args: Args, kwargs: Kwargs) -> Call | None:
     return call
 
 
-def holds_batch(args: Args, kwargs: Kwargs) -> bool:
-    """Whether any argument is or holds a `Batched`. Unlike `Call`, it refuses none."""
-    pending, seen = [*args, *kwargs.values()], {}
-    while pending:
-        value = pending.pop()
-        if isinstance(value, Batched):
-            return True
-        if id(value) not in seen and (kind := struct_kind(type(value))):
-            seen[id(value)] = value
-            parts, _ = kind.split(value)
-            pending += [parts[key] for key in keys_of(parts)]
-    return False
-
-
 def _leaves_by_path(
     f: Callable[..., Any], args: Args, kwargs: Kwargs
 ) -> list[tuple[str, Any]]:
@@ -214,3 +200,18 @@ def _broadcast_shape(
             f"The batch shapes do not broadcast: {', '.join(shapes)}. To run every "
             "pair, pass a[:, None] and b[None, :]."
         ) from None
+
+
+def parts_of(args: Args, kwargs: Kwargs) -> Iterator[Any]:
+    """The arguments and all that their structs hold. Unlike `Call`, it refuses none."""
+    pending, opened = [*args, *kwargs.values()], {}
+    while pending:
+        yield (value := pending.pop())
+        if id(value) not in opened and (kind := struct_kind(type(value))):
+            opened[id(value)] = value
+            parts, _ = kind.split(value)
+            pending += [parts[key] for key in keys_of(parts)]
+
+
+def holds_batch(args: Args, kwargs: Kwargs) -> bool:
+    return any(isinstance(part, Batched) for part in parts_of(args, kwargs))

@@ -71,9 +71,13 @@ class MappedFunction:
             self._function = batched(f)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        # In a trace, the user's objects are of private, unregistered classes.
+        # As a static value a range would be shared, by people who meant to map it.
+        ranges = {id(x) for x in (*args, *kwargs.values()) if type(x) is range}
         leaves, tree = flatten(
-            (args, kwargs), _is_range, plain_objects=bool(active_trace())
+            (args, kwargs),
+            (lambda x: id(x) in ranges) if ranges else None,
+            # In a trace, the user's objects are of private, unregistered classes.
+            plain_objects=bool(active_trace()),
         )
         levels = [_in_axes(axes, tree) for axes, _ in self._levels]
 
@@ -159,11 +163,6 @@ class MappedFunction:
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         return importable_name(self) or (vmap, (self.__wrapped__, *self._levels[0]))
-
-
-def _is_range(value: object) -> bool:
-    """As a static value it would be shared, by people who meant to map it."""
-    return type(value) is range
 
 
 def _any_mapped(axes: Sequence[int | None]) -> bool:

@@ -1,7 +1,6 @@
 """What little we read from bytecode. It is never changed."""
 
 import dis
-import itertools
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -100,8 +99,8 @@ def was_raised(error: BaseException) -> bool:
 def identity_tests(code: CodeType) -> set[str]:
     """What ``is``, which no object can answer for itself, is asked about in the code.
 
-    "bool" stands for ``x is True``, "variable" for ``x is y``, and "dtype" for
-    ``x.dtype.type is np.float64``.
+    "bool" stands for ``x is True``, "variable" for ``x is y`` where neither is a
+    global, and "dtype" for ``x.dtype.type is np.float64``.
     """
     found = set()
     for nested in with_nested(code):
@@ -115,19 +114,37 @@ def identity_tests(code: CodeType) -> set[str]:
                 found |= {"bool"} if isinstance(operand.argval, bool) else set()
             elif "type" in names[:-1] and _NUMBER_TYPE.fullmatch(str(operand.argval)):
                 found.add("dtype")
-            elif operand.argval != "__class__" and operand.opname != "LOAD_GLOBAL":
+            elif operand.argval != "__class__" and not _global_beside(steps, position):
                 found.add("variable")
     return found
 
 
 @lru_cache(_REMEMBERED)
-def globals_after_is(code: CodeType) -> set[str]:
+def globals_beside_is(code: CodeType) -> set[tuple[str, ...]]:
+    """The names in each ``x is NAME.attribute``, whichever side they are on."""
     return {
-        operand.argval
-        for nested in with_nested(code)
-        for operand, step in itertools.pairwise(_meaningful(nested))
-        if (operand.opname, step.opname) == ("LOAD_GLOBAL", "IS_OP")
+        path
+        for steps in map(_meaningful, with_nested(code))
+        for position, step in enumerate(steps)
+        if step.opname == "IS_OP" and (path := _global_beside(steps, position))
     }
+
+
+def _global_beside(steps: list[dis.Instruction], test: int) -> tuple[str, ...]:
+    """Empty unless an operand of the ``is`` at `test` is plainly a global."""
+    stop = test
+    for _ in ("right", "left"):
+        start = stop - 1
+        while steps[start].opname == "LOAD_ATTR":
+            start -= 1
+        if any(step.is_jump_target for step in steps[start + 1 : test + 1]):
+            break
+        if steps[start].opname == "LOAD_GLOBAL":
+            return tuple(step.argval for step in steps[start:stop])
+        if steps[start].opname not in ("LOAD_FAST", "LOAD_DEREF"):
+            break
+        stop = start
+    return ()
 
 
 _NUMBER_TYPE = re.compile(r"(float|u?int|complex)\d+|bool_?|double|single")

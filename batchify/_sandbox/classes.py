@@ -6,9 +6,11 @@ the original, so nothing of the user's sees it.
 
 from __future__ import annotations
 
+import copy
 import sys
 import types
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from batchify._sandbox import state
 from batchify._sandbox.origins import is_users
@@ -19,7 +21,11 @@ if TYPE_CHECKING:
 _AT_CREATION = ("__module__", "__doc__", "__slots__", "__orig_bases__", "_is_protocol")
 # Hooks that have run for the original already, or would run for each copy.
 _LEFT_OUT = {"__init_subclass__", "__del__", "__abstractmethods__", "_abc_impl"}
+_OF_NAMED_TUPLES = ("_fields", "_field_defaults")
 _PER_CLASS = (types.MemberDescriptorType, types.GetSetDescriptorType)
+
+
+ORIGINAL_OF: WeakKeyDictionary[type, type] = WeakKeyDictionary()
 
 
 def can_clone(cls: type) -> bool:
@@ -49,13 +55,16 @@ def clone_class(cls: type, sandbox: Sandbox) -> type:
     create = state.library_metaclass(cls).__new__
     clone: type = create(metaclass, cls.__name__, bases, body)
     sandbox.remember(cls, clone)
+    ORIGINAL_OF[clone] = cls
 
     sandbox.guards.require("{} == {}", vars(cls), dict(vars(cls)))
     for name, member in members.items():
         if name in _LEFT_OUT or isinstance(member, _PER_CLASS):
             continue
         is_code = callable(member) or hasattr(type(member), "__get__")
-        if is_code or not name.startswith(("__", "_field")):
+        if name == "__dataclass_fields__":
+            member = {key: _private_field(f, sandbox) for key, f in member.items()}
+        elif is_code or not (name.startswith("__") or name in _OF_NAMED_TUPLES):
             if not is_code:  # The comparison above takes 1 for 1.0 and for True.
                 sandbox.guards.entry(vars(cls), name)
             member = sandbox.enter(member, f"{cls.__name__}.{name}")
@@ -69,6 +78,16 @@ def clone_class(cls: type, sandbox: Sandbox) -> type:
     _keep_relations(cls, clone, sandbox)
     sandbox.track(cls, clone, cls.__name__)
     return clone
+
+
+def _private_field(field: Any, sandbox: Sandbox) -> Any:
+    """Its type is the class that the function knows by that name."""
+    field = copy.copy(field)
+    if isinstance(field.type, type):
+        field.type = sandbox.enter(field.type, field.type.__name__)
+    if field.metadata:
+        field.metadata = sandbox.enter(field.metadata, f"the metadata of {field.name}")
+    return field
 
 
 def _keep_relations(cls: type, clone: type, sandbox: Sandbox) -> None:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import functools
 import importlib
+import inspect
+from collections.abc import Iterator
 from types import CellType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -49,6 +52,34 @@ class PrivateGlobals(Namespace):
             raise KeyError(name)
         return sandbox.supply(self, name, value, name)
 
+    # The rest is for code that asks ``globals()`` or ``vars(module)``.
+
+    def __contains__(self, name: object) -> bool:
+        return self.get(name, MISSING) is not MISSING
+
+    def get(self, name: Any, default: Any = None) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            return default
+
+    def _complete(self) -> dict[str, Any]:
+        original = self.original
+        self._sandbox.guards.require(f"len({{}}) == {len(original)}", original)
+        return {name: self[name] for name in [*original, *dict.keys(self)]}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._complete())
+
+    def keys(self) -> Any:
+        return self._complete().keys()
+
+    def values(self) -> Any:
+        return self._complete().values()
+
+    def items(self) -> Any:
+        return self._complete().items()
+
 
 class _PrivateBuiltins(dict[str, Any]):
     def __init__(self, variables: PrivateGlobals, sandbox: Sandbox) -> None:
@@ -82,6 +113,9 @@ class PrivateModule(ModuleType):
             return variables if name == "__dict__" else found
         return variables[name] if name in vars(module) else sandbox.enter(found, name)
 
+    def __dir__(self) -> list[str]:
+        return list(self.__dict__)
+
     def __setattr__(self, name: str, value: Any) -> None:
         self.__dict__[name] = value
 
@@ -114,8 +148,9 @@ def copy_function(original: FunctionType, sandbox: Sandbox) -> Function:
 
     functools.update_wrapper(call, original, updated=())
     sandbox.remember(original, call)
-    if vars(original):
-        sandbox.guards.mapping(vars(original))
+    sandbox.guards.mapping(vars(original))
+    with contextlib.suppress(TypeError, ValueError):  # getfullargspec does not unwrap.
+        vars(call)["__signature__"] = inspect.signature(original)
     for name, value in list(vars(original).items()):
         vars(call)[name] = sandbox.enter(value, f"{original.__name__}.{name}")
     sandbox.track(vars(original), vars(call), f"an attribute of {original.__name__}")

@@ -98,7 +98,8 @@ class Guards:
         source = (
             "def is_current():\n"
             f"    try: return bool({' and '.join(conditions)})\n"
-            "    except (LookupError, AttributeError, ValueError): return False"
+            "    except (LookupError, AttributeError, TypeError, ValueError):\n"
+            "        return False"
         )
         namespace = {f"_{id(o)}": o for each in self._conditions.values() for o in each}
         exec(source, namespace)

@@ -1,58 +1,88 @@
-"""Finds code that asks which object something is, where the answer would be wrong.
+"""Finds out which objects the function tells apart by identity.
 
 Two kinds of object stand for others: what a merge makes of several, and an argument,
 which is rebuilt from its leaves. Neither is the object that the loop would have.
 """
 
-from collections import Counter
-from typing import Any, NoReturn
+import types
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from batchify._ir import Source
 from batchify._sandbox import state
-from batchify._sandbox.bytecode import globals_after_is
+from batchify._sandbox.bytecode import globals_beside_is
 from batchify._sandbox.functions import PrivateGlobals
 from batchify._sandbox.sandbox import Sandbox
-from batchify._sandbox.snapshot import Snapshot
-from batchify._tracing import BatchedMatrix, buffer_of, refuse
+from batchify._structs import struct_kind
+from batchify._tracing import BatchedMatrix, refuse
 
 
-def globals_tested_with_is(sandbox: Sandbox) -> dict[str, Any]:
-    """The arrays and structs that were read as the ``NAME`` of ``x is NAME``."""
-    names = set().union(*map(globals_after_is, sandbox.codes))
-    return {
-        name: value
+class Identities(NamedTuple):
+    """What a call's shared arguments must not be, since the trace took them for others.
+
+    Attributes:
+        objects: Captured objects that something was compared with, by id.
+        classes: Those whose instances among the arguments were compared.
+    """
+
+    objects: dict[int, Any]
+    classes: set[type]
+    source: Source | None
+
+    def require_distinct(self, parts: Iterable[Any]) -> None:
+        seen = set(self.objects)
+        for part in parts:
+            is_copied = isinstance(part, np.ndarray) or struct_kind(type(part))
+            if is_copied and id(part) in seen:
+                refuse(
+                    f"the function asks which object a {type(part).__name__} is, but "
+                    "its arguments are copies",
+                    "Compare a field instead, such as a name or an enum.",
+                    self.source,
+                )
+            if type(part) in self.classes:
+                seen.add(id(part))
+
+
+def identities(
+    sandbox: Sandbox, arguments: Iterable[Any], source: Source | None
+) -> Identities | None:
+    """`arguments` are the structs that the function was given."""
+    classes = {type(x) for x in arguments if id(x) in sandbox.identified}
+    rivals = [c.private for c in sandbox.captured if type(c.private) in classes]
+    originals = map(sandbox.original, [*globals_tested_with_is(sandbox), *rivals])
+    objects = {id(original): original for original in originals}
+    if not objects and not classes:
+        return None
+    return Identities(objects, set(map(sandbox.original, classes)), source)
+
+
+def globals_tested_with_is(sandbox: Sandbox) -> list[Any]:
+    """The arrays and structs that ``x is NAME`` or ``x is NAME.attribute`` has read."""
+    paths = set().union(*map(globals_beside_is, sandbox.codes))
+    found = [
+        _follow(dict.get(captured.private, name), attributes)
         for captured in sandbox.captured
         if isinstance(captured.private, PrivateGlobals)
-        for name, value in captured.private.items()
-        if name in names and _sort_of(value)
-    }
+        for name, *attributes in paths
+    ]
+    return [
+        x
+        for x in found
+        if (isinstance(x, BatchedMatrix) or state.layout_of(type(x)))
+        and sandbox.is_from_outside(x)
+    ]
 
 
-def _sort_of(obj: Any) -> Any:
-    """Equal for two objects that might be one in the loop. None for all else."""
-    if isinstance(obj, BatchedMatrix):
-        return not obj._is_ragged and buffer_of(obj) and (obj.shape, obj.dtype)
-    return state.layout_of(type(obj)) and type(obj)
-
-
-def require_arguments_not_identified(
-    arguments: Snapshot, sandbox: Sandbox, source: Source | None
-) -> None:
-    structs = arguments.objects()
-    sorts = {_sort_of(x) for x in (*structs, *arguments.values(), *arguments.roots)}
-    for name, value in globals_tested_with_is(sandbox).items():
-        if _sort_of(value) in sorts:
-            _refuse(f"asks whether something `is {name}`", source)
-    rivals = Counter(map(type, [*structs, *(c.private for c in sandbox.captured)]))
-    for struct in structs:
-        if id(struct) in sandbox.identified and rivals[type(struct)] > 1:
-            name = type(struct).__name__
-            _refuse(f"compares or hashes a {name}, which goes by identity", source)
-
-
-def _refuse(deed: str, source: Source | None) -> NoReturn:
-    refuse(
-        f"the function {deed}, but its arguments are copies",
-        "Compare a field instead, such as a name or an enum.",
-        source,
-    )
+def _follow(obj: Any, attributes: list[str]) -> Any:
+    """None where that would run a property, or where there is no such attribute."""
+    for name in attributes:
+        if isinstance(obj, type | types.ModuleType):
+            obj = getattr(obj, name, None)
+        elif state.layout_of(type(obj)):
+            obj = state.read(obj).attributes.get(name, getattr(type(obj), name, None))
+        else:
+            return None
+    return obj

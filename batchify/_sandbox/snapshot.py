@@ -36,8 +36,7 @@ class Snapshot:
         self._states: dict[int, tuple[Any, State]] = {}
         self._arrays: list[tuple[Any, bytes]] = []
         seen: set[int] = set()
-        self.roots = list(roots)
-        pending = list(self.roots)
+        pending = list(roots)
         while pending:
             obj = pending.pop()
             if isinstance(obj, _UNCHANGING) or id(obj) in seen:

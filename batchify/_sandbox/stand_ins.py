@@ -2,6 +2,7 @@
 
 import builtins
 import functools
+import inspect
 import math
 import operator
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ import numpy as np
 
 from batchify._numpy_api.generator import TracedGenerator
 from batchify._numpy_api.math_functions import TRACED_MATH, to_complex, to_float, to_int
+from batchify._sandbox.classes import ORIGINAL_OF
 from batchify._sandbox.nested import call_merging
 from batchify._tracing import (
     BatchedMatrix,
@@ -137,15 +139,19 @@ def _over_iterables(real: Function, traced: Function) -> Function:
 
 def _isinstance(obj: object, classes: Any) -> bool:
     if isinstance(obj, BatchedMatrix):
-        return issubclass(loop_type(obj), classes) or _names_ours(classes)
+        return issubclass(loop_type(obj), classes) or BatchedMatrix in _alternatives(
+            classes
+        )
     if isinstance(obj, TracedGenerator):
         return issubclass(np.random.Generator, classes)
-    return isinstance(real_of(obj), classes)
+    # What uncopied code holds, such as an enum, is of the original class.
+    originals = map(ORIGINAL_OF.get, filter(inspect.isclass, _alternatives(classes)))
+    return isinstance(real_of(obj), (classes, *filter(None, originals)))
 
 
-def _names_ours(classes: Any) -> bool:
+def _alternatives(classes: Any) -> list[Any]:
     parts = classes if isinstance(classes, tuple) else get_args(classes)
-    return classes is BatchedMatrix or any(map(_names_ours, parts))
+    return [cls for part in parts for cls in _alternatives(part)] or [classes]
 
 
 def _len(obj: Any, /) -> Any:

@@ -133,7 +133,7 @@ def read_items(obj: Any) -> tuple[Any, ...]:
 
 def read(obj: Any) -> State:
     if isinstance(obj, Namespace):
-        return State((), dict(obj))
+        return State((), dict(dict.items(obj)))
     if issubclass(type(obj), type):
         return State((), dict(vars(obj)))
     attributes = dict(instance_dict(obj) or ())

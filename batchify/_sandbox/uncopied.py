@@ -43,6 +43,7 @@ def guard_object(obj: Any, name: str, sandbox: Sandbox) -> None:
     elif (
         isinstance(obj, Mapping | MappingView | MutableSequence)
         or has_buffer(obj)
+        or package == "xml"
         or not (
             is_standard(package) or package == "batchify" or isinstance(obj, enum.Enum)
         )
@@ -60,8 +61,8 @@ def guard_class(cls: type, sandbox: Sandbox) -> None:
     for base in filter(is_users, cls.__mro__):
         for name, member in list(vars(base).items()):
             if isinstance(member, enum.Enum):
-                public = [key for key in vars(member) if not key.startswith("_")]
-                held = [sandbox.guards.entry(vars(member), key) for key in public]
+                own = [key for key in vars(member) if not key.endswith("_")]
+                held = [sandbox.guards.entry(vars(member), key) for key in own]
                 guard_all((member._value_, *held), f"{base.__name__}.{name}", sandbox)
             function = getattr(member, "fget", None) or getattr(
                 member, "__func__", member

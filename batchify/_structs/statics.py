@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._structs.classes import slots_of
 from batchify._structs.kinds import is_standard, keys_of, struct_kind
 
 _EXACT = frozenset({type(None), bool, int, str, bytes, type(...)})
@@ -57,8 +58,10 @@ def static_key(value: Any, depth: int = 0) -> Hashable:
     if is_standard(cls):
         return _Object(value, by_identity=False)
     # A user's ``==`` may leave out an attribute that the function reads.
-    state = static_key(getattr(value, "__dict__", None), max(depth, _MAX_KEY_DEPTH - 1))
-    return _Object(value, by_identity=False), state
+    slots = [getattr(value, name, None) for name in slots_of(cls)]
+    depth = max(depth, _MAX_KEY_DEPTH - 1)
+    state = (static_key(x, depth) for x in (getattr(value, "__dict__", None), *slots))
+    return _Object(value, by_identity=False), *state
 
 
 class _Object:
@@ -78,6 +81,9 @@ class _Object:
         if self.value is other.value or self.by_identity:
             return self.value is other.value
         try:
-            return (self.value == other.value) is True
+            equal = (self.value == other.value) is True
         except (TypeError, ValueError):  # Such as the truth value of an array.
             return False
+        # Equal times may be in two zones, and equal namespaces hold 0 and 0.0.
+        by_text = is_standard(type(self.value))
+        return equal and (not by_text or repr(self.value) == repr(other.value))

@@ -128,7 +128,8 @@ def as_output(x: RaggedArray) -> Value:
         if same_shape and address.made_by("while"):
             return address
         span = current_trace().builder.inputs[x._extent.source]
-        if same_shape and address is value_of(wrap(span)[0]):
+        is_argument = same_shape and x._row._view.buffer.frozen  # And no copy of one.
+        if is_argument and address is value_of(wrap(span)[0]):
             return span
     loop = trace_rows(x._extent, lambda _, at: ([], [value_of(row_at(x, at))]))
     assert loop is not None

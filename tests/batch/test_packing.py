@@ -231,7 +231,7 @@ def test_items_on_a_gpu_are_packed_there():
 
 def test_a_batch_is_not_quietly_unequal_to_a_number():
     counts = Batched.from_list([0, 1])
-    for other in (0, counts.copy()):
-        with pytest.raises(TypeError, match=r"Compare its \.arrays"):
-            counts != other  # noqa: B015
+    with pytest.raises(TypeError, match=r"Compare its \.arrays"):
+        counts != 0  # noqa: B015
+    assert [counts.copy(), counts].index(counts) == 1
     assert {counts: 1}[counts] == 1

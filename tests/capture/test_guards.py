@@ -16,6 +16,7 @@ import types
 import warnings
 import weakref
 from dataclasses import dataclass, field
+from xml.etree import ElementTree
 
 import attrs
 import numpy as np
@@ -309,6 +310,25 @@ def attribute_of_an_enum_member():
 
 
 @scenarios
+def names_that_a_module_does_not_have_yet():
+    m = module("def f(v): return v * globals().get('A', 1) + ('B' in globals())")
+    other = module("X = 1.0")
+
+    def f(v):
+        constants = [x for name, x in vars(other).items() if name.isupper()]
+        return m.f(v) * getattr(m, "C", 1) * getattr(m.f, "k", 1) + sum(constants)
+
+    targets = [(m, "A"), (m, "B"), (m, "C"), (m.f, "k"), (other, "Y"), (other, "X")]
+    return f, *(setting(*target, 3.0) for target in targets)
+
+
+@scenarios
+def an_xml_element():
+    link = ElementTree.fromstring('<link mass="2"/>')
+    return (lambda v: v * float(link.get("mass"))), lambda: link.set("mass", "3")
+
+
+@scenarios
 def attribute_read_past_the_class():
     class Config:
         k = 1.0
@@ -536,3 +556,15 @@ def test_a_dropped_function_lets_go_of_what_it_captured():
     del model
     gc.collect()
     assert reference() is None
+
+
+def test_static_objects_that_are_equal_but_differ(real_engine):
+    def first_is(x, settings):
+        v = np.full(2, settings.fill)
+        v[0] = x
+        return v
+
+    f, half = real_engine.batched(first_is), real_engine.pack([0.5])
+    for fill in (0, 0.0):
+        settings = types.SimpleNamespace(fill=fill)
+        assert_same(f(half, settings)[0], first_is(0.5, settings))

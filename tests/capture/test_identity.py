@@ -1,5 +1,6 @@
 """Code that asks which object it has gets the loop's answer, or a refusal."""
 
+import enum
 from collections import namedtuple
 from dataclasses import dataclass
 
@@ -22,6 +23,7 @@ class Sensor:
     gain: float
 
 
+Kind = enum.Enum("Kind", "NEAR FAR")
 Pair = namedtuple("Pair", "low high")
 AIR, GROUND = Mode(1.0), Mode(2.0)
 WIDE, NARROW = Pair(0.0, 9.0), Pair(1.0, 2.0)
@@ -81,6 +83,15 @@ def many_choices_that_nothing_identifies(v):
     return sensor.gain
 
 
+@matches
+def many_choices_beside_a_test_of_something_else(v, kind=Kind.NEAR, scale=EYE):
+    best = WIDE
+    for i in range(20):
+        best = choose(v - i / 10, best, Pair(v[1], 1.0 * i))
+        v = choose(v, v, -v)
+    return best.high * (kind is Kind.NEAR and scale is EYE)
+
+
 @matches.each
 def test_matches_the_loop(real_engine, f):
     real_engine.assert_matches_loop(f, VECTORS)
@@ -90,6 +101,7 @@ def test_matches_the_loop(real_engine, f):
     ("f", "shared"),
     [
         (lambda v, mode: v * (mode is AIR), AIR),
+        (lambda v, mode: v * (AIR is mode), AIR),
         (lambda v, q: v * (q is EYE), EYE),
         (lambda v, sensor: v + OFFSETS.get(sensor, 0.0), GPS),
         (lambda v, sensors: v * (sensors[0] == sensors[1]), [GPS, GPS]),
@@ -105,3 +117,19 @@ def test_a_sentinel_may_be_tested(real_engine):
         return v * (mode.drag if mode is not ABSENT and other is ABSENT else 0)
 
     real_engine.assert_matches_loop(f, VECTORS, GROUND, ABSENT)
+
+
+def test_only_the_call_that_passes_the_very_object_is_refused(real_engine):
+    f = real_engine.batched(lambda v, mode: v * mode.drag * (mode is not AIR))
+    ones = real_engine.pack([1.0])
+    assert f(ones, GROUND).to_list() == [2.0]
+    with pytest.raises(TraceError, match="arguments are copies"):
+        f(ones, AIR)
+
+
+def test_distinct_arguments_may_be_keys(real_engine):
+    def f(v, sensors):
+        numbers = {sensor: i for i, sensor in enumerate(sensors)}
+        return v * numbers[sensors[1]]
+
+    real_engine.assert_matches_loop(f, VECTORS, [GPS, RADAR])

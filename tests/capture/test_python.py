@@ -8,6 +8,7 @@ import copy
 import dataclasses
 import enum
 import functools
+import inspect
 import itertools
 import math
 import numbers
@@ -397,6 +398,24 @@ def matching_the_class_of_a_number(v):
             return n
         case float(x):
             return 2 * x
+
+
+@dataclass(frozen=True)
+class Elastic:
+    modulus: float = 2.0
+
+
+class Material(enum.Enum):
+    STEEL = Elastic()
+
+
+@matches
+def asking_about_classes_and_parameters(v):
+    def count(kind):
+        return sum(f.type is kind for f in dataclasses.fields(Elastic))
+
+    held = isinstance(Material.STEEL.value, (int, Elastic))
+    return v * (held + 2 * count(float) + 4 * len(inspect.getfullargspec(rotate).args))
 
 
 @matches

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from batchify import TraceError
+from tests.ragged.samples import series
 from tests.support import Each, assert_same
 
 
@@ -46,3 +47,10 @@ def test_into_keeps_python_numbers_apart_from_numpys(real_engine):
     f, first = real_engine.batched(step), {"x": np.ones(2, np.float32), "gain": 0.1}
     states = real_engine.pack([first])
     assert_same(f(f.into(states, states))[0], step(step(first)))
+
+
+def test_a_copy_of_ragged_rows_shares_no_memory(real_engine):
+    rows = real_engine.pack(series(2))
+    snapshot = real_engine.batched(np.array)(rows)
+    rows.arrays[...] = 0
+    assert_same(snapshot.to_list(), list(series(2)))

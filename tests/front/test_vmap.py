@@ -135,6 +135,7 @@ def test_a_range_is_shared_only_if_that_is_asked_for():
     with pytest.raises(ValueError, match="factors is a range, which has no axis"):
         vmap(scale)(np.ones((3, 3)), range(3))
     assert vmap(scale, (0, None))(np.ones((1, 3)), range(3)).tolist() == [[0, 1, 2]]
+    assert vmap(lambda e: e.A[e.B[-1]])(Foo(np.eye(2), range(2))).tolist() == [0, 1]
 
 
 def test_along_a_ragged_axis():
