@@ -163,8 +163,12 @@ def logspace(
     return np.power(base, call_numpy(np.linspace, start, stop, num, endpoint))
 
 
-@defines(np.geomspace, operands="start stop", integers=1)
-def geomspace(start: Array, stop: Array, num: int = 50, endpoint: bool = True) -> Array:
+@defines(np.geomspace, arrays="start stop", integers=1)
+def geomspace(
+    result: Array, start: Array, stop: Array, num: int = 50, endpoint: bool = True
+) -> Array:
+    inexact = np.result_type(start, stop, result, 1.0)
+    start, stop = astype(start, inexact), astype(stop, inexact)
     problem = "Geometric sequence cannot include zero"
     fail_if((start == 0) | (stop == 0), ValueError, problem)
     sign = np.sign(start)

@@ -48,7 +48,7 @@ F = TypeVar("F", bound=Function)
 # The rehearsal accounts for these, so a definition lists them only if it needs them.
 _REHEARSED = {"out", "keepdims", "dtype", "casting", "subok", "like", "device"}
 # These compute in a dtype that also holds that of `out`.
-_ACCUMULATING = re.compile(r"(nan)?(\w*sum|\w*prod|mean|var|std)|trace")
+_ACCUMULATING = re.compile(r"(nan)?(\w*sum|\w*prod|mean|median|var|std)|trace|ptp")
 
 
 class _Roles(NamedTuple):

@@ -219,6 +219,7 @@ class TracedGenerator:
         if method == "cholesky":
             root = np.linalg.cholesky(cov)
         else:  # The symmetric root, which no engine's choice of signs can change.
+            fail_if(np.isnan(cov), np.linalg.LinAlgError, "the covariance holds NaN")
             variances, axes = np.linalg.eigh(cov)
             if check_valid == "raise":
                 invalid = np.any(variances < -tol) | ~np.allclose(cov, cov.T, tol, tol)
@@ -246,11 +247,12 @@ class TracedGenerator:
         values, shape = _population(a), _shape(size)
         count = values.shape[axis]
         if p is not None:
+            precision = np.float32 if as_matrix(p).dtype == np.float32 else float
             p = _non_negative(p, "a probability")
             if p.shape != (count,):
                 raise ValueError("a and p must have same size")
             fail_if(
-                ~(abs(p.sum() - 1) <= _SUM_TOLERANCE),
+                ~(abs(p.sum() - 1) <= math.sqrt(np.finfo(precision).eps)),
                 ValueError,
                 "probabilities do not sum to 1",
             )
@@ -272,9 +274,6 @@ class TracedGenerator:
             )
         draws = np.take(values, chosen, axis)
         return draws.item() if size is None and not as_matrix(a).shape else draws
-
-
-_SUM_TOLERANCE = math.sqrt(np.finfo(np.float32).eps)
 
 
 def _whole(bound: Any) -> Any:

@@ -140,7 +140,7 @@ _real(math.atan2, np.arctan2)
 _real(math.asinh, np.arcsinh)
 _real(math.acosh, np.arccosh, lambda x: x < 1)
 _real(math.atanh, np.arctanh, lambda x: abs(x) >= 1)
-_real(math.pow, np.power, _has_no_power, overflows=True)
+_real(math.pow, np.float_power, _has_no_power, overflows=True)
 _real(
     math.gamma, _gamma, lambda x: _is_pole_of_gamma(x) | (x == -np.inf), overflows=True
 )

@@ -13,6 +13,7 @@ from batchify._tracing import (
     Function,
     as_matrix,
     call_numpy,
+    cast,
     contents_of,
     fail_if,
     implements,
@@ -76,6 +77,8 @@ def call_ragged(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         return _reshape(*args)
     if function in _PRODUCTS and len(args) == 2 and not kwargs:
         return product(function, *args)
+    if function is np.where and len(args) == 1:
+        refuse_ragged("finding the true positions")
     if function in _ELEMENTWISE or (
         isinstance(function, np.ufunc) and not function.signature
     ):
@@ -128,7 +131,7 @@ def _is_integer(entry: Any) -> bool:
 def _one_row(x: RaggedArray, index: BatchedMatrix, rest: tuple[Any, ...]) -> Any:
     outside = (index >= x._length) | (index < -x._length)
     fail_if(outside, IndexError, "the index is out of bounds for the ragged axis")
-    index = index.astype(np.int64) if index._kind != "python" else index
+    index = cast(index, np.int64)
     position = call_numpy(np.where, index < 0, index + x._length, index)
     row = row_at(x, value_of(position), "a row of a ragged array")
     result = row[None][0, *rest]

@@ -52,10 +52,10 @@ def _reduce(
     if not isinstance(x, RaggedArray) or "out" in given:
         refuse_ragged(f"this use of {name_of(function)}")
     whole = "axis" not in given
-    axes = axes_of(static_value(given.pop("axis", None), "the axis"), x.ndim)
+    axis = static_value(given.pop("axis", None), "the axis")
+    axes = axes_of(axis, x.ndim)
     keepdims = static_value(given.pop("keepdims", False), "keepdims")
     if x._axis not in axes:
-        axis = axes[0] if len(axes) == 1 else axes
         return by_row(function, x, axis=axis, keepdims=keepdims, **given)
     for name in given.keys() - accepted:
         refuse_argument(function, f"{name} along a ragged axis")

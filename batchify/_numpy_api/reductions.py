@@ -132,7 +132,7 @@ for _function, _ufunc in ((np.nansum, np.add), (np.nanprod, np.multiply)):
     )
 
 
-@defines(np.ptp, arrays="a")
+@defines(np.ptp, operands="a")
 def ptp(a: Array, axis: Axes = None) -> Array:
     return np.max(a, axis) - np.min(a, axis)
 
@@ -189,6 +189,13 @@ def _rehearse(method: Any, *args: Any, **kwargs: Any) -> Any:
         return method(*args, **kwargs)
 
 
+def _operand(array: Any, model: Any, dtype: Any, out: Any) -> Array:
+    """`array` in the dtype of the work, which a narrow `out` does not narrow."""
+    array = as_array(array)
+    narrows = dtype is None and out is not None and model.dtype.kind != "b"
+    return astype(array, np.result_type(array, model) if narrows else model.dtype)
+
+
 def _deliver(value: Array, model: Any, out: Any) -> Array:
     value = reshaped(astype(value, model.dtype), model.shape)
     if out is None:
@@ -216,7 +223,7 @@ def reduce(
     if where is not True and ufunc not in _ASSOCIATIVE:
         refuse_argument(ufunc.reduce, "the argument where")
     mask = None if where is True else as_array(where)
-    total = reduce_with(ufunc, astype(array, model.dtype), axis, initial, mask)
+    total = reduce_with(ufunc, _operand(array, model, dtype, out), axis, initial, mask)
     return _deliver(total, model, out)
 
 
@@ -227,7 +234,7 @@ def accumulate(
     axis = static_value(axis, "the axis of a reduction")
     model = _rehearse(ufunc.accumulate, array, axis, dtype, out)
     return _deliver(
-        accumulate_with(ufunc, astype(array, model.dtype), axis), model, out
+        accumulate_with(ufunc, _operand(array, model, dtype, out), axis), model, out
     )
 
 
@@ -242,8 +249,8 @@ def reduceat(
 ) -> Array:
     starts, axis = static_value((indices, axis), "where np.ufunc.reduceat cuts")
     model = _rehearse(ufunc.reduceat, array, starts, axis, dtype, out)
-    rows = to_front(astype(array, model.dtype), axis)
-    totals = zeros((len(starts), *rows.shape[1:]), model.dtype)
+    rows = to_front(_operand(array, model, dtype, out), axis)
+    totals = zeros((len(starts), *rows.shape[1:]), rows.dtype)
     for i, (start, stop) in enumerate(
         zip(starts, [*starts[1:], len(rows)], strict=False)
     ):

@@ -24,6 +24,7 @@ from batchify._tracing import (
     refuse,
     user_source,
     value_of,
+    wrap,
 )
 from batchify._tracing.matrix import TracedArray
 from batchify._tracing.registry import makes_views
@@ -95,7 +96,8 @@ class TruePositions(Selection):
     __slots__ = ("_axis",)
 
     def __init__(self, mask: Value, axis: int) -> None:
-        whole = as_array(value_of(np.indices(mask.shape)[axis]))
+        positions = value_of(np.indices(mask.shape)[axis])
+        whole = wrap(positions, "array", frozen="the positions that np.nonzero gave")
         super().__init__(whole, mask, 0, user_source())
         self._axis = axis
 

@@ -216,6 +216,8 @@ def _transform(
             f"np.fft.{name} is batched for up to {_LONGEST_TRANSFORM} points",
             "Transform the stacked array outside the batched function.",
         )
+    if n is not None:  # What is cut off may be NaN, so it must not meet a zero.
+        rows = rows[: n // 2 + 1 if name == "irfft" else n]
     real, basis = getattr(np.fft, name), np.eye(len(rows))
     parts = [(rows.real, basis), (rows.imag, 1j * basis)][: 1 + (a.dtype.kind == "c")]
     terms = (

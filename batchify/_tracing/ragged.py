@@ -162,7 +162,11 @@ def at_position(target: Value, position: Value) -> Value:
         value = pending.pop()
         node = value.node
         needs = node.inputs if node else (outer_of[value],) if value in outer_of else ()
-        if not value.batched or (node and _is_one_loop_for_all_rows(node, position)):
+        if node and "body" in node.attrs:
+            start = _start_that_may_be_a_row(node)
+            if all(copies.get(operand, operand) is operand for operand in start):
+                needs = start
+        if not value.batched:
             copies[value] = value
         elif node and _reads_any_row(value):
             copies[value] = data.emit("read_row", *needs[:2], position, **node.attrs)
@@ -178,15 +182,13 @@ def at_position(target: Value, position: Value) -> Value:
     return copies[target]
 
 
-def _is_one_loop_for_all_rows(node: Node, position: Value) -> bool:
+def _start_that_may_be_a_row(loop: Node) -> tuple[Value, ...]:
     """Only a function's own loop, as in ``np.gcd``, can start from a row.
 
     Any other reads rows at positions of its own, whatever it captures.
     """
-    if node.op != "while" or "reserved" in node.attrs:
-        return "body" in node.attrs
-    state = node.inputs[: len(node.outputs)]
-    return all(at_position(value, position) is value for value in state)
+    is_plain = loop.op == "while" and "reserved" not in loop.attrs
+    return loop.inputs[: len(loop.outputs)] if is_plain else ()
 
 
 def row_at(x: RaggedArray, position: Value, frozen: str | None = None) -> BatchedMatrix:

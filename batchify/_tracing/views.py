@@ -170,7 +170,9 @@ class View:
         for step in self.steps:
             if isinstance(step, Gather):
                 layout = step.layout
-            elif not isinstance(step, ComplexPart):
+            elif isinstance(step, ComplexPart):
+                layout = np.empty_like(layout, np.complex64).real
+            else:
                 layout = step.read(layout)
         return np.asarray(layout)
 

@@ -189,9 +189,17 @@ def test_each_call_advances_the_generator_and_traces_nothing(real_engine):
     assert traces == [1]
 
 
-def test_a_bad_parameter_fails_its_item(real_engine):
-    f = real_engine.batched(lambda scale, rng: rng.normal(0, scale))
-    with pytest.raises(ValueError, match="scale < 0") as caught:
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (lambda x, rng: rng.normal(0, x), "scale < 0"),
+        (lambda x, rng: rng.choice(2, p=[0.5, 0.5 + (x < 0) * 1e-5]), "sum to 1"),
+        (lambda x, rng: rng.multivariate_normal([0], [[np.sqrt(x)]]), "NaN"),
+    ],
+)
+def test_a_bad_parameter_fails_its_item(real_engine, f, message):
+    f = real_engine.batched(f)
+    with pytest.raises(ValueError, match=message) as caught:
         f(real_engine.pack(Each([1.0, -1.0])), np.random.default_rng(0))
     assert isinstance(caught.value, BatchError)
     assert caught.value.indices.tolist() == [1]

@@ -228,6 +228,7 @@ np.bincount(d, minlength=4), np.bincount(d[:4], x, 5), np.bincount([0, 2, 2], v)
 np.histogram(x, [-1, 0, 0.5, 3]), np.histogram(d, 3, (0, 3), True), np.histogram(x, 2, (-1, 1), weights=y)
 np.einsum("ij->i", M > 0, out=np.zeros(3, int)), np.einsum("i,i", u8, u8, out=np.zeros(())), np.prod(I * 2**20, out=np.zeros(()))
 np.outer(i8, i8, out=np.zeros((4, 4), int)), np.matmul(i8[None], i8, out=np.zeros(1, int)), np.sum(i8, dtype="i1", out=np.zeros((), int))
+np.ptp(i8, out=np.zeros((), int)), np.median(f, out=np.zeros(())), np.add.reduce(9 * x, out=np.zeros((), int))
 np.cumsum(i8, out=np.zeros(4)), np.mean(f, out=np.zeros(())), np.trace(A > 0, out=np.zeros(())), np.sum(x, out=np.zeros((), complex))
 """
 
@@ -259,6 +260,8 @@ np.polyder(x), np.polyder(I, 2), np.polyint(v), np.polyadd(x, v), np.polysub(v, 
 np.polyfit(np.arange(4), x, 2), np.polyfit([0, 1, 3], M, 1, w=abs(v) + 1), np.polynomial.polynomial.polyval(x, v)
 np.fft.fft(x), np.fft.ifft(z, 6), np.fft.rfft(M, axis=0, norm="ortho"), np.fft.irfft(z), np.fft.fft(f)
 np.fft.fftshift(M), np.fft.ifftshift(v)
+np.fft.rfft(np.r_[x, e], n=4), np.fft.ifft(np.r_[z, e], 3), np.fft.irfft(np.r_[z, e], 7), np.fft.fft(x, 6)
+np.geomspace(1.5, 60.3 + abs(p), 4, dtype=int), math.pow(-np.inf if p > 0 else -0.0, 0.5)
 np.gradient(n, np.arange(5.0), axis=1), np.gradient(np.r_[s, 1e300, p], np.arange(3))
 """
 
@@ -290,6 +293,7 @@ a = np.arange(4); b = a[::2]; b += 1; a.sort(); np.add(a, 1, out=a); x[a - 1 - (
 a = np.zeros(4); b = np.trim_zeros(np.add(a, [0, 1, 1, 0], out=a)); b[0] = s; a
 a = x.copy(); a.view()[0] = 9; np.shares_memory(a[:2], a[1:]), np.may_share_memory(a[:2], a[2:]), a
 a = x.copy(); a.shape = (2, 2); a
+a = Z.copy(); r = a.real.ravel(); np.ascontiguousarray(a.imag)[0] = 9; a.real.reshape(-1)[1] = 9; a *= 2; a, r
 i = q % 2; a = A[i : i + 2, i : i + 2] * 2; a.ravel()[::3] += 100; a, A[:, i : i + 2].ravel("K")
 i = q % 2; a = A.copy(); r = a[:, i : i + 1].ravel(); a[:, i : i + 2].reshape(-1, order="F")[:] = 0; a += 1; a, r
 a = T.copy(); r = a[q % 2, :, k].ravel(); b = np.lib.stride_tricks.sliding_window_view(a[0, 0], 2).ravel(); a += 1; r, b

@@ -107,6 +107,7 @@ REFUSALS = {
     "np.where(m)[0][0]": "number of true elements",
     "M[np.where(M > 0)[::-1]]": "number of true elements",
     "x[m.nonzero()]": r"length of x\[mask\]",
+    "(i,) = np.where(m); i += 1; x": "writes to the positions",
     "np.argwhere(m)": "shape of what numpy.argwhere",
     "np.bincount(d)": "minlength",
     "x[k : 2 * k]": "length of this slice",

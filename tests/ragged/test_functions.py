@@ -5,7 +5,7 @@ import pytest
 
 from batchify import Batched, BatchError, TraceError, batched, scan, vmap, while_loop
 from tests.ragged.samples import FILLED, LENGTHS, Series, series
-from tests.support import Each, to_numpy
+from tests.support import ENGINES, Each, to_numpy
 
 
 def test_elementwise(engine):
@@ -174,7 +174,11 @@ REFUSED = [
         "np.sum(y, out=np.zeros(()))",
     ),
     *("scan(lambda s, _: (s, None), y, length=2)", "scan(lambda s, v: (s, y), 0.0, y)"),
-    *("scan(lambda s, v: (s, v), 0.0, (y, np.ones(3)))", "vmap(np.sum, 1)(x)"),
+    *(
+        "scan(lambda s, v: (s, v), 0.0, (y, np.ones(3)))",
+        "vmap(np.sum, 1)(x)",
+        "np.where(np.ones_like(y))",
+    ),
     *(
         "scan(lambda s, v: (s, v), 0.0, y, length=3)",
         "scan(lambda s, v: (s, v), 0, x.T)",
@@ -213,3 +217,20 @@ def test_a_function_with_a_loop_of_its_own_runs_for_each_row(engine):
         return divisors, np.lcm(divisors + 2, x).sum()
 
     engine.assert_matches_loop(f, series(dtype=np.int64))
+
+
+def test_constant_indices_and_the_order_of_axes(real_engine):
+    def f(x):
+        return x[np.int64(0)], x[np.int8(-1), 0], np.linalg.norm(x, 1, axis=(2, 1))
+
+    real_engine.assert_matches_loop(f, series(3, 3, lengths=FILLED))
+
+
+def test_a_long_chain_of_loops_may_meet_the_rows():
+    def f(x):
+        level = x.sum()
+        for _ in range(40):
+            level = while_loop(lambda c: abs(c) > 1, lambda c: c / 2, level * 3)
+        return x - level
+
+    ENGINES[0].assert_matches_loop(f, series(), tol=1e-9)
