@@ -63,6 +63,14 @@ def _noise(seed, sign):
     return shake
 
 
+def _tensordot(a, b, axes):
+    """NumPy's own loses NaN and infinity in a product with a single zero."""
+    for factor, other in (a, b), (b, a):
+        if np.size(factor) == 1 and factor == 0 and not np.isfinite(other).all():
+            raise UnspecifiedError
+    return np.tensordot(a, b, axes)
+
+
 def _load(program):
     """The namespace of `f`, which also has its noisy twin."""
     source = PRELUDE + program.source
@@ -71,7 +79,8 @@ def _load(program):
     twin = _TWIN + source.partition("def f(s):")[2]
     twin = re.sub(r"  # (\w+) normwise", r"; \1 = shake(\1, True)", twin)
     twin = re.sub(r"  # (\w+)", r"; \1 = shake(\1)", twin)
-    namespace = {"__name__": "program"}
+    twin = twin.replace("np.tensordot", "tensordot")
+    namespace = {"__name__": "program", "tensordot": _tensordot}
     exec(compile(source, name, "exec"), namespace)
     exec(twin, namespace)
     return namespace

@@ -166,3 +166,19 @@ def test_casts(engine):
             np.testing.assert_array_equal(
                 to_numpy(results[name]), wanted, name, strict=True
             )
+
+
+@pytest.mark.parametrize("zero_shape", [(), (1, 1)])
+def test_a_product_with_a_single_zero_keeps_nan(engine, zero_shape):
+    """The loop is no oracle here: NumPy's BLAS call skips a factor of zero."""
+
+    def products(x, zero):
+        return np.dot(x, zero), np.inner(zero, x), np.tensordot(x, zero, 0)
+
+    columns = np.array([[[1], [np.inf], [np.nan]], [[-np.inf], [2], [3]]])
+    zeros = np.zeros((2, *zero_shape))
+    results = engine.batched(products)(engine.wrap(columns), engine.wrap(zeros))
+    for got in results:
+        np.testing.assert_array_equal(
+            to_numpy(got.arrays).reshape(2, 3), [[0, np.nan, np.nan], [np.nan, 0, 0]]
+        )
