@@ -14,7 +14,7 @@ from batchify._batch import display
 from batchify._batch.batched import Batched, assemble, refuse_inside_a_trace
 from batchify._batch.indexing import checked_steps
 from batchify._batch.layout import Layout
-from batchify._batch.storage import Storage, record_as_dict
+from batchify._batch.storage import Storage, record_as_dict, record_names
 from batchify._batch.wrapping import wrap_stacks
 from batchify._devices import (
     CPU,
@@ -195,7 +195,7 @@ def wrap_lazily(struct: Any, batch_ndim: int) -> Batched[Any] | None:
     leaves, tree = flatten(struct)
     if not any(map(is_dask, leaves)):
         return None
-    if any(getattr(getattr(x, "dtype", None), "names", None) for x in leaves):
+    if any(map(record_names, leaves)):
         return wrap_lazily(tree.unflatten(map(record_as_dict, leaves)), batch_ndim)
     places = [path or "the array" for path in tree.paths]
     stand_ins = tree.unflatten(map(_stand_in, leaves, places))

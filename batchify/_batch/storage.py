@@ -56,8 +56,12 @@ def first_unlike(values: Iterable[Any]) -> int:
     return next(i for i, value in enumerate(rest, 1) if value != first)
 
 
+def record_names(value: Any) -> tuple[str, ...] | None:
+    return getattr(getattr(value, "dtype", None), "names", None)
+
+
 def record_as_dict(value: Any) -> Any:
-    names = getattr(getattr(value, "dtype", None), "names", None)
+    names = record_names(value)
     return {name: record_as_dict(value[name]) for name in names} if names else value
 
 

@@ -63,6 +63,7 @@ class Engine:
         self._replay = (
             self.executable if isinstance(self.executable, ReplayExecutable) else None
         )
+        self._budgets_scratch = bool(self._replay) or self.folds_itself
         self.name = "replay" if self._replay else "fused"
         limit = self._brief_count if self.on_host else sys.maxsize
         self.brief = 0 if self._replay else limit
@@ -99,19 +100,11 @@ class Engine:
 
     def kernel_bytes(self, count: int) -> int:
         """What a kernel holds beside `scratch_bytes`. Finding out is slow."""
-        return (
-            0
-            if self._replay or self.folds_itself
-            else self.executable.scratch_bytes(count)
-        )
+        return 0 if self._budgets_scratch else self.executable.scratch_bytes(count)
 
     def scratch_bytes(self, count: int) -> int:
         """The temporary arrays of one run of `count` items."""
-        return (
-            self.executable.scratch_bytes(count)
-            if self._replay or self.folds_itself
-            else 0
-        )
+        return self.executable.scratch_bytes(count) if self._budgets_scratch else 0
 
 
 def fused_executable(graph: Graph, on_host: bool) -> Any:

@@ -1,6 +1,5 @@
 """`scan` along ragged arrays: a loop that each item leaves after its own last row."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from batchify._ir import Value
 from batchify._loops.carry import LoopState, ShapeGrows, refuse_change
 from batchify._loops.traced import require_pair
 from batchify._structs import join_path
-from batchify._tracing import Scope, cast, kind_of, refuse, value_of, wrap
+from batchify._tracing import Function, Scope, cast, kind_of, refuse, value_of, wrap
 from batchify._tracing.ragged import RaggedArray, common_extent, row_at, trace_rows
 
 
@@ -23,7 +22,7 @@ class RaggedScan:
     def __init__(
         self,
         trace: BranchingTrace,
-        step: Callable[..., Any],
+        step: Function,
         init: Any,
         xs: Any,
         length: int | None,
