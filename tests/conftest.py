@@ -51,7 +51,7 @@ def engine(request, monkeypatch):
         from tests.support.cuda_host import HostCudaExecutable
 
         monkeypatch.setattr(
-            "batchify._front.engines.fused_executable",
+            "batchify._runtime.engines.fused_executable",
             lambda graph, on_host: HostCudaExecutable(graph),
         )
     return request.param

@@ -12,9 +12,9 @@ import batchify
 ROOT = Path(batchify.__file__).parent
 # Each may import only from those before it.
 LAYERS = [
-    *("_once", "_config", "_ir", "_devices", "_errors", "_structs", "_passes"),
-    *("_kernel", "_backends", "_tracing", "_numpy_api", "_linalg", "_sandbox"),
-    *("_capture", "_loops", "_batch", "_front", "__init__"),
+    *("_once", "_config", "_ir", "_devices", "_errors", "_structs", "_transforms"),
+    *("_kernel", "_backends", "_tracing", "_library", "_sandbox", "_control"),
+    *("_data", "_runtime", "_interop", "_api", "__init__"),
 ]
 
 

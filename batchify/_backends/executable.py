@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol, Self, runtime_checkable
 
 from batchify._devices import Array
 from batchify._ir import Graph
-from batchify._passes import Reduction
+from batchify._transforms import Reduction
 
 _MOST_ELEMENTS = 1 << 30  # Positions are int32, and a complex number takes two.
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from batchify._ir import DTYPES, native
-from batchify._numpy_api.generator import TracedGenerator
+from batchify._library.random.generator import TracedGenerator
 from batchify._sandbox import classes, functions, impure, state, uncopied
 from batchify._sandbox.origins import (
     is_compiled,

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._numpy_api.generator import Stream, TracedGenerator
+from batchify._library.random.generator import Stream, TracedGenerator
 from batchify._sandbox import classes, functions, impure, state
 from batchify._sandbox.bytecode import with_nested
 from batchify._sandbox.copying import make_private

@@ -10,8 +10,8 @@ from typing import Any, get_args
 
 import numpy as np
 
-from batchify._numpy_api.generator import TracedGenerator
-from batchify._numpy_api.math_functions import TRACED_MATH, to_complex, to_float, to_int
+from batchify._library.math_functions import TRACED_MATH, to_complex, to_float, to_int
+from batchify._library.random.generator import TracedGenerator
 from batchify._sandbox.classes import ORIGINAL_OF
 from batchify._sandbox.nested import call_merging
 from batchify._tracing import (

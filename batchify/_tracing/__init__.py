@@ -1,7 +1,7 @@
 """Runs NumPy code on symbolic arrays and records the graph.
 
 This package resolves views, assignment and concrete values. What each NumPy function
-means is registered by `batchify._numpy_api`.
+means is registered by `batchify._library.numpy`.
 """
 
 from batchify._tracing.convert import (

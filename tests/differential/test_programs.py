@@ -12,7 +12,7 @@ from hypothesis import Phase
 from batchify import config
 from batchify._backends.cpu.scalar_ops import OPERATIONS
 from batchify._backends.cuda import expressions
-from batchify._passes.rewrites import RULES
+from batchify._transforms.rewrites import RULES
 from tests.differential.comparison import compare
 from tests.differential.programs import programs
 from tests.support import ENGINES

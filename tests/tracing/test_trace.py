@@ -7,8 +7,8 @@ import pytest
 
 from batchify import BatchedMatrix, TraceError
 from batchify._ir import ArrayType, verify
-from batchify._passes import simplify
 from batchify._tracing import Trace, call_numpy, is_concrete, matrix, value_of
+from batchify._transforms import simplify
 
 FLOAT = np.dtype(float)
 LAYOUT_ONLY = {"constant", "reshape", "transpose", "broadcast", "slice"}

@@ -20,7 +20,7 @@ from batchify._ir import ceil_div, round_up
 from batchify._kernel.ir import Array
 from batchify._kernel.memory_plan import MemoryPlan
 from batchify._kernel.tiling import VECTOR_BYTES
-from batchify._passes.reduction import Reduction, neutral
+from batchify._transforms.reduction import Reduction, neutral
 
 if TYPE_CHECKING:
     from batchify._backends.cuda.device import Device

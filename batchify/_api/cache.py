@@ -1,0 +1,122 @@
+"""Keeps a function's programs, and says when and why it has to trace again.
+
+There is no lock, so none can be held across a fork. Every change is one dict operation,
+and the worst that a race can cost is a trace done twice.
+"""
+
+import inspect
+import itertools
+import logging
+import os
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from batchify._control import trace_function
+from batchify._runtime.arguments import Args, Kwargs, describe
+from batchify._runtime.call import Call, parts_of
+from batchify._runtime.program import Options, Program
+
+MAX_PROGRAMS = 128
+CHANGES_BEFORE_WARNING = 8
+
+_CAPTURED = "a global, closure variable or attribute that it reads"
+_log = logging.getLogger("batchify")
+
+
+class ProgramCache:
+    def __init__(self, f: Callable[..., Any], options: Options) -> None:
+        self.f, self.options = f, options
+        self.name: str = getattr(
+            f, "__qualname__", getattr(f, "__name__", type(f).__name__)
+        )
+        self._programs: dict[tuple[Any, ...], tuple[Program, ...]] = {}
+        self._clock = itertools.count()
+        self._facts: dict[str, Any] | None = None
+        self._changes: Counter[str] | None = Counter()  # None once it has warned.
+
+    def __len__(self) -> int:
+        return sum(map(len, list(self._programs.values())))
+
+    def program(self, call: Call, args: Args, kwargs: Kwargs) -> Program:
+        key = tuple(call.key)
+        for program in self._programs.get(key, ()):
+            if (
+                not program.pinned or program.fits(call.shared)
+            ) and program.is_current():
+                program.last_used = next(self._clock)
+                break
+        else:
+            program = self._trace(key, call, args, kwargs)
+        if identities := program.traced.identities:
+            identities.require_distinct(parts_of(args, kwargs))
+        return program
+
+    def _trace(
+        self, key: tuple[Any, ...], call: Call, args: Args, kwargs: Kwargs
+    ) -> Program:
+        started = time.perf_counter()
+        tree, leaves, facts = describe(self.f, args, kwargs)
+        traced = trace_function(self.f, tree, leaves)
+        program = Program(self.name, traced, self.options, call)
+        program.last_used = next(self._clock)
+        for position, value in program.pinned:
+            facts[program.shared_inputs[position].name] = value
+        self._report(facts, time.perf_counter() - started)
+        current = tuple(p for p in self._programs.get(key, ()) if p.is_current())
+        for other in current:
+            if other.pinned == program.pinned:  # Another thread was quicker.
+                return other
+        self._programs[key] = (program, *current)
+        self._evict()
+        return program
+
+    def _evict(self) -> None:
+        entries = [(k, p) for k, group in self._programs.copy().items() for p in group]
+        entries.sort(key=lambda entry: entry[1].last_used)
+        for key, oldest in entries[:-MAX_PROGRAMS]:
+            group = self._programs.pop(key, ())
+            if kept := tuple(program for program in group if program is not oldest):
+                self._programs[key] = kept
+
+    def _report(self, facts: dict[str, Any], seconds: float) -> None:
+        before, self._facts = self._facts, facts
+        if before is None:
+            _log.info("traced %s in %.3f s", self.name, seconds)
+            return
+        changed = [
+            f"the argument {path}"
+            for path, fact in facts.items()
+            if path in before and fact != before[path]
+        ]
+        if not changed:
+            changed = [_CAPTURED if facts == before else "the set of arguments"]
+        _log.info(
+            "traced %s again in %.3f s, because %s changed",
+            *(self.name, seconds, changed[0]),
+        )
+        if (changes := self._changes) is not None:
+            changes.update(changed)
+            culprit = max(changed, key=changes.__getitem__)
+            if changes[culprit] >= CHANGES_BEFORE_WARNING:
+                self._changes = None
+                warnings.warn(
+                    f"{self.name} is compiled again and again, because {culprit} keeps "
+                    "changing. Shapes, dtypes, Python ints, strings and captured "
+                    "values are fixed in a kernel, and so is a value that decides a "
+                    "shape or a loop's length. Pass what varies as a float, a NumPy "
+                    "scalar or an array of one shape, in a dataclass or in a class "
+                    "given to register_struct.",
+                    RuntimeWarning,
+                    stacklevel=_stacklevel_of_caller(),
+                )
+
+
+def _stacklevel_of_caller() -> int:
+    frame, level = inspect.currentframe(), 0
+    folder = os.path.dirname(__file__)
+    while frame is not None and frame.f_code.co_filename.startswith(folder):
+        frame, level = frame.f_back, level + 1
+    return level

@@ -1,0 +1,219 @@
+"""Compares a sample of a batch with the plain loop."""
+
+import copy
+import math
+from collections.abc import Callable
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from batchify._data import Batched, assemble
+from batchify._devices import CPU, adopt, move
+from batchify._errors import TraceError
+from batchify._runtime.arguments import Args, Kwargs
+from batchify._runtime.call import Call
+from batchify._runtime.failures import BatchError
+from batchify._runtime.program import Program, batches_of, map_batches
+from batchify._runtime.running import broadcast_leaves, run
+from batchify._structs import StructureError, flatten, join_path
+
+SAMPLE_SIZE = 32
+
+_NUDGES = 8  # Runs of the loop on inputs changed by rounding, to see what that does.
+_NUDGE_ULPS = 4
+_SAFETY = 100
+
+
+def check(
+    f: Callable[..., Any], program: Program, call: Call, args: Args, kwargs: Kwargs
+) -> None:
+    if call.generators:
+        raise TraceError(
+            f"{program.name} is given a random generator, and its items do not get the "
+            "plain loop's draws.\nTo check it, pass a Batched of noise instead."
+        )
+    total = math.prod(call.shape)
+    if not total:
+        return
+    rng = np.random.default_rng(0)
+    chosen = rng.choice(total, min(total, SAMPLE_SIZE), replace=False)
+    position = np.unravel_index(np.union1d(chosen, [0, total - 1]), call.shape)
+    sample = _sample(program, call, position)
+    if program.folded:
+        return _check_reduction(f, program, call, args, kwargs, sample)
+    result, ok = _run_sample(program, sample)
+    leaves, tree = flatten((args, kwargs))
+    for row, index in enumerate(
+        zip(*(axis.tolist() for axis in position), strict=True)
+    ):
+        items = iter([batch[row] for batch in sample.batches])
+        item = [next(items) if isinstance(x, Batched) else _on_host(x) for x in leaves]
+        got = map_batches(itemgetter(row), result)
+        problem = _difference(f, tree.unflatten(item), got, bool(ok[row]), rng)
+        if problem:
+            raise AssertionError(
+                f"{program.name} differs from the plain loop on item "
+                f"{index[0] if len(index) == 1 else index}: {problem}"
+            )
+
+
+def _check_reduction(
+    f: Callable[..., Any],
+    program: Program,
+    call: Call,
+    args: Args,
+    kwargs: Kwargs,
+    sample: Call,
+) -> None:
+    """The items against the loop, then the sample's reduction against NumPy's."""
+    options = program.options._replace(reduce=None)
+    itemwise = Program(program.name, program.traced, options, call)
+    check(f, itemwise, call, args, kwargs)
+    result, ok = _run_sample(itemwise, sample)
+    if not ok.any():
+        return
+    stacks = [
+        move(leaf, CPU)[ok] for batch in batches_of(result) for leaf in batch._leaves
+    ]
+    totals, _ = flatten(_run_sample(program, sample)[0], plain_objects=True)
+    reduce = getattr(np, str(program.options.reduce))
+    paths = program.traced.result_tree.paths
+    for path, stack, total in zip(paths, stacks, totals, strict=True):
+        with np.errstate(all="ignore"):
+            got, expected = np.asarray(move(total, CPU)), reduce(stack, axis=0)
+            # Terms may cancel, so rounding is measured by their sizes.
+            rounding = np.finfo(got.dtype).eps if got.dtype.kind in "fc" else 0
+            nudged = expected + rounding * reduce(abs(stack), axis=0)
+        if not _close(got, expected, [nudged] if rounding else []):
+            raise AssertionError(
+                f"{program.name} differs from the plain loop in the {reduce.__name__} "
+                f"of {len(stack)} items: {join_path('result', path)} is\n{got}\nbut "
+                f"the loop gives\n{expected}"
+            )
+
+
+def _sample(program: Program, call: Call, position: tuple[Any, ...]) -> Call:
+    """The same call on the items at `position` alone."""
+    sample, leaves = copy.copy(call), iter(broadcast_leaves(program, call))
+    sample.shape, sample.is_flat = position[0].shape, False
+    sample.batches = [
+        assemble(
+            batch._layout,
+            tuple(next(leaves)[position] for _ in batch._leaves),
+            sample.shape,
+            call.device,
+        )
+        for batch in call.batches
+    ]
+    sample.leaves = [leaf for batch in sample.batches for leaf in batch._leaves]
+    return sample
+
+
+def _run_sample(program: Program, sample: Call) -> tuple[Any, Any]:
+    ok = np.ones(sample.shape, bool)
+    try:
+        result = run(program, sample)
+    except BatchError as error:
+        if isinstance(error, TraceError):
+            raise
+        ok[error.indices] = False
+        return error.result, ok
+    if program.options.on_error == "mask":
+        return result[0], move(result[1], CPU)
+    return result, ok
+
+
+def _on_host(leaf: Any) -> Any:
+    array = adopt(leaf, "an argument")
+    return leaf if array is None else move(array, CPU)
+
+
+def _loop(f: Callable[..., Any], arguments: Any) -> tuple[Any, Exception | None]:
+    args, kwargs = arguments
+    try:
+        with np.errstate(all="ignore"):
+            return f(*args, **kwargs), None
+    except Exception as error:
+        return None, error
+
+
+def _difference(
+    f: Callable[..., Any], arguments: Any, got: Any, ok: bool, rng: np.random.Generator
+) -> str | None:
+    """What differs, unless rounding the inputs changes the loop's answer as much."""
+    expected, error = _loop(f, arguments)
+    if error is not None and not ok:
+        return None
+    if error is None and ok and _compare(got, expected, []) is None:
+        return None
+    nudged = [_loop(f, _nudge(arguments, rng)) for _ in range(_NUDGES)]
+    if error is None and ok:
+        return _compare(got, expected, [value for value, e in nudged if e is None])
+    if any((e is None) == ok for _, e in nudged):
+        return None
+    if error is None:
+        return "it failed, but the loop returns a result."
+    return f"it gave a result, but the loop raises {error!r}."
+
+
+def _nudge(arguments: Any, rng: np.random.Generator) -> Any:
+    def nudged(leaf: Any) -> Any:
+        if not isinstance(leaf, float | complex | np.inexact | np.ndarray):
+            return leaf
+        array = np.asarray(leaf)
+        if array.dtype.kind not in "fc":
+            return leaf
+        noise = rng.uniform(-_NUDGE_ULPS, _NUDGE_ULPS, array.shape)
+        moved = np.array(array * (1 + noise * np.finfo(array.dtype).eps), array.dtype)
+        return moved if isinstance(leaf, np.ndarray) else type(leaf)(moved[()])
+
+    leaves, tree = flatten(arguments)
+    return tree.unflatten(map(nudged, leaves))
+
+
+def _compare(got: Any, expected: Any, neighbours: list[Any]) -> str | None:
+    ours, tree = flatten(got, plain_objects=True)
+    theirs, other = flatten(expected, plain_objects=True)
+    try:
+        order = tree.match(other)
+    except StructureError as error:
+        place = join_path("result", error.path)
+        return f"{place} is {error.expected}, but the loop gives {error.found}."
+    flat = (flatten(value, plain_objects=True) for value in neighbours)
+    nearby = [leaves for leaves, structure in flat if structure == other]
+    for path, leaf, twin in zip(tree.paths, ours, order, strict=True):
+        place, a, b = (
+            join_path("result", path),
+            np.asarray(leaf),
+            np.asarray(theirs[twin]),
+        )
+        # Where the paths of a branch differ in dtype, every item gets the promoted one.
+        is_weak = type(theirs[twin]) in (bool, int, float, complex)
+        if a.shape != b.shape or not (is_weak or np.can_cast(b.dtype, a.dtype)):
+            return (
+                f"{place} is {a.dtype} of shape {a.shape}, but the loop gives "
+                f"{b.dtype} of shape {b.shape}."
+            )
+        if not _close(a, b, [np.asarray(leaves[twin]) for leaves in nearby]):
+            return (
+                f"{place} is\n{a}\nbut the loop gives\n{b}\n(The signs of eigenvectors "
+                "and singular vectors are free: return something that is unique.)"
+            )
+    return None
+
+
+def _close(got: Any, expected: Any, neighbours: list[Any]) -> bool:
+    if got.dtype.kind not in "fc":
+        return any(np.array_equal(got, value) for value in (expected, *neighbours))
+
+    def largest(values: Any) -> float:
+        return float(np.abs(values).max(initial=0, where=np.isfinite(values)))
+
+    with np.errstate(all="ignore"):
+        spread = max((largest(value - expected) for value in neighbours), default=0)
+        inexact = [x.dtype for x in (got, expected) if x.dtype.kind in "fc"]
+        eps = max(float(np.finfo(dtype).eps) for dtype in inexact)
+        rounding = _SAFETY * eps * largest(expected)
+        tolerance = rounding + _SAFETY * spread
+        return bool(np.allclose(got, expected, 0, tolerance, equal_nan=True))

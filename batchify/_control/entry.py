@@ -1,0 +1,161 @@
+"""Traces a function for given arguments."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchify._control.branches import BranchingTrace
+from batchify._control.decisions import Lessons, Retry
+from batchify._control.results import split_result
+from batchify._ir import ArrayType, Graph, Reservation, Source, Value, graph_key
+from batchify._sandbox import effects, impure
+from batchify._sandbox.identity import Identities, identities
+from batchify._sandbox.snapshot import Snapshot
+from batchify._structs import TreeDef
+from batchify._tracing import Function, LeafKind, current_trace, refuse
+from batchify._tracing.matrix import parameter
+from batchify._tracing.ragged import ragged_parameter
+from batchify._transforms.ragged import supply_addresses
+
+
+class Parameter(NamedTuple):
+    """A leaf of the arguments that becomes an input of the graph.
+
+    `value` is a shared one's concrete value, in case tracing needs it. A ragged one has
+    the `type` of a row, and its input holds the address and the number of its rows.
+    """
+
+    type: ArrayType
+    batched: bool
+    kind: LeafKind
+    name: str
+    value: Any = None
+
+
+@dataclass(frozen=True)
+class Traced:
+    """What a function does to one item.
+
+    Attributes:
+        graph: Its outputs are the leaves of the result. It may hold ``check`` nodes.
+        result_tree: The structure of the result, in the user's classes.
+        result_kinds: What the loop would have for each output.
+        specialised: The positions of the inputs whose values tracing used.
+        is_current: Whether all that the function read from outside is unchanged.
+        reserved: The graph's last inputs, which are addresses of rows to write. A
+            ragged output is a ragged input, or one of these after its loop.
+        identities: What the shared arguments must not be, if the function asks.
+    """
+
+    graph: Graph
+    result_tree: TreeDef
+    result_kinds: tuple[LeafKind, ...]
+    specialised: tuple[int, ...]
+    is_current: Callable[[], bool]
+    reserved: dict[Value, Reservation]
+    identities: Identities | None
+
+
+class _Attempt(NamedTuple):
+    traced: Traced
+    caches: list[str]  # What it changed outside that may be a cache.
+    unproven: list[str]  # What it called that may be random.
+
+
+def trace_function(f: Function, treedef: TreeDef, leaves: Sequence[Any]) -> Traced:
+    """Trace ``f(*args, **kwargs)``, where `treedef` flattens ``(args, kwargs)``."""
+    lessons, source = Lessons(), _source_of(f)
+    first = _trace(f, treedef, leaves, lessons)
+    if not first.caches and not first.unproven:
+        return first.traced
+    # The second item finds the caches filled, and must do what the first did.
+    before = impure.global_random_state()
+    second = _trace(f, treedef, leaves, lessons)
+    drew = first.unproven and impure.global_random_state() != before
+    same = graph_key(first.traced.graph) == graph_key(second.traced.graph)
+    if same and not (second.caches or drew):
+        return second.traced
+    if first.caches and not drew:
+        effects.refuse_change((second.caches or first.caches)[0], source)
+    refuse(
+        "the function gives another result each time, "
+        f"perhaps through {first.unproven[0]}",
+        impure.RANDOM.fix,
+        source,
+    )
+
+
+def trace_inline(f: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Call `f` as part of the function that is being traced."""
+    if isinstance(trace := current_trace(), BranchingTrace):
+        f = trace.sandbox.enter(f, getattr(f, "__name__", "self"))
+    return f(*args, **kwargs)
+
+
+def _source_of(f: Any) -> Source | None:
+    while not hasattr(f, "__code__") and hasattr(f, "func"):
+        f = f.func
+    code = getattr(inspect.unwrap(f), "__code__", None)
+    code = code or getattr(type(f).__call__, "__code__", None)
+    return Source(code.co_filename, code.co_firstlineno, code.co_name) if code else None
+
+
+def _trace(
+    f: Function, treedef: TreeDef, leaves: Sequence[Any], lessons: Lessons
+) -> _Attempt:
+    while True:
+        try:
+            # Concrete arithmetic may lie on a path that no item takes.
+            with BranchingTrace(lessons) as trace, np.errstate(all="ignore"):
+                return _attempt(trace, f, treedef, leaves)
+        except Retry:
+            continue
+
+
+def _symbol(x: Parameter) -> Any:
+    if x.kind == "ragged":
+        return ragged_parameter(x.type, x.name)
+    return parameter(x.type, batched=x.batched, kind=x.kind, name=x.name, value=x.value)
+
+
+def _attempt(
+    trace: BranchingTrace, f: Function, treedef: TreeDef, leaves: Sequence[Any]
+) -> _Attempt:
+    sandbox, source = trace.sandbox, _source_of(f)
+    symbols = [_symbol(x) if isinstance(x, Parameter) else x for x in leaves]
+    statics = {id(x) for x in (*treedef.statics, *leaves)}
+
+    structs: list[Any] = []  # Of the arguments, in every run.
+
+    def arguments() -> Any:
+        sandbox.generators.clear()
+        given = map(trace.hand_over, symbols)
+        return sandbox.enter_arguments(treedef.unflatten(given), statics)
+
+    def run() -> Any:
+        args, kwargs = arguments()
+        snapshot = Snapshot((*args, *kwargs.values()), sandbox)
+        result = trace_inline(f, *args, **kwargs)
+        effects.require_arguments_unchanged(snapshot, source)
+        structs.extend(snapshot.objects())
+        return result
+
+    try:
+        result = trace.call_root(run, Snapshot((), sandbox))
+    except Exception:
+        trace.review()  # A merge may be what made it raise.
+        raise
+    trace.review()
+    found, tree = split_result(result, sandbox, source)
+    graph, reserved = supply_addresses(trace.finish([value for value, _ in found]))
+    kinds = tuple(kind for _, kind in found)
+    compared = identities(sandbox, structs, source)
+    caches = effects.pass_on(sandbox, statics, source)
+    specialised = tuple(sorted(trace.specialised))
+    traced = Traced(
+        graph, tree, kinds, specialised, sandbox.guards.compile(), reserved, compared
+    )
+    return _Attempt(traced, caches, sandbox.unproven)

@@ -1,0 +1,350 @@
+"""The public container."""
+
+import math
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any, Generic, NoReturn, TypeVar, overload
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from batchify._data import display, pickling
+from batchify._data.indexing import select, unpack
+from batchify._data.joining import join
+from batchify._data.layout import PYTHON_DTYPES, Layout, LeafType
+from batchify._data.packing import pack_items
+from batchify._data.ragged import Ragged, fresh_copy, move
+from batchify._data.storage import Storage
+from batchify._data.wrapping import wrap_rows, wrap_stacks
+from batchify._devices import CPU, Array, is_dask, resolve_device
+from batchify._ir import Shape
+from batchify._tracing import active_trace, refuse
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_BYTES_UNPACKED_AT_ONCE = 1 << 20
+_ITEMS_UNPACKED_AT_ONCE = 4096
+
+
+class Batched(Generic[T]):
+    """An immutable sequence of like items, stored as one stacked array per field.
+
+    ``b[i]`` is an item, made of NumPy copies. ``b[slice]``, ``b[indices]``, ``b[mask]``
+    and ``b[:, None]`` are batches, and so are ``b.field`` and ``b["field"]``. Slices
+    and fields are views; the other forms copy.
+    """
+
+    # Every public name would hide a field of that name, so the set is closed.
+    __slots__ = ("__weakref__", "_borrowed", "_device", "_layout", "_leaves", "_shape")
+    __module__ = "batchify"
+
+    _layout: Layout
+    _leaves: tuple[Array, ...]
+    _shape: Shape
+    _device: str
+    _borrowed: frozenset[int]  # Leaves that are another's, and must not be written.
+
+    def __init__(self, *args: NoReturn, **kwargs: NoReturn) -> None:
+        raise TypeError("Use Batched.from_list(items) or Batched.from_arrays(struct).")
+
+    @staticmethod
+    def from_list(
+        items: Iterable[U], *, device: str | None = None, ragged: bool = False
+    ) -> "Batched[U]":
+        """Pack like items into new arrays, by default on the items' device.
+
+        Dtypes that differ between items are promoted. Dicts are matched by key, and
+        take the first item's order. With `ragged`, arrays may differ in the length of
+        their first axis, and those that do are stored end to end.
+        """
+        return assemble(*pack_items(items, device, ragged))
+
+    @staticmethod
+    def from_arrays(struct: U, *, batch_ndim: int = 1) -> "Batched[U]":
+        """Wrap one stacked array, or a struct of them, with no copy.
+
+        The first `batch_ndim` axes of every array count the items. Arrays of other
+        libraries are shared by DLPack; a structured array becomes a dict of its fields.
+        With any Dask array the batch is lazy, and so are calls on it: see `compute`.
+        """
+        if "dask.array" in sys.modules:
+            from batchify._data.lazy import wrap_lazily
+
+            if (lazy := wrap_lazily(struct, batch_ndim)) is not None:
+                return lazy
+        storage, immutable = wrap_stacks(struct, batch_ndim)
+        return assemble(*storage, immutable)
+
+    @staticmethod
+    def from_offsets(data: U, offsets: Any) -> "Batched[U]":
+        """A ragged batch whose item ``i`` is ``data[offsets[i]:offsets[i + 1]]``.
+
+        `data` is an array or a struct of them, and is not copied. `offsets` is one
+        vector for all, or a struct of them with None for each array that is a stack.
+        """
+        return assemble(*wrap_rows(data, offsets))
+
+    @staticmethod
+    def concatenate(batches: Iterable["Batched[U]"]) -> "Batched[U]":
+        """Join batches along the first batch axis."""
+        parts = []
+        for number, batch in enumerate(batches := list(batches)):
+            if not isinstance(batch, Batched):
+                raise TypeError(
+                    f"batch {number}: a {type(batch).__name__}, but concatenate "
+                    "takes batches. For items use Batched.from_list."
+                )
+            parts.append(batch._storage)
+        if not parts:
+            raise ValueError("Batched.concatenate needs at least one batch.")
+        if any(is_dask(leaf) for part in parts for leaf in part.leaves):
+            from batchify._data.lazy import join_lazily
+
+            return join_lazily(batches)
+        return assemble(*join(parts))
+
+    @property
+    def arrays(self) -> T:
+        """The struct of stacked arrays. They are the storage itself, not copies.
+
+        A ragged field is its items' rows, end to end: a copy if they do not lie so.
+        """
+        refuse_inside_a_trace()
+        leaves = (x.rows() if isinstance(x, Ragged) else x for x in self._leaves)
+        struct: T = self._layout.tree.unflatten(leaves)
+        return struct
+
+    @property
+    def offsets(self) -> Any:
+        """Like `arrays`: where each ragged field's items start, and None elsewhere.
+
+        Each is a new int64 vector, in C order of the items, that ends with the total.
+        """
+        refuse_inside_a_trace()
+        leaves = (x.offsets() if isinstance(x, Ragged) else None for x in self._leaves)
+        return self._layout.tree.unflatten(leaves)
+
+    @property
+    def batch_shape(self) -> Shape:
+        """The axes that count the items."""
+        return self._shape
+
+    @property
+    def device(self) -> str:
+        """``"cpu"``, or a GPU such as ``"cuda:0"``."""
+        return self._device
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the stored arrays."""
+        return sum(map(display.stored_bytes, self._leaves))
+
+    def to(self, device: str) -> "Batched[T]":
+        """This batch on "cpu", "cuda" or "cuda:1": itself, if it is already there."""
+        device = resolve_device(device)
+        if device == self._device:
+            return self
+        leaves = tuple(move(leaf, device) for leaf in self._leaves)
+        return assemble(self._layout, leaves, self._shape, device)
+
+    def astype(self, dtype: DTypeLike) -> "Batched[T]":
+        """A copy with every real and complex field in the precision of `dtype`.
+
+        Integers and bools stay as they are. Python floats become NumPy's.
+        """
+        real = np.dtype(dtype)
+        if real not in (np.float32, np.float64):
+            raise TypeError(
+                "astype sets the floating-point precision, so it takes float32 or "
+                f"float64, not {real}. Other casts belong in a batched function."
+            )
+        targets = {"f": real, "c": np.promote_types(real, np.complex64)}
+        types = [
+            LeafType(shape, targets[old.kind], "scalar" if kind == "python" else kind)
+            if old.kind in targets
+            else LeafType(shape, old, kind)
+            for shape, old, kind in self._layout.types
+        ]
+        leaves = tuple(map(fresh_copy, self._leaves, [type.dtype for type in types]))
+        layout = Layout(self._layout.tree, types)
+        return assemble(layout, leaves, self._shape, self._device)
+
+    def copy(self) -> "Batched[T]":
+        """A batch in new contiguous arrays that share memory with nothing."""
+        leaves = tuple(map(fresh_copy, self._leaves))
+        return assemble(self._layout, leaves, self._shape, self._device)
+
+    def compute(self) -> "Batched[T]":
+        """A Dask batch evaluated, in memory. Any other batch is returned as it is.
+
+        Raises:
+            BatchError: If items fail in one of the calls that led to this batch.
+        """
+        return self
+
+    def to_list(self) -> list[T]:
+        """The items; with several batch axes, in nested lists."""
+        if len(self._shape) == 1:
+            return list(self)
+        rows: list[Any] = [self[i, ...].to_list() for i in range(len(self))]
+        return rows
+
+    def __len__(self) -> int:
+        return self._shape[0]
+
+    def __iter__(self) -> Iterator[T]:
+        if len(self._shape) > 1:
+            yield from (self[i] for i in range(len(self)))
+            return
+        size = sum(math.prod(t.shape) * t.dtype.itemsize for t in self._layout.types)
+        size += sum(x.nbytes for x in self._leaves if isinstance(x, Ragged)) // (
+            len(self) + 1
+        )
+        step = min(_BYTES_UNPACKED_AT_ONCE // (size + 1) + 1, _ITEMS_UNPACKED_AT_ONCE)
+        for start in range(0, len(self), step):
+            rows = [leaf[start : start + step] for leaf in self._leaves]
+            yield from self._unpack(rows, min(step, len(self) - start))
+
+    @overload
+    def __getitem__(self, index: int | np.integer[Any]) -> T: ...
+    @overload
+    def __getitem__(self, index: str) -> "Batched[Any]": ...
+    @overload
+    def __getitem__(self, index: tuple[Any, ...]) -> Any: ...
+    @overload
+    def __getitem__(
+        self, index: "slice | list[Any] | NDArray[Any] | Batched[Any] | None"
+    ) -> "Batched[T]": ...
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, str):
+            return self._field(index, KeyError)
+        steps = tuple(
+            step._only_leaf("be an index") if isinstance(step, Batched) else step
+            for step in (index if isinstance(index, tuple) else (index,))
+        )
+        chosen, is_view = select(self._storage, steps)
+        if not chosen.shape:
+            return self._unpack([leaf[None] for leaf in chosen.leaves], 1)[0]
+        return assemble(*chosen, self._borrowed if is_view else frozenset())
+
+    def __getattr__(self, name: str) -> "Batched[Any]":
+        if name in Batched.__slots__ or name.startswith("__"):
+            raise AttributeError(name)
+        return self._field(name, AttributeError)
+
+    def __eq__(self, other: object) -> bool:
+        """A plain False would pass for a mask that selects nothing."""
+        if type(other) in PYTHON_DTYPES:
+            raise TypeError(
+                "A Batched is not compared item by item. Compare its .arrays, or do so "
+                "in a batched function."
+            )
+        return NotImplemented
+
+    __hash__ = object.__hash__
+
+    def __dir__(self) -> list[str]:
+        fields = filter(str.isidentifier, self._layout.fields)
+        return sorted({*super().__dir__(), *fields})
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self._layout.fields)
+
+    def __repr__(self) -> str:
+        return display.as_text(self._storage)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self._storage)
+
+    def __array__(
+        self, dtype: DTypeLike | None = None, copy: bool | None = None
+    ) -> NDArray[Any]:
+        leaf = self._only_leaf("become an array")
+        if self._device != CPU and copy is False:
+            raise ValueError(f"A batch on {self._device} needs a copy to reach NumPy.")
+        return np.array(move(leaf, CPU), dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._only_leaf("be exported by DLPack").__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._only_leaf("be exported by DLPack").__dlpack_device__()
+
+    def __copy__(self) -> "Batched[T]":
+        return assemble(*self._storage, self._borrowed)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickling.to_state(self._storage, self._borrowed)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        storage = pickling.from_state(state)
+        self._layout, self._leaves, self._shape, self._device = storage
+        self._borrowed = frozenset()
+
+    @property
+    def _storage(self) -> Storage:
+        return Storage(self._layout, self._leaves, self._shape, self._device)
+
+    def _unpack(self, rows: list[Array], count: int) -> list[T]:
+        refuse_inside_a_trace()
+        tree, types = self._layout.tree, self._layout.types
+        columns = map(unpack, rows, types)
+        items = zip(*columns, strict=True) if rows else [()] * count
+        return list(map(tree.unflatten, items))
+
+    def _field(self, name: str, missing: type[Exception]) -> "Batched[Any]":
+        fields = self._layout.fields
+        if name not in fields:
+            hint = (
+                f"Its fields are {', '.join(fields)}."
+                if fields
+                else "The stacked data is in .arrays."
+            )
+            raise missing(
+                f"A batch of {self._layout.item_name} has no field {name!r}. {hint}"
+            )
+        layout, positions = fields[name]
+        leaves = tuple(self._leaves[position] for position in positions)
+        borrowed = frozenset(i for i, p in enumerate(positions) if p in self._borrowed)
+        return assemble(layout, leaves, self._shape, self._device, borrowed)
+
+    def _only_leaf(self, purpose: str) -> Array:
+        refuse_inside_a_trace()
+        if not self._layout.tree.is_leaf:
+            raise TypeError(
+                f"A batch of {self._layout.item_name} cannot {purpose}. Choose one "
+                "field, or use .arrays."
+            )
+        if isinstance(self._leaves[0], Ragged):
+            raise TypeError(
+                f"A ragged batch cannot {purpose}. Use .arrays and .offsets."
+            )
+        return self._leaves[0]
+
+
+def refuse_inside_a_trace() -> None:
+    """What a trace read from a batch would go stale, and is rarely what was meant."""
+    if active_trace():
+        refuse(
+            "the function reads a Batched that is not one of its arguments",
+            "To map it, pass it as an argument or in a struct (see register_struct). "
+            "To share it, pass its .arrays.",
+        )
+
+
+def assemble(
+    layout: Layout,
+    leaves: tuple[Array, ...],
+    shape: Shape,
+    device: str,
+    borrowed: frozenset[int] = frozenset(),
+) -> Batched[Any]:
+    """A batch of parts that are known to agree."""
+    batch: Batched[Any] = object.__new__(Batched)
+    batch._layout = layout
+    batch._leaves = leaves
+    batch._shape = shape
+    batch._device = device
+    batch._borrowed = borrowed
+    return batch

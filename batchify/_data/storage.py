@@ -1,0 +1,76 @@
+"""The parts of a batch, and the checks that every way of making one shares."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchify._data.layout import Layout
+from batchify._devices import CPU, Array, device_of, move
+from batchify._ir import Shape, native
+
+
+class Storage(NamedTuple):
+    layout: Layout
+    leaves: tuple[Array, ...]
+    shape: Shape
+    device: str
+
+
+def common_dtype(arrays: Sequence[Array], place: Callable[[int], str]) -> np.dtype[Any]:
+    """The promoted dtype, having checked that it holds every value exactly."""
+    dtypes = set(map(attrgetter("dtype"), arrays))
+    if any(dtype.kind not in "biufc" for dtype in dtypes):
+        for i, array in enumerate(arrays):
+            require_numbers(array, place(i))
+    common = native(np.result_type(*dtypes))
+    wide = {dtype for dtype in dtypes if dtype.kind in "iu" and dtype.itemsize == 8}
+    if wide and common.kind in "fc":
+        for i, array in enumerate(arrays):
+            if array.dtype in wide and not _fits_a_double(move(array, CPU)):
+                raise ValueError(
+                    f"{place(i)}: an integer that {common}, the dtype that the others "
+                    "call for, cannot hold exactly. Give them all one dtype."
+                )
+    return common
+
+
+def _fits_a_double(integers: Array) -> bool:
+    flat = np.ravel(integers)
+    large = flat[np.abs(flat.astype(np.float64)) >= 2.0**53]
+    return all(float(n) == n for n in large.tolist())
+
+
+def require_numbers(array: Array, place: str) -> None:
+    if array.dtype.kind not in "biufc":
+        raise TypeError(
+            f"{place}: dtype {array.dtype}, but a batch holds only numbers and bools. "
+            "Convert it, or keep it outside the batch."
+        )
+
+
+def first_unlike(values: Iterable[Any]) -> int:
+    rest: Iterator[Any] = iter(values)
+    first = next(rest)
+    return next(i for i, value in enumerate(rest, 1) if value != first)
+
+
+def record_names(value: Any) -> tuple[str, ...] | None:
+    return getattr(getattr(value, "dtype", None), "names", None)
+
+
+def record_as_dict(value: Any) -> Any:
+    names = record_names(value)
+    return {name: record_as_dict(value[name]) for name in names} if names else value
+
+
+def common_device(arrays: list[tuple[str, Array]], fix: str) -> str:
+    devices = [device_of(array) for _, array in arrays]
+    if len(set(devices)) > 1:
+        i = first_unlike(devices)
+        raise ValueError(
+            f"{arrays[i][0]} is on {devices[i]}, but {arrays[0][0]} is on "
+            f"{devices[0]}. {fix}"
+        )
+    return devices[0] if devices else CPU

@@ -1,0 +1,1 @@
+"""What batchify needs in order to work with Dask and IPython."""

@@ -1,0 +1,7 @@
+"""NumPy, SciPy, `math` and random numbers, written in terms of primitives.
+
+Importing this package registers them with the tracer.
+"""
+
+from batchify._library import numpy, scipy  # noqa: F401
+from batchify._library.numpy import linalg  # noqa: F401

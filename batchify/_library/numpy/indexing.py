@@ -1,0 +1,218 @@
+"""``x[key]`` and ``x[key] = value``: basic, fancy, masked and traced."""
+
+import math
+import operator
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from batchify._ir import Shape, Value
+from batchify._library.numpy.define import Array, make, store
+from batchify._library.numpy.keys import (
+    are_adjacent,
+    checked_index,
+    is_basic,
+    is_integer,
+    is_traced_mask,
+    parse_key,
+    rehearse,
+    spell_out,
+)
+from batchify._library.numpy.operators import require_integer
+from batchify._library.numpy.selection import Selection, refuse_mask
+from batchify._tracing import (
+    BatchedMatrix,
+    Data,
+    as_matrix,
+    contents_of,
+    data,
+    implements,
+    is_concrete,
+    known_value,
+    map_matrices,
+    matrices_in,
+    stand_in,
+    user_source,
+    value_of,
+    view_of,
+    wrap,
+)
+from batchify._tracing.views import (
+    Gather,
+    Layout,
+    Reshape,
+    Slice,
+    Step,
+    Transpose,
+    layout_like,
+)
+
+
+class _Place(NamedTuple):
+    """What a key picks: `view`, then the rows `rows` of it if the key is fancy."""
+
+    view: BatchedMatrix
+    rows: Data | None = None
+    position: int = 0  # Where the axes of `rows` go in the result.
+
+    @property
+    def order(self) -> Shape:
+        """The result's axes, as axes of the gathered rows."""
+        assert self.rows is not None
+        own = self.rows.ndim
+        rest = range(own, own + self.view.ndim - 1)
+        return (*rest[: self.position], *range(own), *rest[self.position :])
+
+
+@implements(operator.getitem)
+def getitem(x: BatchedMatrix, key: Any) -> Array:
+    x, entries = parse_key(x, key, resolve_masks=True)
+    if any(map(is_traced_mask, entries)):
+        view, mask, trailing = _masked(x, entries)
+        whole = wrap(value_of(view), "array")
+        return Selection(whole, mask, trailing, user_source())
+    model = rehearse(x, entries)
+    place = _locate(x, entries)
+    if place.rows is not None:
+        rows = data.gather(place.view._read(), place.rows)
+        if not isinstance(model, np.ndarray):
+            return make(rows)
+        layout = layout_like(_layout_at(x, entries))
+        return make(data.transpose(rows, place.order), "array", layout)
+    return place.view if isinstance(model, np.ndarray) else make(place.view._read())
+
+
+@implements(operator.setitem)
+def setitem(x: BatchedMatrix, key: Any, value: Any) -> None:
+    x._view.require_writeable()
+    x, entries = parse_key(x, key, resolve_masks=False)
+    if any(map(is_traced_mask, entries)) and _fits_any_length(x, entries, value):
+        view, mask, trailing = _masked(x, entries)
+        selection = Selection(view, mask, trailing, user_source())
+        new = _fit(assignable(selection._align(value), x.dtype), view.shape)
+        store(view, np.where(selection._spread_mask(), wrap(new), view))
+        return
+    x, entries = parse_key(x, tuple(entries), resolve_masks=True)
+    model = rehearse(x, entries)
+    if not isinstance(model, np.ndarray):
+        np.empty(1, x.dtype)[0] = map_matrices(stand_in, value)
+    new = _fit(assignable(value, x.dtype), np.shape(model))
+    place = _locate(x, entries)
+    if place.rows is not None:
+        gathered = data.transpose(new, tuple(np.argsort(place.order).tolist()))
+        new = data.scatter(place.view._read(), place.rows, gathered)
+    place.view._view.write(new)
+
+
+def assignable(value: Any, dtype: np.dtype[Any], *, warn: bool = True) -> Data:
+    """`value` in `dtype`. Arrays wrap around silently, but numbers must fit."""
+    if all(map(is_concrete, matrices_in(value))):
+        real = map_matrices(known_value, value)
+        converted = np.empty(np.shape(real), dtype)
+        converted[...] = real
+        return converted
+    x = as_matrix(value)
+    if x.dtype.kind == "c" and dtype.kind not in "bc":
+        if x._kind == "python":
+            raise TypeError(f"a complex number cannot be assigned to {dtype}")
+        if warn:
+            warn_of_lost_imaginary_part()
+    is_checked = x._kind == "python" or (x._kind == "scalar" and dtype.kind == "i")
+    if is_checked and dtype.kind in "iu" and not np.can_cast(x.dtype, dtype):
+        require_integer(x.real, dtype)
+    return data.cast(x._read(), dtype)
+
+
+def warn_of_lost_imaginary_part() -> None:
+    file, line, _ = user_source() or ("<unknown>", 0, "")
+    message = "Casting complex values to real discards the imaginary part"
+    warnings.warn_explicit(message, np.exceptions.ComplexWarning, file, line)
+
+
+def _fit(value: Data, shape: Shape) -> Data:
+    """Broadcast as assignment does, which also drops leading axes of length one."""
+    spare = max(value.ndim - len(shape), 0)
+    kept = value.shape[spare:]
+    pairs = zip(reversed(kept), reversed(shape), strict=False)
+    if math.prod(value.shape[:spare]) != 1 or any(n not in (1, m) for n, m in pairs):
+        raise ValueError(
+            f"could not broadcast input array from shape {value.shape} "
+            f"into shape {shape}"
+        )
+    return data.broadcast(data.reshape(value, kept), shape)
+
+
+def _fits_any_length(x: BatchedMatrix, entries: list[Any], value: Any) -> bool:
+    """Whether to assign by selecting. If not, a shared mask's value is needed."""
+    masks = list(filter(is_traced_mask, entries))
+    if any(value_of(mask).batched for mask in masks):
+        return True
+    simple = all(is_basic(e) or e is masks[0] for e in entries)
+    return simple and not as_matrix(value).shape
+
+
+def _masked(x: BatchedMatrix, entries: list[Any]) -> tuple[Array, Value, int]:
+    """The view that a traced mask picks from, the mask, and the axes after its own."""
+    mask = next(filter(is_traced_mask, entries))
+    arrays = [e for e in entries if not is_basic(e) and not is_integer(e)]
+    if len(arrays) > 1 or not are_adjacent(entries):
+        refuse_mask()
+    rehearse(x, entries)
+    spelled = spell_out(x, entries)
+    at = next(i for i, entry in enumerate(spelled) if entry is mask)
+    trailing = sum(map(is_basic, spelled[at + 1 :]))
+    spelled[at : at + 1] = [slice(None)] * mask.ndim
+    return _locate(x, spelled).view, value_of(mask), trailing
+
+
+def _layout_at(x: BatchedMatrix, entries: list[Any]) -> Layout:
+    return np.asarray(x._view.layout()[map_matrices(stand_in, tuple(entries))])
+
+
+def _locate(x: BatchedMatrix, entries: list[Any]) -> _Place:
+    ranges: list[range] = []
+    shape: list[int] = []
+    indices: dict[int, Array] = {}  # By the axis of `shape` that they index.
+    picked_at: list[int] = []
+    is_fancy = False
+    for entry in spell_out(x, entries):
+        axis = len(ranges)
+        if not is_basic(entry):
+            picked_at.append(len(shape))
+        if entry is None:
+            shape.append(1)
+        elif isinstance(entry, slice):
+            ranges.append(range(x.shape[axis])[entry])
+            shape.append(len(ranges[-1]))
+        elif is_integer(entry) and is_concrete(entry):
+            at = range(x.shape[axis])[entry]
+            ranges.append(range(at, at + 1))
+        elif (index := as_matrix(entry)).dtype == bool:
+            is_fancy = True
+            ranges += map(range, index.shape)
+            mask = np.atleast_1d(known_value(index))
+            for length, taken in zip(mask.shape, mask.nonzero(), strict=True):
+                indices[len(shape)] = taken
+                shape.append(length)
+        else:
+            is_fancy |= not is_integer(entry)
+            indices[len(shape)] = checked_index(index, x.shape[axis], axis)
+            ranges.append(range(x.shape[axis]))
+            shape.append(x.shape[axis])
+    steps: list[Step] = [Slice(tuple(ranges)), Reshape(tuple(shape))]
+    if not indices:
+        return _Place(view_of(x, tuple(shape), *steps))
+
+    others = [axis for axis in range(len(shape)) if axis not in indices]
+    rest = tuple(shape[axis] for axis in others)
+    length = math.prod(shape[axis] for axis in indices)
+    steps += [Transpose((*indices, *others)), Reshape((length, *rest))]
+    rows = None
+    for axis, index in indices.items():
+        rows = index if rows is None else rows * shape[axis] + index
+    if not is_fancy:
+        row = Gather(contents_of(rows), _layout_at(x, entries))
+        return _Place(view_of(x, rest, *steps, row))
+    view = view_of(x, (length, *rest), *steps)
+    return _Place(view, contents_of(rows), picked_at[0] if are_adjacent(entries) else 0)

@@ -1,0 +1,183 @@
+"""Takes the key of ``x[key]`` apart, into one entry for each thing between commas."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from batchify._ir import Value
+from batchify._library.numpy.define import Array, as_array, astype
+from batchify._library.numpy.selection import TruePositions
+from batchify._library.numpy.shapes import moveaxis
+from batchify._library.numpy.symbolic import fixed_difference, is_position_below
+from batchify._tracing import (
+    BatchedMatrix,
+    as_matrix,
+    contents_of,
+    fail_if,
+    is_concrete,
+    known_value,
+    map_matrices,
+    matrices_in,
+    refuse,
+    stand_in,
+    value_of,
+    view_of,
+)
+from batchify._tracing.views import Gather
+
+
+def parse_key(
+    x: BatchedMatrix, key: Any, *, resolve_masks: bool
+) -> tuple[BatchedMatrix, list[Any]]:
+    """The array to index and the entries: real where they are known, else traced.
+
+    A slice that starts at a traced position has already been taken from that array.
+    """
+    given, restored = _with_masks(list(key) if isinstance(key, tuple) else [key])
+    entries = [_simplified(entry, resolve_masks) for entry in given]
+    for i in restored:
+        x, entries[i] = _cut_to_one_shape(x, _first_axis(x, entries, i), entries[i])
+    for i, entry in enumerate(entries):
+        if isinstance(entry, slice) and next(matrices_in(entry), None) is not None:
+            rehearse(x, [slice(None) if isinstance(e, slice) else e for e in entries])
+            x = _window(x, _first_axis(x, entries, i), entry)
+            entries[i] = slice(None)
+    return x, entries
+
+
+def _first_axis(x: BatchedMatrix, entries: list[Any], position: int) -> int:
+    """The first axis of `x` that the entry at `position` indexes."""
+    if any(entry is ... for entry in entries[:position]):
+        return x.ndim - sum(map(_axes_used, entries[position:]))
+    return sum(map(_axes_used, entries[:position]))
+
+
+def _with_masks(entries: list[Any]) -> tuple[list[Any], list[int]]:
+    """Put masks back in the place of the arrays from ``np.nonzero``, and say where."""
+    restored = []
+    for i, first in enumerate(entries):
+        if isinstance(first, TruePositions):
+            run = entries[i : i + first._mask.ndim]
+            found = [(e._mask, e._axis) for e in run if isinstance(e, TruePositions)]
+            if found != [(first._mask, axis) for axis in range(first._mask.ndim)]:
+                first._read()
+            entries[i : i + len(run)] = [as_matrix(first._mask)]
+            restored.append(i)
+    return entries, restored
+
+
+def _cut_to_one_shape(x: Array, axis: int, mask: Array) -> tuple[Array, Array]:
+    """Unlike a mask, its true positions may index axes of any length."""
+    lengths = x.shape[axis : axis + mask.ndim]
+    if axis < 0 or len(lengths) < mask.ndim or lengths == mask.shape:
+        return x, mask
+    common = tuple(slice(min(pair)) for pair in zip(lengths, mask.shape, strict=True))
+    if (kept := mask[common]).size < mask.size:
+        problem = f"an index is out of bounds for axes with sizes {lengths}"
+        fail_if(kept.sum() < mask.sum(), IndexError, problem)
+        mask = kept
+    return x[(slice(None),) * axis + common], mask
+
+
+def _simplified(entry: Any, resolve_masks: bool) -> Any:
+    if isinstance(entry, slice):
+        return map_matrices(_slice_bound, entry)
+    if next(matrices_in(entry), None) is None:
+        return entry
+    entry = as_matrix(entry)
+    if is_concrete(entry) or (entry.dtype == bool and resolve_masks):
+        known = known_value(entry)
+        return entry if known is None else known
+    return entry
+
+
+def _slice_bound(bound: BatchedMatrix) -> Any:
+    if bound.dtype.kind not in "biu" or bound.shape:
+        raise TypeError("slice indices must be integers or None")
+    known = known_value(bound)
+    return bound if known is None else known
+
+
+def _window(x: BatchedMatrix, axis: int, taken: slice) -> Array:
+    """The view ``x[i : i + length]`` on `axis`, for a traced ``i``."""
+    start, stop, step = taken.start, taken.stop, 1 if taken.step is None else taken.step
+    if start is None or stop is None or not is_concrete(step) or step < 1:
+        _refuse_slice()
+    length, size = fixed_difference(value_of(stop), value_of(start)), x.shape[axis]
+    if length is None or not 0 <= length <= size:
+        _refuse_slice()
+    start, stop = astype(start, np.int64), astype(stop, np.int64)
+    cut_short = (
+        (start < -size) | (start > size - length) | ((start < 0) & (start >= -length))
+    )
+    cut_short = cut_short | (stop - start != length)  # After an overflow.
+    problem = f"a slice of length {length} does not fit in axis {axis} with size {size}"
+    fail_if(cut_short, IndexError, problem)
+    rows = np.where(start < 0, start + size, start) + np.arange(0, length, step)
+    x = moveaxis(x, axis, 0)
+    window = Gather(contents_of(rows), x._view.layout()[:length:step])
+    return moveaxis(view_of(x, window.layout.shape, window), 0, axis)
+
+
+def _refuse_slice() -> NoReturn:
+    refuse(
+        "the length of this slice differs from item to item",
+        "For a fixed length use x[start + np.arange(length)]; otherwise mask: "
+        "np.where(np.arange(len(x)) < stop, x, 0.0).",
+    )
+
+
+def rehearse(x: BatchedMatrix, entries: list[Any]) -> Any:
+    """Index a real array of this shape, for NumPy's own errors and result."""
+    blank = np.ndarray(x.shape, bool, b"\0", strides=(0,) * x.ndim)
+    return blank[map_matrices(stand_in, tuple(entries))]
+
+
+def is_traced_mask(entry: Any) -> bool:
+    return isinstance(entry, BatchedMatrix) and entry.dtype == bool
+
+
+def is_basic(entry: Any) -> bool:
+    return entry is None or entry is ... or isinstance(entry, slice)
+
+
+def is_integer(entry: Any) -> bool:
+    if isinstance(entry, BatchedMatrix):
+        return entry._kind != "array" and entry.dtype != bool
+    is_array = isinstance(entry, bool | np.bool_ | np.ndarray)
+    return hasattr(entry, "__index__") and not is_array
+
+
+def are_adjacent(entries: list[Any]) -> bool:
+    """Whether no slice, None or ellipsis lies between the other entries."""
+    picking = [i for i, entry in enumerate(entries) if not is_basic(entry)]
+    return picking[-1] - picking[0] < len(picking)
+
+
+def _axes_used(entry: Any) -> int:
+    if entry is None or entry is ...:
+        return 0
+    if isinstance(entry, slice) or is_integer(entry):
+        return 1
+    array = as_matrix(entry)
+    return array.ndim if array.dtype == bool else 1
+
+
+def spell_out(x: BatchedMatrix, entries: list[Any]) -> list[Any]:
+    """The entries with a slice for each axis that they leave out."""
+    at = next((i for i, entry in enumerate(entries) if entry is ...), len(entries))
+    missing = x.ndim - sum(map(_axes_used, entries))
+    return [*entries[:at], *[slice(None)] * missing, *entries[at + 1 :]]
+
+
+def checked_index(index: Any, length: int, axis: int = 0) -> Array:
+    """Positions from 0 to `length`. Negative ones wrap; the rest fail the item."""
+    index = as_array(index)
+    contents = contents_of(index)
+    if isinstance(contents, Value) and is_position_below(contents, length):
+        return index
+    outside = (index < -length) | (index >= length)
+    problem = f"an index is out of bounds for axis {axis} with size {length}"
+    fail_if(outside, IndexError, problem)
+    index = astype(index, np.int64)
+    return np.where(index < 0, index + length, index)

@@ -1,0 +1,124 @@
+"""``np.linalg``: what rests on the numerical rank.
+
+NumPy decides the rank of a single-precision matrix in double precision, by default with
+a cutoff far below single's rounding errors. So these work in double precision too.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from batchify._errors import TraceError
+from batchify._ir import real_dtype
+from batchify._library.numpy.linalg.decompositions import svd
+from batchify._library.numpy.linalg.factors import on_columns
+from batchify._library.numpy.linalg.operands import (
+    Matrix,
+    adjoint,
+    in_double,
+    numpy_operands,
+    require_matrices,
+    squared_magnitude,
+)
+from batchify._tracing import as_matrix, cast, fail_if, implements, value_of, wrap
+
+_NOT_GIVEN: Any = object()
+_EMPTY_RESIDUALS = (
+    "the residuals of lstsq are empty for an item whose matrix has deficient rank. "
+    "Compute them yourself: np.sum((a @ x - b) ** 2, axis=0)"
+)
+
+
+def truncated_inverse(u: Matrix, s: Matrix, vh: Matrix, kept: Matrix) -> Matrix:
+    """The pseudo-inverse that has only the `kept` singular values."""
+    return adjoint(vh) @ (np.where(kept, 1 / s, 0)[..., None] * adjoint(u))
+
+
+@implements(np.linalg.pinv)
+def pinv(
+    a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT_GIVEN
+) -> Matrix:
+    (a,) = numpy_operands(a)
+    require_matrices(a)
+    if rcond is not None and rtol is not _NOT_GIVEN:
+        raise ValueError("`rtol` and `rcond` can't be both set.")
+    if rtol is None:
+        rcond = max(a.shape[-2:]) * np.finfo(a.dtype).eps
+    elif rcond is None:
+        rcond = 1e-15 if rtol is _NOT_GIVEN else rtol
+    u, s, vh = svd(in_double(a), full_matrices=False, hermitian=hermitian)
+    kept = s > _per_matrix(rcond) * s[..., :1]
+    return cast(truncated_inverse(u, s, vh, kept), a.dtype)
+
+
+def _per_matrix(tolerance: Any) -> Matrix:
+    return cast(tolerance, np.float64)[..., None]
+
+
+@implements(np.linalg.matrix_rank)
+def matrix_rank(
+    A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None
+) -> Matrix:
+    if rtol is not None and tol is not None:
+        raise ValueError("`tol` and `rtol` can't be both set.")
+    (a,) = numpy_operands(A)
+    if a.ndim < 2:
+        return wrap(value_of(cast(np.any(a != 0), int)), "python")
+    s = svd(in_double(a), compute_uv=False, hermitian=hermitian)
+    if rtol is None:
+        rtol = max(a.shape[-2:]) * np.finfo(a.dtype).eps
+    cutoff = _per_matrix(rtol) * s[..., :1] if tol is None else _per_matrix(tol)
+    return np.sum(s > cutoff, axis=-1)
+
+
+@implements(np.linalg.lstsq)
+def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Matrix, ...]:
+    a, b = numpy_operands(a, b)
+    if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
+        raise LinAlgError(f"Incompatible dimensions: {a.shape} and {b.shape}")
+    eps = np.finfo(np.float64).eps
+    rcond = as_matrix(eps * max(a.shape) if rcond is None else rcond)
+    # LAPACK takes any other cutoff to mean the unit roundoff.
+    rcond = np.where((rcond > 0) & (rcond < 1), rcond, eps / 2)
+    x, misfit, rank, s = minimum_norm_solution(in_double(a), in_double(b), rcond)
+    residuals = residual_sums(cast(misfit.reshape(-1), real_dtype(a.dtype)), a, rank)
+    return (
+        cast(x, a.dtype),
+        residuals,
+        cast(rank, np.int32),
+        cast(s, real_dtype(a.dtype)),
+    )
+
+
+def minimum_norm_solution(a: Matrix, b: Matrix, rcond: Any) -> tuple[Matrix, ...]:
+    """The solution, each column's squared misfit, the rank and singular values."""
+    u, s, vh = svd(a, full_matrices=False)
+    kept = s > rcond * s[:1]
+
+    def solve(columns: Matrix) -> Matrix:
+        return adjoint(vh) @ np.where(
+            kept[:, None], adjoint(u) @ columns / s[:, None], 0
+        )
+
+    x = on_columns(solve, a, b)
+    return x, np.sum(squared_magnitude(b - a @ x), axis=0), np.sum(kept), s
+
+
+def residual_sums(misfit: Matrix, a: Matrix, rank: Matrix) -> Matrix:
+    """What ``lstsq`` returns for `misfit`: empty unless `a` is tall, of full rank."""
+    rows, columns = a.shape
+    if rows <= columns:
+        return wrap(np.empty(0, misfit.dtype))
+
+    class Residuals(type(misfit)):  # type: ignore[misc]
+        """Most callers drop these, so only their use fails an item of lower rank."""
+
+        __slots__ = ()
+
+        def __getattribute__(self, name: str) -> Any:
+            if name in ("_read", "shape"):
+                fail_if(rank < columns, TraceError, _EMPTY_RESIDUALS)
+            return super().__getattribute__(name)
+
+    return Residuals(misfit._view, misfit.shape, misfit.dtype)

@@ -1,0 +1,134 @@
+"""``np.linalg``: Cholesky factors, linear systems, inverses and determinants."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+from numpy.linalg._linalg import SlogdetResult
+
+from batchify._ir import real_dtype
+from batchify._library.numpy.linalg.factors import (
+    LU,
+    cholesky_factor,
+    on_columns,
+    require_nonsingular,
+    triangular_solve,
+)
+from batchify._library.numpy.linalg.operands import (
+    Matrix,
+    cholesky_triangle,
+    diagonal,
+    in_double,
+    numpy_operands,
+    require_square,
+)
+from batchify._tracing import as_matrix, cast, implements, static_value
+
+_DOUBLE_EXPONENT = 1020  # 2 to this power and its reciprocal are normal doubles.
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Any, /, *, upper: bool = False) -> Matrix:
+    (a,) = numpy_operands(a)
+    require_square(a)
+    return cholesky_factor(a, lower=not upper).copy()
+
+
+@implements(np.linalg.solve)
+def solve(a: Any, b: Any) -> Matrix:
+    a, b = numpy_operands(a, b)
+    require_square(a)
+    return on_columns(lambda columns: general_solve(a, columns), a, b)
+
+
+def general_solve(a: Matrix, b: Matrix) -> Matrix:
+    if triangle := cholesky_triangle(a):
+        x = triangular_solve(a, b, lower=triangle == "lower")
+        # A general solve would spread a NaN from the last unknown over all the others.
+        last = x[..., -1:, :] if triangle == "lower" else x[..., :1, :]
+        return x + 0 * last if a.shape[-1] > 1 else x
+    return _nonsingular_lu(a).solve(b) if a.size else triangular_solve(a, b, lower=True)
+
+
+def _nonsingular_lu(a: Matrix) -> LU:
+    lu = LU.of(a)
+    require_nonsingular(lu.factors)
+    return lu
+
+
+@implements(np.linalg.inv)
+def inv(a: Any) -> Matrix:
+    (a,) = numpy_operands(a)
+    require_square(a)
+    return _nonsingular_lu(a).inverse() if a.size else a
+
+
+def _signed_pivots(a: Matrix) -> Matrix:
+    """Numbers whose product is the determinant."""
+    require_square(a)
+    if not a.size:
+        return diagonal(a)
+    factors, _, swaps = LU.of(a)
+    pivots = diagonal(factors)
+    return np.where(swaps == np.arange(a.shape[-1]), pivots, -pivots)
+
+
+def _sign_and_logarithm(pivots: Matrix) -> tuple[Matrix, Matrix]:
+    sizes = np.abs(pivots)
+    if pivots.dtype.kind == "c":
+        signs = pivots / sizes
+    else:
+        signs = cast(np.where(pivots < 0, -1, 1), pivots.dtype)
+    singular = np.any(pivots == 0, axis=-1)
+    return (
+        np.where(singular, 0, np.prod(signs, axis=-1))[()],
+        np.where(singular, -np.inf, np.sum(np.log(sizes), axis=-1))[()],
+    )
+
+
+@implements(np.linalg.slogdet)
+def slogdet(a: Any) -> Any:
+    (a,) = numpy_operands(a)
+    return SlogdetResult(*_sign_and_logarithm(_signed_pivots(a)))
+
+
+@implements(np.linalg.det)
+def det(a: Any) -> Matrix:
+    (a,) = numpy_operands(a)
+    return cast(determinant_in_double(a), a.dtype)
+
+
+def determinant_in_double(a: Matrix) -> Matrix:
+    pivots = in_double(_signed_pivots(a))
+    n = pivots.shape[-1]
+    product = np.where(np.any(pivots == 0, axis=-1), 0, np.prod(pivots, axis=-1))
+    exponent = -math.log2(np.finfo(real_dtype(a.dtype)).smallest_subnormal)
+    if (n - 1) * exponent <= _DOUBLE_EXPONENT or n <= 2:
+        return product[()]
+    # A partial product may overflow or underflow, though the whole does not.
+    limit, sizes = 2.0 ** (_DOUBLE_EXPONENT / n), np.abs(pivots)
+    moderate = np.all((sizes < limit) & (sizes > 1 / limit), axis=-1)
+    sign, logarithm = _sign_and_logarithm(pivots)
+    return np.where(moderate, product, sign * np.exp(logarithm))[()]
+
+
+@implements(np.linalg.tensorsolve)
+def tensorsolve(a: Any, b: Any, axes: Any = None) -> Matrix:
+    a, b = as_matrix(a), as_matrix(b)
+    if (axes := static_value(axes, "the argument axes")) is not None:
+        a = a.transpose([*(k for k in range(a.ndim) if k not in axes), *axes])
+    shape = a.shape[b.ndim - a.ndim :]
+    n = math.prod(shape)
+    if a.size != n * n:
+        raise LinAlgError("prod(a.shape[b.ndim:]) must equal prod(a.shape[:b.ndim])")
+    return solve(a.reshape(n, n), b.ravel()).reshape(shape)
+
+
+@implements(np.linalg.tensorinv)
+def tensorinv(a: Any, ind: int = 2) -> Matrix:
+    a = as_matrix(a)
+    if ind <= 0:
+        raise ValueError("Invalid ind argument.")
+    square = a.reshape(math.prod(a.shape[ind:]), -1)
+    return inv(square).reshape(a.shape[ind:] + a.shape[:ind])

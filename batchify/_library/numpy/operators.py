@@ -1,0 +1,182 @@
+"""Python's operators, for arrays, NumPy scalars and Python numbers."""
+
+import operator
+from functools import partial
+from types import NoneType
+from typing import Any
+
+import numpy as np
+
+from batchify._library.numpy.arithmetic import float_power, uniform_value
+from batchify._library.numpy.define import Array, as_array, astype, make
+from batchify._library.numpy.ufuncs import COMPARISONS
+from batchify._tracing import (
+    BatchedMatrix,
+    Function,
+    as_matrix,
+    call_concretely,
+    call_numpy,
+    contents_of,
+    current_trace,
+    fail_if,
+    implements,
+    is_concrete,
+    loop_type,
+    matrices_in,
+)
+
+_UFUNCS: dict[Function, np.ufunc] = {
+    operator.add: np.add,
+    operator.sub: np.subtract,
+    operator.mul: np.multiply,
+    operator.matmul: np.matmul,
+    operator.truediv: np.divide,
+    operator.floordiv: np.floor_divide,
+    operator.mod: np.remainder,
+    operator.pow: np.power,
+    operator.lshift: np.left_shift,
+    operator.rshift: np.right_shift,
+    operator.and_: np.bitwise_and,
+    operator.or_: np.bitwise_or,
+    operator.xor: np.bitwise_xor,
+    operator.lt: np.less,
+    operator.le: np.less_equal,
+    operator.gt: np.greater,
+    operator.ge: np.greater_equal,
+    operator.eq: np.equal,
+    operator.ne: np.not_equal,
+    operator.neg: np.negative,
+    operator.pos: np.positive,
+    operator.abs: np.absolute,
+    operator.invert: np.invert,
+    divmod: np.divmod,
+}
+_KEEP_BOOL = (*COMPARISONS, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
+_DIVIDING = (np.divide, np.floor_divide, np.remainder, np.divmod, np.power)
+_NUMBERS = (BatchedMatrix, int, float, complex, np.ndarray, np.generic)
+_SEQUENCES = (list, tuple, range)
+
+
+def _apply(function: Function, *operands: Any) -> Any:
+    ufunc = _UFUNCS[function]
+    if not all(isinstance(x, (*_NUMBERS, *_SEQUENCES, NoneType)) for x in operands):
+        return NotImplemented
+    if all(map(is_concrete, matrices_in(operands))):
+        return call_concretely(function, *operands)
+    for x in operands:
+        if x is None and ufunc in (np.equal, np.not_equal):
+            other = next(matrices_in(operands))
+            if other._kind == "array":
+                return call_numpy(np.full, other.shape, ufunc is np.not_equal)[()]
+        if not isinstance(x, _NUMBERS) and not _takes_sequence(function, x, operands):
+            return NotImplemented
+    inputs = list(map(as_matrix, operands))
+    if _is_python_arithmetic(inputs):
+        return _python_arithmetic(ufunc, inputs)
+    if ufunc is np.power and all(x._kind != "array" for x in inputs):
+        return _scalar_power(*inputs)
+    if ufunc is np.power and type(operands[1]) is int and operands[1] == 2:
+        return np.square(inputs[0])
+    return call_numpy(ufunc, *inputs)
+
+
+def _takes_sequence(function: Function, x: Any, operands: tuple[Any, ...]) -> bool:
+    """A list is an array, except beside a Python number or repeated by a scalar."""
+    kind = next(o for o in operands if isinstance(o, BatchedMatrix))._kind
+    repeats = kind == "scalar" and function is operator.mul
+    return isinstance(x, _SEQUENCES) and kind != "python" and not repeats
+
+
+def _is_python_arithmetic(inputs: list[BatchedMatrix]) -> bool:
+    first, last = inputs[0], inputs[-1]
+    if first._kind != "python":
+        return False
+    # np.float64 is a float, so a Python complex on its left takes it as one.
+    return last._kind == "python" or (
+        loop_type(first) is complex and loop_type(last) is np.float64
+    )
+
+
+def as_python(x: Any) -> Array:
+    return make(contents_of(x), "python")
+
+
+def _python_arithmetic(ufunc: np.ufunc, inputs: list[BatchedMatrix]) -> Any:
+    if ufunc not in _KEEP_BOOL:
+        inputs = [
+            as_matrix(as_python(astype(x, int))) if x.dtype == bool else x
+            for x in inputs
+        ]
+    if ufunc in _DIVIDING and current_trace().expects(ZeroDivisionError):
+        a, b = map(as_array, inputs)
+        by_zero = (a == 0) & (b.real < 0) if ufunc is np.power else b == 0
+        fail_if(by_zero, ZeroDivisionError, "division by zero")
+    if ufunc is not np.power:
+        result = call_numpy(ufunc, *inputs)
+        return tuple(map(as_python, result)) if ufunc.nout > 1 else as_python(result)
+    base, exponent = inputs
+    if exponent.dtype.kind == "i" and (uniform_value(exponent) or 0) < 0:
+        exponent = as_matrix(as_python(astype(exponent, float)))
+    return as_python(_scalar_power(base, exponent))
+
+
+def _scalar_power(base: Array, exponent: Array) -> Array:
+    """Numbers follow C's ``pow`` throughout, where arrays take ``sqrt`` for 0.5."""
+    result = call_numpy(np.power, base, exponent)
+    if result.dtype.kind == "f" and uniform_value(exponent) == 0.5:
+        return float_power(astype(base, result.dtype), exponent)[()]
+    return result
+
+
+def _apply_in_place(function: Function, target: Array, other: Any) -> Any:
+    if not isinstance(other, _NUMBERS + _SEQUENCES):
+        return NotImplemented
+    target._view.require_writeable()
+    return call_numpy(_UFUNCS[function], target, other, out=(target,))
+
+
+for _function in _UFUNCS:
+    implements(_function)(partial(_apply, _function))
+    if _in_place := getattr(operator, f"i{_function.__name__.rstrip('_')}", None):
+        implements(_in_place)(partial(_apply_in_place, _function))
+
+
+def require_integer(x: Array, dtype: Any = np.int64) -> None:
+    """Fail the items where ``int(x)`` raises, or gives what `dtype` cannot hold."""
+    limits = np.iinfo(dtype)
+    if x.dtype.kind == "f":
+        fail_if(np.isnan(x), ValueError, "cannot convert float NaN to integer")
+        x = np.trunc(x)
+        outside = (x < float(limits.min)) | (x >= float(limits.max + 1))
+    else:
+        outside = (x < limits.min) | (x > limits.max)
+    fail_if(outside, OverflowError, f"the number is out of bounds for {limits.dtype}")
+
+
+@implements(round)
+def round_(x: Array, ndigits: int | None = None) -> Array:
+    if x.dtype.kind == "c" or loop_type(x) is np.bool_:
+        raise TypeError(f"type {loop_type(x).__name__} doesn't define __round__ method")
+    if ndigits is not None and loop_type(x) is float:
+        return as_python(_round_exactly(x, operator.index(ndigits)))
+    rounded = np.round(astype(x, int) if x.dtype == bool else x, ndigits or 0)
+    if ndigits is not None:
+        return as_python(rounded) if x._kind == "python" else rounded
+    if x.dtype.kind == "f":
+        require_integer(rounded)
+    return as_python(astype(rounded, int))
+
+
+def _round_exactly(x: Array, ndigits: int) -> Array:
+    """Python rounds the exact value, so 2.675 gives 2.67 where NumPy gives 2.68."""
+    scale = 10.0 ** abs(ndigits)
+    scaled = x * scale if ndigits >= 0 else x / scale
+    half = np.floor(scaled) + 0.5
+    if ndigits >= 0:  # Both products are exact for up to ten digits.
+        high = astype(astype(x, np.float32), float)
+        excess = (high * scale - half) + (x - high) * scale
+    else:
+        excess = x - half * scale
+    whole = np.where(excess == 0, np.rint(half), half + np.copysign(0.5, excess))
+    rounded = np.copysign(whole / scale if ndigits >= 0 else whole * scale, x)
+    return np.where(abs(scaled) < 2.0**52, rounded, x)

@@ -1,0 +1,141 @@
+"""Which of NumPy's functions and indices take a ragged array."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from batchify._library.numpy.ragged_reductions import REDUCTIONS
+from batchify._library.numpy.ragged_rows import by_row, product
+from batchify._tracing import (
+    BatchedMatrix,
+    Function,
+    as_matrix,
+    call_numpy,
+    cast,
+    contents_of,
+    fail_if,
+    implements,
+    lookup,
+    matrices_in,
+    name_of,
+    static_value,
+    value_of,
+)
+from batchify._tracing.ragged import RaggedArray, refuse_ragged, row_at
+
+
+def _named(owner: Any, names: str) -> set[Function]:
+    return {getattr(owner, name) for name in names.split()}
+
+
+# Where their result keeps the ragged axis, each of its rows needs only the same row.
+_ELEMENTWISE = _named(np.ndarray, "astype") | _named(
+    np,
+    """where clip round around isclose nan_to_num real imag angle sinc isposinf isneginf
+    astype full_like""",
+)
+# The same, and only their first argument is data.
+_REARRANGING = {np.dtype(code).type for code in "?bhilBHILfdFD"} | _named(
+    np,
+    """asarray asanyarray array copy zeros_like ones_like empty_like atleast_1d
+    transpose matrix_transpose swapaxes moveaxis expand_dims stack hstack column_stack
+    concatenate""",
+)
+_ABOUT_THE_TYPE = _named(np, "result_type iscomplexobj isrealobj isscalar")
+_PRODUCTS = _named(np, "matmul dot inner vecdot")
+# These only call other functions.
+_FORWARDING = _named(
+    np.ndarray,
+    """sum prod mean var std max min any all argmax argmin dot round clip conj conjugate
+    copy transpose swapaxes reshape""",
+)
+
+
+@implements(RaggedArray)
+def call_ragged(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """`function`, of which some argument is a ragged array."""
+    is_operator = (
+        getattr(function, "__module__", "") == "_operator" or function is divmod
+    )
+    if function in (operator.getitem, operator.setitem):
+        return _index(function, *args)
+    if is_operator or function in _FORWARDING:
+        return lookup(function)(*args, **kwargs)  # type: ignore[misc]
+    if function in (np.shape, np.ndim, np.size) and len(args) == 1 and not kwargs:
+        return getattr(args[0], function.__name__)
+    if reduction := REDUCTIONS.get(function):
+        return reduction(*args, **kwargs)
+    if function in _ABOUT_THE_TYPE:
+        return call_numpy(function, *(getattr(x, "_row", x) for x in args), **kwargs)
+    if function in _REARRANGING and args:
+        what = f"an argument of {name_of(function)}"
+        options = {name: static_value(x, what) for name, x in kwargs.items()}
+        return by_row(function, args[0], *static_value(args[1:], what), **options)
+    if function is np.reshape and len(args) == 2 and not kwargs:
+        return _reshape(*args)
+    if function in _PRODUCTS and len(args) == 2 and not kwargs:
+        return product(function, *args)
+    if function is np.where and len(args) == 1:
+        refuse_ragged("finding the true positions")
+    if function in _ELEMENTWISE or (
+        isinstance(function, np.ufunc) and not function.signature
+    ):
+        return by_row(function, *args, **kwargs)
+    refuse_ragged(name_of(function))
+
+
+def _reshape(x: Any, shape: Any) -> Any:
+    """Only that of each row: the ragged axis stays first, as -1 or as its length."""
+    first, *rest = shape if isinstance(shape, tuple | list) else [shape]
+    if isinstance(x, RaggedArray) and not x._axis:
+        is_length = contents_of(first) is x._extent.length
+        if is_length or static_value(first, "the shape") == -1:
+            sizes = static_value(rest, "the shape")
+            if math.prod(sizes) == x._row.size:
+                return RaggedArray(x._row.reshape(1, *sizes), x._extent)
+    refuse_ragged("this reshape")
+
+
+def _index(function: Function, x: Any, key: Any, *value: Any) -> Any:
+    entries = key if isinstance(key, tuple) else (key,)
+    used = [entry for entry in entries if entry is not None]
+    if isinstance(x, RaggedArray) and not x._axis and used:
+        first = used[0]
+        if value and isinstance(key, RaggedArray) and not _any_ragged(value):
+            if key.dtype == bool and not key._axis:
+                return by_row(function, x, key, *value)
+        elif not _any_ragged(entries):
+            if isinstance(first, slice):
+                keeps_rows = first.start is first.stop is first.step is None
+            else:
+                keeps_rows = first is ... and len(used) <= x.ndim
+            if keeps_rows:
+                return by_row(function, x, key, *value)
+            if not value and _is_integer(entries[0]):
+                return _one_row(x, as_matrix(first), entries[1:])
+    refuse_ragged("this index")
+
+
+def _any_ragged(objects: Any) -> bool:
+    return any(isinstance(x, RaggedArray) for x in matrices_in(objects))
+
+
+def _is_integer(entry: Any) -> bool:
+    if isinstance(entry, BatchedMatrix | np.generic):
+        return not entry.shape and entry.dtype.kind in "iu"
+    return type(entry) is int
+
+
+def _one_row(x: RaggedArray, index: BatchedMatrix, rest: tuple[Any, ...]) -> Any:
+    outside = (index >= x._length) | (index < -x._length)
+    fail_if(outside, IndexError, "the index is out of bounds for the ragged axis")
+    index = cast(index, np.int64)
+    position = call_numpy(np.where, index < 0, index + x._length, index)
+    row = row_at(x, value_of(position), "a row of a ragged array")
+    result = row[None][0, *rest]
+    if result._kind == "array":  # NumPy's is a view, which would see a later write.
+        buffer = x._row._view.buffer
+        buffer.frozen = buffer.frozen or "a ragged array of which a row was taken"
+    return result

@@ -1,0 +1,1 @@
+"""``np.random.Generator`` on traced values: one stream for each item."""

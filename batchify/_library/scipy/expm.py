@@ -1,0 +1,109 @@
+"""The matrix exponential, by scaling and squaring around a [13/13] Padé approximant.
+
+The number of squarings follows Al-Mohy and Higham, "A new scaling and squaring
+algorithm for the matrix exponential" (2009). Each item squares as often as it needs.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from batchify._library.numpy.linalg.factors import LU
+from batchify._library.numpy.linalg.norms import matrix_norm
+from batchify._library.numpy.linalg.operands import (
+    Matrix,
+    diagonal,
+    in_double,
+    numpy_operands,
+    require_square,
+)
+from batchify._tracing import as_matrix, cast, implements, repeat_while
+
+_DEGREE = 13
+_PADE = [math.comb(_DEGREE, k) / math.perm(2 * _DEGREE, k) for k in range(_DEGREE + 1)]
+# Up to this norm the approximant's backward error is below the unit roundoff.
+_LARGEST_NORM = 5.371920351148152
+# The first coefficient of that error's series.
+_ERROR_COEFFICIENT = 1 / (
+    math.comb(2 * _DEGREE, _DEGREE) * math.factorial(2 * _DEGREE + 1)
+)
+_MOST_SQUARINGS = 1024
+
+
+@implements("scipy.linalg.expm")
+def expm(A: Any) -> Matrix:
+    given: Matrix = as_matrix(A)
+    if given.size == 1 and given.ndim < 2:
+        return np.exp(in_double(given)).reshape(1, 1)
+    require_square(given)
+    if given.shape[-1] <= 1:
+        return np.exp(given)
+    (a,) = numpy_operands(given)
+    return cast(_exponential(in_double(a)), a.dtype)
+
+
+def _exponential(a: Matrix) -> Matrix:
+    eye = np.eye(a.shape[-1], dtype=bool)
+    zero = a == 0
+    triangular = np.all(zero | np.tri(len(eye), dtype=bool), axis=(-2, -1)) | np.all(
+        zero | np.tri(len(eye), dtype=bool).T, axis=(-2, -1)
+    )
+    known = triangular[..., None, None] & eye
+
+    def with_exact_diagonal(power: Matrix, squarings: Matrix) -> Matrix:
+        """Squaring would lose the small eigenvalues of a stiff triangular matrix."""
+        exact = np.exp(diagonal(a) * np.exp2(-squarings)[..., None])
+        return np.where(known, exact[..., None], power)
+
+    def square(power: Matrix, left: Matrix) -> tuple[Matrix, Matrix, Matrix]:
+        power = np.where((left > 0)[..., None, None], power @ power, power)
+        left = np.maximum(left - 1, 0)
+        return np.any(left > 0), with_exact_diagonal(power, left), left
+
+    squarings = _squarings(a)
+    start = with_exact_diagonal(
+        _pade(a * np.exp2(-squarings)[..., None, None]), squarings
+    )
+    return repeat_while(
+        square, _MOST_SQUARINGS, np.any(squarings > 0), start, squarings
+    )[0]
+
+
+def _even_powers(a: Matrix) -> tuple[Matrix, Matrix, Matrix]:
+    a2 = a @ a
+    a4 = a2 @ a2
+    return a2, a4, a4 @ a2
+
+
+def _squarings(a: Matrix) -> Matrix:
+    """How often to halve `a`. Its powers often show that the norm overstates this."""
+    _, a4, a6 = _even_powers(a)
+    size, size4, size6 = (np.log2(matrix_norm(x, ord=1)) for x in (a, a4, a6))
+    by_norm = size - math.log2(_LARGEST_NORM)
+    by_powers = np.maximum(size4 / 4, size6 / 6) - math.log2(_LARGEST_NORM)
+
+    # Powers that are small only by cancellation still carry their rounding errors.
+    sizes = np.abs(a)
+    cube = sizes @ sizes @ sizes
+    column_sums = np.sum(cube, axis=-2, keepdims=True)
+    for _ in range((2 * _DEGREE + 1) // 3 - 1):
+        column_sums = column_sums @ cube
+    error = np.log2(np.max(column_sums, axis=(-2, -1)) * _ERROR_COEFFICIENT) - size
+    by_rounding = (error + np.finfo(np.float64).nmant + 1) / (2 * _DEGREE)
+
+    refined = np.maximum(by_powers, by_rounding)
+    needed = np.ceil(np.where(refined < by_norm, refined, by_norm))
+    return np.where((needed > 0) & (needed <= _MOST_SQUARINGS), needed, 0)
+
+
+def _pade(a: Matrix) -> Matrix:
+    a2, a4, a6 = _even_powers(a)
+    eye = np.eye(a.shape[-1])
+
+    def series(c: list[float]) -> Matrix:
+        high = a6 @ (c[6] * a6 + c[5] * a4 + c[4] * a2)
+        return high + c[3] * a6 + c[2] * a4 + c[1] * a2 + c[0] * eye
+
+    even, odd = series(_PADE[::2]), a @ series(_PADE[1::2])
+    return LU.of(even - odd).solve(even + odd)

@@ -1,0 +1,1 @@
+"""Runs a traced function on a batch: blocks, memory, `into` and reductions."""

@@ -1,0 +1,143 @@
+"""Chooses the engine for a graph, and knows how many items to give it at once."""
+
+import functools
+import sys
+from typing import Any, Literal
+
+from batchify._backends.executable import CannotFuseError, Executable, Folded, Folds
+from batchify._backends.replay import ReplayExecutable
+from batchify._config import config
+from batchify._devices import CPU
+from batchify._errors import TraceError
+from batchify._ir import Graph
+from batchify._transforms import count_flops
+
+EngineName = Literal["auto", "fused", "replay"]
+
+# Flops plus bytes that a CPU gets through in well under a second, whatever they are.
+_BRIEF_WORK = 10**8
+_GUESSED_WHILE_STEPS = 100
+_ITEMS_TO_FILL_A_THREAD = 16
+_CHUNK_WORK = 1 << 21  # Repays a call from Python, and still gives every thread some.
+_CHUNK_OUTPUT_BYTES = 512 << 10
+_LARGEST_FILLED_CHUNK_BYTES = 8 << 20
+_REPLAY_CHUNK_BYTES = 16 << 20
+_LONG_WORK = 50 * _BRIEF_WORK
+
+
+class Engine:
+    """An executable for one kind of device, and why it was chosen.
+
+    Attributes:
+        brief: Up to this many items need no plan: they fit, and take a moment.
+        folds_itself: Whether `run` gives the `folded` outputs as one item.
+        chunk: How many items to run between two foldings, memory permitting.
+        alone: Whether it leaves other threads and the progress bar to its caller.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        requested: EngineName,
+        device_kind: str,
+        folded: Folded | None = None,
+        *,
+        alone: bool = False,
+    ) -> None:
+        self.on_host, self.folded, self.alone = device_kind == CPU, folded, alone
+        self.output_types = [value.type for value in graph.outputs]
+        self.executable, self.reason = _choose(graph, requested, self.on_host)
+        self.folds_itself = False
+        if folded and isinstance(self.executable, Folds):
+            self.executable, self.folds_itself = self.executable.folding(folded), True
+        self.run_alone = functools.partial(self.executable.run, alone=True)
+        self.run = self.run_alone if alone else self.executable.run
+        moved = sum(v.nbytes for v in (*graph.inputs, *graph.outputs) if v.batched)
+        work = count_flops(graph) + moved
+        if graph.holds("while"):
+            work *= _GUESSED_WHILE_STEPS
+        self._work = work
+        self._brief_count = _BRIEF_WORK // (
+            work + sum(v.nbytes for v in graph.outputs) + 1
+        )
+        self._replay = (
+            self.executable if isinstance(self.executable, ReplayExecutable) else None
+        )
+        self._budgets_scratch = bool(self._replay) or self.folds_itself
+        self.name = "replay" if self._replay else "fused"
+        limit = self._brief_count if self.on_host else sys.maxsize
+        self.brief = 0 if self._replay else limit
+        self.scratch_bytes_per_item = (
+            self._replay.scratch_bytes(1) if self._replay else 0
+        )
+        self.chunk = self._chunk(work, moved, sum(v.nbytes for v in graph.outputs))
+
+    def _chunk(self, work: int, moved: int, output_bytes: int) -> int:
+        if self._replay:
+            if not self.on_host:
+                return self._replay.block
+            return min(self._replay.block, _REPLAY_CHUNK_BYTES // max(output_bytes, 1))
+        if self.folds_itself:
+            return sys.maxsize
+        filled = _LARGEST_FILLED_CHUNK_BYTES // (moved + 1)
+        return max(
+            min(_CHUNK_WORK // (work + 1), _CHUNK_OUTPUT_BYTES // max(output_bytes, 1)),
+            min(filled, _ITEMS_TO_FILL_A_THREAD),
+        )
+
+    def first_block(self) -> int:
+        """Few enough items for a bar to appear soon, yet enough for full speed."""
+        if not self.on_host:
+            return sys.maxsize
+        least = _ITEMS_TO_FILL_A_THREAD * config.threads
+        if self._replay and self._replay.peak_bytes_per_item:
+            least = self.scratch_bytes(sys.maxsize) // self.scratch_bytes(1)
+        return max(self._brief_count, least)
+
+    def takes_long(self, count: int) -> bool:
+        """Whether someone should be shown a bar even before these items are done."""
+        return self.on_host and count * self._work > _LONG_WORK
+
+    def kernel_bytes(self, count: int) -> int:
+        """What a kernel holds beside `scratch_bytes`. Finding out is slow."""
+        return 0 if self._budgets_scratch else self.executable.scratch_bytes(count)
+
+    def scratch_bytes(self, count: int) -> int:
+        """The temporary arrays of one run of `count` items."""
+        return self.executable.scratch_bytes(count) if self._budgets_scratch else 0
+
+
+def fused_executable(graph: Graph, on_host: bool) -> Any:
+    """Imported late, because loading a compiler takes longer than all the rest."""
+    if on_host:
+        from batchify._backends.cpu import CpuExecutable
+
+        return CpuExecutable(graph)
+    from batchify._backends.cuda import CudaExecutable
+
+    return CudaExecutable(graph)
+
+
+def _choose(
+    graph: Graph, requested: EngineName, on_host: bool
+) -> tuple[Executable, str]:
+    reason = f'engine="{requested}" was asked for'
+    if not graph.outputs:
+        reason = "every field of the result is passed through, so nothing runs"
+    elif requested != "replay":
+        try:
+            fused = fused_executable(graph, on_host)
+        except CannotFuseError as error:
+            reason = str(error).removesuffix(".")
+            if requested == "fused":
+                raise TraceError(
+                    f"This function cannot run as one kernel: {reason}.\n"
+                    'Use engine="auto" or engine="replay".'
+                ) from None
+        else:
+            if requested == "fused":
+                return fused, reason
+            if not fused.slower_than_replay:
+                return fused, "one kernel reads each input once and stores only results"
+            reason = fused.slower_than_replay
+    return ReplayExecutable(graph, "cpu" if on_host else "cuda"), reason

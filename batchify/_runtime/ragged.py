@@ -1,0 +1,74 @@
+"""Hands ragged rows to an engine, as an address and a length for each item."""
+
+import weakref
+from typing import Any
+
+from batchify._data.ragged import Ragged
+from batchify._devices import (
+    Array,
+    address_of,
+    array_module,
+    device_of,
+    fresh_copy,
+    is_cupy,
+)
+from batchify._ir import INT64, ArrayType, ceil_div
+from batchify._runtime.memory import Allocator
+
+
+def readable(leaf: Ragged) -> Ragged:
+    """`leaf`, or a copy if its rows are not native, aligned and in C order."""
+    data = leaf.data
+    is_plain = data.flags.c_contiguous and data.dtype.isnative
+    if is_plain and not address_of(data) % data.dtype.alignment:
+        return leaf
+    return leaf.converted(fresh_copy)
+
+
+class NewRows:
+    """Rows for a loop to write, as many in each item as `like` has.
+
+    Unless they are kept for the result, they exist for one block of items at a time.
+    """
+
+    def __init__(self, like: Ragged, row: ArrayType) -> None:
+        self._like, self._allocate = like, Allocator([row])
+        self._kept: Ragged | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self._like.total * self._allocate.item_bytes
+
+    @property
+    def temporary_bytes(self) -> int:
+        return 0 if self._kept else self.nbytes
+
+    def keep(self) -> Ragged:
+        if self._kept is None:
+            like = self._like
+            (data,) = self._allocate((like.total,), device_of(like.data))
+            self._kept = Ragged.from_lengths(data, like.lengths)
+        return self._kept
+
+    def addresses(self, index: tuple[Any, ...]) -> Array:
+        if self._kept:
+            return spans_at(self._kept, index)[:, 0]
+        like, size = self._like, self._allocate.item_bytes
+        lengths = like.lengths[index].ravel()
+        count, xp = len(lengths), array_module(device_of(like.data))
+        total = like.total if count == like.lengths.size else int(lengths.sum())
+        # One allocation, so that whoever holds the addresses keeps the rows alive.
+        memory = xp.empty(count + ceil_div(total * size, INT64.itemsize), INT64)
+        start = address_of(memory) + count * INT64.itemsize
+        memory[:count] = (lengths.cumsum() - lengths) * size + start
+        return memory[:count]
+
+
+def spans_at(leaf: Ragged, index: tuple[Any, ...]) -> Array:
+    """The address and the length of each item in a box."""
+    spans = leaf.spans[index].copy()
+    spans[..., 0] = spans[..., 0] * leaf.row_bytes + address_of(leaf.data)
+    if not is_cupy(spans):
+        # After Ctrl-C a thread may outlive the call, holding nothing but addresses.
+        weakref.finalize(spans, id, leaf.data)
+    return spans.reshape(-1, 2)

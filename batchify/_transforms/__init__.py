@@ -1,0 +1,18 @@
+"""Passes from graph to graph. None of them changes the graph that it is given."""
+
+from batchify._transforms.failures import resolve_failures
+from batchify._transforms.flops import count_flops
+from batchify._transforms.hoisting import hoist_shared
+from batchify._transforms.reduction import Reduction, neutral, widen_outputs, with_tally
+from batchify._transforms.simplifier import simplify
+
+__all__ = [
+    "Reduction",
+    "count_flops",
+    "hoist_shared",
+    "neutral",
+    "resolve_failures",
+    "simplify",
+    "widen_outputs",
+    "with_tally",
+]
