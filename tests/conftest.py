@@ -72,14 +72,14 @@ def device(request):
 def force(monkeypatch):
     """Sets the CUDA threads for each item, and may shrink the card's shared memory.
 
-    With 0 lanes the planner chooses.
+    With 0 threads the planner chooses.
     """
 
-    def force(lanes, shared_limit=None):
+    def force(team_size, shared_limit=None):
         def plan(graph, limit):
-            if not lanes:
+            if not team_size:
                 return choose_plan(graph, shared_limit or limit)
-            return make_plan(graph, lanes, shared_limit or limit)
+            return make_plan(graph, team_size, shared_limit or limit)
 
         monkeypatch.setattr("batchify._backends.cuda.executable.choose_plan", plan)
 

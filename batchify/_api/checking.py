@@ -99,7 +99,7 @@ def _sample(program: Program, call: Call, position: tuple[Any, ...]) -> Call:
     sample.shape, sample.is_flat = position[0].shape, False
     sample.batches = [
         assemble(
-            batch._layout,
+            batch._item_type,
             tuple(next(leaves)[position] for _ in batch._leaves),
             sample.shape,
             call.device,

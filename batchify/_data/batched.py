@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from batchify._data import display, pickling
 from batchify._data.indexing import select, unpack
+from batchify._data.item_type import PYTHON_DTYPES, ItemType, LeafType
 from batchify._data.joining import join
-from batchify._data.layout import PYTHON_DTYPES, Layout, LeafType
 from batchify._data.packing import pack_items
 from batchify._data.ragged import Ragged, fresh_copy, move
 from batchify._data.storage import Storage
@@ -36,10 +36,17 @@ class Batched(Generic[T]):
     """
 
     # Every public name would hide a field of that name, so the set is closed.
-    __slots__ = ("__weakref__", "_borrowed", "_device", "_layout", "_leaves", "_shape")
+    __slots__ = (
+        "__weakref__",
+        "_borrowed",
+        "_device",
+        "_item_type",
+        "_leaves",
+        "_shape",
+    )
     __module__ = "batchify"
 
-    _layout: Layout
+    _item_type: ItemType
     _leaves: tuple[Array, ...]
     _shape: Shape
     _device: str
@@ -112,7 +119,7 @@ class Batched(Generic[T]):
         """
         refuse_inside_a_trace()
         leaves = (x.rows() if isinstance(x, Ragged) else x for x in self._leaves)
-        struct: T = self._layout.tree.unflatten(leaves)
+        struct: T = self._item_type.tree.unflatten(leaves)
         return struct
 
     @property
@@ -123,7 +130,7 @@ class Batched(Generic[T]):
         """
         refuse_inside_a_trace()
         leaves = (x.offsets() if isinstance(x, Ragged) else None for x in self._leaves)
-        return self._layout.tree.unflatten(leaves)
+        return self._item_type.tree.unflatten(leaves)
 
     @property
     def batch_shape(self) -> Shape:
@@ -146,7 +153,7 @@ class Batched(Generic[T]):
         if device == self._device:
             return self
         leaves = tuple(move(leaf, device) for leaf in self._leaves)
-        return assemble(self._layout, leaves, self._shape, device)
+        return assemble(self._item_type, leaves, self._shape, device)
 
     def astype(self, dtype: DTypeLike) -> "Batched[T]":
         """A copy with every real and complex field in the precision of `dtype`.
@@ -164,16 +171,16 @@ class Batched(Generic[T]):
             LeafType(shape, targets[old.kind], "scalar" if kind == "python" else kind)
             if old.kind in targets
             else LeafType(shape, old, kind)
-            for shape, old, kind in self._layout.types
+            for shape, old, kind in self._item_type.types
         ]
         leaves = tuple(map(fresh_copy, self._leaves, [type.dtype for type in types]))
-        layout = Layout(self._layout.tree, types)
-        return assemble(layout, leaves, self._shape, self._device)
+        item_type = ItemType(self._item_type.tree, types)
+        return assemble(item_type, leaves, self._shape, self._device)
 
     def copy(self) -> "Batched[T]":
         """A batch in new contiguous arrays that share memory with nothing."""
         leaves = tuple(map(fresh_copy, self._leaves))
-        return assemble(self._layout, leaves, self._shape, self._device)
+        return assemble(self._item_type, leaves, self._shape, self._device)
 
     def compute(self) -> "Batched[T]":
         """A Dask batch evaluated, in memory. Any other batch is returned as it is.
@@ -197,7 +204,7 @@ class Batched(Generic[T]):
         if len(self._shape) > 1:
             yield from (self[i] for i in range(len(self)))
             return
-        size = sum(math.prod(t.shape) * t.dtype.itemsize for t in self._layout.types)
+        size = sum(math.prod(t.shape) * t.dtype.itemsize for t in self._item_type.types)
         size += sum(x.nbytes for x in self._leaves if isinstance(x, Ragged)) // (
             len(self) + 1
         )
@@ -245,11 +252,11 @@ class Batched(Generic[T]):
     __hash__ = object.__hash__
 
     def __dir__(self) -> list[str]:
-        fields = filter(str.isidentifier, self._layout.fields)
+        fields = filter(str.isidentifier, self._item_type.fields)
         return sorted({*super().__dir__(), *fields})
 
     def _ipython_key_completions_(self) -> list[str]:
-        return list(self._layout.fields)
+        return list(self._item_type.fields)
 
     def __repr__(self) -> str:
         return display.as_text(self._storage)
@@ -279,22 +286,22 @@ class Batched(Generic[T]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         storage = pickling.from_state(state)
-        self._layout, self._leaves, self._shape, self._device = storage
+        self._item_type, self._leaves, self._shape, self._device = storage
         self._borrowed = frozenset()
 
     @property
     def _storage(self) -> Storage:
-        return Storage(self._layout, self._leaves, self._shape, self._device)
+        return Storage(self._item_type, self._leaves, self._shape, self._device)
 
     def _unpack(self, rows: list[Array], count: int) -> list[T]:
         refuse_inside_a_trace()
-        tree, types = self._layout.tree, self._layout.types
+        tree, types = self._item_type.tree, self._item_type.types
         columns = map(unpack, rows, types)
         items = zip(*columns, strict=True) if rows else [()] * count
         return list(map(tree.unflatten, items))
 
     def _field(self, name: str, missing: type[Exception]) -> "Batched[Any]":
-        fields = self._layout.fields
+        fields = self._item_type.fields
         if name not in fields:
             hint = (
                 f"Its fields are {', '.join(fields)}."
@@ -304,14 +311,14 @@ class Batched(Generic[T]):
             raise missing(
                 f"A batch of {self._layout.item_name} has no field {name!r}. {hint}"
             )
-        layout, positions = fields[name]
+        item_type, positions = fields[name]
         leaves = tuple(self._leaves[position] for position in positions)
         borrowed = frozenset(i for i, p in enumerate(positions) if p in self._borrowed)
-        return assemble(layout, leaves, self._shape, self._device, borrowed)
+        return assemble(item_type, leaves, self._shape, self._device, borrowed)
 
     def _only_leaf(self, purpose: str) -> Array:
         refuse_inside_a_trace()
-        if not self._layout.tree.is_leaf:
+        if not self._item_type.tree.is_leaf:
             raise TypeError(
                 f"A batch of {self._layout.item_name} cannot {purpose}. Choose one "
                 "field, or use .arrays."
@@ -334,7 +341,7 @@ def refuse_inside_a_trace() -> None:
 
 
 def assemble(
-    layout: Layout,
+    item_type: ItemType,
     leaves: tuple[Array, ...],
     shape: Shape,
     device: str,
@@ -342,7 +349,7 @@ def assemble(
 ) -> Batched[Any]:
     """A batch of parts that are known to agree."""
     batch: Batched[Any] = object.__new__(Batched)
-    batch._layout = layout
+    batch._item_type = item_type
     batch._leaves = leaves
     batch._shape = shape
     batch._device = device

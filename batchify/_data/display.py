@@ -53,7 +53,7 @@ def html_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def as_text(storage: Storage) -> str:
-    if storage.layout.tree.cls is None:
+    if storage.item_type.tree.cls is None:
         return _title(storage)
     rows = [row[:3] for row in _rows(storage)]
     return "\n".join([_title(storage), *text_table(rows)])
@@ -68,14 +68,14 @@ def _title(storage: Storage) -> str:
     count = " x ".join(f"{n:,}" for n in storage.shape)
     size = format_bytes(sum(map(stored_bytes, storage.leaves)))
     items = "item" if count == "1" else "items"
-    name = storage.layout.item_name
+    name = storage.item_type.item_name
     return f"Batched[{name}]: {count} {items} on {storage.device}, {size}"
 
 
 def _rows(storage: Storage) -> list[tuple[str, ...]]:
-    leaves = zip(storage.leaves, storage.layout.types, strict=True)
+    leaves = zip(storage.leaves, storage.item_type.types, strict=True)
     rows: list[tuple[str, ...]] = []
-    for path, node in storage.layout.tree.walk():
+    for path, node in storage.item_type.tree.walk():
         if len(rows) == _MAX_ROWS:
             return [*rows, ("...", "", "", "", "")]
         path = path or "(item)"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from batchify._data.layout import LeafType
+from batchify._data.item_type import LeafType
 from batchify._data.ragged import Ragged
 from batchify._data.storage import Storage
 from batchify._devices import (
@@ -23,7 +23,7 @@ from batchify._ir import Shape, native
 
 def select(storage: Storage, index: tuple[Any, ...]) -> tuple[Storage, bool]:
     """The chosen items, and whether they are a view of the same memory."""
-    layout, leaves, shape, device = storage
+    item_type, leaves, shape, device = storage
     home = device if leaves else CPU
     with on_device(home):
         steps = checked_steps(index, shape, home)
@@ -35,10 +35,10 @@ def select(storage: Storage, index: tuple[Any, ...]) -> tuple[Storage, bool]:
                     x.converted(fresh_copy) if isinstance(x, Ragged) else x
                     for x in leaves
                 )
-            shape = leaves[0].shape[: leaves[0].ndim - len(layout.types[0].shape)]
+            shape = leaves[0].shape[: leaves[0].ndim - len(item_type.types[0].shape)]
         else:
             shape = _take(np.broadcast_to(False, shape), steps).shape
-    return Storage(layout, leaves, shape, device), is_view
+    return Storage(item_type, leaves, shape, device), is_view
 
 
 def unpack(stack: Array, type: LeafType) -> list[Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from batchify._data.layout import Layout, LeafType, merged_kind
+from batchify._data.item_type import ItemType, LeafType, merged_kind
 from batchify._data.ragged import Ragged
 from batchify._data.storage import Storage, common_dtype, first_unlike
 from batchify._devices import array_module, on_device
@@ -14,11 +14,11 @@ def join(parts: Sequence[Storage]) -> Storage:
     first = parts[0]
     orders = [_joining_order(first, part, i) for i, part in enumerate(parts)]
     leaves, types = [], []
-    for position, path in enumerate(first.layout.tree.paths):
+    for position, path in enumerate(first.item_type.tree.paths):
         twins = [(p, order[position]) for p, order in zip(parts, orders, strict=True)]
         arrays = [part.leaves[twin] for part, twin in twins]
         shapes, _, kinds = zip(
-            *(p.layout.types[twin] for p, twin in twins), strict=True
+            *(p.item_type.types[twin] for p, twin in twins), strict=True
         )
         lengths = []
         if "ragged" in kinds and all(
@@ -31,7 +31,7 @@ def join(parts: Sequence[Storage]) -> Storage:
             arrays, lengths = [x.rows() for x in ragged], [x.lengths for x in ragged]
             shapes, kinds = tuple(x.shape[1:] for x in arrays), ("ragged",)
         elif "ragged" in kinds:
-            shapes = tuple(tuple(p.layout.types[twin].sizes) for p, twin in twins)
+            shapes = tuple(tuple(p.item_type.types[twin].sizes) for p, twin in twins)
 
         def place(i: int, path: str = path) -> str:
             return f"batch {i}, {path}" if path else f"batch {i}"
@@ -50,7 +50,9 @@ def join(parts: Sequence[Storage]) -> Storage:
             )
         types.append(LeafType(shapes[0], dtype, merged_kind(kinds)))
     shape = (sum(part.shape[0] for part in parts), *first.shape[1:])
-    return Storage(Layout(first.layout.tree, types), tuple(leaves), shape, first.device)
+    return Storage(
+        ItemType(first.item_type.tree, types), tuple(leaves), shape, first.device
+    )
 
 
 def _joining_order(first: Storage, part: Storage, number: int) -> list[int]:
@@ -65,7 +67,7 @@ def _joining_order(first: Storage, part: Storage, number: int) -> list[int]:
             "They may differ in the first axis only."
         )
     try:
-        return first.layout.tree.match(part.layout.tree)
+        return first.item_type.tree.match(part.item_type.tree)
     except StructureError as error:
         place = f"batch {number}, {error.path}".removesuffix(", ")
         raise ValueError(

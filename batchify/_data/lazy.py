@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from batchify._data import display
 from batchify._data.batched import Batched, assemble, refuse_inside_a_trace
 from batchify._data.indexing import checked_steps
-from batchify._data.layout import Layout
+from batchify._data.item_type import ItemType
 from batchify._data.storage import Storage, record_as_dict, record_names
 from batchify._data.wrapping import wrap_stacks
 from batchify._devices import (
@@ -46,13 +46,13 @@ class LazyBatched(Batched[T]):
     def compute(self) -> Batched[T]:
         refuse_inside_a_trace()
         leaves = evaluate(self._leaves, self._pending)
-        types = self._layout.types
+        types = self._item_type.types
         arrays = [
             checked_chunk(leaf, self._shape, ArrayType(type.shape, type.dtype))
             for leaf, type in zip(leaves, types, strict=True)
         ]
         device = device_of(arrays[0]) if arrays else self._device
-        return assemble(self._layout, tuple(arrays), self._shape, device)
+        return assemble(self._item_type, tuple(arrays), self._shape, device)
 
     def to(self, device: str) -> Batched[T]:
         device = resolve_device(device)
@@ -63,15 +63,19 @@ class LazyBatched(Batched[T]):
             x.map_blocks(send, meta=empty_on(device, x.ndim, x.dtype))
             for x in self._leaves
         ]
-        return assemble_lazy(self._layout, leaves, self._shape, device, self._pending)
+        return assemble_lazy(
+            self._item_type, leaves, self._shape, device, self._pending
+        )
 
     def astype(self, dtype: DTypeLike) -> Batched[T]:
-        layout = _hollow(self).astype(dtype)._layout
-        pairs = zip(self._leaves, layout.types, strict=True)
-        return self._like(layout, [x.astype(t.dtype) for x, t in pairs], self._shape)
+        item_type = _hollow(self).astype(dtype)._item_type
+        pairs = zip(self._leaves, item_type.types, strict=True)
+        return self._like(item_type, [x.astype(t.dtype) for x, t in pairs], self._shape)
 
     def copy(self) -> Batched[T]:
-        return self._like(self._layout, [x.copy() for x in self._leaves], self._shape)
+        return self._like(
+            self._item_type, [x.copy() for x in self._leaves], self._shape
+        )
 
     __copy__ = copy
 
@@ -92,8 +96,8 @@ class LazyBatched(Batched[T]):
         shape = np.broadcast_to(False, self._shape)[(*steps, ...)].shape
         leaves = [_take(leaf, steps, self._shape) for leaf in self._leaves]
         if shape:
-            return self._like(self._layout, leaves, shape)
-        return self._like(self._layout, [x[None] for x in leaves], (1,)).compute()[0]
+            return self._like(self._item_type, leaves, shape)
+        return self._like(self._item_type, [x[None] for x in leaves], (1,)).compute()[0]
 
     def __repr__(self) -> str:
         return display.as_text(self._shown())
@@ -114,26 +118,30 @@ class LazyBatched(Batched[T]):
 
     def _field(self, name: str, missing: type[Exception]) -> Batched[Any]:
         field = super()._field(name, missing)
-        return self._like(field._layout, field._leaves, self._shape)
+        return self._like(field._item_type, field._leaves, self._shape)
 
     def _only_leaf(self, purpose: str) -> Array:
         super()._only_leaf(purpose)
         return self.compute()._leaves[0]
 
     def _like(
-        self, layout: Layout, leaves: Sequence[Any], shape: Shape
+        self, item_type: ItemType, leaves: Sequence[Any], shape: Shape
     ) -> Batched[Any]:
-        return assemble_lazy(layout, leaves, shape, self._device, self._pending)
+        return assemble_lazy(item_type, leaves, shape, self._device, self._pending)
 
     def _shown(self) -> Storage:
         return self._storage._replace(device=f"{self._device} (Dask)")
 
 
 def assemble_lazy(
-    layout: Layout, leaves: Sequence[Any], shape: Shape, device: str, pending: Pending
+    item_type: ItemType,
+    leaves: Sequence[Any],
+    shape: Shape,
+    device: str,
+    pending: Pending,
 ) -> Batched[Any]:
     batch: LazyBatched[Any] = object.__new__(LazyBatched)
-    batch._layout, batch._leaves, batch._shape = layout, tuple(leaves), shape
+    batch._item_type, batch._leaves, batch._shape = item_type, tuple(leaves), shape
     batch._device, batch._borrowed, batch._pending = device, frozenset(), pending
     return batch
 
@@ -199,19 +207,19 @@ def wrap_lazily(struct: Any, batch_ndim: int) -> Batched[Any] | None:
         return wrap_lazily(tree.unflatten(map(record_as_dict, leaves)), batch_ndim)
     places = [path or "the array" for path in tree.paths]
     stand_ins = tree.unflatten(map(_stand_in, leaves, places))
-    (layout, arrays, shape, device), _ = wrap_stacks(stand_ins, batch_ndim)
+    (item_type, arrays, shape, device), _ = wrap_stacks(stand_ins, batch_ndim)
     leaves = [
         as_dask(x if is_dask(x) else a) for x, a in zip(leaves, arrays, strict=True)
     ]
-    return assemble_lazy(layout, leaves, shape, device, ())
+    return assemble_lazy(item_type, leaves, shape, device, ())
 
 
 def join_lazily(batches: Sequence[Batched[Any]]) -> Batched[Any]:
     joined = Batched.concatenate(map(_hollow, batches))
-    tree, types = joined._layout.tree, joined._layout.types
-    if joined._layout.has_ragged:
+    tree, types = joined._item_type.tree, joined._item_type.types
+    if joined._item_type.has_ragged:
         raise TypeError(NO_RAGGED)
-    orders = [tree.match(batch._layout.tree) for batch in batches]
+    orders = [tree.match(batch._item_type.tree) for batch in batches]
     leaves = []
     for i, (path, type) in enumerate(zip(tree.paths, types, strict=True)):
         parts = [b._leaves[order[i]] for b, order in zip(batches, orders, strict=True)]
@@ -225,7 +233,7 @@ def join_lazily(batches: Sequence[Batched[Any]]) -> Batched[Any]:
         leaves.append(sys.modules["dask.array"].concatenate(parts))
     shape = (sum(map(len, batches)), *joined._shape[1:])
     pending = pending_of(batches)
-    return assemble_lazy(joined._layout, leaves, shape, joined._device, pending)
+    return assemble_lazy(joined._item_type, leaves, shape, joined._device, pending)
 
 
 NO_RAGGED = (
@@ -241,8 +249,8 @@ def _hollow(batch: Batched[Any]) -> Batched[Any]:
     shape, device = (0, *batch._shape[1:]), batch._device
     with on_device(device):
         empty = array_module(device).empty
-        leaves = tuple(empty(shape + t.shape, t.dtype) for t in batch._layout.types)
-    return assemble(batch._layout, leaves, shape, device)
+        leaves = tuple(empty(shape + t.shape, t.dtype) for t in batch._item_type.types)
+    return assemble(batch._item_type, leaves, shape, device)
 
 
 def _stand_in(leaf: Any, place: str) -> Any:

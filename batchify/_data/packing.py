@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from batchify._data.layout import PYTHON_DTYPES, Layout, LeafType, merged_kind
+from batchify._data.item_type import PYTHON_DTYPES, ItemType, LeafType, merged_kind
 from batchify._data.ragged import Ragged, require_countable
 from batchify._data.storage import (
     Storage,
@@ -69,7 +69,7 @@ def pack_items(items: Iterable[Any], device: str | None, ragged: bool) -> Storag
         leaves[i] = Ragged.from_lengths(leaves[i], lengths)
     if ragged and not packer.lengths:
         _make_equal_lengths_ragged(leaves, packer.types)
-    return Storage(Layout(tree, packer.types), tuple(leaves), (len(column),), device)
+    return Storage(ItemType(tree, packer.types), tuple(leaves), (len(column),), device)
 
 
 def _make_equal_lengths_ragged(leaves: list[Array], types: list[LeafType]) -> None:

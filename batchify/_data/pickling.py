@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from batchify._data.layout import Layout, LeafType
+from batchify._data.item_type import ItemType, LeafType
 from batchify._data.ragged import Ragged, from_offsets, move
 from batchify._data.storage import Storage
 from batchify._devices import CPU, resolve_device
@@ -28,11 +28,11 @@ def to_state(storage: Storage, borrowed: frozenset[int]) -> dict[str, Any]:
             leaves[i], lengths[i] = leaf.rows(), move(leaf.lengths, CPU).copy()
     return {
         **({"version": _VERSION, "lengths": lengths} if lengths else {"version": 1}),
-        "structure": _encode(storage.layout.tree),
+        "structure": _encode(storage.item_type.tree),
         "batch_shape": storage.shape,
         "device": storage.device,
         "arrays": [move(leaf, CPU) for leaf in leaves],
-        "kinds": [type.kind for type in storage.layout.types],
+        "kinds": [type.kind for type in storage.item_type.types],
     }
 
 
@@ -60,7 +60,7 @@ def from_state(state: dict[str, Any]) -> Storage:
         warnings.warn(message, RuntimeWarning, stacklevel=3)
         device = CPU
     leaves = tuple(move(array, device) for array in arrays)
-    return Storage(Layout(_decode(state["structure"]), types), leaves, shape, device)
+    return Storage(ItemType(_decode(state["structure"]), types), leaves, shape, device)
 
 
 def _encode(tree: TreeDef) -> tuple[Any, ...]:

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._data.layout import Layout
+from batchify._data.item_type import ItemType
 from batchify._devices import CPU, Array, device_of, move
 from batchify._ir import Shape, native
 
 
 class Storage(NamedTuple):
-    layout: Layout
+    item_type: ItemType
     leaves: tuple[Array, ...]
     shape: Shape
     device: str

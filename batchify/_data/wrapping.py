@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from batchify._data.layout import Layout, LeafType
+from batchify._data.item_type import ItemType, LeafType
 from batchify._data.ragged import from_offsets
 from batchify._data.storage import (
     Storage,
@@ -53,7 +53,7 @@ def wrap_stacks(struct: Any, batch_ndim: int) -> tuple[Storage, frozenset[int]]:
     # On a GPU, DLPack and CuPy have no way to mark JAX's arrays as read-only.
     packages = [type(leaf).__module__.partition(".")[0] for leaf in leaves]
     immutable = [i for i, name in enumerate(packages) if name in ("jax", "jaxlib")]
-    storage = Storage(Layout(tree, types), tuple(arrays), shape, device)
+    storage = Storage(ItemType(tree, types), tuple(arrays), shape, device)
     return storage, frozenset(immutable)
 
 
@@ -85,7 +85,7 @@ def wrap_rows(struct: Any, offsets: Any) -> Storage:
         )
     if not any(type.kind == "ragged" for type in types):
         raise ValueError("No offsets are given. For stacks use Batched.from_arrays.")
-    return Storage(Layout(tree, types), tuple(arrays), counts[0], device)
+    return Storage(ItemType(tree, types), tuple(arrays), counts[0], device)
 
 
 def _as_rows(value: Any, place: str) -> Array:

@@ -234,7 +234,7 @@ class _CallGraph:
 
 
 def _refuse_ragged(call: Call) -> None:
-    if any(batch._layout.has_ragged for batch in call.batches):
+    if any(batch._item_type.has_ragged for batch in call.batches):
         raise TypeError(NO_RAGGED)
 
 

@@ -66,7 +66,7 @@ class KernelBuilder:
         return self._constants[key]
 
     def variable(self, name: str, low: int, high: int) -> Op:
-        """A ``counter`` or the ``lane``."""
+        """A ``counter`` or the ``member``."""
         return Op(next(self._serials), name, INDEX_DTYPE, bounds=(low, high))
 
     def apply(self, name: str, *args: Op) -> Op:

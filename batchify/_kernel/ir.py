@@ -23,7 +23,7 @@ class Layout:
     """Where the elements of a ``(rows, columns)`` array lie.
 
     Element ``(r, c)`` is at ``r * pitch + r // ROWS_PER_BAND * skew + c``. With one
-    lane per item, every layout is dense.
+    thread per item, every layout is dense.
     """
 
     rows: int
@@ -57,8 +57,8 @@ class Array:
       its layout is padded. An output is written in full, and may be read back.
     - ``shared``: an operand that is the same for all items.
     - ``table``: constants, in `data`.
-    - ``private``: scratch space of one lane.
-    - ``team``: scratch space common to the lanes of one item, if it has several.
+    - ``private``: scratch space of one thread.
+    - ``team``: scratch space common to the threads of one item, if it has several.
     """
 
     space: Space
@@ -129,7 +129,7 @@ class Op:
     - ``index``: `index` as an int32.
     - ``quotient``, ``modulo``: of `index`, which is not negative, by the int `value`.
     - ``counter``: the variable of a `Loop`. It stands in no body.
-    - ``lane``: which of the item's lanes this is, if it has several. In no body either.
+    - ``member``: this thread's number in the team that shares the item. Likewise.
     """
 
     serial: int  # Unique in the kernel.
@@ -186,7 +186,7 @@ class Break:
 
 @dataclass(eq=False, slots=True)
 class Barrier:
-    """Waits for the other lanes of the item, if it has several."""
+    """Waits for the other threads of the item, if it has several."""
 
 
 Statement: TypeAlias = Op | Store | Loop | If | Break | Barrier

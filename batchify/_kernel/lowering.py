@@ -86,7 +86,7 @@ class _GraphLowering:
         """The values that are stored straight in an output."""
         homes = {}
         for value, targets in self.targets.items():
-            together = self.w.lanes > 1 and value.size > 1
+            together = self.w.team_size > 1 and value.size > 1
             if together or value.size > _LARGEST_COPIED_OUTPUT:
                 homes[value] = targets[0]
                 # A scan's long results get no second copy just to blank failed items.
@@ -182,7 +182,7 @@ class _GraphLowering:
         if _are_distinct(node.inputs[1], x.shape[0]):
             self.w.write(chosen, updates)
         else:
-            with self.w.operation(updates.size * self.w.lanes):
+            with self.w.operation(updates.size * self.w.team_size):
                 for i in self.w.range(indices.size):
                     self.w.write(chosen.part(i), updates.part(i))
         return result
@@ -192,7 +192,7 @@ class _GraphLowering:
         results = [self._storage(value) for value in node.outputs]
         if not any(result.size for result in results):
             return results
-        with w.operation(math.prod(stack) * m * n * max(m, n) * w.lanes):
+        with w.operation(math.prod(stack) * m * n * max(m, n) * w.team_size):
             for layer in w.range(math.prod(stack)):
                 leading = unravel(w.builder, layer, stack)
                 parts = [

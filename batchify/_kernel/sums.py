@@ -126,8 +126,8 @@ def reduce(w: Workspace, x: Tensor, kind: str, axes: Shape) -> Tensor:
     if kind.startswith("arg"):
         return _extreme_position(w, x, kind.removeprefix("arg"))
     long_axes = [axis for axis, length in enumerate(folded) if length > 1]
-    if w.lanes > 1 and math.prod(shape) == 1 and len(long_axes) > 1:
-        # Every lane would fold it all. Let them first take a column each.
+    if w.team_size > 1 and math.prod(shape) == 1 and len(long_axes) > 1:
+        # Every thread would fold it all. Let them first take a column each.
         x = x.reshape(tuple(folded[axis] for axis in long_axes))
         columns = w.copy(reduce(w, x, kind, tuple(range(len(long_axes) - 1))))
         return reduce(w, columns, kind, (0,)).reshape(shape)

@@ -1,7 +1,7 @@
-"""How the lanes of one item divide a result, and how its arrays suit them.
+"""How the threads of one item divide a result, and how its arrays suit them.
 
-The figures are those of NVIDIA's shared memory. In a cycle it hands each lane of a warp
-one 4-byte word, or two if lanes ask for the same addresses in pairs, while the
+The figures are those of NVIDIA's shared memory. In a cycle it hands each thread of a
+warp one 4-byte word, or two if threads ask for the same addresses in pairs, while the
 multiprocessor starts four warps' instructions.
 """
 
@@ -51,10 +51,10 @@ def pad(dense: Layout, itemsize: int, skew: int) -> Layout:
 
 
 @functools.lru_cache(maxsize=1024)
-def tile_product(stack: int, m: int, n: int, itemsize: int, lanes: int) -> Tiling:
-    """The block of a ``(stack, m, n)`` product that each lane should accumulate.
+def tile_product(stack: int, m: int, n: int, itemsize: int, team_size: int) -> Tiling:
+    """The block of a ``(stack, m, n)`` product that each thread should accumulate.
 
-    Large blocks load least per multiply-add; small ones leave fewer lanes idle.
+    Large blocks load least per multiply-add; small ones leave fewer threads idle.
     """
     vector, words = vector_length(itemsize), max(1, itemsize // 4)
     tilings = []
@@ -69,7 +69,7 @@ def tile_product(stack: int, m: int, n: int, itemsize: int, lanes: int) -> Tilin
         right_paired = (down % 2 == 0 or across == 1) and width * words > 1
         loads = words * (rows / (1 + left_paired) + columns / (1 + right_paired))
         instructions = words * rows * columns + rows / vector + columns / width + 1
-        turns = ceil_div(stack * down * across, lanes)
+        turns = ceil_div(stack * down * across, team_size)
         tilings.append(
             Tiling(rows, columns, turns * math.hypot(loads, instructions / 4))
         )

@@ -28,7 +28,7 @@ def _verify_body(body: Sequence[Statement], outer: set[Op]) -> None:
     visible = set(outer)
     for statement in body:
         for op in operands(statement):
-            _require(op in visible or op.name in ("constant", "lane"), "out of scope")
+            _require(op in visible or op.name in ("constant", "member"), "out of scope")
         if isinstance(statement, Op | Store) and statement.array and statement.index:
             low, high = bounds(statement.index)
             _require(low >= 0 and high < statement.array.size, "out of bounds")
@@ -44,7 +44,7 @@ def _verify_body(body: Sequence[Statement], outer: set[Op]) -> None:
             _verify_body(statement.body, visible | {statement.counter})
         elif isinstance(statement, If):
             waits = any(isinstance(inner, Barrier) for inner in walk(statement.body))
-            _require(not waits, "a barrier that some lanes skip")
+            _require(not waits, "a barrier that some team_size skip")
             _verify_body(statement.body, visible)
 
 

@@ -1,8 +1,8 @@
-"""What a lowering works with: loops, memory, and the lanes that share an item.
+"""What a lowering works with: loops, memory, and the threads that share an item.
 
 Code written against a `Workspace` serves every schedule. Its loops are Python loops
 when the operation is small and kernel loops when it is not; its tasks are dealt out to
-the item's lanes, or simply run in turn when there is one.
+the item's threads, or simply run in turn when there is one.
 """
 
 import itertools
@@ -37,18 +37,18 @@ _TEAM_LOOP_BIAS = 8
 class Workspace:
     """One kernel in the making.
 
-    With several lanes, all of them run whatever is outside `tasks`, so scalars and
-    `private` arrays need no exchange. A lane sees another's writes after a `barrier`.
+    With several threads, all of them run whatever is outside `tasks`, so scalars and
+    `private` arrays need no exchange. A thread sees another's writes after a `barrier`.
     """
 
     def __init__(self, schedule: Schedule) -> None:
-        self.schedule, self.lanes = schedule, schedule.lanes
+        self.schedule, self.team_size = schedule, schedule.team_size
         self.builder = KernelBuilder()
         self.unrolled = True
-        self.lane: At = 0
-        if self.lanes > 1:
-            self.lane = Index(
-                0, ((self.builder.variable("lane", 0, self.lanes - 1), 1),)
+        self.member: At = 0
+        if self.team_size > 1:
+            self.member = Index(
+                0, ((self.builder.variable("member", 0, self.team_size - 1), 1),)
             )
 
     def constant(self, value: Any, dtype: np.dtype[Any]) -> Scalar:
@@ -57,7 +57,7 @@ class Workspace:
     # Control
 
     def is_small(self, steps: int) -> bool:
-        return steps <= self.schedule.unroll_limit * self.lanes
+        return steps <= self.schedule.unroll_limit * self.team_size
 
     @contextmanager
     def operation(self, steps: int) -> Iterator[None]:
@@ -95,33 +95,33 @@ class Workspace:
         return self.builder.when(condition.re)
 
     def barrier(self) -> None:
-        if self.lanes > 1:
+        if self.team_size > 1:
             self.builder.barrier()
 
     def shares(self, count: int) -> Iterator[tuple[At, Scalar]]:
-        """This lane's part of ``range(count)``, and whether it is really its own.
+        """This thread's part of ``range(count)``, and whether it is really its own.
 
-        A lane with nothing to do repeats the last task, and must then store nothing.
+        A thread with nothing to do repeats the last task, and must then store nothing.
         """
-        for turn in self.range(ceil_div(count, self.lanes)):
-            task = turn * self.lanes + self.lane
-            if self.lanes > 1:
+        for turn in self.range(ceil_div(count, self.team_size)):
+            task = turn * self.team_size + self.member
+            if self.team_size > 1:
                 own = is_below(self.builder, task, count)
                 yield clamp(self.builder, task, 0, count - 1), own
             else:
                 yield task, self.constant(True, BOOL)
 
     def tasks(self, count: int) -> Iterator[At]:
-        """This lane's part of ``range(count)``. A task holds no barrier."""
+        """This thread's part of ``range(count)``. A task holds no barrier."""
         for task, own in self.shares(count):
             with self.when(own):
                 yield task
 
-    def row_of_lane(self) -> At:
-        """The lanes renumbered, so that neighbours' rows lie in different banks."""
-        if not self.schedule.skew or self.lanes % ROWS_PER_BAND:
-            return self.lane
-        row, band = divide(self.builder, self.lane, self.lanes // ROWS_PER_BAND)
+    def row_of_member(self) -> At:
+        """The threads renumbered, so that neighbours' rows lie in different banks."""
+        if not self.schedule.skew or self.team_size % ROWS_PER_BAND:
+            return self.member
+        row, band = divide(self.builder, self.member, self.team_size // ROWS_PER_BAND)
         return band * ROWS_PER_BAND + row
 
     # Memory
@@ -136,15 +136,15 @@ class Workspace:
         return Stored(self.builder, shape, dtype, array)
 
     def private(self, shape: Shape, dtype: np.dtype[Any]) -> Stored:
-        """An array of which each lane has its own."""
+        """An array of which each thread has its own."""
         return self.declare("private", shape, dtype)
 
     def allocate(self, shape: Shape, dtype: np.dtype[Any]) -> Stored:
-        """An array common to the item's lanes. Each keeps its own copy of a scalar.
+        """An array common to the item's threads. Each keeps its own copy of a scalar.
 
-        A matrix of one element is no scalar: a task may write it for all the lanes.
+        A matrix of one element is no scalar: a task may write it for all the threads.
         """
-        if self.lanes == 1 or not shape or 0 in shape:
+        if self.team_size == 1 or not shape or 0 in shape:
             return self.private(shape, dtype)
         return self.declare("team", shape, dtype, padded=True)
 
@@ -167,20 +167,20 @@ class Workspace:
         return copy
 
     def put(self, target: Stored, position: Position, value: Scalar) -> None:
-        """Store a scalar that every lane has computed. No barrier follows."""
+        """Store a scalar that every thread has computed. No barrier follows."""
         alone = target.array.space == "private"
-        with self.when(is_below(self.builder, 0 if alone else self.lane, 1)):
+        with self.when(is_below(self.builder, 0 if alone else self.member, 1)):
             target[position] = value
 
     def write(self, target: Stored, source: Tensor) -> None:
-        """``target[...] = source``, for all lanes to see afterwards."""
+        """``target[...] = source``, for all threads to see afterwards."""
         if not source.size:
             return
         shape = (1, 1, *(length for length in source.shape if length > 1))
         slack = target.slack
         target, source = target.reshape(shape), source.reshape(shape)
         steps = source.size * max(1, source.steps)
-        if self.lanes > 1 and target.array.space != "private":
+        if self.team_size > 1 and target.array.space != "private":
             with self.operation(steps * _TEAM_LOOP_BIAS):
                 self._write_together(target, source, slack)
         else:
@@ -210,15 +210,15 @@ class Workspace:
         *stack, m, n = source.shape
         layers, itemsize = math.prod(stack), source.dtype.itemsize
         if source.sums:
-            rows, columns, _ = tile_product(layers, m, n, itemsize, self.lanes)
+            rows, columns, _ = tile_product(layers, m, n, itemsize, self.team_size)
         else:
             rows, columns = (
                 1,
-                min(n, vector_length(itemsize), ceil_div(source.size, self.lanes)),
+                min(n, vector_length(itemsize), ceil_div(source.size, self.team_size)),
             )
             columns = 1 << columns.bit_length() - 1
         down, across = ceil_div(m, rows), ceil_div(n, columns)
-        # Lanes deal out a row's vectors in turn if that fills the gap between bands.
+        # Threads deal out a row's vectors in turn if that fills the gap between bands.
         run = math.gcd(columns, vector_length(itemsize))
         run = run if across <= self.schedule.skew else columns
         for task, own in self.shares(layers * down * across):

@@ -103,8 +103,8 @@ def describe(f: Callable[..., Any], args: Args, kwargs: Kwargs) -> Description:
 
 def _item_leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, Batched):
-        layout = value._layout
-        for inner, type in zip(layout.tree.paths, layout.types, strict=True):
+        item_type = value._item_type
+        for inner, type in zip(item_type.tree.paths, item_type.types, strict=True):
             name = join_path(path, inner)
             if type.dtype not in DTYPES:
                 raise TraceError(
@@ -133,7 +133,7 @@ def with_items(tree: TreeDef, leaves: Iterable[Any]) -> TreeDef:
 
 def _item_tree(leaf: Any) -> TreeDef:
     if isinstance(leaf, Batched):
-        return leaf._layout.tree
+        return leaf._item_type.tree
     return flatten(Stream(0, 0))[1] if is_generator(leaf) else LEAF
 
 

@@ -82,12 +82,12 @@ class Call:
             if cls is Batched or cls is LazyBatched:
                 if cls is LazyBatched:
                     self.is_lazy = True
-                layout = value._layout
-                key.append(layout.token)
-                if layout.mutable_statics:
-                    key.append(static_key(layout.mutable_statics))
+                item_type = value._item_type
+                key.append(item_type.token)
+                if item_type.mutable_statics:
+                    key.append(static_key(item_type.mutable_statics))
                 shape = value._shape
-                for leaf, item in zip(value._leaves, layout.types):  # noqa: B905
+                for leaf, item in zip(value._leaves, item_type.types):  # noqa: B905
                     if leaf.shape != shape + item.shape:
                         raise ValueError(_RESHAPED)
                 self.batches.append(value)
@@ -150,7 +150,11 @@ def gather(f: Callable[..., Any], args: Args, kwargs: Kwargs) -> Call | None:
     device = call.device = call.batches[0]._device
     call.is_flat = len(shape) == 1
     for batch in call.batches:
-        if batch._shape != shape or batch._device != device or batch._layout.has_ragged:
+        if (
+            batch._shape != shape
+            or batch._device != device
+            or batch._item_type.has_ragged
+        ):
             call.is_flat = False
     if not call.is_flat or call.shared_devices.count(device) < len(call.shared_devices):
         _require_one_device(call, f, args, kwargs)

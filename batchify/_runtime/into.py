@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._data import Batched, Layout
+from batchify._data import Batched, ItemType
 from batchify._data.ragged import Ragged
 from batchify._devices import CPU, Array, array_module, device_of, fresh_copy, move
 from batchify._runtime.arguments import named_leaves, with_items
@@ -42,8 +42,8 @@ def run_into(program: Program, call: Call, out: Any) -> Any:
         if len(program.slots) >= _MAX_REMEMBERED_OUTS:
             program.slots.clear()
         slots = _find_slots(program, out)
-        known = program.slots[key] = slots, _new_layouts(program, slots, batches)
-    slots, layouts = known
+        known = program.slots[key] = slots, _new_item_types(program, slots, batches)
+    slots, item_types = known
     shape, device = call.shape, call.device
     for batch in batches:
         if batch._shape != shape or batch._device != device:
@@ -61,8 +61,8 @@ def run_into(program: Program, call: Call, out: Any) -> Any:
         job = _plan_job(program, call, arrays, borrowed, [slot.path for slot in slots])
         job = job._replace(outputs=[*job.outputs, *map(Target, status)])
         failed = run_job(job, program, call)
-    for number, layout in layouts:
-        batches[number]._layout = layout
+    for number, item_type in item_types:
+        batches[number]._item_type = item_type
     return conclude(program, call, out, status, failed)
 
 
@@ -86,11 +86,11 @@ def _find_slots(program: Program, out: Any) -> list[_Slot]:
     slots = [
         _Slot(number, leaf, join_path(path, inner))
         for number, (path, batch) in enumerate(found)
-        for leaf, inner in enumerate(batch._layout.tree.paths)
+        for leaf, inner in enumerate(batch._item_type.tree.paths)
     ]
     slots = [slots[position] for position in order]
     for slot, wanted in zip(slots, program.types, strict=True):
-        held = found[slot.batch][1]._layout.types[slot.leaf]
+        held = found[slot.batch][1]._item_type.types[slot.leaf]
         if (held.kind == "ragged") != (wanted.kind == "ragged"):
             raise ValueError(f"Only one of {slot.path} and the result there is ragged.")
         if (held.shape, held.dtype) != (wanted.shape, wanted.dtype):
@@ -102,17 +102,17 @@ def _find_slots(program: Program, out: Any) -> list[_Slot]:
     return slots
 
 
-def _new_layouts(
+def _new_item_types(
     program: Program, slots: list[_Slot], batches: list[Batched[Any]]
-) -> list[tuple[int, Layout]]:
+) -> list[tuple[int, ItemType]]:
     """Where `out` holds Python numbers and the result NumPy's, or the reverse."""
-    types = [list(batch._layout.types) for batch in batches]
+    types = [list(batch._item_type.types) for batch in batches]
     for slot, wanted in zip(slots, program.types, strict=True):
         types[slot.batch][slot.leaf] = wanted
     return [
-        (number, Layout(batch._layout.tree, types[number]))
+        (number, ItemType(batch._item_type.tree, types[number]))
         for number, batch in enumerate(batches)
-        if tuple(types[number]) != batch._layout.types
+        if tuple(types[number]) != batch._item_type.types
     ]
 
 

@@ -1,4 +1,4 @@
-"""One trace of a function, made ready to run: its graphs and its result's layout."""
+"""One trace of a function, made ready to run: its graphs and its result's item type."""
 
 from collections.abc import Callable, Sequence
 from operator import itemgetter
@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from batchify._backends.executable import Folded
 from batchify._backends.replay import evaluate_shared
 from batchify._control import Traced
-from batchify._data import Batched, Layout, LeafType, assemble
+from batchify._data import Batched, ItemType, LeafType, assemble
 from batchify._devices import CPU, Array, move
 from batchify._errors import TraceError
 from batchify._ir import ArrayType, Graph, Shape, Value, native
@@ -192,8 +192,8 @@ class Program:
             origins = self.origins[span]
             pick = picker([starts[source] + position for source, position in origins])
             borrowed = [i for i, o in enumerate(origins) if o.source != "computed"]
-            layout = Layout(child, self.types[span])
-            self._batches.append((layout, pick, frozenset(borrowed)))
+            item_type = ItemType(child, self.types[span])
+            self._batches.append((item_type, pick, frozenset(borrowed)))
 
     def fits(self, shared: list[Array]) -> bool:
         """Whether the shared values that tracing used are the same in this call."""
@@ -213,9 +213,9 @@ class Program:
 
     def result(self, arrays: tuple[Array, ...], shape: Shape, device: str) -> Any:
         batches = []
-        for layout, pick, borrowed in self._batches:
+        for item_type, pick, borrowed in self._batches:
             batches.append(
-                assemble(layout, tuple(pick(arrays)), shape, device, borrowed)
+                assemble(item_type, tuple(pick(arrays)), shape, device, borrowed)
             )
         if self._tuple_class is None:
             return batches[0]

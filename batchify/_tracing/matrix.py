@@ -16,7 +16,7 @@ from batchify._tracing import data
 from batchify._tracing.known import evaluate
 from batchify._tracing.registry import Function, lookup
 from batchify._tracing.trace import Data, Kind, current_trace, refuse
-from batchify._tracing.views import Buffer, Layout, Step, View, layout_like
+from batchify._tracing.views import Buffer, Step, StridedModel, View, layout_like
 
 PYTHON_TYPES = {"b": bool, "i": int, "u": int, "O": int, "f": float, "c": complex}
 
@@ -336,7 +336,7 @@ def wrap(
     kind: Kind | None = None,
     *,
     frozen: str | None = None,
-    layout: Layout | None = None,
+    layout: StridedModel | None = None,
 ) -> BatchedMatrix:
     """A new array or number. `frozen` names an array that must not be written to."""
     if layout is None and not isinstance(contents, Value):

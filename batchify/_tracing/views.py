@@ -14,7 +14,7 @@ from batchify._ir import Shape, Value
 from batchify._tracing import data
 from batchify._tracing.trace import Data, active_trace, current_trace, refuse
 
-Layout = NDArray[Any]
+StridedModel = NDArray[Any]
 """An array whose strides, in elements, are those that the loop's array would have."""
 
 
@@ -73,7 +73,7 @@ class Gather:
     """Rows by position: a traced index, or a view that no other step describes."""
 
     indices: Data
-    layout: Layout  # Of the view that the loop would have.
+    layout: StridedModel  # Of the view that the loop would have.
 
     def read(self, whole: Data) -> Data:
         return data.gather(whole, self.indices)
@@ -108,7 +108,10 @@ class Buffer:
     __slots__ = ("born", "data", "frozen", "layout", "saved", "scope")
 
     def __init__(
-        self, contents: Data, frozen: str | None = None, layout: Layout | None = None
+        self,
+        contents: Data,
+        frozen: str | None = None,
+        layout: StridedModel | None = None,
     ) -> None:
         trace = active_trace()
         self.data = contents
@@ -162,7 +165,7 @@ class View:
                 "Work on a copy, or carry the array in the loop's state.",
             )
 
-    def layout(self) -> Layout:
+    def layout(self) -> StridedModel:
         """Lets NumPy itself say whether a reshape would be a view or a copy."""
         layout: Any = self.buffer.layout
         if layout is None:
@@ -183,7 +186,7 @@ class View:
         return self.buffer.layout is None and not reordered
 
 
-def layout_like(array: NDArray[Any]) -> Layout | None:
+def layout_like(array: NDArray[Any]) -> StridedModel | None:
     """The layout of a new array whose axes lie in the order of those of `array`."""
     if array.flags.c_contiguous:
         return None
@@ -191,7 +194,7 @@ def layout_like(array: NDArray[Any]) -> Layout | None:
     return None if layout.flags.c_contiguous else layout
 
 
-def common_layout(layouts: list[Layout]) -> Layout:
+def common_layout(layouts: list[StridedModel]) -> StridedModel:
     """How NumPy lays out the result of an elementwise operation on these."""
     operands: list[Any] = [*layouts, None]
     return np.nditer(operands, ["zerosize_ok"]).operands[-1]

@@ -39,10 +39,10 @@ def test_one_scan_feeds_another(engine, n):
     engine.assert_matches_loop(there_and_back, series(n), matrices(n))
 
 
-@pytest.mark.parametrize("lanes", [2, 6, 64])
-def test_several_lanes_to_an_item(monkeypatch, lanes):
+@pytest.mark.parametrize("team_size", [2, 6, 64])
+def test_several_threads_to_an_item(monkeypatch, team_size):
     def executable(graph, *_):
-        return HostCudaExecutable(graph, lanes)
+        return HostCudaExecutable(graph, team_size)
 
     monkeypatch.setattr("batchify._runtime.engines.fused_executable", executable)
     items, As = series(5), matrices(5)

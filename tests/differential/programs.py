@@ -31,10 +31,10 @@ class Program:
     outputs: list  # The names of the result's leaves.
     statements: frozenset  # As forms with their seeds.
     count: int
-    lanes: int  # CUDA threads for each item, or 0 to leave that to the planner.
+    team_size: int  # CUDA threads for each item, or 0 to leave that to the planner.
 
     def __repr__(self):
-        lines = [f"{self.count} items, {self.lanes} lanes"]
+        lines = [f"{self.count} items, {self.team_size} threads each"]
         for name, value in self.inputs.items():
             mapped = isinstance(value, list)
             first = value[0] if mapped else value
@@ -117,8 +117,8 @@ def programs(draw):
     size = st.sampled_from(draw(st.sampled_from(SIZES)))
     n, m = draw(size), draw(size)
     # One thread would unroll a large product, which takes a C++ compiler minutes.
-    few_lanes = [0, 1, 2, 3] * (max(n, m) < 9)
-    lanes = draw(st.sampled_from([0, 4, 6, 8, 16, 32, 64, *few_lanes]))
+    small_teams = [0, 1, 2, 3] * (max(n, m) < 9)
+    team_size = draw(st.sampled_from([0, 4, 6, 8, 16, 32, 64, *small_teams]))
     inputs = draw(_inputs(n, m, count))
 
     first = {k: x[0] if isinstance(x, list) else x for k, x in reversed(inputs.items())}
@@ -133,4 +133,4 @@ def programs(draw):
     pack = f"def pack({', '.join(inputs)}):\n    return {argument}\n"
     body = indent([*unpacking, *statements, f"return {result}"])
     source = "\n".join([*classes, pack, "def f(s):", body])
-    return Program(source, inputs, outputs, frozenset(writer.written), count, lanes)
+    return Program(source, inputs, outputs, frozenset(writer.written), count, team_size)

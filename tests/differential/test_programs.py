@@ -60,7 +60,7 @@ def test_random_programs(engine, force):
     counts = []
 
     def check(program):
-        force(program.lanes)
+        force(program.team_size)
         counts.append(compare(engine, program))
 
     count = int(os.getenv("FUZZ_PROGRAMS", PROGRAMS[engine.name]))

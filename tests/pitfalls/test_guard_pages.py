@@ -21,7 +21,7 @@ def pick(a, flags, table, i):
 
 
 @pytest.mark.parametrize(
-    ("engine", "lanes", "n"),
+    ("engine", "team_size", "n"),
     [
         (FUSED, 1, 3),
         (FUSED, 1, 17),
@@ -34,12 +34,12 @@ def pick(a, flags, table, i):
     ids=lambda value: getattr(value, "name", None),
     indirect=["engine"],
 )
-def test_counts_around_each_tile(engine, force, lanes, n):
-    force(lanes)
+def test_counts_around_each_tile(engine, force, team_size, n):
+    force(team_size)
     function, rng = engine.batched(pick, on_error="mask"), np.random.default_rng(0)
     table = np.arange(601, dtype=np.float32)
     edges = {tile + step for tile in (2, 5, 8, 16, 32, 128) for step in (-1, 0, 1)}
-    for count in sorted(edge for edge in edges if edge * lanes < 600):
+    for count in sorted(edge for edge in edges if edge * team_size < 600):
         a = rng.integers(-9, 9, (count, n, n)).astype(np.float32)
         flags = rng.random((count, 3)) < 0.5
         i = np.where(flags[:, 0], rng.integers(0, n, count), rng.choice(WILD, count))

@@ -31,7 +31,7 @@ class _Operand(NamedTuple):
     buffer: str | None  # Room for a tile, if the tile function needs adjacent items.
 
 
-class Program(NamedTuple):
+class KernelModule(NamedTuple):
     """A module, and what its caller must know.
 
     Attributes:
@@ -47,14 +47,14 @@ class Program(NamedTuple):
     steps: int
 
 
-def generate(graph: Graph, target: Target) -> Program:
+def generate(graph: Graph, target: Target) -> KernelModule:
     placement = tuning.plan(graph, target)
     module = Module(target.function_attributes, has_fma=target.has_fma)
     TileWriter(module, placement).write()
     _write_entry_point(module, placement)
     unaligned_bytes = placement.scratch_bytes + CACHE_LINE
     steps = count_steps(placement.kernel.body)
-    return Program(str(module), placement.lanes, unaligned_bytes, steps)
+    return KernelModule(str(module), placement.lanes, unaligned_bytes, steps)
 
 
 def _write_entry_point(module: Module, placement: Placement) -> None:

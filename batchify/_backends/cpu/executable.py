@@ -19,7 +19,7 @@ from batchify._config import config
 from batchify._ir import Graph, ceil_div, round_up
 
 if TYPE_CHECKING:
-    from batchify._backends.cpu.emitter import Program
+    from batchify._backends.cpu.emitter import KernelModule
 
 _SHORTEST_SPAN_SECONDS = 100e-6  # About what it costs to wake a thread.
 _LONGEST_SPAN_SECONDS = 0.05
@@ -158,7 +158,7 @@ class CpuExecutable:
         return copy_and_run
 
 
-def _generate(graph: Graph) -> "Program":
+def _generate(graph: Graph) -> "KernelModule":
     """The generator is imported late, since a kernel from the cache needs none."""
     from batchify._backends.cpu.emitter import generate
 

@@ -11,9 +11,9 @@ ROW_BYTES = 128  # One word from each of the 32 banks.
 
 
 class Access(NamedTuple):
-    """One instruction of a warp, in bytes from the start of each lane's own item."""
+    """One instruction of a warp, in bytes from the start of each thread's own item."""
 
-    offsets: tuple[int, ...]  # One for each lane of an item, or of a warp if fewer.
+    offsets: tuple[int, ...]  # One for each thread of an item, or of a warp if fewer.
     width: int
     is_store: bool
 

@@ -19,8 +19,8 @@ from batchify._kernel.tiling import tile_product
 
 _SURELY_FITS = 230  # Registers. With more, spills are weighed against sharing the item.
 _LONGEST_STRAIGHT_CODE = 12_000  # Longer takes NVRTC more than about five seconds.
-# Even, so that neighbouring lanes can load the same data.
-_LANE_COUNTS = (2, 4, 6, 8, 10, 16, 32, 64, 128, 256)
+# Even, so that neighbouring threads can load the same data.
+_TEAM_SIZES = (2, 4, 6, 8, 10, 16, 32, 64, 128, 256)
 _SHORTLIST = 3
 _OTHER_SKEWS = (2, 0)
 _STATEMENTS_TO_TRY = 50_000  # Bounds the time spent on choosing.
@@ -39,17 +39,15 @@ def choose_plan(graph: Graph, shared_limit: int) -> Plan:
     if alone and alone[0].registers.peak <= _SURELY_FITS:
         return alone[0]
     item_bytes = _working_set(graph)
-    ranked = sorted(
-        _LANE_COUNTS, key=lambda n: _time(work, n, item_bytes, shared_limit)
-    )
+    ranked = sorted(_TEAM_SIZES, key=lambda n: _time(work, n, item_bytes, shared_limit))
     plans: list[Plan] = []
 
     def candidates() -> Iterator[Plan]:
-        for lanes in ranked[:_SHORTLIST]:
-            yield make_plan(graph, lanes, shared_limit)
+        for team_size in ranked[:_SHORTLIST]:
+            yield make_plan(graph, team_size, shared_limit)
         best = min(plans, key=cycles)
         for skew in _OTHER_SKEWS:
-            yield make_plan(graph, best.mapping.lanes, shared_limit, skew)
+            yield make_plan(graph, best.mapping.team_size, shared_limit, skew)
 
     statements = 0
     for plan in candidates():
@@ -117,25 +115,27 @@ def _working_set(graph: Graph) -> int:
 
 
 def _time(
-    work: list[tuple[Node, int]], lanes: int, item_bytes: int, limit: int
+    work: list[tuple[Node, int]], team_size: int, item_bytes: int, limit: int
 ) -> float:
     """A first guess: instructions per item, and more if few warps are resident."""
-    mapping = Mapping(lanes)
+    mapping = Mapping(team_size)
     warps = mapping.crew_threads / WARP
-    instructions = sum(_instructions(node, lanes) * repeats for node, repeats in work)
+    instructions = sum(
+        _instructions(node, team_size) * repeats for node, repeats in work
+    )
     resident = warps * limit / (item_bytes * mapping.tile_items)
     return instructions * warps / mapping.tile_items * stalling(resident)
 
 
-def _instructions(node: Node, lanes: int) -> float:
+def _instructions(node: Node, team_size: int) -> float:
     result = node.outputs[0]
     if not result.size or node.op not in MATRIX_OPS:
-        return 2 * ceil_div(_steps(node), lanes)
+        return 2 * ceil_div(_steps(node), team_size)
     *stack, m, terms = node.inputs[0].shape
     layers, n = math.prod(stack), result.shape[-1]
     if node.op == "matmul":
-        tiling = tile_product(layers, m, n, result.dtype.itemsize, lanes)
+        tiling = tile_product(layers, m, n, result.dtype.itemsize, team_size)
         return tiling.cycles * SCHEDULERS * terms
     if node.op == "triangular_solve":
-        return layers * m * m / 2 * (ceil_div(n, lanes) + 2)
-    return layers * terms * (_PIVOT_INSTRUCTIONS + (ceil_div(m, lanes) + 1) * terms)
+        return layers * m * m / 2 * (ceil_div(n, team_size) + 2)
+    return layers * terms * (_PIVOT_INSTRUCTIONS + (ceil_div(m, team_size) + 1) * terms)

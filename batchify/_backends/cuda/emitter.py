@@ -50,12 +50,12 @@ class _KernelWriter:
         used = lifetimes(kernel.body)
         self.names = {array: name for array, name in names.items() if array in used}
         m = self.mapping
-        if m.lanes <= WARP:
+        if m.team_size <= WARP:
             self.crew_barrier = "__syncwarp();"
         elif m.crews == 1:
             self.crew_barrier = "__syncthreads();"
         else:
-            self.crew_barrier = f"__barrier_sync_count(1 + crew, {m.lanes});"
+            self.crew_barrier = f"__barrier_sync_count(1 + crew, {m.team_size});"
 
     def lines(self) -> Iterator[str]:
         members = arguments.declaration(self.kernel, self.by_value)
@@ -67,8 +67,10 @@ class _KernelWriter:
                 yield f"using Tile_{name} = {self._tile_type(array)};"
         yield ""
         m = self.mapping
-        # For one lane the compiler is a better judge of how many registers it needs.
-        bounds = f"{m.block_threads}, {m.resident}" if m.lanes > 1 else m.block_threads
+        # For one thread the compiler is a better judge of how many registers it needs.
+        bounds = (
+            f"{m.block_threads}, {m.resident}" if m.team_size > 1 else m.block_threads
+        )
         yield f'extern "C" __global__ __launch_bounds__({bounds})'
         signature = f"void {KERNEL_NAME}(const __grid_constant__ Arguments a)"
         yield from block(signature, self._function())
@@ -107,7 +109,8 @@ class _KernelWriter:
         if m.persistent:
             yield "// Anew for each tile, or hoisted addresses crowd the registers."
             yield f"const uint32 thread = opaque(threadIdx.x) % {m.crew_threads};"
-        yield f"const int32 slot = thread / {m.lanes}, lane = thread % {m.lanes};"
+        size = m.team_size
+        yield f"const int32 slot = thread / {size}, member = thread % {size};"
         yield from self._each_round("#pragma unroll", self._fetch())
         yield "finish_copies();"
         yield self.crew_barrier
@@ -136,7 +139,7 @@ class _KernelWriter:
 
     def _process(self) -> Iterator[str]:
         m = self.mapping
-        busy = m.tile_items * m.lanes
+        busy = m.tile_items * m.team_size
         yield from block(f"if (thread < {busy})" * (busy < WARP), self._item(busy))
         yield self.crew_barrier
         for array in self.kernel.outputs:
@@ -161,7 +164,7 @@ class _KernelWriter:
                 yield declaration
         # Only items that share a warp and its barriers must leave a loop together.
         barrier, all_agree = self.crew_barrier, "{}"
-        if 1 < self.mapping.lanes <= WARP:
+        if 1 < self.mapping.team_size <= WARP:
             mask = f"{(1 << busy) - 1:#x}"
             barrier, all_agree = f"__syncwarp({mask});", f"__all_sync({mask}, {{}})"
         writer = BodyWriter(pointers, barrier, all_agree)

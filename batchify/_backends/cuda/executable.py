@@ -47,10 +47,10 @@ class _Dense(NamedTuple):
     stride: int  # From item to item, in those.
 
 
-class _Program(NamedTuple):
+class _Loaded(NamedTuple):
     """The kernel for one device and one set of shared inputs on the host."""
 
-    loaded: LoadedKernel
+    kernel: LoadedKernel
     packer: struct.Struct
     by_value: frozenset[int]
     block_items: int
@@ -69,7 +69,7 @@ class CudaExecutable:
         self.graph = graph
         self._folded: Folded | None = None
         self._plans: dict[int, Plan] = {}
-        self._programs: dict[tuple[Any, ...], _Program] = {}
+        self._loaded: dict[tuple[Any, ...], _Loaded] = {}
         self._shared = [i for i, value in enumerate(graph.inputs) if not value.batched]
         self._dense = [_dense(v) if v.batched else None for v in graph.inputs]
         self._has_alarm = any(node.op == "alarm" for node in graph.nodes)
@@ -89,7 +89,7 @@ class CudaExecutable:
     def folding(self, folded: Folded) -> Self:
         """See `Folds`."""
         twin = copy.copy(self)
-        twin._folded, twin._plans, twin._programs = folded, {}, {}
+        twin._folded, twin._plans, twin._loaded = folded, {}, {}
         return twin
 
     def scratch_bytes(self, count: int) -> int:
@@ -110,7 +110,7 @@ class CudaExecutable:
     ) -> bool:
         device = self._device()
         on_host = [i for i in self._shared if isinstance(inputs[i], _HOST_TYPES)]
-        program = self._programs.get((device, *on_host)) or self._load(device, on_host)
+        loaded = self._loaded.get((device, *on_host)) or self._load(device, on_host)
         address = device.address
         # Freed on return: CuPy's pool reuses them only later in the same stream.
         copies = []
@@ -126,7 +126,7 @@ class CudaExecutable:
                         copies.append(device.copy(array))
                         start = address(copies[-1])
                 fields += start, stride
-            elif number in program.by_value:
+            elif number in loaded.by_value:
                 dtype = self.graph.inputs[number].dtype
                 fields.append(np.asarray(array, dtype).tobytes())
             else:
@@ -136,22 +136,22 @@ class CudaExecutable:
                 elif address(array) % VECTOR_BYTES or not array.flags.c_contiguous:
                     copies.append(array := device.copy(array))
                 fields.append(address(array))
-        blocks = min(ceil_div(count, program.block_items), program.max_blocks)
+        blocks = min(ceil_div(count, loaded.block_items), loaded.max_blocks)
         overflow = alarm = 0
-        if program.overflow_bytes:
-            if program.second_step:
-                blocks = _within_budget(blocks, program.overflow_bytes)
-            copies.append(device.allocate(program.overflow_bytes * blocks))
+        if loaded.overflow_bytes:
+            if loaded.second_step:
+                blocks = _within_budget(blocks, loaded.overflow_bytes)
+            copies.append(device.allocate(loaded.overflow_bytes * blocks))
             overflow = address(copies[-1])
         if self._has_alarm:
             flag = device.flag()
             flag.value, alarm = 0, ctypes.addressof(flag)
-        packed = program.packer.pack(
+        packed = loaded.packer.pack(
             count, overflow, alarm, *fields, *map(address, outputs)
         )
-        program.loaded.launch(blocks, packed)
-        if program.second_step:
-            program.second_step(blocks, overflow, [*map(address, outputs)])
+        loaded.kernel.launch(blocks, packed)
+        if loaded.second_step:
+            loaded.second_step(blocks, overflow, [*map(address, outputs)])
         if not self._has_alarm:
             return False
         device.wait()
@@ -183,20 +183,20 @@ class CudaExecutable:
                 chosen.add(number)
         return frozenset(chosen)
 
-    def _load(self, device: Device, on_host: Sequence[int]) -> _Program:
+    def _load(self, device: Device, on_host: Sequence[int]) -> _Loaded:
         plan, by_value = self._plan_within(device.shared_limit), self._by_value(on_host)
         mapping = plan.mapping
-        loaded = device.load(
+        kernel = device.load(
             emit(plan, by_value), mapping.block_threads, plan.shared_bytes
         )
-        max_blocks = loaded.resident_blocks if mapping.persistent else _MAX_BLOCKS
+        max_blocks = kernel.resident_blocks if mapping.persistent else _MAX_BLOCKS
         if plan.overflow_bytes:
             max_blocks = min(
                 max_blocks, max(1, _OVERFLOW_BUDGET // plan.overflow_bytes)
             )
         packer = arguments.packer(plan.kernel, by_value)
-        program = _Program(
-            loaded,
+        loaded = _Loaded(
+            kernel,
             packer,
             by_value,
             mapping.block_items,
@@ -206,8 +206,8 @@ class CudaExecutable:
             if isinstance(plan, FoldingPlan)
             else None,
         )
-        self._programs[device, *on_host] = program
-        return program
+        self._loaded[device, *on_host] = loaded
+        return loaded
 
 
 def _within_budget(blocks: int, bytes_each: int) -> int:

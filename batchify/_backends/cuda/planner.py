@@ -1,4 +1,4 @@
-"""Lowers a graph for a given number of lanes, and fits it into a card's memories."""
+"""Lowers a graph for a given number of threads, and fits it into a card's memories."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -48,17 +48,19 @@ class Plan:
         return self.placement.overflow.total * self.mapping.crews
 
 
-def make_plan(graph: Graph, lanes: int, shared_limit: int, skew: int = 1) -> Plan:
+def make_plan(graph: Graph, team_size: int, shared_limit: int, skew: int = 1) -> Plan:
     """`shared_limit` is the most shared memory that the card gives one block."""
-    mapping = Mapping(lanes)
-    budget = min(_STAGED_BYTES_PER_THREAD * lanes, shared_limit // mapping.tile_items)
+    mapping = Mapping(team_size)
+    budget = min(
+        _STAGED_BYTES_PER_THREAD * team_size, shared_limit // mapping.tile_items
+    )
     while True:
-        staged = _operands_to_stage(graph, lanes, budget)
+        staged = _operands_to_stage(graph, team_size, budget)
         schedule = Schedule(
-            unroll_limit=ALONE_UNROLL_LIMIT if lanes == 1 else _TEAM_UNROLL_LIMIT,
+            unroll_limit=ALONE_UNROLL_LIMIT if team_size == 1 else _TEAM_UNROLL_LIMIT,
             block=(1, 4),
-            lanes=lanes,
-            padded=frozenset(filter(_can_be_padded, staged) if lanes > 1 else ()),
+            team_size=team_size,
+            padded=frozenset(filter(_can_be_padded, staged) if team_size > 1 else ()),
             skew=skew,
         )
         kernel = lower(graph, schedule)
@@ -66,7 +68,7 @@ def make_plan(graph: Graph, lanes: int, shared_limit: int, skew: int = 1) -> Pla
             graph.inputs + graph.outputs, kernel.inputs + kernel.outputs, strict=True
         )
         arrays = {array for value, array in operands if value in staged}
-        work = count_work(kernel, lanes)
+        work = count_work(kernel, team_size)
         placement = place(kernel, work, mapping, arrays, budget)
         plan = Plan(kernel, mapping, placement, work, register_use(kernel))
         if plan.shared_bytes <= shared_limit:
@@ -74,10 +76,10 @@ def make_plan(graph: Graph, lanes: int, shared_limit: int, skew: int = 1) -> Pla
         budget //= 4
 
 
-def _operands_to_stage(graph: Graph, lanes: int, budget: int) -> set[Value]:
+def _operands_to_stage(graph: Graph, team_size: int, budget: int) -> set[Value]:
     """The smallest first. Scalars are coalesced as they lie."""
     staged = set()
-    shared = [v for v in graph.inputs if not v.batched and lanes > 1]
+    shared = [v for v in graph.inputs if not v.batched and team_size > 1]
     for group in [v for v in graph.inputs if v.batched], graph.outputs, shared:
         total = 0
         for value in sorted(group, key=lambda value: value.nbytes):
@@ -95,7 +97,7 @@ def _can_be_padded(value: Value) -> bool:
 
 def _fill_multiprocessor(plan: Plan, shared_limit: int) -> Plan:
     """Chooses the block that keeps most warps resident; of equals, a small one."""
-    placement, lanes = plan.placement, plan.mapping.lanes
+    placement, team_size = plan.placement, plan.mapping.team_size
     crew_warps = plan.mapping.crew_threads // WARP
     registers = round_up(
         min(plan.registers.peak + _ADDRESS_REGISTERS, _MAX_REGISTERS), 8
@@ -120,7 +122,7 @@ def _fill_multiprocessor(plan: Plan, shared_limit: int) -> Plan:
     choices = sorted(range(1, largest + 1), key=lambda crews: abs(crews - 4))
     crews = max(choices, key=lambda crews: crews * resident(crews))
     mapping = Mapping(
-        lanes,
+        team_size,
         crews,
         rounds,
         persistent=bool(placement.block.total or placement.overflow.total),
@@ -132,7 +134,7 @@ def _fill_multiprocessor(plan: Plan, shared_limit: int) -> Plan:
 def _rounds(plan: Plan) -> int:
     tile = plan.placement.tile
     fetched = sum(a.nbytes for a in plan.kernel.inputs if a in tile.offsets)
-    if not fetched or plan.mapping.lanes > 1 or plan.placement.overflow.total:
+    if not fetched or plan.mapping.team_size > 1 or plan.placement.overflow.total:
         return 1
     wanted = ceil_div(_BYTES_IN_FLIGHT_PER_CREW, fetched * plan.mapping.tile_items)
     return max(1, min(wanted, _MAX_ROUNDS, 2 * _BYTES_IN_FLIGHT_PER_CREW // tile.total))

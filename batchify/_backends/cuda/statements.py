@@ -28,7 +28,7 @@ class Pointer(NamedTuple):
 
 
 class BodyWriter:
-    """The surrounding code defines the pointers, ``lane`` and ``present``."""
+    """The surrounding code defines the pointers, ``member`` and ``present``."""
 
     def __init__(
         self, pointers: Mapping[Array, Pointer], barrier: str, all_agree: str
@@ -40,7 +40,7 @@ class BodyWriter:
     def name(self, op: Op) -> str:
         if op.name == "constant":
             return literal(op.value)
-        return "lane" if op.name == "lane" else self._names[op]
+        return "member" if op.name == "member" else self._names[op]
 
     def lines(self, body: Sequence[Statement]) -> Iterator[str]:
         vectors = find_vectors(body, self._widths)

@@ -35,8 +35,8 @@ class Workload:
     )
 
 
-def count_work(kernel: Kernel, lanes: int) -> Workload:
-    counter = _Counter(kernel, lanes)
+def count_work(kernel: Kernel, team_size: int) -> Workload:
+    counter = _Counter(kernel, team_size)
     counter.visit(kernel.body, 1)
     return counter.work
 
@@ -49,9 +49,9 @@ def likely_steps(loop: Loop) -> int:
 
 
 class _Counter:
-    def __init__(self, kernel: Kernel, lanes: int) -> None:
+    def __init__(self, kernel: Kernel, team_size: int) -> None:
         self.work = Workload()
-        self._lanes = range(min(lanes, WARP))
+        self._members = range(min(team_size, WARP))
         self._values: dict[Op, Sequence[int]] = {}
         self._widths = {
             array: math.gcd(vector_length(array.dtype.itemsize), array.size)
@@ -77,7 +77,7 @@ class _Counter:
                     if vector and statement is not vector.members[0]:
                         continue
                     if array.space != "private" or index.terms:  # Else a register.
-                        # To move all lanes alike changes no conflict.
+                        # To move all threads alike changes no conflict.
                         form = Index(0, index.terms), vector.width if vector else 1
                         patterns[array, *form, isinstance(statement, Store)] += times
                         self._issue(1, times)
@@ -97,7 +97,7 @@ class _Counter:
 
     def _places(self, index: Index) -> list[int]:
         terms = [(self._value(op), factor) for op, factor in index.terms]
-        return [index.offset + sum(v[i] * k for v, k in terms) for i in self._lanes]
+        return [index.offset + sum(v[i] * k for v, k in terms) for i in self._members]
 
     def _value(self, op: Op) -> Sequence[int]:
         if op not in self._values:
@@ -105,9 +105,9 @@ class _Counter:
         return self._values[op]
 
     def _evaluate(self, op: Op) -> Sequence[int]:
-        """For each lane. What is not known stands at the middle of its range."""
-        if op.name == "lane":
-            return self._lanes
+        """For each thread. What is not known stands at the middle of its range."""
+        if op.name == "member":
+            return self._members
         if op.name in ("minimum", "maximum") and not op.varying:
             pick = min if op.name == "minimum" else max
             return list(map(pick, *map(self._value, op.args)))
@@ -115,4 +115,4 @@ class _Counter:
             parts = [divmod(at, op.value or 1) for at in self._places(op.index)]
             return [part[op.name == "modulo"] for part in parts]
         same = int(op.value) if op.name == "constant" else sum(op.bounds or ()) // 2
-        return [same] * len(self._lanes)
+        return [same] * len(self._members)

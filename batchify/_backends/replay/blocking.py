@@ -3,20 +3,24 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from batchify._backends.replay.interpreter import Interpreter
 from batchify._backends.replay.library import Library, Operation
-from batchify._backends.replay.program import Program
 from batchify._devices import Array
 from batchify._ir import GraphBuilder, Node, Value, ceil_div, round_up
 
 
 def in_halves(library: Library, node: Node) -> Operation:
-    """`node` as a program of its own, whose halves the library may split again."""
+    """`node` as a graph of its own, whose halves the library may split again."""
     g = GraphBuilder()
     operands = [g.input(value.type, batched=value.batched) for value in node.inputs]
-    program = Program(g.finish(_SPLITS[node.op](g, *operands, **node.attrs)), library)
+    interpreter = Interpreter(
+        g.finish(_SPLITS[node.op](g, *operands, **node.attrs)), library
+    )
 
     def run(*arrays: Array) -> None:
-        program.fill(len(arrays[-1]), arrays[: len(operands)], arrays[len(operands) :])
+        interpreter.fill(
+            len(arrays[-1]), arrays[: len(operands)], arrays[len(operands) :]
+        )
 
     return run
 

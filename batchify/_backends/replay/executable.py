@@ -9,9 +9,9 @@ import numpy as np
 
 from batchify._backends.replay.device import CuPyLibrary
 from batchify._backends.replay.host import NumPyLibrary
+from batchify._backends.replay.interpreter import Interpreter, direct_writes
 from batchify._backends.replay.library import Library
 from batchify._backends.replay.memory import peak_bytes_per_item
-from batchify._backends.replay.program import Program, direct_writes
 from batchify._backends.threads import in_blocks
 from batchify._config import config
 from batchify._devices import Array, is_cupy
@@ -44,7 +44,7 @@ class ReplayExecutable:
     def __init__(self, graph: Graph, device: Literal["cpu", "cuda"]) -> None:
         self._graph = graph
         self._library = _library(device)
-        self._program = Program(graph, self._library)
+        self._interpreter = Interpreter(graph, self._library)
         self.peak_bytes_per_item = peak_bytes_per_item(graph)
         self.block = self._block_with_copies = sys.maxsize
         if device == "cpu":
@@ -96,7 +96,7 @@ class ReplayExecutable:
             operands = [adopt(x[start:stop]) if mapped else x for x, mapped in pairs]
             results = [x[start:stop] for x in outputs]
             with np.errstate(all="ignore"):
-                return self._program.fill(stop - start, operands, results)
+                return self._interpreter.fill(stop - start, operands, results)
 
         return in_blocks(lambda: run_block, count, block, 1 if alone else _threads())
 
@@ -122,13 +122,13 @@ def evaluate_shared(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     if not graph.nodes:
         return [inputs[graph.inputs.index(value)] for value in graph.outputs]
     on_gpu = any(map(is_cupy, inputs))
-    library, program = _shared_program(graph, "cuda" if on_gpu else "cpu")
+    library, interpreter = _shared_interpreter(graph, "cuda" if on_gpu else "cpu")
     with np.errstate(all="ignore"):
-        results = program.evaluate(1, [library.adopt(x)[None] for x in inputs])
+        results = interpreter.evaluate(1, [library.adopt(x)[None] for x in inputs])
     return [x[0, ...] for x in results]
 
 
 @lru_cache(maxsize=256)
-def _shared_program(graph: Graph, device: str) -> tuple[Library, Program]:
+def _shared_interpreter(graph: Graph, device: str) -> tuple[Library, Interpreter]:
     library = _library(device)
-    return library, Program(graph, library)
+    return library, Interpreter(graph, library)

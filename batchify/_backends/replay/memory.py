@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from batchify._backends.replay.program import direct_writes, last_uses
+from batchify._backends.replay.interpreter import direct_writes, last_uses
 from batchify._ir import VIEW_OPS, Graph, Node, Value
 
 

@@ -1,4 +1,4 @@
-"""Right-looking Cholesky, with each lane holding its rows of the matrix."""
+"""Right-looking Cholesky, with each thread holding its rows of the matrix."""
 
 from batchify._ir import ceil_div
 from batchify._kernel.indexing import At, clamp, divide, is_below, is_same
@@ -10,27 +10,27 @@ from batchify._kernel.workspace import Workspace
 def cholesky(w: Workspace, a: Tensor, factor: Stored, failed: Stored) -> None:
     n, builder = a.shape[0], w.builder
     indefinite = w.variable(w.constant(False, failed.dtype))
-    slots = ceil_div(n, w.lanes)
+    slots = ceil_div(n, w.team_size)
     rows = w.private((slots, n), a.dtype)
-    # Columns pass between lanes here. Two take turns, so one barrier a step is enough.
-    columns = w.allocate((2, slots * w.lanes), a.dtype)
+    # Columns pass between threads here. Two take turns, so a step needs one barrier.
+    columns = w.allocate((2, slots * w.team_size), a.dtype)
 
-    first_row = w.row_of_lane()
+    first_row = w.row_of_member()
 
     def row_in(slot: At) -> At:
-        return slot * w.lanes + first_row
+        return slot * w.team_size + first_row
 
     def width_of(slot: At) -> At:
-        return clamp(builder, (slot + 1) * w.lanes, 0, n)
+        return clamp(builder, (slot + 1) * w.team_size, 0, n)
 
-    with w.operation(slots * w.lanes * n * n // 4):
+    with w.operation(slots * w.team_size * n * n // 4):
         for slot in w.range(slots):
             for k in w.range(width_of(slot)):
                 rows[slot, k] = a[row_in(slot), k]
 
         for j in w.range(n):
             column = columns.part(divide(builder, j, 2)[1])
-            first = divide(builder, j, w.lanes)[0]
+            first = divide(builder, j, w.team_size)[0]
             for slot in w.range(first, slots):
                 column[row_in(slot)] = rows[slot, j]
             w.barrier()

@@ -62,7 +62,7 @@ class Rotation(NamedTuple):
 
 def sweep_steps(w: Workspace, a: Tensor) -> int:
     """About the size of one sweep over the columns of `a`."""
-    if w.lanes > 1:  # The matrix is not in registers: unrolling would gain nothing.
+    if w.team_size > 1:  # The matrix is not in registers: unrolling would gain nothing.
         return sys.maxsize
     return a.size * a.shape[1] * (8 if a.dtype.kind == "c" else 2)
 
@@ -80,8 +80,8 @@ def sweep_until_done(w: Workspace, n: int, visit: Callable[[At, At], Scalar]) ->
 
 
 def skipped_unless(w: Workspace, needed: Scalar) -> AbstractContextManager[None]:
-    """For a block that is harmless anyway. Lanes must all reach its barriers."""
-    return w.when(needed) if w.lanes == 1 else nullcontext()
+    """For a block that is harmless anyway. Threads must all reach its barriers."""
+    return w.when(needed) if w.team_size == 1 else nullcontext()
 
 
 def sort_columns(

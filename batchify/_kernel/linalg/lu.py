@@ -62,10 +62,12 @@ def _eliminate(w: Workspace, factors: Stored, j: At) -> None:
     pivot = factors[j, j]
     scale = select(pivot.equals(0), 1, 1 / pivot)
 
-    for slot in w.range(divide(w.builder, j + 1, w.lanes)[0], ceil_div(n, w.lanes)):
-        i = slot * w.lanes + w.row_of_lane()
+    for slot in w.range(
+        divide(w.builder, j + 1, w.team_size)[0], ceil_div(n, w.team_size)
+    ):
+        i = slot * w.team_size + w.row_of_member()
         below = is_below(w.builder, j, i) & is_below(w.builder, i, n)
-        with w.when(below) if w.lanes > 1 else nullcontext():
+        with w.when(below) if w.team_size > 1 else nullcontext():
             multiplier = factors[i, j] * scale
             for ks in _spans(w, j + 1, n):
                 row = [fma(-multiplier, factors[j, k], factors[i, k]) for k in ks]

@@ -23,7 +23,7 @@ def qr(w: Workspace, a: Tensor, q: Stored, r: Stored, *, complete: bool) -> None
 
 
 def _steps(w: Workspace, a: Tensor, columns: int) -> int:
-    return a.size * columns * w.lanes * (4 if a.dtype.kind == "c" else 1)
+    return a.size * columns * w.team_size * (4 if a.dtype.kind == "c" else 1)
 
 
 def triangularise(w: Workspace, a: Stored) -> Stored:

@@ -13,13 +13,13 @@ _LONGEST_PLAIN_SUM = 128
 
 
 def tasks_for(w: Workspace, target: Stored, count: int) -> Iterator[At]:
-    """This lane's part of ``range(count)``: all, if `target` is the lane's own."""
+    """This thread's part of ``range(count)``: all, if `target` is the thread's own."""
     return w.range(count) if target.array.space == "private" else w.tasks(count)
 
 
 def tasks_between(w: Workspace, start: At, stop: At) -> Iterator[At]:
-    """This lane's part of ``range(start, stop)``."""
-    if w.lanes == 1:
+    """This thread's part of ``range(start, stop)``."""
+    if w.team_size == 1:
         yield from w.range(start, stop)
         return
     for k in w.tasks(bounds(stop)[1]):

@@ -1,4 +1,4 @@
-"""Substitution, with each lane holding its columns of the solution."""
+"""Substitution, with each thread holding its columns of the solution."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from batchify._kernel.workspace import Workspace
 T = TypeVar("T", bound=Tensor)
 
 _ROWS_AT_ONCE = 4
-_BYTES_PER_LANE = 320
+_BYTES_PER_THREAD = 320
 
 
 def triangular_solve(
@@ -31,8 +31,8 @@ def triangular_solve(
         diagonal = a.view((n,), lambda p: p * 2)
         scales = w.copy(elementwise(lambda pivot: 1 / pivot, a.dtype, diagonal))
 
-    with w.operation(n * n * max(count, w.lanes) // 2):
-        if w.lanes > 1 and not w.unrolled:
+    with w.operation(n * n * max(count, w.team_size) // 2):
+        if w.team_size > 1 and not w.unrolled:
             # A loop cannot index registers, and shared memory is the next best place.
             for j in w.tasks(count):
                 _substitute(w, a, _columns(b, j, 1), _columns(x, j, 1), scales)
@@ -54,13 +54,13 @@ def triangular_solve(
 def _column_blocks(
     w: Workspace, count: int, column_bytes: int
 ) -> Iterator[tuple[At, int, Scalar]]:
-    if w.lanes == 1:
+    if w.team_size == 1:
         for left, width in w.blocks(count, min(w.schedule.block[1], 3)):
             yield left, width, w.constant(True, BOOL)
     else:
-        fitting = max(1, _BYTES_PER_LANE // column_bytes)
-        turns = ceil_div(count, w.lanes * fitting)
-        width = ceil_div(count, w.lanes * turns)
+        fitting = max(1, _BYTES_PER_THREAD // column_bytes)
+        turns = ceil_div(count, w.team_size * fitting)
+        width = ceil_div(count, w.team_size * turns)
         for task, own in w.shares(ceil_div(count, width)):
             yield task * width, width, own
 
@@ -74,7 +74,7 @@ def _substitute(
 ) -> None:
     """Solves a few rows at a time, so that each load serves several multiply-adds."""
     n, width = b.shape
-    terms = _ROWS_AT_ONCE if w.lanes > 1 else 1  # Per step, for wide loads of `a`.
+    terms = _ROWS_AT_ONCE if w.team_size > 1 else 1  # Per step, for wide loads of `a`.
     for top, height in w.blocks(n, _ROWS_AT_ONCE):
         block = [(i, j) for i in range(height) for j in range(width)]
         rest = w.private((height, width), b.dtype)

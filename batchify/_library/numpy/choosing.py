@@ -211,12 +211,12 @@ def apply_along_axis(
 ) -> Array:
     arr = as_array(arr)
     axis = np.lib.array_utils.normalize_axis_index(axis, arr.ndim)
-    lanes = moveaxis(arr, axis, -1)
+    vectors = moveaxis(arr, axis, -1)
     results = [
-        as_array(func1d(lanes[i], *args, **kwargs))
-        for i in np.ndindex(lanes.shape[:-1])
+        as_array(func1d(vectors[i], *args, **kwargs))
+        for i in np.ndindex(vectors.shape[:-1])
     ]
     first = results[0]
     stacked = np.stack([astype(r, first.dtype) for r in results])
-    stacked = stacked.reshape(lanes.shape[:-1] + first.shape)
+    stacked = stacked.reshape(vectors.shape[:-1] + first.shape)
     return moveaxis(stacked, range(-first.ndim, 0), range(axis, axis + first.ndim))

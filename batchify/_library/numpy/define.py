@@ -37,7 +37,7 @@ from batchify._tracing import (
 from batchify._tracing.convert import OUTSIDE_ARRAY
 from batchify._tracing.dispatch import signature_of
 from batchify._tracing.matrix import as_kind
-from batchify._tracing.views import Layout, common_layout, layout_like
+from batchify._tracing.views import StridedModel, common_layout, layout_like
 
 Array: TypeAlias = Any
 """A `BatchedMatrix`, or NumPy's own array or scalar where the value is concrete."""
@@ -225,7 +225,7 @@ def _conform(result: Any, model: Any, views: bool) -> Any:
 
 
 def make(
-    contents: Data, kind: Kind | None = None, layout: Layout | None = None
+    contents: Data, kind: Kind | None = None, layout: StridedModel | None = None
 ) -> Array:
     """A result for the user: a concrete number is the real thing."""
     kind = kind or ("array" if contents.shape else "scalar")
@@ -235,7 +235,7 @@ def make(
     return current_trace().hand_over(x) if kind == "python" and x.dtype == bool else x
 
 
-def result_layout(inputs: list[BatchedMatrix]) -> Layout | None:
+def result_layout(inputs: list[BatchedMatrix]) -> StridedModel | None:
     """NumPy lays a result out like its operands, which decides if `ravel` copies."""
     if all(x.ndim < 2 or x._view.is_row_major for x in inputs):
         return None

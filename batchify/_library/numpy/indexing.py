@@ -40,10 +40,10 @@ from batchify._tracing import (
 )
 from batchify._tracing.views import (
     Gather,
-    Layout,
     Reshape,
     Slice,
     Step,
+    StridedModel,
     Transpose,
     layout_like,
 )
@@ -166,7 +166,7 @@ def _masked(x: BatchedMatrix, entries: list[Any]) -> tuple[Array, Value, int]:
     return _locate(x, spelled).view, value_of(mask), trailing
 
 
-def _layout_at(x: BatchedMatrix, entries: list[Any]) -> Layout:
+def _layout_at(x: BatchedMatrix, entries: list[Any]) -> StridedModel:
     return np.asarray(x._view.layout()[map_matrices(stand_in, tuple(entries))])
 
 

@@ -1,4 +1,4 @@
-"""`reduce=` inside the kernel, for any number of lanes and any size of output."""
+"""`reduce=` inside the kernel, for any number of threads and any size of output."""
 
 import numpy as np
 import pytest
@@ -29,7 +29,7 @@ def operands(count, n, dtype):
 
 
 @pytest.mark.parametrize(
-    ("lanes", "n", "dtype", "reduction", "shared_limit"),
+    ("team_size", "n", "dtype", "reduction", "shared_limit"),
     [
         (1, 4, np.float32, "sum", None),
         (3, 7, np.float64, "min", None),
@@ -43,10 +43,10 @@ def operands(count, n, dtype):
 )
 @cuda_source
 def test_crews_fold_their_tiles(
-    engine, force, lanes, n, dtype, reduction, shared_limit
+    engine, force, team_size, n, dtype, reduction, shared_limit
 ):
-    force(lanes, shared_limit)
-    count = (1100 if engine.device == "cpu" else 400_000 // n) // lanes + 5
+    force(team_size, shared_limit)
+    count = (1100 if engine.device == "cpu" else 400_000 // n) // team_size + 5
     a, b = operands(count, n, dtype)
     f = engine.batched(statistics, reduce=reduction, on_error="mask")
     result, ok = f(engine.wrap(a), engine.wrap(b))
@@ -89,13 +89,13 @@ def test_mask_does_not_wait_for_the_gpu(name, reduction):
         stream.synchronize()
 
 
-@pytest.mark.parametrize(("lanes", "reduction"), [(1, "sum"), (8, "min")])
-def test_both_steps_compile_for_a_gpu(force, lanes, reduction):
+@pytest.mark.parametrize(("team_size", "reduction"), [(1, "sum"), (8, "min")])
+def test_both_steps_compile_for_a_gpu(force, team_size, reduction):
     pytest.importorskip("cuda.bindings.nvrtc")
     from batchify._backends.cuda.emitter import emit_second_step
     from batchify._backends.cuda.nvrtc import compile_source
 
-    force(lanes)
+    force(team_size)
     f = batched(statistics, reduce=reduction)
     program, _ = f._prepare(
         "explain", (*map(Batched.from_arrays, operands(5, 4, "f")),), {}

@@ -12,7 +12,7 @@ from tests.support.cuda_host import HostCudaExecutable
 
 
 def run_with(monkeypatch, pattern, replacement):
-    """Cubes matrices on eight lanes each, with the source edited."""
+    """Cubes matrices on eight threads each, with the source edited."""
     monkeypatch.setattr(
         executable, "emit", lambda *args: re.sub(pattern, replacement, emit(*args))
     )
@@ -21,7 +21,7 @@ def run_with(monkeypatch, pattern, replacement):
     graph = builder.finish([builder.emit("matmul", builder.emit("matmul", x, x), x)])
     stack = np.random.default_rng(0).normal(size=(40, 8, 8))
     cubes = np.empty_like(stack)
-    HostCudaExecutable(graph, lanes=8).run(len(stack), [stack], [cubes])
+    HostCudaExecutable(graph, team_size=8).run(len(stack), [stack], [cubes])
     np.testing.assert_allclose(cubes, stack @ stack @ stack, atol=1e-10)
 
 

@@ -33,13 +33,13 @@ def assert_affine(function, arrays):
         np.testing.assert_allclose(to_numpy(result.arrays), expected, atol=1e-4)
 
 
-SHAPES = pytest.mark.parametrize(("n", "lanes"), [(2, 1), (3, 1), (8, 4), (7, 5)])
+SHAPES = pytest.mark.parametrize(("n", "team_size"), [(2, 1), (3, 1), (8, 4), (7, 5)])
 
 
 @SHAPES
 @cuda_source
-def test_any_count_and_strides(engine, force, n, lanes):
-    force(lanes)
+def test_any_count_and_strides(engine, force, n, team_size):
+    force(team_size)
     function = engine.batched(affine)
     for count in (1, 5, 6, 7, 31, 32, 33, 127, 128, 129, 511, 512, 513):
         assert_affine(function, [engine.array(x) for x in operands(count, n)])
@@ -52,8 +52,8 @@ def test_any_count_and_strides(engine, force, n, lanes):
 
 @SHAPES
 @cuda_source
-def test_writes_only_its_own_items(engine, force, n, lanes):
-    force(lanes)
+def test_writes_only_its_own_items(engine, force, n, team_size):
+    force(team_size)
     a = operands(77, n)[0]
     buffer = engine.array(np.full((80, n, n), 5, np.float32))
     square = engine.batched(lambda x: x @ x)
@@ -62,10 +62,10 @@ def test_writes_only_its_own_items(engine, force, n, lanes):
     assert (to_numpy(buffer)[[0, 78, 79]] == 5).all()
 
 
-@pytest.mark.parametrize("lanes", [1, 8])
+@pytest.mark.parametrize("team_size", [1, 8])
 @cuda_source
-def test_shared_operands_from_host_or_device(engine, force, lanes):
-    force(lanes)
+def test_shared_operands_from_host_or_device(engine, force, team_size):
+    force(team_size)
     rng = np.random.default_rng(0)
     small, odd, large = (rng.normal(size=s) for s in [(4, 4), (3,), (90, 4)])
 

@@ -55,7 +55,7 @@ def test_small_items_never_spill(name, n, dtype, architecture):
 @THREE
 @pytest.mark.parametrize("n", [17, 32, *(slow(n) for n in range(9, 32) if n != 17)])
 def test_large_items_hardly_spill(name, n):
-    # Here one thread that spills beats any number of lanes, by a fifth on an H100.
+    # Here one thread that spills beats any number of threads, by a fifth on an H100.
     allowed = 1024 if (name, n) == ("kalman_cov", 10) else 256
     assert local_bytes(workload_source(name, n, "float32"), "sm_90") <= allowed
 
@@ -66,9 +66,9 @@ def test_spills_are_noticed(force):
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
-@pytest.mark.parametrize(("lanes", "architecture"), [(1, "sm_75"), (5, "sm_80")])
-def test_every_construct_compiles(force, program, lanes, architecture):
-    force(lanes)
+@pytest.mark.parametrize(("team_size", "architecture"), [(1, "sm_75"), (5, "sm_80")])
+def test_every_construct_compiles(force, program, team_size, architecture):
+    force(team_size)
     arguments = map(Batched.from_list, columns(maker(3, 3, 2, np.float64), 1))
     plan = batched(program, engine="fused").explain(*arguments, device="cuda")
     assert nvrtc.compile_source(plan.source, architecture).cubin.startswith(b"\x7fELF")

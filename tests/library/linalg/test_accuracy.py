@@ -78,7 +78,9 @@ def test_with_several_threads_for_each_item(m, n, dtype):
     graph = primitives(m, n, dtype)
     hermitian = matrices.hard_matrices(n, n, dtype, hermitian=True, repeats=1)
     a = matrices.hard_matrices(m, n, dtype, repeats=1)[: len(hermitian)]
-    results, _ = run(graph, a, hermitian, executable=HostCudaExecutable(graph, lanes=4))
+    results, _ = run(
+        graph, a, hermitian, executable=HostCudaExecutable(graph, team_size=4)
+    )
     assert_as_good_as_lapack("qr", a, results[:2])
     assert_as_good_as_lapack("svd", a, results[2:5])
     assert_as_good_as_lapack("eigh", hermitian, results[5:])

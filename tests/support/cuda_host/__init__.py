@@ -106,19 +106,19 @@ DEFAULT_DEVICE = HostDevice()
 
 
 class HostCudaExecutable(CudaExecutable):
-    """Takes NumPy arrays. `lanes` overrides the choice of threads per item."""
+    """Takes NumPy arrays. `team_size` overrides the choice of threads per item."""
 
-    def __init__(self, graph, lanes=None, device=DEFAULT_DEVICE):
+    def __init__(self, graph, team_size=None, device=DEFAULT_DEVICE):
         super().__init__(graph)
-        self.lanes, self.device = lanes, device
+        self.team_size, self.device = team_size, device
 
     def _device(self):
         return self.device
 
     def _choose_plan(self, limit):
         plan = (
-            make_plan(self.graph, self.lanes, limit)
-            if self.lanes
+            make_plan(self.graph, self.team_size, limit)
+            if self.team_size
             else super()._choose_plan(limit)
         )
         verify_kernel(plan.kernel)

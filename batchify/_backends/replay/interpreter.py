@@ -39,7 +39,7 @@ class _Step(NamedTuple):
     dying: list[Value]
 
 
-class Program:
+class Interpreter:
     """A graph prepared for one library."""
 
     def __init__(self, graph: Graph, library: Library) -> None:
@@ -61,7 +61,7 @@ class Program:
         if node.op in VIEW_OPS:
             return _Step(node, library.view(node), False, dying)
         if "body" in node.attrs:
-            body = Program(node.attrs["body"], library)
+            body = Interpreter(node.attrs["body"], library)
             loop = _scan if node.op == "scan" else _while
             return _Step(node, partial(loop, node, body, library), True, dying)
         return _Step(node, library.operation(node), True, dying)
@@ -104,7 +104,7 @@ def _until_abandoned(steps: range) -> Iterable[int]:
     return steps if event is None else takewhile(lambda _: not event.is_set(), steps)
 
 
-def _scan(loop: Node, body: Program, library: Library, *arrays: Array) -> None:
+def _scan(loop: Node, body: Interpreter, library: Library, *arrays: Array) -> None:
     states, length = loop.attrs["states"], loop.attrs["length"]
     operands, outs = arrays[: len(loop.inputs)], arrays[len(loop.inputs) :]
     if not outs:
@@ -121,7 +121,7 @@ def _scan(loop: Node, body: Program, library: Library, *arrays: Array) -> None:
         out[...] = last
 
 
-def _while(loop: Node, body: Program, library: Library, *arrays: Array) -> None:
+def _while(loop: Node, body: Interpreter, library: Library, *arrays: Array) -> None:
     """Items drop out as they finish, so a straggler holds no others back."""
     operands, outs = arrays[: len(loop.inputs)], arrays[len(loop.inputs) :]
     state, captured = list(operands[: len(outs)]), list(operands[len(outs) :])

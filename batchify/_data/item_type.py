@@ -48,11 +48,11 @@ class _Token:
 _tokens: "weakref.WeakValueDictionary[Any, _Token]" = weakref.WeakValueDictionary()
 
 
-class Layout:
+class ItemType:
     """The structure of an item and the type of each of its leaves.
 
     Attributes:
-        token: The same object for equal layouts, so that a call compares them at once.
+        token: The same object for equal types, so that a call compares them at once.
         mutable_statics: Static values that may have changed since `token` was made.
     """
 
@@ -63,10 +63,10 @@ class Layout:
         self.mutable_statics = tuple(v for v in tree.statics if not is_immutable(v))
 
     @once
-    def fields(self) -> dict[str, tuple["Layout", Sequence[int]]]:
-        """The layout of each named field, and the positions of its leaves."""
+    def fields(self) -> dict[str, tuple["ItemType", Sequence[int]]]:
+        """The item type of each named field, and the positions of its leaves."""
         return {
-            name: (Layout(tree, [self.types[i] for i in positions]), positions)
+            name: (ItemType(tree, [self.types[i] for i in positions]), positions)
             for name, tree, positions in _named_children(self.tree)
         }
 

@@ -12,7 +12,7 @@ from tests.support import Each, columns, slow
 
 @pytest.mark.parametrize("program", PROGRAMS)
 @pytest.mark.parametrize(
-    ("lanes", "shape", "dtype"),
+    ("team_size", "shape", "dtype"),
     [
         (3, (5, 7, 3), np.float32),
         (16, (16, 12, 17), np.float32),
@@ -23,10 +23,10 @@ from tests.support import Each, columns, slow
     ],
 )
 @cuda_source
-def test_lanes_share_an_item(engine, force, program, lanes, shape, dtype):
-    force(lanes)
+def test_threads_share_an_item(engine, force, program, team_size, shape, dtype):
+    force(team_size)
     engine.assert_matches_loop(
-        program, *columns(maker(*shape, dtype), 300 // lanes + 1)
+        program, *columns(maker(*shape, dtype), 300 // team_size + 1)
     )
 
 
@@ -35,7 +35,7 @@ def test_lanes_share_an_item(engine, force, program, lanes, shape, dtype):
     ("function", "make"), [(kalman, make_kalman), (kalman_cov, make_kalman_cov)]
 )
 @cuda_source
-def test_one_failed_item_among_lanes(engine, function, make, n):
+def test_one_failed_item_among_teams(engine, function, make, n):
     stacks, shared = make(np.random.default_rng(n), 45, n, np.float32)
     covariances = stacks[1 if function is kalman else 0]
     covariances[7] *= -1e4
