@@ -13,7 +13,7 @@ from batchify._ir import Value
 from batchify._sandbox import state
 from batchify._sandbox.state import State
 from batchify._tracing import BatchedMatrix
-from batchify._tracing.views import Buffer
+from batchify._tracing.trace import Buffer
 
 
 class Aliases:

@@ -15,7 +15,7 @@ from typing import Any
 from batchify._control.decisions import DecidingTrace, Lessons, Restart, Retry
 from batchify._control.merge import Merger, UnmergeableError, select
 from batchify._control.outline import outline
-from batchify._control.paths import Path, Search, source_of
+from batchify._control.paths import Path, Search
 from batchify._errors import TraceError
 from batchify._ir import Failure, InvalidGraphError, Source, Value
 from batchify._sandbox import bytecode, state
@@ -24,6 +24,7 @@ from batchify._sandbox.nested import route_nested
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.snapshot import Snapshot
 from batchify._tracing import Mark, refuse
+from batchify._tracing.origins import source_of
 
 _SAME_RESULT = (
     "Return the same structure and shapes on every path: fill with NaN, and add a flag."

@@ -21,7 +21,6 @@ from batchify._control.paths import (
 from batchify._errors import TraceError
 from batchify._ir import Failure, Source, Value
 from batchify._sandbox import bytecode
-from batchify._sandbox.origins import user_frames
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.snapshot import Snapshot
 from batchify._tracing import (
@@ -32,10 +31,10 @@ from batchify._tracing import (
     loop_type,
     refuse,
     user_source,
-    value_of,
     wrap,
 )
-from batchify._tracing.views import Buffer
+from batchify._tracing.origins import user_frames
+from batchify._tracing.trace import Buffer
 
 
 @dataclass
@@ -159,15 +158,15 @@ class DecidingTrace(Trace):
         elif self.decide(flag):
             raise failure.exception(failure.message)
 
-    def per_item_number(self, x: BatchedMatrix, what: str) -> Any:
+    def per_item_number(self, x: Value, what: str) -> Any:
         search = self._searches[-1]
         frame = next(user_frames(search.frame), None)
         if frame is not None and bytecode.formats_an_error(frame):
             self._placeholders = True
             return math.nan if what == "float" else 0
-        if not x.shape and (possible := candidates(value_of(x))):
+        if not x.shape and (possible := candidates(x)):
             *others, last = sorted(possible)
-            number = next((n for n in others if x == n), last)
+            number = next((n for n in others if wrap(x) == n), last)
             return x.dtype.type(number)
         return super().per_item_number(x, what)
 

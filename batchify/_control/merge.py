@@ -30,7 +30,7 @@ from batchify._tracing import (
     wrap,
 )
 from batchify._tracing.ragged import RaggedArray
-from batchify._tracing.views import Buffer
+from batchify._tracing.trace import Buffer
 
 _UNASSIGNED = impure.Refused(
     "this variable",

@@ -1,13 +1,11 @@
 """The search over the paths of one call, and its limits."""
 
-import traceback
 from collections import deque
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from batchify._ir import Source, Value
-from batchify._sandbox.origins import is_users_frame
 from batchify._sandbox.state import State
 from batchify._tracing import Changes, Scope
 
@@ -114,13 +112,3 @@ class Search:
             len({decision.source for decision in inside}) < len(inside)
             and operations - inside[0].operations > _MAX_WHILE_OPERATIONS
         )
-
-
-def source_of(error: BaseException) -> Source | None:
-    """The innermost line of the user's code that `error` passed through."""
-    lines = [
-        Source(frame.f_code.co_filename, line, frame.f_code.co_name)
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if is_users_frame(frame)
-    ]
-    return lines[-1] if lines else None

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from batchify._sandbox import state
-from batchify._sandbox.origins import is_users
+from batchify._tracing.origins import is_users
 
 if TYPE_CHECKING:
     from batchify._sandbox.sandbox import Sandbox

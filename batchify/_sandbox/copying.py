@@ -13,13 +13,6 @@ import numpy as np
 from batchify._ir import DTYPES, native
 from batchify._library.random.generator import TracedGenerator
 from batchify._sandbox import classes, functions, impure, state, uncopied
-from batchify._sandbox.origins import (
-    is_compiled,
-    is_compiled_function,
-    is_standard,
-    is_users,
-    package_of,
-)
 from batchify._sandbox.stand_ins import (
     STAND_INS,
     numpy_function,
@@ -29,6 +22,13 @@ from batchify._sandbox.stand_ins import (
 from batchify._sandbox.state import State
 from batchify._sandbox.warning_filters import WARNING_STAND_INS
 from batchify._tracing import lookup, substitute, wrap
+from batchify._tracing.origins import (
+    is_compiled,
+    is_compiled_function,
+    is_standard,
+    is_users,
+    package_of,
+)
 
 if TYPE_CHECKING:
     from batchify._sandbox.sandbox import Sandbox

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 
 from batchify._errors import TraceError
 from batchify._sandbox.nested import call_merging
-from batchify._sandbox.origins import is_users
 from batchify._sandbox.stand_ins import StandIn
 from batchify._sandbox.state import MISSING, Namespace
 from batchify._tracing import (
@@ -23,6 +22,7 @@ from batchify._tracing import (
     is_concrete,
     matrices_in,
 )
+from batchify._tracing.origins import is_users
 
 if TYPE_CHECKING:
     from batchify._sandbox.sandbox import Sandbox

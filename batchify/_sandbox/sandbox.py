@@ -17,11 +17,11 @@ from batchify._sandbox import classes, functions, impure, state
 from batchify._sandbox.bytecode import with_nested
 from batchify._sandbox.copying import make_private
 from batchify._sandbox.guards import Guards
-from batchify._sandbox.origins import package_of
 from batchify._sandbox.stand_ins import StandIn, TypeStandIn, real_of
 from batchify._sandbox.state import MISSING, State
 from batchify._structs import TreeDef, flatten
 from batchify._tracing import BatchedMatrix, loop_type
+from batchify._tracing.origins import package_of
 
 ATOMS = (
     *(type(None), type(...), type(NotImplemented), bool, int, float, complex),

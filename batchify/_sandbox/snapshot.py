@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from batchify._sandbox import state
-from batchify._sandbox.origins import is_users, package_of
 from batchify._sandbox.sandbox import ATOMS, Sandbox
 from batchify._sandbox.state import State
+from batchify._tracing.origins import is_users, package_of
 
 _UNCHANGING = (
     *ATOMS,

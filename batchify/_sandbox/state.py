@@ -21,8 +21,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from batchify._sandbox.origins import is_users, package_of
 from batchify._structs.classes import is_written_in_python, slots_of
+from batchify._tracing.origins import is_users, package_of
 
 MISSING: Any = object()
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from batchify._sandbox import bytecode, impure
 from batchify._sandbox.guards import fingerprint, has_buffer
-from batchify._sandbox.origins import is_compiled, is_standard, is_users, package_of
 from batchify._sandbox.state import MISSING
+from batchify._tracing.origins import is_compiled, is_standard, is_users, package_of
 
 if TYPE_CHECKING:
     from batchify._sandbox.sandbox import Sandbox

@@ -30,6 +30,7 @@ from batchify._tracing.matrix import (
     view_of,
     wrap,
 )
+from batchify._tracing.origins import user_source
 from batchify._tracing.registry import (
     Function,
     implements,
@@ -49,7 +50,6 @@ from batchify._tracing.trace import (
     active_trace,
     current_trace,
     refuse,
-    user_source,
 )
 
 __all__ = [

@@ -16,8 +16,8 @@ from batchify._tracing.matrix import (
     known_value,
     wrap,
 )
-from batchify._tracing.trace import Data, Kind, current_trace, refuse, user_source
-from batchify._tracing.views import Buffer
+from batchify._tracing.origins import user_source
+from batchify._tracing.trace import Buffer, Data, Kind, current_trace, refuse
 
 _NUMBERS = (bool, int, float, complex)
 _SUBCLASSES_ARE_WEAK = np.lib.NumpyVersion(np.__version__) < "2.1.0"

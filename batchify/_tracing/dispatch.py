@@ -18,7 +18,13 @@ from batchify._tracing.matrix import (
     view_of,
     wrap,
 )
-from batchify._tracing.registry import Function, lookup, makes_views, name_of
+from batchify._tracing.registry import (
+    Function,
+    implements,
+    lookup,
+    makes_views,
+    name_of,
+)
 from batchify._tracing.trace import active_trace, refuse
 from batchify._tracing.views import Gather, Reshape
 
@@ -29,6 +35,7 @@ _REPEATABLE: dict[Function, Function] = {
 }
 
 
+@implements(BatchedMatrix)
 def call_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call the traced version of `function`, or the real one on concrete arguments."""
     args = tuple(map(_unwrapped, args))

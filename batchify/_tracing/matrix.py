@@ -15,24 +15,34 @@ from batchify._ir import BOOL, ArrayType, Shape, Value
 from batchify._tracing import data
 from batchify._tracing.known import evaluate
 from batchify._tracing.registry import Function, lookup
-from batchify._tracing.trace import Data, Kind, current_trace, refuse
-from batchify._tracing.views import Buffer, Step, StridedModel, View, layout_like
+from batchify._tracing.trace import (
+    Buffer,
+    Data,
+    Kind,
+    StridedModel,
+    current_trace,
+    refuse,
+)
+from batchify._tracing.views import Step, View, layout_like
 
 PYTHON_TYPES = {"b": bool, "i": int, "u": int, "O": int, "f": float, "c": complex}
 
 
 def _call(function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    from batchify._tracing.dispatch import call_numpy  # It builds on this module.
-
-    return call_numpy(function, *args, **kwargs)
+    """Call a NumPy function. `dispatch.py` registers the choice of how to do that."""
+    return _implementation(BatchedMatrix)(function, *args, **kwargs)
 
 
 def _operate(function: Function, *operands: Any) -> Any:
     if any(isinstance(x, BatchedMatrix) and x._is_ragged for x in operands):
         return _call(function, *operands)
+    return _implementation(function)(*operands)
+
+
+def _implementation(function: Function) -> Function:
     implementation = lookup(function)
     assert implementation is not None
-    return implementation(*operands)
+    return implementation
 
 
 def _unary(function: Function) -> Callable[[BatchedMatrix], BatchedMatrix]:
@@ -227,8 +237,9 @@ class BatchedMatrix:
         return current_trace().decide(flag) if isinstance(flag, Value) else bool(flag)
 
     def _number(self, what: str) -> Any:
-        known = known_value(self)
-        return current_trace().per_item_number(self, what) if known is None else known
+        if (known := known_value(self)) is not None:
+            return known
+        return current_trace().per_item_number(data.to_value(self._read()), what)
 
     def __index__(self) -> int:
         if self.shape or not issubclass(PYTHON_TYPES[self.dtype.kind], int):

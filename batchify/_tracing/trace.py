@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
-from types import FrameType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, Self
+from typing import Any, Literal, NamedTuple, NoReturn, Self
 
 from numpy.typing import NDArray
 
 from batchify._errors import TraceError, quote
 from batchify._ir import ArrayType, Failure, Graph, GraphBuilder, Source, Value
-
-if TYPE_CHECKING:
-    from batchify._tracing.matrix import BatchedMatrix
-    from batchify._tracing.views import Buffer
+from batchify._tracing.origins import user_source
 
 Kind = Literal["array", "scalar", "python"]
 """What the plain loop would hold: an ndarray, a NumPy scalar or a Python number."""
@@ -29,7 +22,9 @@ LeafKind = Kind | Literal["ragged"]
 Data = Value | NDArray[Any]
 """An array's contents: traced, or concrete. Concrete contents are never written to."""
 
-Changes = dict["Buffer", Data]
+StridedModel = NDArray[Any]
+"""An array whose strides, in elements, are those that the loop's array would have."""
+
 
 MAX_OPERATIONS = 100_000  # In one function or loop body.
 
@@ -53,27 +48,6 @@ AS_NUMBER = {
 }
 
 _ACTIVE: ContextVar[Trace | None] = ContextVar("batchify_trace", default=None)
-
-
-@lru_cache(maxsize=4096)
-def _is_library(file: str) -> bool:
-    def folder(module: str) -> str:
-        return os.path.dirname(sys.modules[module].__file__ or "") + os.sep
-
-    packages = [name for name in ("batchify", "numpy", "scipy") if name in sys.modules]
-    is_standard = file.startswith((folder("os"), "<frozen")) and "-packages" not in file
-    return is_standard or file.startswith(tuple(map(folder, packages)))
-
-
-def user_source() -> Source | None:
-    """The innermost running line that is not ours, NumPy's, SciPy's or Python's."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        code = frame.f_code
-        if not _is_library(code.co_filename):
-            return Source(code.co_filename, frame.f_lineno, code.co_name)
-        frame = frame.f_back
-    return None
 
 
 def refuse(cause: str, fix: str, source: Source | None = None) -> NoReturn:
@@ -153,6 +127,31 @@ class Scope(GraphBuilder):
         return self._local[value]
 
 
+class Buffer:
+    """The memory that an array and its views share.
+
+    `frozen` names it if it must not be written. `layout` is None for C order.
+    """
+
+    __slots__ = ("born", "data", "frozen", "layout", "saved", "scope")
+
+    def __init__(
+        self,
+        contents: Data,
+        frozen: str | None = None,
+        layout: StridedModel | None = None,
+    ) -> None:
+        trace = active_trace()
+        self.data = contents
+        self.frozen = frozen
+        self.layout = layout
+        self.scope = trace.builder if trace else None
+        self.born = self.saved = trace.epoch if trace else 0
+
+
+Changes = dict[Buffer, Data]
+
+
 class Mark(NamedTuple):
     """A moment to which the buffers can be put back."""
 
@@ -219,12 +218,12 @@ class Trace:
         """Fail the items for which `flag` is true."""
         self.emit("check", flag, failure=failure)
 
-    def per_item_number(self, x: BatchedMatrix, what: str) -> Any:
+    def per_item_number(self, x: Value, what: str) -> Any:
         """The number to use where Python needs `x` as `what`, a key of `AS_NUMBER`."""
         use, fix = AS_NUMBER[what]
         refuse(f"a value that differs from item to item is used as {use}", fix)
 
-    def hand_over(self, x: BatchedMatrix) -> Any:
+    def hand_over(self, x: object) -> Any:
         """What the function gets for `x`, a traced Python bool."""
         return x
 

@@ -12,10 +12,7 @@ from numpy.typing import NDArray
 
 from batchify._ir import Shape, Value
 from batchify._tracing import data
-from batchify._tracing.trace import Data, active_trace, current_trace, refuse
-
-StridedModel = NDArray[Any]
-"""An array whose strides, in elements, are those that the loop's array would have."""
+from batchify._tracing.trace import Buffer, Data, StridedModel, current_trace, refuse
 
 
 class Step(Protocol):
@@ -97,28 +94,6 @@ class ComplexPart:
         joined = np.empty(whole.shape, whole.dtype)
         joined.real, joined.imag = real, imag
         return joined
-
-
-class Buffer:
-    """The memory that an array and its views share.
-
-    `frozen` names it if it must not be written. `layout` is None for C order.
-    """
-
-    __slots__ = ("born", "data", "frozen", "layout", "saved", "scope")
-
-    def __init__(
-        self,
-        contents: Data,
-        frozen: str | None = None,
-        layout: StridedModel | None = None,
-    ) -> None:
-        trace = active_trace()
-        self.data = contents
-        self.frozen = frozen
-        self.layout = layout
-        self.scope = trace.builder if trace else None
-        self.born = self.saved = trace.epoch if trace else 0
 
 
 @dataclass(frozen=True, slots=True, eq=False)

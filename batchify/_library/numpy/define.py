@@ -37,7 +37,8 @@ from batchify._tracing import (
 from batchify._tracing.convert import OUTSIDE_ARRAY
 from batchify._tracing.dispatch import signature_of
 from batchify._tracing.matrix import as_kind
-from batchify._tracing.views import StridedModel, common_layout, layout_like
+from batchify._tracing.trace import StridedModel
+from batchify._tracing.views import common_layout, layout_like
 
 Array: TypeAlias = Any
 """A `BatchedMatrix`, or NumPy's own array or scalar where the value is concrete."""

@@ -38,15 +38,8 @@ from batchify._tracing import (
     view_of,
     wrap,
 )
-from batchify._tracing.views import (
-    Gather,
-    Reshape,
-    Slice,
-    Step,
-    StridedModel,
-    Transpose,
-    layout_like,
-)
+from batchify._tracing.trace import StridedModel
+from batchify._tracing.views import Gather, Reshape, Slice, Step, Transpose, layout_like
 
 
 class _Place(NamedTuple):

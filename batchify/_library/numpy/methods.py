@@ -22,7 +22,7 @@ from batchify._tracing import (
 )
 from batchify._tracing.matrix import PYTHON_TYPES, TracedArray
 from batchify._tracing.registry import register_substitute
-from batchify._tracing.views import Buffer
+from batchify._tracing.trace import Buffer
 
 for _name in (
     *("all", "any", "argmax", "argmin", "argpartition", "argsort", "cumprod"),
