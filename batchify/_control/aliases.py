@@ -10,8 +10,8 @@ from collections.abc import Container, Hashable, Iterable, Sequence
 from typing import Any
 
 from batchify._ir import Value
-from batchify._sandbox import state
-from batchify._sandbox.state import State
+from batchify._structs import state
+from batchify._structs.state import State
 from batchify._tracing import BatchedMatrix
 from batchify._tracing.trace import Buffer
 

@@ -18,11 +18,13 @@ from batchify._control.outline import outline
 from batchify._control.paths import Path, Search
 from batchify._errors import TraceError
 from batchify._ir import Failure, InvalidGraphError, Source, Value
-from batchify._sandbox import bytecode, state
+from batchify._sandbox import bytecode
+from batchify._sandbox.copying import make_private
 from batchify._sandbox.identity import globals_tested_with_is
 from batchify._sandbox.nested import route_nested
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.snapshot import Snapshot
+from batchify._structs import state
 from batchify._tracing import Mark, refuse
 from batchify._tracing.origins import source_of
 
@@ -58,7 +60,7 @@ class BranchingTrace(DecidingTrace):
     """One attempt at tracing a function."""
 
     def __init__(self, lessons: Lessons) -> None:
-        super().__init__(lessons, Sandbox(self._prepare))
+        super().__init__(lessons, Sandbox(self._prepare, make_private))
         self._unmergeable: dict[Hashable, str] = {}
 
     def _prepare(self, code: CodeType) -> CodeType:

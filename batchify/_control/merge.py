@@ -10,11 +10,12 @@ import numpy as np
 from batchify._control.aliases import Aliases
 from batchify._control.outline import UNSET
 from batchify._ir import DTYPES, Value
-from batchify._sandbox import impure, state
+from batchify._sandbox import impure
+from batchify._sandbox.copyable import is_copyable
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.snapshot import Snapshot
-from batchify._sandbox.state import State
-from batchify._structs import static_key
+from batchify._structs import state, static_key
+from batchify._structs.state import State
 from batchify._tracing import (
     BatchedMatrix,
     Data,
@@ -113,7 +114,7 @@ class Merger:
                 self._done[key] = self._merge_numbers(values)
             elif any(type(value) is not type(first) for value in values):
                 raise UnmergeableError(_differ(values))
-            elif state.layout_of(type(first)):
+            elif is_copyable(type(first)):
                 self._merge_composites(values, key)
             elif all(static_key(value) == static_key(first) for value in values):
                 return first

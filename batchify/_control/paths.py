@@ -6,7 +6,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from batchify._ir import Source, Value
-from batchify._sandbox.state import State
+from batchify._structs.state import State
 from batchify._tracing import Changes, Scope
 
 MAX_PATHS = 256

@@ -36,7 +36,7 @@ from batchify._structs import (
     keys_of,
     static_key,
 )
-from batchify._structs.classes import is_cached_property
+from batchify._structs.state import is_cached_property
 from batchify._tracing import LeafKind
 
 _shape_of = attrgetter("shape")

@@ -9,7 +9,8 @@ import types
 import weakref
 from typing import Any
 
-# Each wrapped function, with what identified that run of its module.
+# Each wrapped function, with its module's ``__spec__`` at that time. Each load of a
+# module makes a new spec, so the spec tells the loads apart.
 _wrapped: "weakref.WeakKeyDictionary[types.FunctionType, Any]" = (
     weakref.WeakKeyDictionary()
 )
@@ -19,11 +20,14 @@ def follow_reloads(f: object) -> None:
     """Note `f`, and update its versions from before its module was loaded again."""
     if not isinstance(f, types.FunctionType) or "<" in f.__qualname__:
         return
-    spec = _wrapped.setdefault(f, f.__globals__.get("__spec__"))
-    if autoreload := sys.modules.get("IPython.extensions.autoreload"):
-        for old, old_spec in _wrapped.copy().items():
-            same = (
-                old.__globals__ is f.__globals__ and old.__qualname__ == f.__qualname__
-            )
-            if same and old_spec is not spec is f.__globals__.get("__spec__"):
-                autoreload.update_function(old, f)
+    current_load = f.__globals__.get("__spec__")
+    is_up_to_date = _wrapped.setdefault(f, current_load) is current_load
+    autoreload = sys.modules.get("IPython.extensions.autoreload")
+    if autoreload is None or not is_up_to_date:
+        return
+    for other, its_load in _wrapped.copy().items():
+        is_same_function = (
+            other.__globals__ is f.__globals__ and other.__qualname__ == f.__qualname__
+        )
+        if is_same_function and its_load is not current_load:
+            autoreload.update_function(other, f)

@@ -4,34 +4,21 @@ A clone has cloned bases, so `super` stays inside the sandbox, and it is no subc
 the original, so nothing of the user's sees it.
 """
 
-from __future__ import annotations
-
 import copy
 import sys
 import types
-from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
+from typing import Any
 
-from batchify._sandbox import state
-from batchify._tracing.origins import is_users
-
-if TYPE_CHECKING:
-    from batchify._sandbox.sandbox import Sandbox
+from batchify._sandbox.copyable import can_clone, library_metaclass
+from batchify._sandbox.sandbox import Sandbox
+from batchify._sandbox.stand_ins import ORIGINAL_OF
+from batchify._structs import state
 
 _AT_CREATION = ("__module__", "__doc__", "__slots__", "__orig_bases__", "_is_protocol")
 # Hooks that have run for the original already, or would run for each copy.
 _LEFT_OUT = {"__init_subclass__", "__del__", "__abstractmethods__", "_abc_impl"}
 _OF_NAMED_TUPLES = ("_fields", "_field_defaults")
 _PER_CLASS = (types.MemberDescriptorType, types.GetSetDescriptorType)
-
-
-ORIGINAL_OF: WeakKeyDictionary[type, type] = WeakKeyDictionary()
-
-
-def can_clone(cls: type) -> bool:
-    if not is_users(cls):
-        return False
-    return issubclass(cls, type) or state.layout_of(cls) is not None
 
 
 def handles_attributes(cls: type) -> bool:
@@ -52,7 +39,7 @@ def clone_class(cls: type, sandbox: Sandbox) -> type:
     members = dict(vars(cls))
     body = {name: members.pop(name) for name in _AT_CREATION if name in members}
     body["__qualname__"] = cls.__qualname__
-    create = state.library_metaclass(cls).__new__
+    create = library_metaclass(cls).__new__
     clone: type = create(metaclass, cls.__name__, bases, body)
     sandbox.remember(cls, clone)
     ORIGINAL_OF[clone] = cls

@@ -1,26 +1,27 @@
 """How each kind of object from outside the function enters the sandbox."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import os
 import types
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from batchify._ir import DTYPES, native
 from batchify._library.random.generator import TracedGenerator
-from batchify._sandbox import classes, functions, impure, state, uncopied
+from batchify._sandbox import classes, functions, impure, uncopied
+from batchify._sandbox.copyable import can_clone, is_copyable
+from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.stand_ins import (
     STAND_INS,
     numpy_function,
     type_stand_in,
     vectorize,
 )
-from batchify._sandbox.state import State
 from batchify._sandbox.warning_filters import WARNING_STAND_INS
+from batchify._structs import state
+from batchify._structs.state import State
 from batchify._tracing import lookup, substitute, wrap
 from batchify._tracing.origins import (
     is_compiled,
@@ -29,9 +30,6 @@ from batchify._tracing.origins import (
     is_users,
     package_of,
 )
-
-if TYPE_CHECKING:
-    from batchify._sandbox.sandbox import Sandbox
 
 _CACHED = type(functools.cache(len))
 _VIEWS = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
@@ -57,7 +55,7 @@ def make_private(value: Any, name: str, sandbox: Sandbox) -> Any:
         return refused
     if isinstance(value, np.ndarray):
         return _copy_array(value, name, sandbox)
-    if state.layout_of(type(value)):
+    if is_copyable(type(value)):
         return _copy_composite(value, name, sandbox)
     if isinstance(value, types.FunctionType):
         return _copy_function(value, sandbox)
@@ -82,7 +80,7 @@ def _copy_class(cls: type, name: str, sandbox: Sandbox) -> Any:
         return type_stand_in(cls, impure.Refused(name, reason))
     if clocks := impure.clock_methods(cls):
         return type_stand_in(cls, cls, **clocks)
-    if classes.can_clone(cls):
+    if can_clone(cls):
         return classes.clone_class(cls, sandbox)
     sandbox.remember(cls, cls)
     uncopied.guard_class(cls, sandbox)

@@ -9,12 +9,12 @@ import copy
 from typing import Any, NoReturn
 
 from batchify._ir import Source
-from batchify._sandbox import bytecode, state
+from batchify._sandbox import bytecode
 from batchify._sandbox.guards import fingerprint
 from batchify._sandbox.sandbox import Change, Sandbox
 from batchify._sandbox.snapshot import Snapshot
-from batchify._sandbox.state import MISSING, Namespace, State
-from batchify._structs.classes import is_cached_property
+from batchify._structs import state
+from batchify._structs.state import MISSING, Namespace, State, is_cached_property
 from batchify._tracing import BatchedMatrix, is_concrete, known_value, refuse
 
 

@@ -1,7 +1,5 @@
 """Private copies of functions and modules, whose names resolve through the sandbox."""
 
-from __future__ import annotations
-
 import builtins
 import contextlib
 import functools
@@ -9,12 +7,13 @@ import importlib
 import inspect
 from collections.abc import Iterator
 from types import CellType, FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from batchify._errors import TraceError
 from batchify._sandbox.nested import call_merging
+from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.stand_ins import StandIn
-from batchify._sandbox.state import MISSING, Namespace
+from batchify._structs.state import MISSING, Namespace
 from batchify._tracing import (
     Function,
     call_numpy,
@@ -23,10 +22,6 @@ from batchify._tracing import (
     matrices_in,
 )
 from batchify._tracing.origins import is_users
-
-if TYPE_CHECKING:
-    from batchify._sandbox.sandbox import Sandbox
-
 
 _READ_BY_THE_INTERPRETER = ("__name__", "__package__", "__spec__", "__file__")
 
@@ -81,6 +76,14 @@ class PrivateGlobals(Namespace):
         return self._complete().items()
 
 
+def private_globals(variables: dict[str, Any], sandbox: Sandbox) -> PrivateGlobals:
+    if (private := sandbox.private_for(variables)) is None:
+        private = PrivateGlobals(variables, sandbox)
+        sandbox.remember(variables, private)
+        sandbox.track(variables, private, "")
+    return private  # type: ignore[no-any-return]
+
+
 class _PrivateBuiltins(dict[str, Any]):
     def __init__(self, variables: PrivateGlobals, sandbox: Sandbox) -> None:
         super().__init__(
@@ -105,7 +108,7 @@ class PrivateModule(ModuleType):
     def __getattribute__(self, name: str) -> Any:
         module: ModuleType = object.__getattribute__(self, "_module")
         sandbox: Sandbox = object.__getattribute__(self, "_sandbox")
-        variables = sandbox.private_globals(vars(module))
+        variables = private_globals(vars(module), sandbox)
         if name in variables:
             return variables[name]
         found = getattr(module, name)  # It may import a submodule, or compute a value.
@@ -126,7 +129,7 @@ def copy_function(original: FunctionType, sandbox: Sandbox) -> Function:
     @functools.cache
     def private() -> FunctionType:
         sandbox.guards.require("{}.__code__ is {}", original, original.__code__)
-        variables = sandbox.private_globals(original.__globals__)
+        variables = private_globals(original.__globals__, sandbox)
         cells = zip(
             original.__code__.co_freevars, original.__closure__ or (), strict=True
         )

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._sandbox import state
-from batchify._sandbox.state import MISSING
+from batchify._structs import state
+from batchify._structs.state import MISSING
 
 _LARGEST_UNROLLED = 8
 _BY_IDENTITY = (types.FunctionType, types.ModuleType, type, np.ufunc)
@@ -42,15 +42,14 @@ class Guards:
 
     def attribute(self, obj: Any, name: str) -> Any:
         """An instance's own attribute or `MISSING`, which must stay so."""
-        layout = state.layout_of(type(obj))
-        if layout and name in layout.slots:
-            value = state.slot_value(obj, name)
-            self.require("{}({}, {}) is {}", state.slot_value, obj, name, value)
+        storage = state.storage_of(obj)
+        if slot := storage.slots.get(name):
+            value = _slot_value(slot, obj)
+            self.require("{}({}, {}) is {}", _slot_value, slot, obj, value)
             return value
-        attributes = state.instance_dict(obj)
-        if attributes is None:
+        if not storage.has_dict:
             return MISSING
-        value = attributes.get(name, MISSING)
+        value = storage.dict_of(obj).get(name, MISSING)
         self.require("{}.__dict__.get({}, {}) is {}", obj, name, MISSING, value)
         return value
 
@@ -104,6 +103,13 @@ class Guards:
         namespace = {f"_{id(o)}": o for each in self._conditions.values() for o in each}
         exec(source, namespace)
         return namespace.pop("is_current")  # type: ignore[no-any-return]
+
+
+def _slot_value(slot: Any, obj: object) -> Any:
+    try:
+        return slot.__get__(obj)
+    except AttributeError:
+        return MISSING
 
 
 def has_buffer(obj: Any) -> bool:

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchify._ir import Source
-from batchify._sandbox import state
 from batchify._sandbox.bytecode import globals_beside_is
+from batchify._sandbox.copyable import is_copyable
 from batchify._sandbox.functions import PrivateGlobals
 from batchify._sandbox.sandbox import Sandbox
-from batchify._structs import struct_kind
+from batchify._structs import state, struct_kind
 from batchify._tracing import BatchedMatrix, refuse
 
 
@@ -71,7 +71,7 @@ def globals_tested_with_is(sandbox: Sandbox) -> list[Any]:
     return [
         x
         for x in found
-        if (isinstance(x, BatchedMatrix) or state.layout_of(type(x)))
+        if (isinstance(x, BatchedMatrix) or is_copyable(type(x)))
         and sandbox.is_from_outside(x)
     ]
 
@@ -81,7 +81,7 @@ def _follow(obj: Any, attributes: list[str]) -> Any:
     for name in attributes:
         if isinstance(obj, type | types.ModuleType):
             obj = getattr(obj, name, None)
-        elif state.layout_of(type(obj)):
+        elif is_copyable(type(obj)):
             obj = state.read(obj).attributes.get(name, getattr(type(obj), name, None))
         else:
             return None

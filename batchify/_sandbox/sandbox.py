@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchify._library.random.generator import Stream, TracedGenerator
-from batchify._sandbox import classes, functions, impure, state
+from batchify._sandbox import impure
 from batchify._sandbox.bytecode import with_nested
-from batchify._sandbox.copying import make_private
+from batchify._sandbox.copyable import can_clone, is_copyable
 from batchify._sandbox.guards import Guards
 from batchify._sandbox.stand_ins import StandIn, TypeStandIn, real_of
-from batchify._sandbox.state import MISSING, State
-from batchify._structs import TreeDef, flatten
+from batchify._structs import TreeDef, flatten, state
+from batchify._structs.state import MISSING, State
 from batchify._tracing import BatchedMatrix, loop_type
 from batchify._tracing.origins import package_of
 
@@ -54,6 +54,7 @@ class Sandbox:
 
     Args:
         prepare: Gives the code that the copy of a function runs.
+        copy: Makes the private version of an object that enters for the first time.
 
     Attributes:
         codes: The code of every function that has been called.
@@ -63,8 +64,12 @@ class Sandbox:
         unproven: The names of what may give another result each time, for all we know.
     """
 
-    def __init__(self, prepare: Callable[[types.CodeType], types.CodeType]) -> None:
-        self._prepare = prepare
+    def __init__(
+        self,
+        prepare: Callable[[types.CodeType], types.CodeType],
+        copy: Callable[[Any, str, "Sandbox"], Any],
+    ) -> None:
+        self._prepare, self._copy = prepare, copy
         self.may_suppress = False  # Whether a ``with`` might swallow an exception.
         self.fetches_lazily = True
         self.codes: list[types.CodeType] = []
@@ -121,13 +126,6 @@ class Sandbox:
             loop_type(obj) if isinstance(obj, BatchedMatrix) else type(obj)
         )
 
-    def private_globals(self, variables: dict[str, Any]) -> functions.PrivateGlobals:
-        if id(variables) not in self._private:
-            private = functions.PrivateGlobals(variables, self)
-            self.remember(variables, private)
-            self.track(variables, private, "")
-        return self.private_for(variables)  # type: ignore[no-any-return]
-
     def enter(self, value: Any, name: str) -> Any:
         """What the function sees for `value`, which messages call `name`."""
         if isinstance(value, ATOMS):
@@ -139,7 +137,7 @@ class Sandbox:
         self._reached[id(value)] += 1
         if id(value) not in self._private:
             self.may_suppress |= _may_suppress(value)
-            self.remember(value, make_private(value, name, self))
+            self.remember(value, self._copy(value, name, self))
         return self.private_for(value)
 
     def _is_private(self, value: Any) -> bool:
@@ -148,7 +146,7 @@ class Sandbox:
             or self.original_class(value) is not type(value)
             or (
                 isinstance(value, types.FunctionType)
-                and isinstance(value.__globals__, functions.PrivateGlobals)
+                and isinstance(value.__globals__, state.Namespace)
             )
         )
 
@@ -157,14 +155,14 @@ class Sandbox:
         if isinstance(value, Stream):
             self.generators.append(TracedGenerator(value))
             return self.generators[-1]
-        if id(value) in statics or state.layout_of(type(value)) is None:
+        if id(value) in statics or not is_copyable(type(value)):
             return self.enter(value, f"the {type(value).__name__} argument")
         convert = functools.partial(self.enter_arguments, statics=statics)
         return state.rebuild(value, self.class_for(value), convert, lambda _: None)
 
     def class_for(self, obj: Any) -> Any:
         cls = type(obj)
-        return self.enter(cls, cls.__name__) if classes.can_clone(cls) else cls
+        return self.enter(cls, cls.__name__) if can_clone(cls) else cls
 
     def define_class(self, *args: Any, **kwargs: Any) -> Any:
         """Runs a ``class`` statement of the function. The class needs no clone."""
@@ -182,10 +180,9 @@ class Sandbox:
         if name.startswith("__") and name.endswith("__"):
             captured.unread = False
             names = list(state.read(original).attributes)
-            if (attributes := state.instance_dict(original)) is not None:
-                self.guards.require(
-                    f"len({{}}.__dict__) == {len(attributes)}", original
-                )
+            if (storage := state.storage_of(original)).has_dict:
+                count = len(storage.dict_of(original))
+                self.guards.require(f"len({{}}.__dict__) == {count}", original)
         present = state.read(private).attributes
         for each in names:
             if each not in present and each not in captured.pristine.attributes:
@@ -235,7 +232,7 @@ class Sandbox:
                 return array(obj)
             if id(obj) in done:
                 return done[id(obj)]
-            if state.layout_of(type(obj)) is None:
+            if not is_copyable(type(obj)):
                 return self.original(obj)
             if not self.is_from_outside(obj):
                 remember = functools.partial(done.__setitem__, id(obj))

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from batchify._sandbox import state
+from batchify._sandbox.copyable import is_copyable
 from batchify._sandbox.sandbox import ATOMS, Sandbox
-from batchify._sandbox.state import State
+from batchify._structs import state
+from batchify._structs.state import State
 from batchify._tracing.origins import is_users, package_of
 
 _UNCHANGING = (
@@ -46,7 +47,7 @@ class Snapshot:
                 pending += self._visit(obj)
 
     def _visit(self, obj: Any) -> Iterable[Any]:
-        if state.layout_of(type(obj)):
+        if is_copyable(type(obj)):
             before = state.read(obj)
             self._states[id(obj)] = obj, before
             return *before.values, type(obj)

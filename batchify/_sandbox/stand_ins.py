@@ -7,12 +7,12 @@ import math
 import operator
 from collections.abc import Iterable
 from typing import Any, get_args
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from batchify._library.math_functions import TRACED_MATH, to_complex, to_float, to_int
 from batchify._library.random.generator import TracedGenerator
-from batchify._sandbox.classes import ORIGINAL_OF
 from batchify._sandbox.nested import call_merging
 from batchify._tracing import (
     BatchedMatrix,
@@ -27,6 +27,9 @@ from batchify._tracing import (
     wrap,
 )
 from batchify._tracing.ragged import RaggedArray
+
+# For each clone of a class, the class that it stands for.
+ORIGINAL_OF: WeakKeyDictionary[type, type] = WeakKeyDictionary()
 
 
 class StandIn:

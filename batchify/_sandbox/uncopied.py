@@ -1,21 +1,17 @@
 """Guards for what runs as it is: objects of compiled libraries, enums, exceptions."""
 
-from __future__ import annotations
-
 import enum
 import types
 import weakref
 from collections.abc import Mapping, MappingView, MutableSequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from batchify._sandbox import bytecode, impure
 from batchify._sandbox.guards import fingerprint, has_buffer
-from batchify._sandbox.state import MISSING
+from batchify._sandbox.sandbox import Sandbox
+from batchify._structs.state import MISSING
 from batchify._tracing.origins import is_compiled, is_standard, is_users, package_of
-
-if TYPE_CHECKING:
-    from batchify._sandbox.sandbox import Sandbox
 
 _REPEATABLE = ("numpy.", "scipy.linalg.", "scipy.special.", "scipy._lib.")
 

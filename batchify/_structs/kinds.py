@@ -9,7 +9,7 @@ from itertools import repeat
 from operator import itemgetter
 from typing import Any, TypeVar
 
-from batchify._structs.classes import is_written_in_python, slots_of
+from batchify._structs.state import Storage
 
 C = TypeVar("C", bound=type)
 Parts = Any  # A dict by key, or a sequence by position.
@@ -73,8 +73,8 @@ class _Attributes(StructKind):
         self.static_keys = frozenset(
             field.name for field in _fields(cls) if field.metadata.get("static")
         )
-        self._has_dict = cls.__dictoffset__ != 0
-        self._slots = slots_of(cls)
+        self._storage = Storage(cls)
+        self._has_dict, self._slots = self._storage.has_dict, self._storage.slots
         self._caches_hash = _CACHED_HASH in self._slots or any(
             _CACHED_HASH in _names_used(getattr(cls, method, None))
             for method in ("__hash__", "__init__")
@@ -84,14 +84,7 @@ class _Attributes(StructKind):
     def split(self, obj: Any) -> tuple[Parts, Any]:
         if self._is_plain:
             return obj.__dict__, None
-        parts = {}
-        for name, slot in self._slots.items():
-            try:  # noqa: SIM105 - this runs on every call, and suppress() is slow.
-                parts[name] = slot.__get__(obj)
-            except AttributeError:
-                pass
-        if self._has_dict:
-            parts.update(obj.__dict__)
+        parts = self._storage.attributes(obj)
         parts.pop(_CACHED_HASH, None)
         return parts, None
 
@@ -108,18 +101,12 @@ class _Attributes(StructKind):
     def build(
         self, cls: Any, keys: Sequence[Any], values: Sequence[Any], extra: Any
     ) -> Any:
-        obj = _blank(cls)
-        self._fill(obj, zip(keys, values, strict=True))
+        storage = self._storage
+        obj = storage.base.__new__(cls)
+        storage.assign(obj, zip(keys, values, strict=True))
         if self._caches_hash:
-            self._fill(obj, [(_CACHED_HASH, None)])
+            storage.assign(obj, [(_CACHED_HASH, None)])
         return obj
-
-    def _fill(self, obj: Any, attributes: Iterable[tuple[str, Any]]) -> None:
-        for name, value in attributes:
-            if name in self._slots:
-                self._slots[name].__set__(obj, value)
-            else:
-                obj.__dict__[name] = value
 
 
 class _NamedTuple(StructKind):
@@ -275,15 +262,8 @@ def _names_used(function: Any) -> tuple[Any, ...]:
     return (*code.co_names, *code.co_consts) if code else ()
 
 
-def _blank(cls: type) -> Any:
-    if issubclass(cls, types.SimpleNamespace):
-        return types.SimpleNamespace.__new__(cls)
-    return object.__new__(cls)
-
-
 def _lives_in_attributes(cls: type) -> bool:
     """False where a built-in base, such as `dict`, or an enum keeps other state."""
-    return not hasattr(cls, "__members__") and all(
-        base in (object, types.SimpleNamespace) or is_written_in_python(base)
-        for base in cls.__mro__
-    )
+    storage = Storage(cls)
+    has_no_items = storage.base in (object, types.SimpleNamespace)
+    return storage.is_complete and has_no_items and not hasattr(cls, "__members__")

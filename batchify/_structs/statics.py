@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from batchify._structs.classes import slots_of
 from batchify._structs.kinds import is_standard, keys_of, struct_kind
+from batchify._structs.state import storage_of
 
 _EXACT = frozenset({type(None), bool, int, str, bytes, type(...)})
 _STATIC = (type(None), str, bytes, enum.Enum, np.dtype, slice, range, type(...))
@@ -58,10 +58,9 @@ def static_key(value: Any, depth: int = 0) -> Hashable:
     if is_standard(cls):
         return _Object(value, by_identity=False)
     # A user's ``==`` may leave out an attribute that the function reads.
-    slots = [getattr(value, name, None) for name in slots_of(cls)]
+    attributes = storage_of(value).attributes(value)
     depth = max(depth, _MAX_KEY_DEPTH - 1)
-    state = (static_key(x, depth) for x in (getattr(value, "__dict__", None), *slots))
-    return _Object(value, by_identity=False), *state
+    return _Object(value, by_identity=False), static_key(attributes, depth)
 
 
 class _Object:

@@ -15,7 +15,7 @@ from pathlib import PurePath
 import numpy as np
 
 from batchify._ir import Source
-from batchify._structs.classes import is_written_in_python
+from batchify._structs.state import is_written_in_python
 
 _STANDARD = "the standard library"
 _STANDARD_NAMES = sys.stdlib_module_names - {"colorsys", "statistics"}  # Plain maths.

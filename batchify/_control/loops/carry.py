@@ -11,8 +11,8 @@ from batchify._control.merge import is_numeric
 from batchify._ir import ArrayType, Graph, Value
 from batchify._sandbox import effects
 from batchify._sandbox.snapshot import Snapshot
-from batchify._sandbox.state import identical
 from batchify._structs import StructureError, TreeDef, join_path
+from batchify._structs.state import identical
 from batchify._tracing import (
     BatchedMatrix,
     Function,
