@@ -5,8 +5,17 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FrameType
+from typing import Any, Literal, NamedTuple
 
 _REMEMBERED = 512
+# Each Python brings new opcodes. Of one that is not listed, we assume the worst.
+_CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"}
+_VARIABLES = {
+    *("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW", "LOAD_DEREF"),
+    *("LOAD_FAST_LOAD_FAST", "LOAD_FAST_BORROW_LOAD_FAST_BORROW"),
+    *("STORE_FAST_LOAD_FAST", "BINARY_SUBSCR", "BINARY_OP"),
+    *("CALL", "CALL_KW", "CALL_FUNCTION_EX"),
+}
 
 
 @lru_cache(_REMEMBERED)
@@ -57,11 +66,13 @@ def _while_loops(code: CodeType) -> list[range]:
     for jump in steps.values():
         if "BACKWARD" not in jump.opname or "NO_INTERRUPT" in jump.opname:
             continue
-        body = [step for step in _meaningful(code) if step.offset >= jump.argval]
-        body = [step for step in body if step.offset <= jump.offset]
+        offsets = range(jump.argval, jump.offset + 1)
+        body = [step for step in _meaningful(code) if step.offset in offsets]
         leaves_except = any(step.opname == "POP_EXCEPT" for step in body[-3:])
         if body[0].opname != "FOR_ITER" and not leaves_except:
-            lines = [s.positions.lineno for s in body if s.positions]
+            # The line of ``while True`` may have only a NOP, where the jump lands.
+            with_head = [steps[jump.argval], *body]
+            lines = [s.positions.lineno for s in with_head if s.positions]
             known = [line for line in lines if line is not None]
             loops.append(range(min(known), max(known) + 1))
     return loops
@@ -95,6 +106,64 @@ def was_raised(error: BaseException) -> bool:
     return bool(step and step.opname == "RAISE_VARARGS")
 
 
+class _Operand(NamedTuple):
+    """One side of an ``is``. For ``np.float64``, `parts` is ``("np", "float64")``."""
+
+    kind: Literal["constant", "global", "variable", "unknown"]
+    parts: tuple[Any, ...] = (None,)
+
+
+def _operand(steps: list[dis.Instruction]) -> _Operand:
+    """What these steps leave on top of the stack."""
+    attributes: list[str] = []
+    for step in reversed(steps):
+        if step.opname != "LOAD_ATTR":
+            parts = (step.argval, *attributes)
+            if step.opname in _CONSTANTS:
+                return _Operand("variable" if attributes else "constant", parts)
+            if step.opname == "LOAD_GLOBAL":
+                return _Operand("global", parts)
+            return _Operand(
+                "variable" if step.opname in _VARIABLES else "unknown", parts
+            )
+        attributes.insert(0, step.argval)
+    return _Operand("unknown", (None, *attributes))
+
+
+def _left_operand(steps: list[dis.Instruction]) -> _Operand:
+    """What they leave just below the top, found by counting pushes and pops."""
+    pushed = 0
+    for position in reversed(range(len(steps))):
+        pushed += dis.stack_effect(steps[position].opcode, steps[position].arg)
+        if pushed > 0:  # More than one, if a single step loads two locals.
+            return _operand(steps[: position + (pushed > 1)])
+    return _Operand("unknown")
+
+
+def _sides_of_is(code: CodeType) -> Iterator[tuple[_Operand, _Operand]]:
+    steps: list[dis.Instruction] = []  # Those that surely ran just before this one.
+    for step in _instructions(code).values():
+        if step.is_jump_target:
+            steps = []
+        if step.opname == "IS_OP":
+            yield _left_operand(steps), _operand(steps)
+        if step.opname not in ("EXTENDED_ARG", "NOP"):
+            steps.append(step)
+
+
+def _is_unclear(*sides: _Operand) -> bool:
+    """Whether the ``is`` might be about a bool or a global that we cannot see."""
+    kinds = {side.kind for side in sides}
+    return "unknown" in kinds and kinds.isdisjoint(("constant", "global"))
+
+
+def _compares_number_types(left: _Operand, right: _Operand) -> bool:
+    if right.parts[-2:] == ("dtype", "type"):
+        left, right = right, left
+    is_named = _NUMBER_TYPE.fullmatch(str(right.parts[-1]))
+    return bool(is_named) and left.parts[-1] == "type"
+
+
 @lru_cache(_REMEMBERED)
 def identity_tests(code: CodeType) -> set[str]:
     """What ``is``, which no object can answer for itself, is asked about in the code.
@@ -104,55 +173,45 @@ def identity_tests(code: CodeType) -> set[str]:
     """
     found = set()
     for nested in with_nested(code):
-        steps = _meaningful(nested)
-        for position, step in enumerate(steps):
-            if step.opname != "IS_OP":
-                continue
-            operand = steps[position - 1]
-            names = [each.argval for each in steps[max(position - 4, 0) : position]]
-            if operand.opname == "LOAD_CONST":
-                found |= {"bool"} if isinstance(operand.argval, bool) else set()
-            elif "type" in names[:-1] and _NUMBER_TYPE.fullmatch(str(operand.argval)):
+        for sides in _sides_of_is(nested):
+            constants = [side.parts[0] for side in sides if side.kind == "constant"]
+            if constants:
+                found |= {"bool" for each in constants if isinstance(each, bool)}
+            elif _compares_number_types(*sides):
                 found.add("dtype")
-            elif operand.argval != "__class__" and not _global_beside(steps, position):
+            elif _is_unclear(*sides):
+                found |= {"bool", "variable"}
+            elif all(
+                x.kind == "variable" and x.parts[-1] != "__class__" for x in sides
+            ):
                 found.add("variable")
     return found
 
 
 @lru_cache(_REMEMBERED)
 def globals_beside_is(code: CodeType) -> set[tuple[str, ...]]:
-    """The names in each ``x is NAME.attribute``, whichever side they are on."""
-    return {
-        path
-        for steps in map(_meaningful, with_nested(code))
-        for position, step in enumerate(steps)
-        if step.opname == "IS_OP" and (path := _global_beside(steps, position))
-    }
+    """The names in each ``x is NAME.attribute``, whichever side they are on.
 
-
-def _global_beside(steps: list[dis.Instruction], test: int) -> tuple[str, ...]:
-    """Empty unless an operand of the ``is`` at `test` is plainly a global."""
-    stop = test
-    for _ in ("right", "left"):
-        start = stop - 1
-        while steps[start].opname == "LOAD_ATTR":
-            start -= 1
-        if any(step.is_jump_target for step in steps[start + 1 : test + 1]):
-            break
-        if steps[start].opname == "LOAD_GLOBAL":
-            return tuple(step.argval for step in steps[start:stop])
-        if steps[start].opname not in ("LOAD_FAST", "LOAD_DEREF"):
-            break
-        stop = start
-    return ()
+    Where an ``is`` is unclear, any name in its function may be meant.
+    """
+    found = set()
+    for nested in with_nested(code):
+        for sides in _sides_of_is(nested):
+            if _is_unclear(*sides):
+                steps = _meaningful(nested)
+                every = (_operand(steps[: i + 1]) for i in range(len(steps)))
+                found |= {x.parts for x in every if x.parts[0] in nested.co_names}
+            elif all(side.kind != "constant" for side in sides):
+                found |= {side.parts for side in sides if side.kind == "global"}
+    return found
 
 
 _NUMBER_TYPE = re.compile(r"(float|u?int|complex)\d+|bool_?|double|single")
 _TALLY = re.compile(
     r"LOAD_(METHOD|ATTR):append\b"  # name.append(...)
-    r"|LOAD_(CONST|SMALL_INT):\d+ BINARY_OP:\+= STORE_(GLOBAL|DEREF):@"  # name += 1
-    r"|LOAD_(CONST|SMALL_INT):\S+ COPY:2 COPY:2 BINARY_\S+ "  # name[key] += 1
-    r"LOAD_(CONST|SMALL_INT):\d+ BINARY_OP:\+= SWAP"
+    r"|LOAD_CONST:\d+ BINARY_OP:\+= STORE_(GLOBAL|DEREF):@"  # name += 1
+    r"|LOAD_CONST:\S+ COPY:2 COPY:2 BINARY_\S+ "  # name[key] += 1
+    r"LOAD_CONST:\d+ BINARY_OP:\+= SWAP"
 )
 _LONGEST_TALLY = 8
 
@@ -162,7 +221,8 @@ def only_tallies(code: CodeType, name: str) -> bool:
 
     def spell(step: dis.Instruction) -> str:
         argument = step.argrepr if step.opname == "BINARY_OP" else step.argval
-        return f"{step.opname}:{'@' if argument == name else argument}"
+        opname = "LOAD_CONST" if step.opname in _CONSTANTS else step.opname
+        return f"{opname}:{'@' if argument == name else argument}"
 
     for nested in with_nested(code):
         steps = _meaningful(nested)

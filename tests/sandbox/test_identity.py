@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from batchify import TraceError
-from tests.control.samples import VECTORS, Table
+from batchify._sandbox import bytecode
+from tests.control.samples import VECTORS, Table, without_source
 
 matches = Table()
 
@@ -92,6 +93,42 @@ def many_choices_beside_a_test_of_something_else(v, kind=Kind.NEAR, scale=EYE):
     return best.high * (kind is Kind.NEAR and scale is EYE)
 
 
+@matches
+def many_choices_beside_calls_on_generators(v):
+    """From Python 3.14 each of these calls hides an ``is``."""
+    sizes = [*tuple(n for n in (1, 2)), *list(n for n in (3, 4))]  # noqa: C400
+    sizes += set(n for n in sizes)  # noqa: C401
+    if all(n > 0 for n in sizes) and any(n > 1 for n in sizes):
+        for i in range(20):
+            v = choose(v - i / 10, v, -v)
+    return v
+
+
+@matches
+def a_bool_on_the_right(v):
+    flag = float(v[0]) > 0
+    return v if flag is True else -v
+
+
+@matches
+def a_bool_on_the_left(v):
+    return v if False is (float(v[0]) > 0) else -v
+
+
+@matches
+def a_bool_behind_a_jump(v, strict=True):
+    flag = float(v[0]) > 0
+    return 1.0 * (flag is (True if strict else None))
+
+
+@matches
+def a_bool_in_a_pattern(v):
+    match float(v[0]) > 0:
+        case True:
+            return v
+    return -v
+
+
 @matches.each
 def test_matches_the_loop(real_engine, f):
     real_engine.assert_matches_loop(f, VECTORS)
@@ -102,6 +139,11 @@ def test_matches_the_loop(real_engine, f):
     [
         (lambda v, mode: v * (mode is AIR), AIR),
         (lambda v, mode: v * (AIR is mode), AIR),
+        (lambda v, mode: v if AIR is mode else -v, AIR),
+        (lambda v, modes: v * (AIR is modes[0]), [AIR]),
+        (lambda v, modes: v * (AIR is modes.get("now")), {"now": AIR}),
+        (lambda v, mode: v * (mode is (AIR if v.ndim else GROUND)), AIR),
+        (lambda v, mode: v * (AIR is mode is not None), AIR),
         (lambda v, q: v * (q is EYE), EYE),
         (lambda v, sensor: v + OFFSETS.get(sensor, 0.0), GPS),
         (lambda v, sensors: v * (sensors[0] == sensors[1]), [GPS, GPS]),
@@ -110,6 +152,34 @@ def test_matches_the_loop(real_engine, f):
 def test_the_identity_of_an_argument_is_refused(real_engine, f, shared):
     with pytest.raises(TraceError, match=r"(?s)arguments are copies.*Compare a field"):
         real_engine.assert_matches_loop(f, VECTORS, shared)
+
+
+@pytest.mark.parametrize(
+    ("test", "found"),
+    [
+        ("x is None or 1 is y.size or ... is x[0]", set()),
+        ("all(a for a in x) or any(a for a in x) or tuple(a for a in x)", set()),
+        ("list(a for a in x) or set(a for a in x)", set()),
+        ("x is AIR or AIR is y or x.__class__ is y.__class__", set()),
+        ("x is True", {"bool"}),
+        ("False is not x.get(y, z=1)", {"bool"}),
+        ("x is y", {"variable"}),
+        ("x is y.last or x[0] is y()", {"variable"}),
+        ("x.dtype.type is np.float64", {"dtype"}),
+        ("np.float64 is x.dtype.type", {"dtype"}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::SyntaxWarning")
+def test_every_python_reads_an_is_alike(test, found):
+    f = without_source(f"def f(x, y): return {test}")
+    assert bytecode.identity_tests(f.__code__) == found
+
+
+def test_the_worst_is_assumed_of_an_opcode_that_is_not_known(monkeypatch):
+    monkeypatch.setattr(bytecode, "_CONSTANTS", set())
+    code = without_source("def f(flag): return Modes.AIR, flag is False").__code__
+    assert bytecode.identity_tests(code) == {"bool", "variable"}
+    assert bytecode.globals_beside_is(code) == {("Modes",), ("Modes", "AIR")}
 
 
 def test_a_sentinel_may_be_tested(real_engine):
