@@ -14,10 +14,9 @@ from batchify._library.numpy.linalg.operands import (
     diagonal,
     numpy_operands,
     require_square,
-    scipy_operands,
     squared_magnitude,
 )
-from batchify._tracing import as_matrix, cast, implements, static_value
+from batchify._tracing import cast, implements, static_value
 
 Axes = tuple[int, ...]
 
@@ -94,25 +93,6 @@ def vector_norm(
 @implements(np.linalg.matrix_norm)
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Matrix:
     return norm(x, ord, (-2, -1), keepdims)
-
-
-@implements("scipy.linalg.norm")
-def scipy_norm(
-    a: Any,
-    ord: Any = None,
-    axis: Any = None,
-    keepdims: bool = False,
-    check_finite: bool = True,
-) -> Matrix:
-    a, ord = as_matrix(a), static_value(ord, "the order of the norm")
-    scipy_operands(a, check_finite=check_finite)
-    by_blas = a.size and a.dtype.kind in "fc" and axis is None and not keepdims
-    if not (by_blas and a.ndim == 1 and ord in (None, 2)):
-        return norm(a, ord, axis, keepdims)
-    # BLAS scales against overflow, and SciPy hands its result on as a Python float.
-    largest = np.max(np.abs(a))
-    scale = np.where((largest > 0) & (largest < np.inf), largest, 1)
-    return cast(scale * norm(a / scale), np.float64).item()
 
 
 @implements(np.linalg.cond)

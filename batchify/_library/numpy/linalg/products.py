@@ -1,4 +1,4 @@
-"""Powers, chains and block diagonals of matrices."""
+"""Powers and chains of matrices."""
 
 import operator
 from functools import cache
@@ -13,7 +13,7 @@ from batchify._library.numpy.linalg.operands import (
     require_square,
 )
 from batchify._library.numpy.linalg.solvers import inv
-from batchify._tracing import as_matrix, cast, implements, static_value, wrap
+from batchify._tracing import as_matrix, implements, static_value
 
 
 @implements(np.linalg.matrix_power)
@@ -67,18 +67,3 @@ def multi_dot(arrays: Any) -> Matrix:
         return product(start, split) @ product(split, stop)
 
     return product(0, len(chain))
-
-
-@implements("scipy.linalg.block_diag")
-def block_diag(*arrs: Any) -> Matrix:
-    blocks: list[Matrix] = [np.atleast_2d(as_matrix(x)) for x in arrs]
-    dtype = np.result_type(*(x.dtype for x in blocks))
-    stack = np.broadcast_shapes(*(x.shape[:-2] for x in blocks))
-    height, width = (sum(x.shape[axis] for x in blocks) for axis in (-2, -1))
-    result = wrap(np.zeros((*stack, height, width), dtype))
-    top = left = 0
-    for block in blocks:
-        bottom, right = top + block.shape[-2], left + block.shape[-1]
-        result[..., top:bottom, left:right] = cast(block, dtype)
-        top, left = bottom, right
-    return result
