@@ -1,23 +1,36 @@
-"""The public container."""
+"""The public container, and its lazy form for Dask arrays."""
 
+import functools
+import itertools
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, NoReturn, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from batchify._data import display, pickling
-from batchify._data.indexing import select, unpack
+from batchify._data.display import as_html, as_text, stored_bytes
+from batchify._data.indexing import checked_steps, select, unpack
 from batchify._data.item_type import PYTHON_DTYPES, ItemType, LeafType
 from batchify._data.joining import join
+from batchify._data.lazy import (
+    Pending,
+    checked_chunk,
+    empty_on,
+    evaluate,
+    join_lazily,
+    take_lazily,
+    without_items,
+    wrap_lazily,
+)
 from batchify._data.packing import pack_items
+from batchify._data.pickling import from_state, to_state
 from batchify._data.ragged import Ragged, fresh_copy, move
 from batchify._data.storage import Storage
 from batchify._data.wrapping import wrap_rows, wrap_stacks
-from batchify._devices import CPU, Array, is_dask, resolve_device
-from batchify._ir import Shape
+from batchify._devices import CPU, Array, device_of, is_dask, resolve_device
+from batchify._ir import ArrayType, Shape
 from batchify._tracing import active_trace, refuse
 
 T = TypeVar("T")
@@ -75,11 +88,8 @@ class Batched(Generic[T]):
         libraries are shared by DLPack; a structured array becomes a dict of its fields.
         With any Dask array the batch is lazy, and so are calls on it: see `compute`.
         """
-        if "dask.array" in sys.modules:
-            from batchify._data.lazy import wrap_lazily
-
-            if (lazy := wrap_lazily(struct, batch_ndim)) is not None:
-                return lazy
+        if "dask.array" in sys.modules and (lazy := wrap_lazily(struct, batch_ndim)):
+            return assemble_lazy(*lazy, ())
         storage, immutable = wrap_stacks(struct, batch_ndim)
         return assemble(*storage, immutable)
 
@@ -106,9 +116,7 @@ class Batched(Generic[T]):
         if not parts:
             raise ValueError("Batched.concatenate needs at least one batch.")
         if any(is_dask(leaf) for part in parts for leaf in part.leaves):
-            from batchify._data.lazy import join_lazily
-
-            return join_lazily(batches)
+            return assemble_lazy(*join_lazily(parts), pending_of(batches))
         return assemble(*join(parts))
 
     @property
@@ -145,7 +153,7 @@ class Batched(Generic[T]):
     @property
     def nbytes(self) -> int:
         """The size of the stored arrays."""
-        return sum(map(display.stored_bytes, self._leaves))
+        return sum(map(stored_bytes, self._leaves))
 
     def to(self, device: str) -> "Batched[T]":
         """This batch on "cpu", "cuda" or "cuda:1": itself, if it is already there."""
@@ -259,10 +267,10 @@ class Batched(Generic[T]):
         return list(self._item_type.fields)
 
     def __repr__(self) -> str:
-        return display.as_text(self._storage)
+        return as_text(self._storage)
 
     def _repr_html_(self) -> str:
-        return display.as_html(self._storage)
+        return as_html(self._storage)
 
     def __array__(
         self, dtype: DTypeLike | None = None, copy: bool | None = None
@@ -282,10 +290,10 @@ class Batched(Generic[T]):
         return assemble(*self._storage, self._borrowed)
 
     def __getstate__(self) -> dict[str, Any]:
-        return pickling.to_state(self._storage, self._borrowed)
+        return to_state(self._storage, self._borrowed)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        storage = pickling.from_state(state)
+        storage = from_state(state)
         self._item_type, self._leaves, self._shape, self._device = storage
         self._borrowed = frozenset()
 
@@ -309,7 +317,7 @@ class Batched(Generic[T]):
                 else "The stacked data is in .arrays."
             )
             raise missing(
-                f"A batch of {self._layout.item_name} has no field {name!r}. {hint}"
+                f"A batch of {self._item_type.item_name} has no field {name!r}. {hint}"
             )
         item_type, positions = fields[name]
         leaves = tuple(self._leaves[position] for position in positions)
@@ -320,7 +328,7 @@ class Batched(Generic[T]):
         refuse_inside_a_trace()
         if not self._item_type.tree.is_leaf:
             raise TypeError(
-                f"A batch of {self._layout.item_name} cannot {purpose}. Choose one "
+                f"A batch of {self._item_type.item_name} cannot {purpose}. Choose one "
                 "field, or use .arrays."
             )
         if isinstance(self._leaves[0], Ragged):
@@ -355,3 +363,118 @@ def assemble(
     batch._device = device
     batch._borrowed = borrowed
     return batch
+
+
+class LazyBatched(Batched[T]):
+    """What `Batched.from_arrays` makes of Dask arrays. Only items are ever computed."""
+
+    __slots__ = ("_pending",)
+
+    _pending: Pending
+
+    def compute(self) -> Batched[T]:
+        refuse_inside_a_trace()
+        leaves = evaluate(self._leaves, self._pending)
+        types = self._item_type.types
+        arrays = [
+            checked_chunk(leaf, self._shape, ArrayType(type.shape, type.dtype))
+            for leaf, type in zip(leaves, types, strict=True)
+        ]
+        device = device_of(arrays[0]) if arrays else self._device
+        return assemble(self._item_type, tuple(arrays), self._shape, device)
+
+    def to(self, device: str) -> Batched[T]:
+        device = resolve_device(device)
+        if device == self._device:
+            return self
+        send = functools.partial(move, device=device)
+        leaves = [
+            x.map_blocks(send, meta=empty_on(device, x.ndim, x.dtype))
+            for x in self._leaves
+        ]
+        return assemble_lazy(
+            self._item_type, leaves, self._shape, device, self._pending
+        )
+
+    def astype(self, dtype: DTypeLike) -> Batched[T]:
+        item_type = assemble(*without_items(self._storage)).astype(dtype)._item_type
+        pairs = zip(self._leaves, item_type.types, strict=True)
+        return self._like(item_type, [x.astype(t.dtype) for x, t in pairs], self._shape)
+
+    def copy(self) -> Batched[T]:
+        return self._like(
+            self._item_type, [x.copy() for x in self._leaves], self._shape
+        )
+
+    __copy__ = copy
+
+    def to_list(self) -> list[T]:
+        return self.compute().to_list()
+
+    def __iter__(self) -> Iterator[T]:
+        sizes = self._leaves[0].chunks[0] if self._leaves else [len(self)]
+        for start, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0)):
+            yield from self[start:stop].compute()
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, str):
+            return self._field(index, KeyError)
+        parts = index if isinstance(index, tuple) else (index,)
+        parts = tuple(np.asarray(x) if isinstance(x, Batched) else x for x in parts)
+        steps = checked_steps(evaluate(parts, self._pending), self._shape, CPU)
+        shape = np.broadcast_to(False, self._shape)[(*steps, ...)].shape
+        leaves = [take_lazily(leaf, steps, self._shape) for leaf in self._leaves]
+        if shape:
+            return self._like(self._item_type, leaves, shape)
+        return self._like(self._item_type, [x[None] for x in leaves], (1,)).compute()[0]
+
+    def __repr__(self) -> str:
+        return as_text(self._shown())
+
+    def _repr_html_(self) -> str:
+        return as_html(self._shown())
+
+    def __dlpack_device__(self, **options: Any) -> NoReturn:
+        raise TypeError("A Dask batch has no memory to share. Call .compute() first.")
+
+    __dlpack__ = __dlpack_device__
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "A Dask batch holds no data to store. Pickle its .compute(), or write its "
+            ".arrays with Dask."
+        )
+
+    def _field(self, name: str, missing: type[Exception]) -> Batched[Any]:
+        field = super()._field(name, missing)
+        return self._like(field._item_type, field._leaves, self._shape)
+
+    def _only_leaf(self, purpose: str) -> Array:
+        super()._only_leaf(purpose)
+        return self.compute()._leaves[0]
+
+    def _like(
+        self, item_type: ItemType, leaves: Sequence[Any], shape: Shape
+    ) -> Batched[Any]:
+        return assemble_lazy(item_type, leaves, shape, self._device, self._pending)
+
+    def _shown(self) -> Storage:
+        return self._storage._replace(device=f"{self._device} (Dask)")
+
+
+def assemble_lazy(
+    item_type: ItemType,
+    leaves: Sequence[Any],
+    shape: Shape,
+    device: str,
+    pending: Pending,
+) -> Batched[Any]:
+    batch: LazyBatched[Any] = object.__new__(LazyBatched)
+    batch._item_type, batch._leaves, batch._shape = item_type, tuple(leaves), shape
+    batch._device, batch._borrowed, batch._pending = device, frozenset(), pending
+    return batch
+
+
+def pending_of(batches: Sequence[Batched[Any]]) -> Pending:
+    lazy = [batch for batch in batches if isinstance(batch, LazyBatched)]
+    return tuple(dict.fromkeys(check for batch in lazy for check in batch._pending))

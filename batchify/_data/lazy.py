@@ -1,154 +1,22 @@
-"""A batch whose arrays are Dask's. Dask is imported only by whoever made them."""
+"""Storage whose arrays are Dask's. Dask is imported only by whoever made them."""
 
-import functools
-import itertools
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from batchify._data import display
-from batchify._data.batched import Batched, assemble, refuse_inside_a_trace
-from batchify._data.indexing import checked_steps
-from batchify._data.item_type import ItemType
+from batchify._data.indexing import select
+from batchify._data.joining import join
 from batchify._data.storage import Storage, record_as_dict, record_names
 from batchify._data.wrapping import wrap_stacks
-from batchify._devices import (
-    CPU,
-    Array,
-    adopt,
-    array_module,
-    device_of,
-    is_dask,
-    move,
-    on_device,
-    resolve_device,
-)
+from batchify._devices import Array, adopt, array_module, device_of, is_dask, on_device
 from batchify._ir import ArrayType, Shape, native
 from batchify._structs import flatten
 
-T = TypeVar("T")
-
 # For each earlier call whose items can fail, what raises its whole `BatchError`.
 Pending = tuple[Callable[[], None], ...]
-
-
-class LazyBatched(Batched[T]):
-    """What `Batched.from_arrays` makes of Dask arrays. Only items are ever computed."""
-
-    __slots__ = ("_pending",)
-
-    _pending: Pending
-
-    def compute(self) -> Batched[T]:
-        refuse_inside_a_trace()
-        leaves = evaluate(self._leaves, self._pending)
-        types = self._item_type.types
-        arrays = [
-            checked_chunk(leaf, self._shape, ArrayType(type.shape, type.dtype))
-            for leaf, type in zip(leaves, types, strict=True)
-        ]
-        device = device_of(arrays[0]) if arrays else self._device
-        return assemble(self._item_type, tuple(arrays), self._shape, device)
-
-    def to(self, device: str) -> Batched[T]:
-        device = resolve_device(device)
-        if device == self._device:
-            return self
-        send = functools.partial(move, device=device)
-        leaves = [
-            x.map_blocks(send, meta=empty_on(device, x.ndim, x.dtype))
-            for x in self._leaves
-        ]
-        return assemble_lazy(
-            self._item_type, leaves, self._shape, device, self._pending
-        )
-
-    def astype(self, dtype: DTypeLike) -> Batched[T]:
-        item_type = _hollow(self).astype(dtype)._item_type
-        pairs = zip(self._leaves, item_type.types, strict=True)
-        return self._like(item_type, [x.astype(t.dtype) for x, t in pairs], self._shape)
-
-    def copy(self) -> Batched[T]:
-        return self._like(
-            self._item_type, [x.copy() for x in self._leaves], self._shape
-        )
-
-    __copy__ = copy
-
-    def to_list(self) -> list[T]:
-        return self.compute().to_list()
-
-    def __iter__(self) -> Iterator[T]:
-        sizes = self._leaves[0].chunks[0] if self._leaves else [len(self)]
-        for start, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0)):
-            yield from self[start:stop].compute()
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, str):
-            return self._field(index, KeyError)
-        parts = index if isinstance(index, tuple) else (index,)
-        parts = tuple(np.asarray(x) if isinstance(x, Batched) else x for x in parts)
-        steps = checked_steps(evaluate(parts, self._pending), self._shape, CPU)
-        shape = np.broadcast_to(False, self._shape)[(*steps, ...)].shape
-        leaves = [_take(leaf, steps, self._shape) for leaf in self._leaves]
-        if shape:
-            return self._like(self._item_type, leaves, shape)
-        return self._like(self._item_type, [x[None] for x in leaves], (1,)).compute()[0]
-
-    def __repr__(self) -> str:
-        return display.as_text(self._shown())
-
-    def _repr_html_(self) -> str:
-        return display.as_html(self._shown())
-
-    def __dlpack_device__(self, **options: Any) -> NoReturn:
-        raise TypeError("A Dask batch has no memory to share. Call .compute() first.")
-
-    __dlpack__ = __dlpack_device__
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError(
-            "A Dask batch holds no data to store. Pickle its .compute(), or write its "
-            ".arrays with Dask."
-        )
-
-    def _field(self, name: str, missing: type[Exception]) -> Batched[Any]:
-        field = super()._field(name, missing)
-        return self._like(field._item_type, field._leaves, self._shape)
-
-    def _only_leaf(self, purpose: str) -> Array:
-        super()._only_leaf(purpose)
-        return self.compute()._leaves[0]
-
-    def _like(
-        self, item_type: ItemType, leaves: Sequence[Any], shape: Shape
-    ) -> Batched[Any]:
-        return assemble_lazy(item_type, leaves, shape, self._device, self._pending)
-
-    def _shown(self) -> Storage:
-        return self._storage._replace(device=f"{self._device} (Dask)")
-
-
-def assemble_lazy(
-    item_type: ItemType,
-    leaves: Sequence[Any],
-    shape: Shape,
-    device: str,
-    pending: Pending,
-) -> Batched[Any]:
-    batch: LazyBatched[Any] = object.__new__(LazyBatched)
-    batch._item_type, batch._leaves, batch._shape = item_type, tuple(leaves), shape
-    batch._device, batch._borrowed, batch._pending = device, frozenset(), pending
-    return batch
-
-
-def pending_of(batches: Sequence[Batched[Any]]) -> Pending:
-    lazy = [batch for batch in batches if isinstance(batch, LazyBatched)]
-    return tuple(dict.fromkeys(check for batch in lazy for check in batch._pending))
 
 
 def evaluate(values: Sequence[Any], pending: Pending) -> Sequence[Any]:
@@ -198,8 +66,8 @@ def as_dask(array: Any, chunks: Any = "auto") -> Any:
     )
 
 
-def wrap_lazily(struct: Any, batch_ndim: int) -> Batched[Any] | None:
-    """The batch, if any array of `struct` is Dask's."""
+def wrap_lazily(struct: Any, batch_ndim: int) -> Storage | None:
+    """The storage, if any array of `struct` is Dask's."""
     leaves, tree = flatten(struct)
     if not any(map(is_dask, leaves)):
         return None
@@ -211,29 +79,28 @@ def wrap_lazily(struct: Any, batch_ndim: int) -> Batched[Any] | None:
     leaves = [
         as_dask(x if is_dask(x) else a) for x, a in zip(leaves, arrays, strict=True)
     ]
-    return assemble_lazy(item_type, leaves, shape, device, ())
+    return Storage(item_type, tuple(leaves), shape, device)
 
 
-def join_lazily(batches: Sequence[Batched[Any]]) -> Batched[Any]:
-    joined = Batched.concatenate(map(_hollow, batches))
-    tree, types = joined._item_type.tree, joined._item_type.types
-    if joined._item_type.has_ragged:
+def join_lazily(parts: Sequence[Storage]) -> Storage:
+    joined = join(list(map(without_items, parts)))
+    tree, types = joined.item_type.tree, joined.item_type.types
+    if joined.item_type.has_ragged:
         raise TypeError(NO_RAGGED)
-    orders = [tree.match(batch._item_type.tree) for batch in batches]
+    orders = [tree.match(part.item_type.tree) for part in parts]
     leaves = []
     for i, (path, type) in enumerate(zip(tree.paths, types, strict=True)):
-        parts = [b._leaves[order[i]] for b, order in zip(batches, orders, strict=True)]
-        wide = any(x.dtype.kind in "iu" and x.dtype.itemsize == 8 for x in parts)
+        arrays = [p.leaves[order[i]] for p, order in zip(parts, orders, strict=True)]
+        wide = any(x.dtype.kind in "iu" and x.dtype.itemsize == 8 for x in arrays)
         if wide and type.dtype.kind in "fc":
             raise ValueError(
                 f"{path or 'the array'}: 64-bit integers in one batch, which "
                 f"{type.dtype} may not hold exactly. Give them all one dtype."
             )
-        parts = [as_dask(x).astype(type.dtype) for x in parts]
-        leaves.append(sys.modules["dask.array"].concatenate(parts))
-    shape = (sum(map(len, batches)), *joined._shape[1:])
-    pending = pending_of(batches)
-    return assemble_lazy(joined._item_type, leaves, shape, joined._device, pending)
+        arrays = [as_dask(x).astype(type.dtype) for x in arrays]
+        leaves.append(sys.modules["dask.array"].concatenate(arrays))
+    shape = (sum(part.shape[0] for part in parts), *joined.shape[1:])
+    return joined._replace(leaves=tuple(leaves), shape=shape)
 
 
 NO_RAGGED = (
@@ -242,15 +109,15 @@ NO_RAGGED = (
 )
 
 
-def _hollow(batch: Batched[Any]) -> Batched[Any]:
-    """An ordinary batch of the same kind of item, with none of them."""
-    if not isinstance(batch, LazyBatched):
-        return batch[:0]
-    shape, device = (0, *batch._shape[1:]), batch._device
-    with on_device(device):
-        empty = array_module(device).empty
-        leaves = tuple(empty(shape + t.shape, t.dtype) for t in batch._item_type.types)
-    return assemble(batch._item_type, leaves, shape, device)
+def without_items(storage: Storage) -> Storage:
+    """Ordinary storage for the same kind of item, with none of them."""
+    if not any(map(is_dask, storage.leaves)):
+        return select(storage, (slice(0),))[0]
+    shape = (0, *storage.shape[1:])
+    with on_device(storage.device):
+        empty = array_module(storage.device).empty
+        leaves = tuple(empty(shape + t.shape, t.dtype) for t in storage.item_type.types)
+    return storage._replace(leaves=leaves, shape=shape)
 
 
 def _stand_in(leaf: Any, place: str) -> Any:
@@ -272,7 +139,7 @@ def _stand_in(leaf: Any, place: str) -> Any:
         return xp.broadcast_to(xp.empty((), leaf.dtype), leaf.shape)
 
 
-def _take(leaf: Any, steps: list[Any], shape: Shape) -> Any:
+def take_lazily(leaf: Any, steps: list[Any], shape: Shape) -> Any:
     """Dask follows NumPy only for slices, and for one vector of indices among them."""
     others = [step for step in steps if not isinstance(step, slice)]
     arrays = [step for step in others if isinstance(step, np.ndarray)]

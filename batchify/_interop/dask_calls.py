@@ -17,15 +17,8 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
 from batchify._data import Batched
-from batchify._data.lazy import (
-    NO_RAGGED,
-    Pending,
-    as_dask,
-    assemble_lazy,
-    empty_on,
-    evaluate,
-    pending_of,
-)
+from batchify._data.batched import assemble_lazy, pending_of
+from batchify._data.lazy import NO_RAGGED, Pending, as_dask, empty_on, evaluate
 from batchify._devices import CPU, fresh_copy, is_dask, move
 from batchify._interop import dask_tasks
 from batchify._ir import FLAG_TYPE, ArrayType, Shape

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchify._data import Batched
-from batchify._data.lazy import LazyBatched
+from batchify._data.batched import LazyBatched
 from batchify._devices import Array, adopt, array_module, device_of, is_cupy, on_device
 from batchify._ir import DTYPES, INDEX_TYPE, Shape
 from batchify._runtime.arguments import (
