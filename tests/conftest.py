@@ -48,8 +48,9 @@ def _parameters(engines):
 def engine(request, monkeypatch):
     """Each engine in turn. Make batched functions with it, inside the test."""
     if request.param.name == "cuda-host":
-        from tests.support.cuda_host import HostCudaExecutable
+        from tests.support.cuda_host import HostCudaExecutable, require_harness
 
+        require_harness()
         monkeypatch.setattr(
             "batchify._runtime.engines.fused_executable",
             lambda graph, on_host: HostCudaExecutable(graph),

@@ -6,11 +6,13 @@ import functools
 import hashlib
 import shutil
 import subprocess
+import sys
 import tempfile
 import threading
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from batchify._backends.cuda import CudaExecutable
 from batchify._backends.cuda.device import DEFAULT_SHARED_LIMIT, LoadedKernel
@@ -33,6 +35,14 @@ ALIGNMENT_CHECK = ["-fsanitize=alignment", "-fno-sanitize-recover"]
 _one_launch_at_a_time = threading.Lock()
 
 
+def require_harness():
+    """Skips the test where the harness cannot be built."""
+    if sys.platform != "linux":
+        pytest.skip("the CUDA source runs on the host only under Linux")
+    if not shutil.which("g++"):
+        pytest.skip("g++ is not installed; it runs the CUDA source on the host")
+
+
 def _compile(*arguments):
     done = subprocess.run(["g++", *FLAGS, *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[:4000]
@@ -40,6 +50,7 @@ def _compile(*arguments):
 
 @functools.cache
 def _runtime():
+    require_harness()
     folder = Path(tempfile.mkdtemp(prefix="batchify-cuda-host-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     library = folder / "runtime.so"
