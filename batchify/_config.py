@@ -48,7 +48,8 @@ def _switch(value: bool | str) -> bool:
 
 
 def _folder(value: str | os.PathLike[str]) -> Path:
-    return Path(value).expanduser()
+    """With no home directory the ``~`` stays, and kernels are not kept."""
+    return Path(os.path.expanduser(value))
 
 
 def _default_threads() -> int:

@@ -43,12 +43,12 @@ def cached_compile(key: Sequence[str], compile: Callable[[], bytes]) -> bytes:
 
 def _private_folder() -> Path | None:
     """The folder of entries, unless someone else could have put code there."""
-    folder = config.cache_dir / "kernels"
     try:
+        folder = config.cache_dir.expanduser() / "kernels"
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(mode=0o700, exist_ok=True)
         status = folder.stat()
-    except OSError as error:
+    except (OSError, RuntimeError) as error:  # The latter if there is no home.
         _log.info("kernels are not kept on disk: %s", error)
         return None
     if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022):
