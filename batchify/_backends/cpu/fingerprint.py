@@ -33,9 +33,15 @@ def _generator_version() -> bytes:
     """
     with contextlib.suppress(OSError):
         files, digest = _read_generator()
-        if files and all(os.stat(file).st_ctime < IMPORTED_AT for file in files):
+        if files and all(_last_change(file) < IMPORTED_AT for file in files):
             return digest
     return os.urandom(32)
+
+
+def _last_change(file: Path) -> float:
+    """On Windows, ``st_ctime`` is when the file was created."""
+    status = os.stat(file)
+    return max(status.st_ctime, status.st_mtime) if os.name == "nt" else status.st_ctime
 
 
 @functools.cache

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._backends.cpu import windows
 from batchify._backends.cpu.target import Target
 
 ENTRY_POINT = "kernel"
@@ -80,11 +81,16 @@ def toolchain() -> str:
 
 
 def _machine(target: Target) -> Any:
+    triple, reloc, model = target.triple, "pic", "small"
+    if target.is_windows:
+        # The linker that llvmlite has there handles only ELF well, and may put code
+        # and constants so far apart that they need full 64-bit addresses.
+        triple, reloc, model = f"{triple}-elf", "static", "large"
     return (
         _llvm()
-        .Target.from_triple(target.triple)
+        .Target.from_triple(triple)
         .create_target_machine(
-            target.cpu, target.features, opt=2, reloc="pic", codemodel="small", jit=True
+            target.cpu, target.features, opt=2, reloc=reloc, codemodel=model, jit=True
         )
     )
 
@@ -96,7 +102,7 @@ def compile_object(source: str, target: Target) -> bytes:
         machine = _machine(target)
         try:
             module = llvm.parse_assembly(source, llvm.create_context())
-            module.triple, module.data_layout = target.triple, str(machine.target_data)
+            module.triple, module.data_layout = machine.triple, str(machine.target_data)
             module.verify()
         except RuntimeError as error:
             raise CompileError(f"LLVM refused a kernel: {error}") from None
@@ -106,6 +112,11 @@ def compile_object(source: str, target: Target) -> bytes:
         options = llvm.create_pipeline_tuning_options()
         passes.run(module, llvm.create_pass_builder(machine, options))
         return machine.emit_object(module)  # type: ignore[no-any-return]
+
+
+def _sections(code: bytes) -> dict[bytes, bytes]:
+    with _llvm().ObjectFileRef.from_data(code) as file:
+        return {section.name(): section.data() for section in file.sections()}
 
 
 class NativeKernel:
@@ -118,10 +129,14 @@ class NativeKernel:
     def __init__(self, code: bytes) -> None:
         with _lock:
             llvm = _llvm()
-            # Unlike MCJIT, JITLink reports a missing symbol, and keeps the constants
-            # within reach of the code.
-            linker = llvm.create_lljit_compiler(use_jit_link=True)
+            # JITLink keeps the constants within reach of short addresses, but llvmlite
+            # has only the older RuntimeDyld on Windows.
+            on_windows = host_target().is_windows
+            linker = llvm.create_lljit_compiler(use_jit_link=not on_windows)
             recipe = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+            if on_windows:
+                for name, address in windows.c_functions(_sections(code)).items():
+                    recipe.import_symbol(name, address)
             try:
                 library = recipe.export_symbol(ENTRY_POINT).link(linker, ENTRY_POINT)
             except RuntimeError as error:

@@ -19,6 +19,10 @@ class Target:
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def is_windows(self) -> bool:
+        return "-windows" in self.triple
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if self._has("avx512f") else 32 if self._has("avx") else 16
 
