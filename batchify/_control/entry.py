@@ -11,7 +11,7 @@ from batchify._control.branches import BranchingTrace
 from batchify._control.decisions import Lessons, Retry
 from batchify._control.results import split_result
 from batchify._ir import ArrayType, Graph, Reservation, Source, Value, graph_key
-from batchify._sandbox import effects, impure
+from batchify._sandbox import effects, impure, uncopied
 from batchify._sandbox.identity import Identities, identities
 from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import TreeDef
@@ -108,8 +108,9 @@ def _trace(
 ) -> _Attempt:
     while True:
         try:
+            trace = BranchingTrace(lessons)
             # Concrete arithmetic may lie on a path that no item takes.
-            with BranchingTrace(lessons) as trace, np.errstate(all="ignore"):
+            with trace, trace.sandbox.queries, np.errstate(all="ignore"):
                 return _attempt(trace, f, treedef, leaves)
         except Retry:
             continue
@@ -154,6 +155,7 @@ def _attempt(
     kinds = tuple(kind for _, kind in found)
     compared = identities(sandbox, structs, source)
     caches = effects.pass_on(sandbox, statics, source)
+    uncopied.guard_queries(sandbox)
     specialised = tuple(sorted(trace.specialised))
     traced = Traced(
         graph, tree, kinds, specialised, sandbox.guards.compile(), reserved, compared

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import os
 import types
 from typing import Any
 
@@ -38,6 +37,8 @@ _FIXED = {id(real): ours for real, ours in (STAND_INS | WARNING_STAND_INS).items
 
 def make_private(value: Any, name: str, sandbox: Sandbox) -> Any:
     """What the function sees for `value`, which messages call `name`."""
+    if value is getattr or value is hasattr or value is vars:
+        return uncopied.attribute_reader(value, sandbox)
     if id(value) in _FIXED:
         return _FIXED[id(value)]
     if substitute(value) is not value:
@@ -70,8 +71,10 @@ def make_private(value: Any, name: str, sandbox: Sandbox) -> Any:
         return wrapper
     if is_compiled_function(value) and not is_standard(package_of(value)):
         uncopied.note_library(value, name, sandbox)
-        return numpy_function(value)
+        return uncopied.noting_getter(value, numpy_function(value), sandbox)
     uncopied.guard_object(value, name, sandbox)
+    if is_compiled_function(value) and package_of(value) != "builtins":
+        return uncopied.noting_getter(value, value, sandbox)
     return value
 
 
@@ -136,16 +139,13 @@ def _copy_function(function: types.FunctionType, sandbox: Sandbox) -> Any:
         return functions.copy_decorator(function, sandbox)
     uncopied.note_library(function, function.__name__, sandbox)
     if package == "numpy" or lookup(function):
-        return numpy_function(function)
-    if function is os.getenv:
-        sandbox.enter(os.environ, "os.environ")
+        return uncopied.noting_getter(function, numpy_function(function), sandbox)
     if function is importlib.import_module:
         return functions.import_privately(sandbox)
-    return (
-        functions.copy_if_traced(function, sandbox)
-        if is_compiled(package)
-        else function
-    )
+    if not is_compiled(package):
+        return function
+    private = functions.copy_if_traced(function, sandbox)
+    return uncopied.noting_getter(function, private, sandbox)
 
 
 def _copy_method(method: Any, name: str, sandbox: Sandbox) -> Any:

@@ -42,7 +42,7 @@ class PrivateGlobals(Namespace):
 
     def __missing__(self, name: str) -> Any:
         sandbox = self._sandbox
-        value = sandbox.guards.entry(self.original, name)
+        value = sandbox.guards.variable(self.original, name)
         if value is MISSING:
             raise KeyError(name)
         return sandbox.supply(self, name, value, name)
@@ -109,12 +109,17 @@ class PrivateModule(ModuleType):
         module: ModuleType = object.__getattribute__(self, "_module")
         sandbox: Sandbox = object.__getattribute__(self, "_sandbox")
         variables = private_globals(vars(module), sandbox)
-        if name in variables:
-            return variables[name]
-        found = getattr(module, name)  # It may import a submodule, or compute a value.
         if name in ("__class__", "__dict__"):
-            return variables if name == "__dict__" else found
-        return variables[name] if name in vars(module) else sandbox.enter(found, name)
+            return variables if name == "__dict__" else type(module)
+        if name not in vars(module) and not dict.__contains__(variables, name):
+            try:  # The module may compute the value, or import a submodule.
+                found = getattr(module, name)
+            finally:
+                if name not in vars(module):
+                    sandbox.queries.add_module_attribute(module, name)
+            if name not in vars(module):
+                return sandbox.enter(found, name)
+        return variables[name]
 
     def __dir__(self) -> list[str]:
         return list(self.__dict__)
@@ -250,6 +255,7 @@ def copy_if_traced(original: FunctionType, sandbox: Sandbox) -> Function:
         return call_numpy(original, *args, **kwargs)
 
     copy = copy_function(original, sandbox)
+    sandbox.queries.forwarded.add(original.__code__)
     return StandIn(original, call)
 
 

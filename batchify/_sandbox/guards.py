@@ -15,6 +15,7 @@ from batchify._structs import state
 from batchify._structs.state import MISSING
 
 _LARGEST_UNROLLED = 8
+_LAZY_IMPORT: Any = getattr(types, "LazyImportType", ())  # From Python 3.15.
 _BY_IDENTITY = (types.FunctionType, types.ModuleType, type, np.ufunc)
 
 
@@ -39,6 +40,12 @@ class Guards:
         else:
             self.require("{}[{}] is {}", mapping, key, value)
         return value
+
+    def variable(self, namespace: dict[str, Any], name: str) -> Any:
+        """As `entry`, for a global. It completes a ``lazy import``, as reading does."""
+        if isinstance(lazy := namespace.get(name), _LAZY_IMPORT):
+            namespace[name] = lazy.resolve()
+        return self.entry(namespace, name)
 
     def attribute(self, obj: Any, name: str) -> Any:
         """An instance's own attribute or `MISSING`, which must stay so."""
@@ -73,7 +80,7 @@ class Guards:
         if not mapping:
             self.require("not {}", mapping)
             return
-        self.require("{0}({1}, {2})", state.identical, mapping, tuple(mapping))
+        self.require("{}({}, {})", state.identical, mapping, tuple(mapping))
         values = tuple(mapping.values())
         self.require("all(map({}, {}.values(), {}))", operator.is_, mapping, values)
 
@@ -120,21 +127,24 @@ def has_buffer(obj: Any) -> bool:
     return True
 
 
+class _Pickler(pickle.Pickler):
+    functions: list[Any] | None = None
+
+    def persistent_id(self, part: Any) -> Any:
+        if self.functions is not None and isinstance(part, types.FunctionType):
+            self.functions.append(part)
+        return id(part) if isinstance(part, _BY_IDENTITY) else None
+
+
 def fingerprint(obj: object, functions: list[Any] | None = None) -> bytes:
     """The state of `obj`, as far as pickling shows it. Lists the `functions` in it."""
-
-    class Pickler(pickle.Pickler):
-        def persistent_id(self, part: Any) -> Any:
-            if functions is not None and isinstance(part, types.FunctionType):
-                functions.append(part)
-            return id(part) if isinstance(part, _BY_IDENTITY) else None
-
     if has_buffer(obj) and not isinstance(obj, np.ndarray):
         return memoryview(obj).tobytes()  # type: ignore[arg-type]
     if isinstance(obj, Mapping | MappingView):
         obj = list(obj.items() if isinstance(obj, Mapping) else obj)  # type: ignore[call-overload]
     stream = io.BytesIO()
-    pickler = Pickler(stream, pickle.HIGHEST_PROTOCOL)
+    pickler = _Pickler(stream, pickle.HIGHEST_PROTOCOL)
+    pickler.functions = functions
     try:
         pickler.dump(obj)
     except Exception:  # Locks, files and handles each refuse in their own way.

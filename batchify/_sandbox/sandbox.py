@@ -17,6 +17,7 @@ from batchify._sandbox import impure
 from batchify._sandbox.bytecode import with_nested
 from batchify._sandbox.copyable import can_clone, is_copyable
 from batchify._sandbox.guards import Guards
+from batchify._sandbox.queries import Queries
 from batchify._sandbox.stand_ins import StandIn, TypeStandIn, real_of
 from batchify._structs import TreeDef, flatten, state
 from batchify._structs.state import MISSING, State
@@ -74,7 +75,8 @@ class Sandbox:
         self.fetches_lazily = True
         self.codes: list[types.CodeType] = []
         self._reached: Counter[int] = Counter()
-        self.guards = Guards()
+        self.guards, self.queries = Guards(), Queries()
+        self.callers_errstate = np.geterr()  # Tracing itself ignores all signals.
         self._private: dict[int, tuple[Any, Any]] = {}
         self._original: dict[int, Any] = {}
         self._captured: dict[int, Captured] = {}
@@ -95,6 +97,16 @@ class Sandbox:
     @property
     def captured(self) -> list[Captured]:
         return list(self._captured.values())
+
+    def names(self) -> set[str]:
+        """The names and strings in all of the user's code that may have run."""
+        return {
+            name
+            for code in (*self.codes, *self.queries.callers)
+            for nested in with_nested(code)
+            for name in (*nested.co_names, *nested.co_consts)
+            if isinstance(name, str)
+        }
 
     def times_reached(self, original: Any) -> int:
         """By how many routes it was entered. Closures may share a cell by one name."""
