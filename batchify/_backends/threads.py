@@ -4,22 +4,49 @@
 caller here never waits for a helper that is busy with someone else's work.
 """
 
+import contextlib
 import os
 import queue
 import threading
 import time
 from collections.abc import Callable
-from contextvars import ContextVar
-from functools import partial
+from contextvars import ContextVar, copy_context
 
 from batchify._ir import ceil_div
 
 Worker = Callable[[int, int], bool]
 
-# Set once a call has failed or was interrupted, so other threads leave their loops.
-ABANDONED: ContextVar[threading.Event | None] = ContextVar(
+_WAKE_SECONDS = 0.05  # On Windows, Ctrl-C does not end a wait.
+
+
+class Abandonment:
+    """Whether a job, or one that it is part of, has failed or was interrupted."""
+
+    def __init__(self, outer: "Abandonment | None") -> None:
+        self._outer, self._set = outer, False
+
+    def set(self) -> None:
+        self._set = True
+
+    def is_set(self) -> bool:
+        return self._set or (self._outer is not None and self._outer.is_set())
+
+
+# That of the job which this thread is working on.
+ABANDONED: ContextVar[Abandonment | None] = ContextVar(
     "batchify_abandoned", default=None
 )
+
+
+class _AbandonedError(Exception):
+    """Ends a thread's share of a job. The caller gets the error that caused it."""
+
+
+def raise_if_abandoned() -> None:
+    """Long work calls this now and then, since Ctrl-C reaches only the main thread."""
+    abandoned = ABANDONED.get()
+    if abandoned is not None and abandoned.is_set():
+        raise _AbandonedError
 
 
 class _Job:
@@ -36,18 +63,27 @@ class _Job:
         self.new_worker: Callable[[], Worker] | None = new_worker
         self.alarm = False
         self.error: BaseException | None = None
+        self.abandoned = Abandonment(ABANDONED.get())
         self._count, self._threads, self._seconds = count, threads, seconds
         self._shortest, self._longest = spans
         self._next = 0
         self._helpers = 0
-        self._changed = threading.Condition(threading.Lock())
+        # Not a `Condition`, whose Python code Ctrl-C can leave with the lock held.
+        self._lock = threading.Lock()
+        self._helper_left: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def work(self) -> None:
+        """In a context of its own, so that `ABANDONED` cannot outlast the job."""
+        copy_context().run(self._work)
+
+    def _work(self) -> None:
+        ABANDONED.set(self.abandoned)
         new_worker = self.new_worker
         assert new_worker is not None
         worker = new_worker()
         longest = self._shortest if self._seconds else self._longest
         while span := self._take(longest):
+            raise_if_abandoned()
             started = time.perf_counter()
             if worker(*span):
                 self.alarm = True
@@ -56,29 +92,31 @@ class _Job:
                 longest = min(int((span[1] - span[0]) * pace), self._longest)
 
     def help(self) -> None:
-        with self._changed:
+        with self._lock:
             if self._next >= self._count:
                 return
             self._helpers += 1
         try:
             self.work()
         except BaseException as error:
-            self.error = error
+            self.error = self.error or error
+            self.abandoned.set()
         finally:
-            with self._changed:
+            with self._lock:
                 self._helpers -= 1
-                self._changed.notify()
+            self._helper_left.put(None)
 
     def close(self) -> None:
         """Hand out no more, and wait until nothing writes to the outputs."""
-        with self._changed:
+        with self._lock:
             self._next = self._count
-            while self._helpers:
-                self._changed.wait()
+        while self._helpers:
+            with contextlib.suppress(queue.Empty):
+                self._helper_left.get(timeout=_WAKE_SECONDS)
         self.new_worker = None  # A job that is still queued must not hold the arrays.
 
     def _take(self, longest: int) -> tuple[int, int] | None:
-        with self._changed:
+        with self._lock:
             start = self._next
             share = min((self._count - start) // (2 * self._threads), longest)
             length = max(1, share // self._shortest) * self._shortest
@@ -133,7 +171,7 @@ def run_spans(
         new_worker: Called once in each thread that takes part.
         count: The number of items.
         spans: The shortest and the longest span. All but the last are multiples of the
-            shortest. Ctrl-C is heard between spans.
+            shortest.
         threads: How many threads may take part, the caller's included.
         seconds: How long a span should last at most, going by the one before it.
     """
@@ -142,8 +180,12 @@ def run_spans(
     try:
         _pool.offer(job, threads - 1)
         job.work()
-    finally:
         job.close()
+    except BaseException as error:
+        job.abandoned.set()
+        job.close()
+        if not (job.error and isinstance(error, _AbandonedError)):
+            raise
     if job.error:
         raise job.error
     return job.alarm
@@ -152,26 +194,8 @@ def run_spans(
 def in_blocks(
     new_worker: Callable[[], Worker], count: int, block: int, threads: int
 ) -> bool:
-    """`run_spans` in equal spans. On an error, `ABANDONED` is set for all threads."""
+    """`run_spans` in equal spans."""
     if count <= block or threads == 1:
         worker, starts = new_worker(), range(0, count, block)
         return sum(worker(start, min(start + block, count)) for start in starts) > 0
-
-    abandoned = threading.Event()
-
-    def work(run_block: Worker, start: int, stop: int) -> bool:
-        token = ABANDONED.set(abandoned)
-        try:
-            return run_block(start, stop)
-        except BaseException:
-            abandoned.set()
-            raise
-        finally:
-            ABANDONED.reset(token)
-
-    try:
-        return run_spans(
-            lambda: partial(work, new_worker()), count, (block, block), threads
-        )
-    finally:
-        abandoned.set()  # Ctrl-C may also come while this thread waits for the others.
+    return run_spans(new_worker, count, (block, block), threads)

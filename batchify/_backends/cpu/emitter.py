@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from batchify._backends.cpu import tuning
+from batchify._backends.cpu import interrupts, tuning
 from batchify._backends.cpu.jit import ENTRY_POINT
 from batchify._backends.cpu.placement import CACHE_LINE, Placement
 from batchify._backends.cpu.target import Target
@@ -12,6 +12,7 @@ from batchify._backends.cpu.usage import count_steps
 from batchify._backends.cpu.writer import Function, Module, Reg, Variable
 from batchify._ir import BOOL, INT64, Graph
 from batchify._kernel.ir import Array
+from batchify._kernel.polls import Polls, plan_polls
 
 # The entry point reads its tuple of arrays in place, which saves about a microsecond
 # for each operand. These are the fields behind the C macros PyTuple_GET_ITEM,
@@ -50,17 +51,20 @@ class KernelModule(NamedTuple):
 def generate(graph: Graph, target: Target) -> KernelModule:
     placement = tuning.plan(graph, target)
     module = Module(target.function_attributes, has_fma=target.has_fma)
-    TileWriter(module, placement).write()
-    _write_entry_point(module, placement)
+    polls = plan_polls(placement.kernel.body)
+    interrupts.define_poll(module)
+    TileWriter(module, placement, polls).write()
+    _write_entry_point(module, placement, polls)
     unaligned_bytes = placement.scratch_bytes + CACHE_LINE
     steps = count_steps(placement.kernel.body)
     return KernelModule(str(module), placement.lanes, unaligned_bytes, steps)
 
 
-def _write_entry_point(module: Module, placement: Placement) -> None:
+def _write_entry_point(module: Module, placement: Placement, polls: Polls) -> None:
     kernel, lanes, buffers = placement.kernel, placement.lanes, placement.buffers
     parameters = ["ptr %arrays", "i64 %start", "i64 %stop"]
     code = module.function("zeroext i1", ENTRY_POINT, parameters)
+    interrupts.release_gil(code)
     start, stop = (Reg(code, name, INT64, 1) for name in ("%start", "%stop"))
     arrays = (*kernel.inputs, *kernel.outputs)
     *objects, scratch_object = (
@@ -82,14 +86,19 @@ def _write_entry_point(module: Module, placement: Placement) -> None:
         data = code.load_pointer(source, _ARRAY_DATA)
         operands.append(_Operand(array, data, stride, buffer))
 
-    alarm = Variable(code.constant(False, BOOL))
+    alarm, done = Variable(code.constant(False, BOOL)), code.new_label()
 
     def call_tile(tile: Sequence[_Operand], last: Reg) -> None:
         arguments = [f"ptr {operand.data}, {operand.stride}" for operand in tile]
-        raised = code.call(TILE_FUNCTION, [*arguments, f"ptr {scratch}", last], BOOL)
-        alarm.set(alarm.get() | raised)
+        arguments += f"ptr {scratch}", str(last), f"ptr {interrupts.METER}"
+        alarm.set(alarm.get() | code.call(TILE_FUNCTION, arguments, BOOL))
+        if polls.charges:
+            interrupts.leave_if_stopped(code, done)
 
-    with code.loop(start, stop, lanes) as first:
+    with code.loop(start, stop, lanes, after=done) as first:
+        fuel = interrupts.Fuel(code)
+        fuel.spend(polls.prepaid, done)
+        fuel.put_back()
         last = (stop - first - 1).intrinsic("smin", lanes - 1)
         tile = [
             o._replace(data=code.offset(o.data, first * o.stride)) for o in operands
@@ -102,6 +111,7 @@ def _write_entry_point(module: Module, placement: Placement) -> None:
             for array, data, _, buffer in tile:
                 if buffer and array.space == "output":
                     _copy(code, data, buffer, (last + 1) * array.nbytes)
+    interrupts.take_gil(code)
     code.write(f"ret {alarm.get()}")
 
 

@@ -14,7 +14,7 @@ from batchify._backends.cpu.break_even import why_replay_is_faster
 from batchify._backends.cpu.fingerprint import fingerprint
 from batchify._backends.disk_cache import cached_compile
 from batchify._backends.executable import require_small_items
-from batchify._backends.threads import Worker, run_spans
+from batchify._backends.threads import Worker, raise_if_abandoned, run_spans
 from batchify._config import config
 from batchify._ir import Graph, ceil_div, round_up
 
@@ -144,6 +144,7 @@ class CpuExecutable:
         def copy_and_run(start: int, stop: int) -> bool:
             alarm = False
             for first in range(start, stop, chunk):
+                raise_if_abandoned()
                 span = slice(first, min(first + chunk, stop))
                 arrays = [
                     array[span] if value.batched else array

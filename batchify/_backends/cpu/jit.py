@@ -16,11 +16,20 @@ import numpy as np
 
 from batchify._backends.cpu import windows
 from batchify._backends.cpu.target import Target
+from batchify._backends.threads import raise_if_abandoned
 
 ENTRY_POINT = "kernel"
+POLL_CALLBACK = "poll_callback"  # The Python function that a long kernel calls.
 
-# ctypes releases the GIL around a call of this type.
-_Signature = ctypes.CFUNCTYPE(
+_PYTHON_API = (
+    "PyEval_SaveThread",
+    "PyEval_RestoreThread",
+    "PyObject_CallNoArgs",
+    "Py_DecRef",
+)
+
+# ctypes holds the GIL for a call of this type, and raises an exception left set by it.
+_Signature = ctypes.PYFUNCTYPE(
     ctypes.c_bool, ctypes.py_object, ctypes.c_int64, ctypes.c_int64
 )
 
@@ -114,6 +123,13 @@ def compile_object(source: str, target: Target) -> bytes:
         return machine.emit_object(module)  # type: ignore[no-any-return]
 
 
+def _python_symbols() -> dict[str, int | None]:
+    return {POLL_CALLBACK: id(raise_if_abandoned)} | {
+        name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
+        for name in _PYTHON_API
+    }
+
+
 def _sections(code: bytes) -> dict[bytes, bytes]:
     with _llvm().ObjectFileRef.from_data(code) as file:
         return {section.name(): section.data() for section in file.sections()}
@@ -134,9 +150,9 @@ class NativeKernel:
             on_windows = host_target().is_windows
             linker = llvm.create_lljit_compiler(use_jit_link=not on_windows)
             recipe = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-            if on_windows:
-                for name, address in windows.c_functions(_sections(code)).items():
-                    recipe.import_symbol(name, address)
+            c_functions = windows.c_functions(_sections(code)) if on_windows else {}
+            for name, address in (c_functions | _python_symbols()).items():
+                recipe.import_symbol(name, address)
             try:
                 library = recipe.export_symbol(ENTRY_POINT).link(linker, ENTRY_POINT)
             except RuntimeError as error:

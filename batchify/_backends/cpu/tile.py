@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from batchify._backends.cpu.addresses import access
+from batchify._backends.cpu.interrupts import METER, TilePolls
 from batchify._backends.cpu.placement import Placement
 from batchify._backends.cpu.scalar_ops import OPERATIONS, across, cast
 from batchify._backends.cpu.storage import Address
@@ -10,6 +11,7 @@ from batchify._backends.cpu.tile_memory import TileMemory, tile_parameters
 from batchify._backends.cpu.writer import INT32, Module, Reg
 from batchify._ir import BOOL, INT64
 from batchify._kernel.ir import Break, If, Index, Loop, Op, Statement, Store
+from batchify._kernel.polls import Polls
 
 TILE_FUNCTION = "tile"
 
@@ -19,9 +21,10 @@ Terms = tuple[tuple[Op, int], ...]
 class TileWriter:
     """A value is a scalar if all its operands are, and is repeated where it is used."""
 
-    def __init__(self, module: Module, placement: Placement) -> None:
-        parameters = tile_parameters(placement)
+    def __init__(self, module: Module, placement: Placement, polls: Polls) -> None:
+        parameters = [*tile_parameters(placement), f"ptr noalias {METER}"]
         self._code = module.function("internal i1", TILE_FUNCTION, parameters)
+        self._polls = TilePolls(self._code, polls.charges)
         self._kernel = placement.kernel
         self._memory = TileMemory(self._code, placement)
         self._values: dict[Op, Reg] = {}
@@ -34,10 +37,11 @@ class TileWriter:
             self._statement(statement)
         alarm = self._kernel.alarm
         raised = self._value(alarm).any() if alarm else self._code.constant(False, BOOL)
-        self._code.write(f"ret {raised}")
+        self._polls.finish(str(raised))
 
     def _body(self, body: Sequence[Statement]) -> None:
         for statement in body:
+            self._polls.before(statement)
             self._statement(statement)
 
     def _statement(self, statement: Statement) -> None:

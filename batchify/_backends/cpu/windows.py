@@ -18,19 +18,15 @@ _EXPORTED_AS = {"hypotf": "_hypotf", "timespec_get": "_timespec64_get"}
 _ELF_SYMBOL = struct.Struct("<I2xH16x")
 
 
-def c_functions(sections: Mapping[bytes, bytes]) -> dict[str, int]:
+def c_functions(sections: Mapping[bytes, bytes]) -> dict[str, int | None]:
     """The address of each function that an ELF object uses, and Windows provides."""
     libraries = [ctypes.CDLL(name) for name in _LIBRARIES]
-    addresses: dict[str, int] = {}
+    addresses: dict[str, int | None] = {}
     for name in _undefined_symbols(sections):
         for library in libraries:
             if function := getattr(library, _EXPORTED_AS.get(name, name), None):
-                addresses.setdefault(name, address_of(function))
+                addresses.setdefault(name, ctypes.cast(function, ctypes.c_void_p).value)
     return addresses
-
-
-def address_of(function: "ctypes._CFuncPtr") -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def _undefined_symbols(sections: Mapping[bytes, bytes]) -> Iterator[str]:
