@@ -11,7 +11,9 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn
 
+from batchify._structs.state import is_written_in_python
 from batchify._tracing import refuse
+from batchify._tracing.origins import is_standard, package_of
 
 
 class Reason(NamedTuple):
@@ -63,7 +65,12 @@ def why_impure(obj: Any) -> Reason | None:
         or obj is sys.stderr
         or (isinstance(obj, io.IOBase) and not obj.closed and not obj.readable())
     )
-    is_source = isinstance(obj, Iterator | queue.Queue | queue.SimpleQueue)
+    # A stand-in for any object, such as a MagicMock, has every special method.
+    is_iterator = isinstance(obj, Iterator) and not (
+        is_standard(package_of(obj))
+        and is_written_in_python(type(inspect.getattr_static(obj, "__next__")))
+    )
+    is_source = is_iterator or isinstance(obj, queue.Queue | queue.SimpleQueue)
     if obj is input or (is_source and not is_log):
         return _ITERATOR
     return None

@@ -45,12 +45,13 @@ class Query:
 
     Attributes:
         reads_globals: Whether it may read state beside that of its arguments.
-        is_copied: Whether the function got a private copy of the answer.
+        module: The module that computes the answer as an attribute, if any. The
+            function gets a private copy of such an answer.
     """
 
     ask: functools.partial[Any]
     reads_globals: bool
-    is_copied: bool = False
+    module: ModuleType | None = None
 
     @property
     def arguments(self) -> tuple[Any, ...]:
@@ -104,7 +105,7 @@ class Queries:
     def add_module_attribute(self, module: ModuleType, name: str) -> None:
         """Note an attribute that a module computes, or does not have."""
         ask = functools.partial(lambda: getattr(module, name))
-        self._keep((module, name), Query(ask, reads_globals=True, is_copied=True))
+        self._keep((module, name), Query(ask, reads_globals=True, module=module))
 
     def _keep(self, function: Hashable, query: Query) -> None:
         self.found.setdefault((function, *map(id, query.arguments)), query)

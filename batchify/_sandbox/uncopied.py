@@ -40,6 +40,8 @@ def note_library(obj: Any, name: str, sandbox: Sandbox) -> None:
         sandbox.unproven.append(name)
     if package == "decimal":  # Its operators read the context, with no call to be seen.
         sandbox.queries.add(_decimal_context)
+        if isinstance(obj, decimal.Context):
+            sandbox.queries.add(_decimal_context, obj)
     _listen_to(obj, sandbox)
 
 
@@ -59,8 +61,8 @@ def _listen_to(obj: Any, sandbox: Sandbox) -> None:
         sandbox.queries.listen()
 
 
-def _decimal_context() -> tuple[Any, ...]:
-    context = decimal.getcontext()
+def _decimal_context(context: decimal.Context | None = None) -> tuple[Any, ...]:
+    context = context or decimal.getcontext()
     return context.prec, context.rounding, context.Emin, context.Emax
 
 
@@ -186,7 +188,7 @@ def guard_queries(sandbox: Sandbox) -> None:
         names = sandbox.names() if queries.subjects else set()
         if guarded:
             names.discard("__dict__")  # It would lead on to all that a library holds.
-        for subject in queries.subjects.values():
+        for subject in list(queries.subjects.values()):
             _note_attributes(subject, names, sandbox)
         ready = {
             key: query
@@ -202,32 +204,35 @@ def guard_queries(sandbox: Sandbox) -> None:
 
 def _note_attributes(obj: Any, names: set[str], sandbox: Sandbox) -> None:
     """Reading a stored attribute runs no code, so take each that the code names."""
-    bases = (obj if isinstance(obj, type) else type(obj)).__mro__
-    stored = {
-        name
-        for base in bases
-        for name, member in vars(base).items()
-        if isinstance(member, _FIELDS) or not hasattr(type(member), "__get__")
-    }
+    stored: dict[str, Any] = {}
+    for base in (obj if isinstance(obj, type) else type(obj)).__mro__:
+        for name, member in vars(base).items():
+            if isinstance(member, _FIELDS) or not hasattr(type(member), "__get__"):
+                stored[name] = member
+            is_reached = name in names or name.startswith("__")
+            if is_reached and callable(member) and is_written_in_python(type(member)):
+                sandbox.queries.subjects[id(member)] = member  # It acts as a method.
     if not isinstance(obj, type) and storage_of(obj).has_dict:
         stored.update(own := storage_of(obj).dict_of(obj))
         sandbox.guards.require(f"len({{}}) == {len(own)}", own)
-    for name in stored & names:
+    for name in stored.keys() & names:
         is_special = name.startswith("__") and name != "__dict__"
-        is_tally = not sandbox.queries.callers and _is_only_appended_to(name, sandbox)
+        is_tally = type(stored[name]) is list and _is_only_appended_to(name, sandbox)
         if not is_special and not is_tally:
             sandbox.queries.add(getattr, obj, name)
 
 
 def _is_only_appended_to(name: str, sandbox: Sandbox) -> bool:
-    nested = [each for code in sandbox.codes for each in bytecode.with_nested(code)]
-    return not any(name in code.co_consts for code in nested) and all(
-        bytecode.only_tallies(code, name) for code in sandbox.codes
-    )
+    codes = [*sandbox.codes, *sandbox.queries.callers]
+    nested = [each for code in codes for each in bytecode.with_nested(code)]
+    is_spelt_as_text = any(name in code.co_consts for code in nested)
+    return not is_spelt_as_text and all(bytecode.only_tallies(c, name) for c in codes)
 
 
 def _can_ask_again(query: Query, subjects: dict[int, Any]) -> bool:
     """Whether it is about lasting state, and not about what the function made."""
+    # A default argument is often a marker that the library keeps in a global.
+    lasting = {*subjects, *map(id, getattr(query.ask.func, "__globals__", {}).values())}
     asked = [each for each in query.arguments if not _is_constant(each)]
     is_about_state = query.reads_globals or any(
         id(each) in subjects for each in query.arguments
@@ -236,7 +241,7 @@ def _can_ask_again(query: Query, subjects: dict[int, Any]) -> bool:
     return (
         is_about_state
         and not is_constructor
-        and all(id(each) in subjects for each in asked)
+        and all(id(each) in lasting for each in asked)
     )
 
 
@@ -262,13 +267,17 @@ def _guard_answer(query: Query, sandbox: Sandbox) -> None:
         first, second = _answer(ask), _answer(ask)
     if first is second and not isinstance(first, _VALUES):
         sandbox.guards.require("{}({}) is {}", _answer, ask, first)
-        if not query.is_copied:
+        if query.module is None:
             _guard_held(first, sandbox)
-    elif (value := _value_of(first)) and value == _value_of(second):
+    elif (value := _value_of(first)) != _value_of(second):
+        if query.module is not None:
+            guard_all(vars(query.module).get("__getattr__"), "__getattr__", sandbox)
+        # It is new each time. A second trace shows whether the result depends on it.
+        sandbox.unproven.append(getattr(ask.func, "__qualname__", "a library"))
+    elif value:  # What cannot be pickled cannot be compared.
         template = "((answer := {}({})) is {} or {}(answer) == {})"
         same = first if isinstance(first, _VALUES) else MISSING
         sandbox.guards.require(template, _answer, ask, same, _value_of, value)
-    # Otherwise it is new each time, or cannot be compared, and so is no setting.
 
 
 def _guard_held(obj: Any, sandbox: Sandbox) -> None:
@@ -289,6 +298,7 @@ def _answer(ask: Callable[[], Any]) -> Any:
 
 
 def _value_of(answer: Any) -> Hashable:
-    if inspect.isroutine(answer):  # Each look-up makes a new bound method.
+    if inspect.isroutine(answer) and hasattr(answer, "__self__"):
+        # Each look-up makes a new bound method.
         return getattr(answer, "__func__", None), answer.__name__
     return static_key(answer) if isinstance(answer, _VALUES) else fingerprint(answer)

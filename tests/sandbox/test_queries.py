@@ -19,6 +19,7 @@ import optparse
 import os
 import pstats
 import queue
+import string
 import sys
 import tempfile
 import threading
@@ -131,6 +132,48 @@ def users_object_inside_a_library_object():
     model = m.Model()
     model.half, options = 1.0, optparse.Values({"model": model})
     return (lambda: options.model.gain()), patch(model, "half", 2.0), patch(m, "K", 2.0)
+
+
+@settings
+def magic_mock():
+    config = mock.MagicMock(gain=1.0)
+    config.__getitem__.return_value = 1.0
+    type(config).late = late = mock.PropertyMock(return_value=1.0)
+
+    def answering(method):
+        return calling(functools.partial(setattr, method, "return_value"), 2.0, 1.0)
+
+    return (
+        lambda: config.gain + config["k"] + config.late,
+        patch(config, "gain", 2.0),
+        *map(answering, (config.__getitem__, late)),
+    )
+
+
+@settings
+def function_inside_a_library_object():
+    m = module("K = 1.0\ndef gain(): return K")
+    options = optparse.Values({"gain": m.gain})
+    return (lambda: options.gain()), patch(m, "K", 2.0)
+
+
+@settings
+def module_that_makes_functions():
+    m = module("K = 1.0\ndef __getattr__(name): return lambda k=K: k")
+    return (lambda: m.gain()), patch(m, "K", 2.0)
+
+
+@settings
+def method_with_a_marker_as_its_default():
+    template = string.Template("a")
+    return (lambda: len(template.substitute())), patch(template, "template", "abc")
+
+
+@settings
+def captured_decimal_context():
+    context = decimal.Context(prec=3)
+    change = calling(functools.partial(setattr, context, "prec"), 5, 3)
+    return (lambda: float(context.divide(1, 3))), change
 
 
 @settings
@@ -409,6 +452,13 @@ def test_a_generator_inside_a_library_object_is_refused():
     options = optparse.Values({"rng": np.random.default_rng(0)})
     with pytest.raises(TraceError, match="another result each time"):
         batched(lambda x: x + options.rng.normal())(BATCH)
+
+
+def test_an_answer_that_is_new_each_time_is_refused():
+    source = mock.MagicMock()
+    source.__next__.side_effect = range(100)
+    with pytest.raises(TraceError, match="another result each time"):
+        batched(lambda x: x + next(source))(BATCH)
 
 
 def test_saving_and_restoring_the_error_state():
