@@ -33,6 +33,12 @@ _SAME_RESULT = (
 )
 TRACED_TEXT = re.compile(r"BatchedMatrix|<(bool|u?int|float|complex)\d*>")
 _TRACED_CLASS = re.compile("Traced(Array|Scalar|Number|Generator)")
+# What a traced value cannot do only where the real one cannot, such as len(1.0).
+_ALSO_IN_THE_LOOP = re.compile(
+    r"object is not (callable|iterable|reversible|subscriptable)|has no len\(\)"
+    r"|support item (assignment|deletion)|unhashable type|define __round__"
+    r"|must be an iterable|non-iterable"
+)
 
 
 def _identify(code: CodeType) -> Hashable:
@@ -45,6 +51,8 @@ def _refuse_if_ours(error: BaseException) -> None:
     if isinstance(error, RecursionError):
         cause = "calls nest too deeply: tracing takes several frames for each"
         fix = "Write it as a loop, or raise sys.setrecursionlimit."
+    elif _ALSO_IN_THE_LOOP.search(text):
+        return
     elif _TRACED_CLASS.search(text) or (
         TRACED_TEXT.search(text) and not bytecode.was_raised(error)
     ):

@@ -81,7 +81,10 @@ def _keep_relations(cls: type, clone: type, sandbox: Sandbox) -> None:
     """The clone has the original's subclasses, the registered ones of an ABC too."""
 
     def subclass_hook(asked: type, other: type) -> Any:
-        is_subclass = asked is clone and issubclass(sandbox.original(other), cls)
+        try:
+            is_subclass = asked is clone and issubclass(sandbox.original(other), cls)
+        except TypeError:  # A protocol with data members judges instances alone.
+            return NotImplemented
         return is_subclass or NotImplemented
 
     def subclasses(asked: Any) -> list[type]:

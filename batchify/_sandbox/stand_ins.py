@@ -13,6 +13,7 @@ import numpy as np
 
 from batchify._library.math_functions import TRACED_MATH, to_complex, to_float, to_int
 from batchify._library.random.generator import TracedGenerator
+from batchify._sandbox.impure import Reason, Refused
 from batchify._sandbox.nested import call_merging
 from batchify._tracing import (
     BatchedMatrix,
@@ -22,7 +23,6 @@ from batchify._tracing import (
     is_concrete,
     kind_of,
     known_value,
-    loop_type,
     value_of,
     wrap,
 )
@@ -142,9 +142,8 @@ def _over_iterables(real: Function, traced: Function) -> Function:
 
 def _isinstance(obj: object, classes: Any) -> bool:
     if isinstance(obj, BatchedMatrix):
-        return issubclass(loop_type(obj), classes) or BatchedMatrix in _alternatives(
-            classes
-        )
+        asks_for_ours = BatchedMatrix in _alternatives(classes)
+        return asks_for_ours or _isinstance(obj._specimen(), classes)
     if isinstance(obj, TracedGenerator):
         return issubclass(np.random.Generator, classes)
     # What uncopied code holds, such as an enum, is of the original class.
@@ -161,13 +160,26 @@ def _len(obj: Any, /) -> Any:
     return obj.shape[0] if isinstance(obj, RaggedArray) else len(obj)
 
 
+_NO_MEMORY = Reason(
+    "{} describes an array's memory, which a traced array does not have",
+    "Work with its shape, dtype and values alone.",
+)
+
+
+def _specimen(obj: object) -> object:
+    return obj._specimen() if isinstance(obj, BatchedMatrix) else obj
+
+
 def _hasattr(obj: object, name: str) -> bool:
-    return hasattr(loop_type(obj) if isinstance(obj, BatchedMatrix) else obj, name)
+    return hasattr(_specimen(obj), name)
 
 
 def _getattr(obj: object, name: str, *default: Any) -> Any:
-    is_absent = default and isinstance(obj, BatchedMatrix) and not _hasattr(obj, name)
-    return default[0] if is_absent else getattr(obj, name, *default)
+    if not isinstance(obj, BatchedMatrix) or not _hasattr(obj, name):
+        return getattr(_specimen(obj), name, *default)
+    if name in ("__array_interface__", "__array_struct__"):
+        return Refused(name, _NO_MEMORY)
+    return getattr(obj, name) if hasattr(obj, name) else obj._borrow(name)
 
 
 def _issubclass(cls: type, classes: Any) -> bool:
@@ -177,7 +189,7 @@ def _issubclass(cls: type, classes: Any) -> bool:
 def _type(*args: Any, **kwargs: Any) -> Any:
     if len(args) != 1:
         return type(*args, **kwargs)
-    cls = loop_type(*args) if isinstance(args[0], BatchedMatrix) else type(*args)
+    cls = type(_specimen(*args))
     return STAND_INS.get(cls, cls)
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import numbers
 import operator
+import sys
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -14,6 +16,7 @@ from numpy.typing import NDArray
 from batchify._ir import BOOL, ArrayType, Shape, Value
 from batchify._tracing import data
 from batchify._tracing.known import evaluate
+from batchify._tracing.origins import is_users_frame
 from batchify._tracing.registry import Function, lookup
 from batchify._tracing.trace import (
     Buffer,
@@ -149,20 +152,41 @@ class BatchedMatrix:
     def flat(self, value: Any) -> None:
         self.flat[:] = value
 
+    def _specimen(self) -> Any:
+        """A real object of the loop's class and rank, to answer duck typing."""
+        rank = self.ndim if self._is_ragged else len(self._shape)
+        return as_kind(np.zeros((1,) * rank, self.dtype), self._kind)
+
+    def __dir__(self) -> list[str]:
+        return dir(self._specimen())
+
     def __getattr__(self, name: str) -> Any:
-        """The methods of the array or number that this stands for."""
-        if name.startswith("_") or not hasattr(loop_type(self), name):
-            kind = "BatchedMatrix" if name.startswith("_") else loop_type(self).__name__
-            raise AttributeError(f"{kind!r} object has no attribute {name!r}")
-        method = getattr(np.ndarray, name, None) or getattr(float, name, None)
-        if callable(method):
+        # Libraries look for special names to reach an array's memory. So does NumPy's
+        # C code, which has no frame to tell it from the user's code that calls it.
+        is_special = name.startswith("__") and not name.startswith("__array")
+        if name.startswith("_") and not (
+            is_special and is_users_frame(sys._getframe(1))
+        ):
+            raise AttributeError(f"'BatchedMatrix' object has no attribute {name!r}")
+        return self._borrow(name)
+
+    def _borrow(self, name: str) -> Any:
+        """An attribute of the array or number that this stands for."""
+        real = getattr(BatchedMatrix._specimen(self), name)
+        if isinstance(getattr(real, "__self__", None), type):  # A class method.
+            return real
+        if callable(real):
+            owners = (np.ndarray, float, loop_type(self))
+            method = next(getattr(cls, name) for cls in owners if hasattr(cls, name))
             return partial(_call, method, self)
+        if name in ("device", "denominator", "__array_priority__"):
+            return real
+        if name == "numerator":
+            return +self
         if name == "flags":
             layout = self._view.layout().view()
             layout.flags.writeable &= self._view.writeable
             return layout.flags
-        if name == "device":
-            return "cpu"
         refuse(
             f"the attribute {name} is not available on a traced array",
             "Work with its shape, dtype and values alone.",
@@ -290,13 +314,23 @@ class TracedArray(BatchedMatrix):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[BatchedMatrix]:
-        return map(self.__getitem__, range(len(self)))
+        if not self._shape:
+            raise TypeError("iteration over a 0-d array")
+        return self._rows()
+
+    def _rows(self) -> Iterator[BatchedMatrix]:
+        """A generator, so that ``iter(x)`` works even where the length is refused."""
+        for position in range(len(self)):
+            yield self[position]
 
     def __contains__(self, value: Any) -> bool:
         return bool(np.any(self == value))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         _operate(operator.setitem, self, key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        raise ValueError("cannot delete array elements")
 
     __getitem__ = _binary(operator.getitem)
     __iadd__, __isub__ = _binary(operator.iadd), _binary(operator.isub)
@@ -306,6 +340,17 @@ class TracedArray(BatchedMatrix):
     __ilshift__, __irshift__ = _binary(operator.ilshift), _binary(operator.irshift)
     __iand__, __ior__ = _binary(operator.iand), _binary(operator.ior)
     __ixor__ = _binary(operator.ixor)
+
+
+def _hidden(attribute: Any) -> Any:
+    """A property that the real number lacks: ours to use, but not the user's."""
+
+    def get(self: BatchedMatrix) -> Any:
+        if is_users_frame(sys._getframe(1)):
+            raise AttributeError  # `__getattr__` gives the real number's message.
+        return attribute.fget(self)
+
+    return property(get)
 
 
 class _Immutable(BatchedMatrix):
@@ -323,6 +368,11 @@ class TracedNumber(_Immutable):
 
     __slots__ = ()
     _kind = "python"
+    shape, dtype = _hidden(BatchedMatrix.shape), _hidden(BatchedMatrix.dtype)
+    ndim, size = _hidden(BatchedMatrix.ndim), _hidden(BatchedMatrix.size)
+    itemsize, nbytes = _hidden(BatchedMatrix.itemsize), _hidden(BatchedMatrix.nbytes)
+    T, mT = _hidden(BatchedMatrix.T), _hidden(BatchedMatrix.mT)
+    flat = _hidden(BatchedMatrix.flat)
 
 
 class TracedScalar(_Immutable):
@@ -334,12 +384,23 @@ class TracedScalar(_Immutable):
     __iter__ = None  # type: ignore[assignment]
 
     def __getattribute__(self, name: str) -> Any:
-        if name == "__iter__":  # People test for arrays with hasattr(x, "__iter__").
+        if name in {"__iter__", "mT"}:  # The class has them, but a real scalar has not.
             raise AttributeError(name)
         return object.__getattribute__(self, name)
 
 
-_CLASSES = {cls._kind: cls for cls in (TracedArray, TracedScalar, TracedNumber)}
+@cache
+def _class_for(kind: Kind, dtype: np.dtype[Any]) -> type[BatchedMatrix]:
+    """A number's class is registered like the real one, for ``case numbers.Real()``."""
+    if kind == "array":
+        return TracedArray
+    base = TracedScalar if kind == "scalar" else TracedNumber
+    cls = type(base.__name__, (base,), {"__slots__": ()})
+    real = dtype.type if kind == "scalar" else PYTHON_TYPES[dtype.kind]
+    for abstract in (numbers.Complex, numbers.Real, numbers.Integral):
+        if issubclass(real, abstract):
+            abstract.register(cls)
+    return cls
 
 
 def wrap(
@@ -352,7 +413,7 @@ def wrap(
     """A new array or number. `frozen` names an array that must not be written to."""
     if layout is None and not isinstance(contents, Value):
         layout = layout_like(contents)
-    cls = _CLASSES[kind or ("array" if contents.shape else "scalar")]
+    cls = _class_for(kind or ("array" if contents.shape else "scalar"), contents.dtype)
     return cls(View(Buffer(contents, frozen, layout)), contents.shape, contents.dtype)
 
 

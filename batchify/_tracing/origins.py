@@ -97,6 +97,10 @@ def is_compiled(package: str) -> bool:
     return any(file.endswith(_EXTENSIONS) and _is_installed(file) for file in files)
 
 
+def is_users_frame(frame: types.FrameType) -> bool:
+    return _library_of(frame.f_code.co_filename) is None
+
+
 def user_source() -> Source | None:
     """The innermost running line of the user's code."""
     frame: types.FrameType | None = sys._getframe(1)
@@ -113,7 +117,7 @@ def source_of(error: BaseException) -> Source | None:
     lines = [
         Source(frame.f_code.co_filename, line, frame.f_code.co_name)
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if _library_of(frame.f_code.co_filename) is None
+        if is_users_frame(frame)
     ]
     return lines[-1] if lines else None
 

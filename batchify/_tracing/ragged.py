@@ -88,6 +88,7 @@ class RaggedArray(TracedArray):
 
     def __iter__(self) -> Iterator[BatchedMatrix]:
         refuse_ragged("a Python loop")
+        yield  # Only its first step is refused, since ``iter(x)`` tests for arrays.
 
     def __bool__(self) -> bool:
         refuse_ragged("a truth value")

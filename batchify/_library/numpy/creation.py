@@ -114,7 +114,7 @@ def _on_stand_ins(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 for _function in (
     *(np.zeros_like, np.ones_like, np.empty_like),
-    *(np.shape, np.ndim, np.size, np.isscalar, np.iterable),
+    *(np.shape, np.ndim, np.size),
     *(np.iscomplexobj, np.isrealobj, np.result_type, np.common_type, np.can_cast),
     *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
 ):

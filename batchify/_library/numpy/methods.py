@@ -11,6 +11,7 @@ from batchify._library.numpy.define import Array, as_array, store
 from batchify._library.numpy.operators import as_python
 from batchify._library.numpy.shapes import reshaped
 from batchify._tracing import (
+    BatchedMatrix,
     as_matrix,
     call_concretely,
     call_numpy,
@@ -138,6 +139,17 @@ def setflags(x: Array, /, write: bool | None = None) -> None:
         x._view = replace(x._view, writeable=bool(write))
 
 
+@implements(np.isscalar)
+def isscalar(element: Any) -> bool:
+    return isinstance(element, BatchedMatrix) and element._kind != "array"
+
+
+@implements(np.iterable)
+def iterable(y: Any) -> bool:
+    # The real one needs no values: it only tries ``iter(y)``.
+    return np.iterable(y)
+
+
 @implements(np.flatiter)
 class Flat(TracedArray):
     """``x.flat``: the elements in C order, to read or write by position."""
@@ -147,6 +159,9 @@ class Flat(TracedArray):
     def __init__(self, x: Array) -> None:
         self._elements = reshaped(x, (x.size,))
         super().__init__(self._elements._view, (x.size,), x.dtype)
+
+    def _specimen(self) -> Any:
+        return super()._specimen().flat
 
     def __getitem__(self, key: Any) -> Array:
         return self._elements.copy()[key]

@@ -43,7 +43,7 @@ _REARRANGING = {np.dtype(code).type for code in "?bhilBHILfdFD"} | _named(
     transpose matrix_transpose swapaxes moveaxis expand_dims stack hstack column_stack
     concatenate""",
 )
-_ABOUT_THE_TYPE = _named(np, "result_type iscomplexobj isrealobj isscalar")
+_ABOUT_THE_TYPE = _named(np, "result_type iscomplexobj isrealobj isscalar iterable")
 _PRODUCTS = _named(np, "matmul dot inner vecdot")
 # These only call other functions.
 _FORWARDING = _named(
