@@ -54,6 +54,22 @@ def address_of(array: Array) -> int:
     return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
 
 
+def bases_of(array: Array) -> list[Any]:
+    """An array, what it is a view of, and so on to whatever holds the memory."""
+    chain = [array]
+    while True:
+        last = chain[-1]
+        if isinstance(last, np.ndarray | memoryview):
+            base = last.base if isinstance(last, np.ndarray) else last.obj
+            if base is None:
+                return chain
+        else:  # Such as the object that `as_strided` puts between two arrays.
+            base = getattr(last, "base", None)
+            if not isinstance(base, np.ndarray) or not np.may_share_memory(array, base):
+                return chain
+        chain.append(base)
+
+
 def is_cupy(obj: object) -> bool:
     return isinstance(obj, getattr(sys.modules.get("cupy"), "ndarray", ()))
 

@@ -191,7 +191,7 @@ def _plan_job(
                 "written. Call the function, and keep what it returns."
             )
         if source == "batched":
-            if region_of(leaves[position]) == regions[i]:
+            if regions[i].is_same_view(region_of(leaves[position])):
                 continue
             sources[i] = leaves[position]
         elif source == "shared":
@@ -233,7 +233,8 @@ class _Guard:
     def touches(self, shared: Array) -> bool:
         if isinstance(shared, np.generic):
             return False
-        return any(map(region_of(shared).overlaps, self._written.values()))
+        region = region_of(shared)
+        return any(r.may_overlap(region) for r in self._written.values())
 
     def protect(self, leaf: Array) -> tuple[Array, bool]:
         """What to read instead of `leaf`, and whether each block is overwritten."""
@@ -243,7 +244,7 @@ class _Guard:
             data = fresh_copy(leaf.data) if self.touches(leaf.data) else leaf.data
             return Ragged(data, leaf.spans), False
         region = region_of(leaf)
-        hit = {i: r for i, r in self._written.items() if r.overlaps(region)}
+        hit = {i: r for i, r in self._written.items() if r.may_overlap(region)}
         if all(r.pairs_items_with(region, self._ndim) for r in hit.values()):
             self.read_by_item.update(hit)
             return leaf, bool(hit)
@@ -264,7 +265,7 @@ def _repeats(array: Array, value: Array, ndim: int) -> bool:
 def _require_writable(
     i: int, array: Array, borrowed: bool, regions: Sequence[Region], paths: list[str]
 ) -> None:
-    twins = (j for j, r in enumerate(regions) if j != i and r.overlaps(regions[i]))
+    twins = (j for j, r in enumerate(regions) if j != i and regions[i].overlaps(r))
     if borrowed:
         problem = "is borrowed from another batch or array, which would change too"
     elif regions[i].overlaps_itself():

@@ -1,15 +1,13 @@
 """Whether and how arrays share memory, on any device and through mapped files."""
 
-import mmap
-import os
 import types
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._devices import Array, address_of, device_of
+from batchify._devices import Array, address_of
 from batchify._ir import Shape
+from batchify._runtime.mappings import Mapping, mapping_of
 
 _MAX_SEARCH: Any = 100_000
 _FILE_ORIGIN = 4096  # NumPy takes the address 0 to mean that there is no data.
@@ -25,17 +23,61 @@ def allocation(array: Array) -> int | None:
 
 
 class Region(NamedTuple):
-    """The bytes of an array. Two are equal if they are the same view."""
+    """The bytes of an array. CUDA gives the host and all GPUs one range of addresses.
 
-    space: Hashable  # A device, or a file.
+    Where two regions are compared, this is the one that is written.
+    """
+
     address: int
     shape: Shape
     strides: Shape
     dtype: np.dtype[Any]
+    mapping: Mapping | None
+
+    def may_overlap(self, other: "Region") -> bool:
+        """Whether a write here may change `other`. If that cannot be known, it may."""
+        pair = self._in_one_space(other)
+        return pair is None or pair[0]._intersects(pair[1])
 
     def overlaps(self, other: "Region") -> bool:
+        """Whether a write here is known to change `other`."""
+        pair = self._in_one_space(other)
+        return pair is not None and pair[0]._intersects(pair[1])
+
+    def is_same_view(self, other: "Region") -> bool:
+        """Whether both hold the same values in the same order, whatever is written."""
+        if self._coincides(other):
+            return True
+        pairs = self._in_one_space(other), other._in_one_space(self)
+        return all(pair and pair[0]._coincides(pair[1]) for pair in pairs)
+
+    def _in_one_space(self, other: "Region") -> "tuple[Region, Region] | None":
+        """Both, at addresses that are equal where their bytes are the same."""
+        if not self.mapping or not other.mapping or self.mapping is other.mapping:
+            return self, other
+        mine = self.mapping.backing
+        if mine and not mine.writes_through:
+            return self, other
+        theirs = other.mapping.backing
+        if theirs and (theirs.file is None or (mine and mine.file != theirs.file)):
+            return self, other
+        if mine and theirs:
+            return self._in_file(mine.shift), other._in_file(theirs.shift)
+        # Regions whose addresses meet lie in one map, whatever it is of.
+        return (self, other) if self._spans_meet(other) else None
+
+    def _in_file(self, shift: int) -> "Region":
+        return self._replace(address=_FILE_ORIGIN + self.address + shift)
+
+    def _coincides(self, other: "Region") -> bool:
+        return self[:-1] == other[:-1]  # All but the mapping.
+
+    def _spans_meet(self, other: "Region") -> bool:
         (low, high), (other_low, other_high) = self._span(0), other._span(0)
-        if self.space != other.space or high <= other_low or other_high <= low:
+        return other_low < high and low < other_high
+
+    def _intersects(self, other: "Region") -> bool:
+        if not self._spans_meet(other):
             return False
         try:
             ghosts = self._ghost(), other._ghost()
@@ -56,14 +98,17 @@ class Region(NamedTuple):
 
     def pairs_items_with(self, other: "Region", ndim: int) -> bool:
         """Whether each item here overlaps no item of `other` but its own."""
-        if self == other:
-            return True
-        if self.strides[:ndim] != other.strides[:ndim]:
+        if not (pair := self._in_one_space(other)):
             return False
-        lows, highs = zip(self._span(ndim), other._span(ndim), strict=True)
-        both = self._replace(
-            shape=(*self.shape[:ndim], max(highs) - min(lows)),
-            strides=(*self.strides[:ndim], 1),
+        mine, theirs = pair
+        if mine._coincides(theirs):
+            return True
+        if mine.strides[:ndim] != theirs.strides[:ndim]:
+            return False
+        lows, highs = zip(mine._span(ndim), theirs._span(ndim), strict=True)
+        both = mine._replace(
+            shape=(*mine.shape[:ndim], max(highs) - min(lows)),
+            strides=(*mine.strides[:ndim], 1),
             dtype=np.dtype(np.uint8),
         )
         return not both.overlaps_itself()
@@ -88,16 +133,7 @@ class Region(NamedTuple):
 
 
 def region_of(array: Array) -> Region:
-    space: Hashable = device_of(array)
-    address = address_of(array)
-    root = array
-    while isinstance(root.base, np.ndarray):
-        root = root.base
-    # One file may be mapped twice, at different addresses.
-    is_mapped = isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap)
-    if is_mapped and root.filename and root.mode != "c":
-        space = os.path.realpath(root.filename)
-        address += _FILE_ORIGIN + root.offset - root.ctypes.data
     pairs = zip(array.shape, array.strides, strict=True)
     strides = tuple(stride if length > 1 else 0 for length, stride in pairs)
-    return Region(space, address, array.shape, strides, array.dtype)
+    mapping = None if allocation(array) else mapping_of(array)
+    return Region(address_of(array), array.shape, strides, array.dtype, mapping)
