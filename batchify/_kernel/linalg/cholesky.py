@@ -2,9 +2,14 @@
 
 from batchify._ir import ceil_div
 from batchify._kernel.indexing import At, clamp, divide, is_below, is_same
-from batchify._kernel.scalars import apply, fma, select
+from batchify._kernel.scalars import Scalar, apply, fma, select
 from batchify._kernel.tensors import Stored, Tensor
 from batchify._kernel.workspace import Workspace
+
+# Rounding decides whether a semidefinite matrix fails. Up to this size a pivot is
+# rounded as in LAPACK: the squares of its row are summed first, and subtracted once.
+# In a larger matrix, which threads may share, that would double their work.
+_LARGEST_WITH_LAPACK_PIVOTS = 4
 
 
 def cholesky(w: Workspace, a: Tensor, factor: Stored, failed: Stored) -> None:
@@ -14,6 +19,8 @@ def cholesky(w: Workspace, a: Tensor, factor: Stored, failed: Stored) -> None:
     rows = w.private((slots, n), a.dtype)
     # Columns pass between threads here. Two take turns, so a step needs one barrier.
     columns = w.allocate((2, slots * w.team_size), a.dtype)
+
+    like_lapack = n <= _LARGEST_WITH_LAPACK_PIVOTS
 
     first_row = w.row_of_member()
 
@@ -28,16 +35,20 @@ def cholesky(w: Workspace, a: Tensor, factor: Stored, failed: Stored) -> None:
             for k in w.range(width_of(slot)):
                 rows[slot, k] = a[row_in(slot), k]
 
-        for j in w.range(n):
+        squares: dict[At, Scalar] = {}
+        for j in range(n) if like_lapack else w.range(n):
             column = columns.part(divide(builder, j, 2)[1])
             first = divide(builder, j, w.team_size)[0]
             for slot in w.range(first, slots):
                 column[row_in(slot)] = rows[slot, j]
             w.barrier()
-            pivot = column[j].real
+            pivot = a[j, j].real - squares[j] if j in squares else column[j].real
             indefinite[()] |= pivot <= 0
             root = apply("sqrt", pivot)
             scale = 1 / root
+            if like_lapack and isinstance(j, int):
+                for k in range(j + 1, n):
+                    squares[k] = _plus_square(squares.get(k), column[k] * scale)
             for slot in w.range(first, slots):
                 entry = rows[slot, j] * scale
                 rows[slot, j] = select(is_same(builder, row_in(slot), j), root, entry)
@@ -53,3 +64,7 @@ def cholesky(w: Workspace, a: Tensor, factor: Stored, failed: Stored) -> None:
                 for k in w.range(width_of(slot), n):
                     factor[i, k] = w.constant(0, a.dtype)
     w.put(failed, (), indefinite[()])
+
+
+def _plus_square(total: Scalar | None, x: Scalar) -> Scalar:
+    return x.abs_squared() if total is None else fma(x, x.conj(), total).real

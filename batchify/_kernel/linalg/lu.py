@@ -1,7 +1,19 @@
-"""Gaussian elimination with partial pivoting."""
+"""Gaussian elimination with partial pivoting.
+
+A matrix counts as singular only if a pivot is exactly zero, so rounding matters. In
+``[[3, 6], [1, 2]]`` the last pivot is ``2 - (1/3) * 6``. That is 0 if the product is
+rounded, as it is in NumPy, but 1e-16 in a fused multiply-add. So double precision uses
+none.
+
+Single precision keeps the fused multiply-add, because NumPy eliminates it in double.
+Products rounded to single would give zero pivots in nearly singular matrices that NumPy
+solves, as in inverse iteration. A 2 by 2 matrix gets an exact test instead.
+"""
 
 from collections.abc import Iterable
 from contextlib import nullcontext
+
+import numpy as np
 
 from batchify._ir import ceil_div
 from batchify._kernel.builder import bounds
@@ -17,6 +29,9 @@ from batchify._kernel.ir import INDEX_DTYPE
 from batchify._kernel.scalars import Scalar, fma, select
 from batchify._kernel.tensors import Stored, Tensor, elementwise
 from batchify._kernel.workspace import Workspace
+
+# In single precision, the rounding error of a smaller product may underflow.
+_SMALLEST_EXACT_PRODUCT = 2.0**-100
 
 
 def lu(w: Workspace, a: Tensor, factors: Stored, order: Stored, swaps: Stored) -> None:
@@ -70,11 +85,30 @@ def _eliminate(w: Workspace, factors: Stored, j: At) -> None:
         with w.when(below) if w.team_size > 1 else nullcontext():
             multiplier = factors[i, j] * scale
             for ks in _spans(w, j + 1, n):
-                row = [fma(-multiplier, factors[j, k], factors[i, k]) for k in ks]
+                row = [_reduced(factors, i, j, k, multiplier) for k in ks]
                 for k, entry in zip(ks, row, strict=True):
                     factors[i, k] = entry
             factors[i, j] = multiplier
     w.barrier()
+
+
+def _reduced(factors: Stored, i: At, j: At, k: At, multiplier: Scalar) -> Scalar:
+    """Entry k of row i, less `multiplier` times that of the pivot's row j."""
+    entry, above = factors[i, k], factors[j, k]
+    if entry.real.dtype == np.float64:
+        return entry - multiplier * above
+    reduced = fma(-multiplier, above, entry)
+    if factors.shape[0] > 2:
+        return reduced
+    is_singular = _products_equal(factors[j, j], entry, above, factors[i, j])
+    return select(is_singular, 0, reduced)
+
+
+def _products_equal(a: Scalar, d: Scalar, b: Scalar, c: Scalar) -> Scalar:
+    """Whether ``a * d == b * c`` before rounding, by Kahan's 2 by 2 determinant."""
+    product = a * d
+    determinant = fma(a, d, -product) - fma(b, c, -product)
+    return determinant.equals(0) & (_magnitude(product) > _SMALLEST_EXACT_PRODUCT)
 
 
 def _spans(w: Workspace, start: At, stop: int) -> Iterable[list[At]]:
