@@ -18,7 +18,7 @@ from batchify._library.numpy.linalg.operands import (
     numpy_operands,
     require_square,
 )
-from batchify._tracing import as_matrix, cast, implements, repeat_while
+from batchify._tracing import as_matrix, bind, cast, implements, repeat_while
 
 _DEGREE = 13
 _PADE = [math.comb(_DEGREE, k) / math.perm(2 * _DEGREE, k) for k in range(_DEGREE + 1)]
@@ -45,29 +45,41 @@ def expm(A: Any) -> Matrix:
 
 def _exponential(a: Matrix) -> Matrix:
     eye = np.eye(a.shape[-1], dtype=bool)
-    zero = a == 0
-    triangular = np.all(zero | np.tri(len(eye), dtype=bool), axis=(-2, -1)) | np.all(
-        zero | np.tri(len(eye), dtype=bool).T, axis=(-2, -1)
+    below = np.tri(len(eye), k=-1, dtype=bool)
+    upper, lower = (
+        np.all((a == 0) | ~side, axis=(-2, -1))[..., None, None]
+        for side in (below, below.T)
     )
-    known = triangular[..., None, None] & eye
+    known = (upper & ~below.T) | (lower & ~below)
 
-    def with_exact_diagonal(power: Matrix, squarings: Matrix) -> Matrix:
-        """Squaring would lose the small eigenvalues of a stiff triangular matrix."""
-        exact = np.exp(diagonal(a) * np.exp2(-squarings)[..., None])
-        return np.where(known, exact[..., None], power)
+    def with_known_entries(power: Matrix, squarings: Matrix) -> Matrix:
+        """A triangular matrix keeps its zeros, and has exponentials on its diagonal.
+
+        Squaring would lose its small eigenvalues, and turn zero times infinity to NaN.
+        """
+        exact = np.exp(_halved(diagonal(a), squarings[..., None]))
+        return np.where(known, np.where(eye, exact[..., None], 0), power)
 
     def square(power: Matrix, left: Matrix) -> tuple[Matrix, Matrix, Matrix]:
         power = np.where((left > 0)[..., None, None], power @ power, power)
         left = np.maximum(left - 1, 0)
-        return np.any(left > 0), with_exact_diagonal(power, left), left
+        return np.any(left > 0), with_known_entries(power, left), left
 
     squarings = _squarings(a)
-    start = with_exact_diagonal(
+    start = with_known_entries(
         _pade(a * np.exp2(-squarings)[..., None, None]), squarings
     )
     return repeat_while(
         square, _MOST_SQUARINGS, np.any(squarings > 0), start, squarings
     )[0]
+
+
+def _halved(x: Matrix, times: Matrix) -> Matrix:
+    """A complex product would spread an infinite real part to the imaginary one."""
+    factor = np.exp2(-times)
+    if x.dtype.kind != "c":
+        return x * factor
+    return bind("complex", x.real * factor, x.imag * factor)
 
 
 def _even_powers(a: Matrix) -> tuple[Matrix, Matrix, Matrix]:

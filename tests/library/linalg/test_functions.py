@@ -7,7 +7,7 @@ import scipy.special as sp
 from numpy import linalg as la
 
 from tests.library.linalg.matrices import adjoint, gaussian
-from tests.support import Each, columns, slow
+from tests.support import Each, assert_same, columns, slow
 
 
 def items(dtype, stack=()):
@@ -250,3 +250,16 @@ def test_expm_from_tiny_to_stiff(engine):
     ]
     engine.assert_matches_loop(sl.expm, Each(stack), tol=1e-11)
     engine.assert_matches_loop(sl.expm, Each([np.stack(stack[1:4])]), tol=1e-11)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+def test_expm_keeps_the_zeros_of_diagonal_and_triangular_matrices(engine, dtype):
+    numbers = [-np.inf, np.inf, np.nan, 800, -1e30]
+    diagonal = np.array([np.diag([x, -1, 2]) for x in numbers], dtype)
+    upper = diagonal + np.triu(np.ones((3, 3), dtype), 1)
+    with np.errstate(all="ignore"):
+        engine.assert_matches_loop(sl.expm, Each(diagonal))
+        for stack in upper, upper.mT:
+            got = np.asarray(engine.batched(sl.expm)(engine.wrap(stack.copy())))
+            assert not got[stack == 0].any()
+            assert_same(got.diagonal(0, 1, 2), np.exp(stack.diagonal(0, 1, 2)))
