@@ -23,6 +23,10 @@ SAMPLE_SIZE = 32
 _NUDGES = 8  # Runs of the loop on inputs changed by rounding, to see what that does.
 _NUDGE_ULPS = 4
 _SAFETY = 100
+_FREE_SIGNS = (
+    "\n(The signs of eigenvectors and singular vectors are free: return something "
+    "that is unique.)"
+)
 
 
 def check(
@@ -44,18 +48,24 @@ def check(
         return _check_reduction(f, program, call, args, kwargs, sample)
     result, ok = _run_sample(program, sample)
     leaves, tree = flatten((args, kwargs))
+    hint = _FREE_SIGNS if _has_free_signs(program) else ""
     for row, index in enumerate(
         zip(*(axis.tolist() for axis in position), strict=True)
     ):
         items = iter([batch[row] for batch in sample.batches])
         item = [next(items) if isinstance(x, Batched) else _on_host(x) for x in leaves]
         got = map_batches(itemgetter(row), result)
-        problem = _difference(f, tree.unflatten(item), got, bool(ok[row]), rng)
+        problem = _difference(f, tree.unflatten(item), got, bool(ok[row]), rng, hint)
         if problem:
             raise AssertionError(
                 f"{program.name} differs from the plain loop on item "
                 f"{index[0] if len(index) == 1 else index}: {problem}"
             )
+
+
+def _has_free_signs(program: Program) -> bool:
+    nodes = (*program.prelude.walk(), *program.body.walk())
+    return any(node.op in ("eigh", "svd") and node.attrs["vectors"] for node in nodes)
 
 
 def _check_reduction(
@@ -139,22 +149,23 @@ def _loop(f: Callable[..., Any], arguments: Any) -> tuple[Any, Exception | None]
 
 
 def _difference(
-    f: Callable[..., Any], arguments: Any, got: Any, ok: bool, rng: np.random.Generator
+    f: Callable[..., Any],
+    arguments: Any,
+    got: Any,
+    ok: bool,
+    rng: np.random.Generator,
+    hint: str,
 ) -> str | None:
-    """What differs, unless rounding the inputs changes the loop's answer as much."""
+    """What differs. Values may, if rounding the inputs changes the loop's as much."""
     expected, error = _loop(f, arguments)
-    if error is not None and not ok:
-        return None
-    if error is None and ok and _compare(got, expected, []) is None:
+    if error is not None:
+        return f"it gave a result, but the loop raises {error!r}." if ok else None
+    if not ok:
+        return "it failed, but the loop returns a result."
+    if _compare(got, expected, [], hint) is None:
         return None
     nudged = [_loop(f, _nudge(arguments, rng)) for _ in range(_NUDGES)]
-    if error is None and ok:
-        return _compare(got, expected, [value for value, e in nudged if e is None])
-    if any((e is None) == ok for _, e in nudged):
-        return None
-    if error is None:
-        return "it failed, but the loop returns a result."
-    return f"it gave a result, but the loop raises {error!r}."
+    return _compare(got, expected, [value for value, e in nudged if e is None], hint)
 
 
 def _nudge(arguments: Any, rng: np.random.Generator) -> Any:
@@ -172,7 +183,7 @@ def _nudge(arguments: Any, rng: np.random.Generator) -> Any:
     return tree.unflatten(map(nudged, leaves))
 
 
-def _compare(got: Any, expected: Any, neighbours: list[Any]) -> str | None:
+def _compare(got: Any, expected: Any, neighbours: list[Any], hint: str) -> str | None:
     ours, tree = flatten(got, plain_objects=True)
     theirs, other = flatten(expected, plain_objects=True)
     try:
@@ -196,10 +207,7 @@ def _compare(got: Any, expected: Any, neighbours: list[Any]) -> str | None:
                 f"{b.dtype} of shape {b.shape}."
             )
         if not _close(a, b, [np.asarray(leaves[twin]) for leaves in nearby]):
-            return (
-                f"{place} is\n{a}\nbut the loop gives\n{b}\n(The signs of eigenvectors "
-                "and singular vectors are free: return something that is unique.)"
-            )
+            return f"{place} is\n{a}\nbut the loop gives\n{b}{hint}"
     return None
 
 

@@ -90,3 +90,35 @@ def test_it_refuses_random_numbers():
 def test_the_oracle_can_fail(other):
     with pytest.raises(AssertionError):
         assert_same(other, Foo(np.ones(2), 1.0))
+
+
+@pytest.mark.parametrize(
+    ("fault", "matrix", "message"),
+    [
+        (_all_ok, [[3.0, 6], [1, 2]], "it gave a result"),
+        (_none_ok, [[3.0, 6], [1, 2 + 4e-16]], "it failed"),
+    ],
+)
+def test_rounding_is_no_excuse_for_failing_on_one_side(
+    monkeypatch, fault, matrix, message
+):
+    _plant(monkeypatch, fault)
+    f = batched(np.linalg.inv, engine="replay", on_error="mask")
+    with pytest.raises(AssertionError, match=message):
+        f.check(Batched.from_arrays(np.array([matrix])))
+
+
+@pytest.mark.parametrize(
+    ("f", "hints"),
+    [
+        (np.negative, False),
+        (np.linalg.eigvalsh, False),
+        (lambda a: np.linalg.eigh(a)[1], True),
+        (lambda a: np.linalg.svd(a)[0], True),
+    ],
+)
+def test_it_hints_at_signs_only_where_they_are_free(monkeypatch, f, hints):
+    _plant(monkeypatch, _slightly_wrong)
+    with pytest.raises(AssertionError) as caught:
+        batched(f, engine="replay").check(Batched.from_list([np.diag([1.0, 2])]))
+    assert ("eigenvectors" in str(caught.value)) == hints
