@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from batchify._control import trace_function
-from batchify._runtime.arguments import Args, Kwargs, describe
+from batchify._runtime.arguments import Args, Kwargs, describe, require_fusable
 from batchify._runtime.call import Call, parts_of
 from batchify._runtime.program import Options, Program
 
@@ -59,6 +59,8 @@ class ProgramCache:
     ) -> Program:
         started = time.perf_counter()
         tree, leaves, facts = describe(self.f, args, kwargs)
+        if self.options.engine == "fused":
+            require_fusable(leaves)
         traced = trace_function(self.f, tree, leaves)
         program = Program(self.name, traced, self.options, call)
         program.last_used = next(self._clock)

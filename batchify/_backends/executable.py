@@ -7,7 +7,8 @@ from batchify._devices import Array
 from batchify._ir import Graph
 from batchify._transforms import Reduction
 
-_MOST_ELEMENTS = 1 << 30  # Positions are int32, and a complex number takes two.
+MOST_ELEMENTS = 1 << 30  # Positions are int32, and a complex number takes two.
+TOO_MANY_ELEMENTS = "an array of one item has over a billion elements"
 
 
 class CannotFuseError(Exception):
@@ -15,8 +16,8 @@ class CannotFuseError(Exception):
 
 
 def require_small_items(graph: Graph) -> None:
-    if any(value.size >= _MOST_ELEMENTS for value in graph.values()):
-        raise CannotFuseError("an array of one item has over a billion elements")
+    if any(value.size >= MOST_ELEMENTS for value in graph.values()):
+        raise CannotFuseError(TOO_MANY_ELEMENTS)
 
 
 class Executable(Protocol):

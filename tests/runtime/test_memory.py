@@ -7,7 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from batchify import Batched, batched, config
+from batchify import Batched, TraceError, batched, config
 from batchify._runtime import engines, progress
 from tests.support import assert_same
 
@@ -172,3 +172,15 @@ def test_offsets_past_2_to_the_31_bytes(real_engine):
     stack[:, 31, 31] = np.arange(count)
     corners = real_engine.batched(lambda a: a[31, 31] + 1)(real_engine.wrap(stack))
     assert_same(np.asarray(corners), np.arange(1, count + 1, dtype=np.float32), tol=0)
+
+
+@pytest.mark.parametrize("f", [np.sum, np.negative, lambda x: np.clip(x, 0, 1)])
+def test_an_item_too_large_to_fuse_is_refused_before_it_is_allocated(f):
+    batch = Batched.from_arrays(np.broadcast_to(np.int8(1), (2, 2**30)))
+    tracemalloc.start()
+    try:
+        with pytest.raises(TraceError, match="over a billion elements"):
+            batched(f, engine="fused")(batch)
+        assert tracemalloc.get_traced_memory()[1] < 50 << 20
+    finally:
+        tracemalloc.stop()
