@@ -16,6 +16,7 @@ from batchify._data.item_type import PYTHON_DTYPES, ItemType, LeafType
 from batchify._data.joining import join
 from batchify._data.lazy import (
     Pending,
+    cast_lazily,
     checked_chunk,
     empty_on,
     evaluate,
@@ -399,7 +400,9 @@ class LazyBatched(Batched[T]):
     def astype(self, dtype: DTypeLike) -> Batched[T]:
         item_type = assemble(*without_items(self._storage)).astype(dtype)._item_type
         pairs = zip(self._leaves, item_type.types, strict=True)
-        return self._like(item_type, [x.astype(t.dtype) for x, t in pairs], self._shape)
+        return self._like(
+            item_type, [cast_lazily(x, t.dtype) for x, t in pairs], self._shape
+        )
 
     def copy(self) -> Batched[T]:
         return self._like(

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from batchify._data.casting import concatenate
 from batchify._data.item_type import ItemType, LeafType, merged_kind
 from batchify._data.ragged import Ragged
 from batchify._data.storage import Storage, common_dtype, first_unlike
-from batchify._devices import array_module, on_device
+from batchify._ir import INT64
 from batchify._structs import StructureError
 
 
@@ -42,12 +43,10 @@ def join(parts: Sequence[Storage]) -> Storage:
                 f"{place(i)}: item shape {shapes[i]}, but batch 0 has {shapes[0]}"
             )
         dtype = common_dtype(arrays, place)
-        with on_device(first.device):
-            concatenate = array_module(first.device).concatenate
-            leaf = concatenate(arrays, dtype=dtype)
-            leaves.append(
-                Ragged.from_lengths(leaf, concatenate(lengths)) if lengths else leaf
-            )
+        leaf = concatenate(arrays, dtype, first.device)
+        if lengths:
+            leaf = Ragged.from_lengths(leaf, concatenate(lengths, INT64, first.device))
+        leaves.append(leaf)
         types.append(LeafType(shapes[0], dtype, merged_kind(kinds)))
     shape = (sum(part.shape[0] for part in parts), *first.shape[1:])
     return Storage(

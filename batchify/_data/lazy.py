@@ -1,17 +1,30 @@
 """Storage whose arrays are Dask's. Dask is imported only by whoever made them."""
 
+import functools
 import math
+import mmap
 import sys
+import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from batchify._data.casting import cast
 from batchify._data.indexing import select
 from batchify._data.joining import join
 from batchify._data.storage import Storage, record_as_dict, record_names
 from batchify._data.wrapping import wrap_stacks
-from batchify._devices import Array, adopt, array_module, device_of, is_dask, on_device
+from batchify._devices import (
+    CPU,
+    Array,
+    adopt,
+    array_module,
+    bases_of,
+    device_of,
+    is_dask,
+    on_device,
+)
 from batchify._ir import ArrayType, Shape, native
 from batchify._structs import flatten
 
@@ -59,11 +72,26 @@ def empty_on(device: str, ndim: int, dtype: np.dtype[Any]) -> Array:
 
 
 def as_dask(array: Any, chunks: Any = "auto") -> Any:
+    """An array in memory is copied now. A mapped file is read only when computing."""
     if is_dask(array):
         return array
-    return sys.modules["dask.array"].from_array(
-        array, chunks, name=False, asarray=False
-    )
+    da = sys.modules["dask.array"]
+    if not isinstance(bases_of(array)[-1], mmap.mmap):
+        return da.from_array(array, chunks, name=False, asarray=False)
+    # `from_array` starts with a copy, so the graph is made of views here.
+    chunks = da.core.normalize_chunks(chunks, array.shape, dtype=array.dtype)
+    name, blocks = f"mapped-{uuid.uuid4().hex}", np.ndindex(*map(len, chunks))
+    boxes = zip(blocks, da.core.slices_from_chunks(chunks), strict=True)
+    views = {(name, *block): array[box] for block, box in boxes}
+    return da.Array(views, name, chunks, meta=empty_on(CPU, array.ndim, array.dtype))
+
+
+def cast_lazily(array: Any, dtype: np.dtype[Any]) -> Any:
+    device = device_of(array._meta)
+    if device == CPU or array.dtype == dtype:
+        return array.astype(dtype)
+    convert = functools.partial(cast, dtype=dtype)
+    return array.map_blocks(convert, meta=empty_on(device, array.ndim, dtype))
 
 
 def wrap_lazily(struct: Any, batch_ndim: int) -> Storage | None:
@@ -97,7 +125,7 @@ def join_lazily(parts: Sequence[Storage]) -> Storage:
                 f"{path or 'the array'}: 64-bit integers in one batch, which "
                 f"{type.dtype} may not hold exactly. Give them all one dtype."
             )
-        arrays = [as_dask(x).astype(type.dtype) for x in arrays]
+        arrays = [cast_lazily(as_dask(x), type.dtype) for x in arrays]
         leaves.append(sys.modules["dask.array"].concatenate(arrays))
     shape = (sum(part.shape[0] for part in parts), *joined.shape[1:])
     return joined._replace(leaves=tuple(leaves), shape=shape)

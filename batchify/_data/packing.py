@@ -2,12 +2,14 @@
 
 import contextlib
 import gc
+import inspect
 from collections.abc import Iterable, Iterator
 from operator import attrgetter, itemgetter
 from typing import Any, NoReturn
 
 import numpy as np
 
+from batchify._data.casting import as_dtype, concatenate
 from batchify._data.item_type import PYTHON_DTYPES, ItemType, LeafType, merged_kind
 from batchify._data.ragged import Ragged, require_countable
 from batchify._data.storage import (
@@ -46,6 +48,7 @@ def pack_items(items: Iterable[Any], device: str | None, ragged: bool) -> Storag
     """Works a field at a time, so that the loops over items run inside Python's C."""
     device = device if device is None else resolve_device(device)
     column = list(items)
+    _refuse_labels(items, column)
     if not column:
         raise ValueError(
             "Batched.from_list needs at least one item, to learn the fields from. For "
@@ -70,6 +73,29 @@ def pack_items(items: Iterable[Any], device: str | None, ragged: bool) -> Storag
     if ragged and not packer.lengths:
         _make_equal_lengths_ragged(leaves, packer.types)
     return Storage(ItemType(tree, packer.types), tuple(leaves), (len(column),), device)
+
+
+def _refuse_labels(items: Any, column: list[Any]) -> None:
+    """A loop over a mapping, a table or a string gives labels, and not items."""
+    name = type(items).__name__
+    if isinstance(items, str):
+        raise TypeError(
+            f"Batched.from_list takes items, but a {name} gives its characters. Pass a "
+            "list of arrays, numbers or structs."
+        )
+    # A labelled vector has keys too, but gives its values, even if they equal the keys.
+    has_keys = inspect.isroutine(getattr(type(items), "keys", None))
+    if not has_keys or getattr(items, "ndim", None) == 1:
+        return
+    keys = list(items.keys())
+    # Types come first, so that no array is compared with a key.
+    if list(map(type, column)) == list(map(type, keys)) and column == keys:
+        raise TypeError(
+            f"Batched.from_list takes items, but a {name} gives its keys. If each key "
+            "names a field, use Batched.from_arrays({key: np.asarray(x[key]) for key "
+            "in x}). If each names an item, use Batched.from_list([x[key] for key in "
+            "x])."
+        )
 
 
 def _make_equal_lengths_ragged(leaves: list[Array], types: list[LeafType]) -> None:
@@ -165,10 +191,10 @@ class _Packer:
         require_countable(lengths, path or "the items")
         self.lengths[len(self.leaves)] = lengths
         # An empty array holds no value to keep, and np.array([]) is float64 by default.
-        held = [x if len(x) else column[lengths.argmax()][:0] for x in column]
+        no_rows = column[lengths.argmax()][:0]
+        held = [x if len(x) else no_rows for x in column]
         dtype = common_dtype(held, lambda i: _place(i, path))
-        with on_device(device):
-            return array_module(device).concatenate(held, dtype=dtype)
+        return concatenate(held, dtype, device)
 
 
 def _split_each(
@@ -221,7 +247,7 @@ def _stack_arrays(column: list[Any], path: str, device: str) -> Array:
             + (". For lengths that differ, pass ragged=True." if in_length else "")
         )
     with on_device(device):
-        return array_module(device).stack([x.astype(dtype, copy=False) for x in column])
+        return array_module(device).stack([as_dtype(x, dtype) for x in column])
 
 
 def _as_array(value: Any, place: str) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from batchify import _devices as devices
+from batchify._data.casting import cast
 from batchify._devices import CPU, Array, array_module, device_of, on_device
 from batchify._ir import MAX_ROWS, Shape, native
 
@@ -139,10 +140,10 @@ def move(leaf: Any, device: str) -> Any:
 
 
 def fresh_copy(leaf: Any, dtype: np.dtype[Any] | None = None) -> Any:
-    """`devices.fresh_copy` for any leaf of a batch."""
+    """A native, C-contiguous copy of any leaf of a batch, perhaps in another dtype."""
     if isinstance(leaf, Ragged):
-        return leaf.converted(lambda rows: devices.fresh_copy(rows, dtype))
-    return devices.fresh_copy(leaf, dtype)
+        return leaf.converted(lambda rows: fresh_copy(rows, dtype))
+    return cast(leaf, dtype or native(leaf.dtype))
 
 
 def from_offsets(data: Array, offsets: Any, place: str) -> Ragged:

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchify._backends.executable import Folded
+from batchify._backends.replay.device import elementwise, is_flushed
 from batchify._backends.threads import in_blocks
 from batchify._config import config
-from batchify._devices import Array, array_module
+from batchify._devices import CPU, Array, array_module
 from batchify._ir import ceil_div
 from batchify._runtime.blocks import Job, boxes_between
 from batchify._runtime.failures import Failed, find_failed, join_failed
@@ -46,7 +47,8 @@ class Tree:
     """
 
     def __init__(self, reduction: Reduction, device: str) -> None:
-        self._combine = getattr(array_module(device), _COMBINE[reduction])
+        self._op, self._on_host = _COMBINE[reduction], device == CPU
+        self._combine = getattr(array_module(device), self._op)
         self._waiting: dict[tuple[int, int], list[Array]] = {}
         self._lock = threading.Lock()
 
@@ -90,7 +92,10 @@ class Tree:
 
     def _absorb(self, rows: Array, fewer: Array) -> None:
         target = rows[: len(fewer)]  # CuPy copies an input unless it is `out` itself.
-        self._combine(target, fewer, out=target)
+        if self._on_host or not is_flushed(rows.dtype):
+            self._combine(target, fewer, out=target)
+        else:
+            target[...] = elementwise(self._op, [target, fewer])
 
 
 class Folding:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._data.casting import as_dtype
 from batchify._data.ragged import Ragged
 from batchify._devices import Array, all_true, array_module, fresh_copy, move
 from batchify._ir import Shape
@@ -104,7 +105,7 @@ def conclude_reduction(program: Program, call: Call, totals: Totals) -> Any:
 def _mean(total: Array, count: Any) -> Array:
     """Divides in double precision, which holds any count, and rounds once."""
     wide = np.promote_types(total.dtype, np.float64)
-    return (total.astype(wide) / count).astype(total.dtype)
+    return as_dtype(as_dtype(total, wide) / count, total.dtype)
 
 
 def conclude(

@@ -1,4 +1,6 @@
+import sqlite3
 from collections import OrderedDict
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -235,3 +237,52 @@ def test_a_batch_is_not_quietly_unequal_to_a_number():
         counts != 0  # noqa: B015
     assert [counts.copy(), counts].index(counts) == 1
     assert {counts: 1}[counts] == 1
+
+
+COLUMNS = {0: np.array([1.0, 2.0]), 1: np.array([3.0, 4.0])}
+
+
+class Table:
+    """Like a data frame, it has keys but is no `Mapping`."""
+
+    keys, __getitem__ = COLUMNS.keys, COLUMNS.__getitem__
+
+    def __iter__(self):
+        return iter(COLUMNS)
+
+
+def _npz(folder):
+    np.savez(folder / "columns.npz", *COLUMNS.values())
+    return np.load(folder / "columns.npz")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda _: nullcontext(COLUMNS),
+        lambda _: nullcontext(Table()),
+        lambda _: nullcontext(pytest.importorskip("pandas").DataFrame(COLUMNS)),
+        _npz,
+    ],
+)
+def test_keys_are_not_taken_for_items(make, tmp_path):
+    with make(tmp_path) as x:
+        with pytest.raises(TypeError, match="gives its keys"):
+            Batched.from_list(x)
+        rows = Batched.from_arrays({key: np.asarray(x[key]) for key in x})
+        assert list(rows[1].values()) == [2, 4]
+
+
+def test_characters_are_not_taken_for_items():
+    with pytest.raises(TypeError, match="gives its characters"):
+        Batched.from_list("aa")
+
+
+def test_other_iterables_with_keys_still_give_their_values():
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        row = database.execute("select 0 as a, 1 as b").fetchone()
+    for items in (row, COLUMNS.keys(), bytes([0, 1])):
+        assert Batched.from_list(items).to_list() == [0, 1]
+    series = pytest.importorskip("pandas").Series([0, 1])  # Its keys are its values.
+    assert Batched.from_list(series).to_list() == [0, 1]

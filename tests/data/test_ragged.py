@@ -1,6 +1,7 @@
 """Making, indexing, joining, showing and storing ragged batches."""
 
 import pickle
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -153,3 +154,21 @@ def test_showing():
     assert repr(tracks.points).startswith("Batched[float64[ragged, 2]]: 11 items")
     plan = repr(batched(lambda track: track.points * 2).explain(tracks))
     assert plan.count("float64[ragged,2]") == 2
+
+
+def test_the_work_for_an_empty_item_does_not_grow_with_the_batch():
+    searches = []
+
+    def count(frame, event, function):
+        if event == "c_call" and function.__name__ == "argmax":
+            searches.append(function)
+
+    items = [np.arange(3), *[np.array([])] * 100]
+    sys.setprofile(count)
+    try:
+        batch = Batched.from_list(items, ragged=True)
+    finally:
+        sys.setprofile(None)
+    assert len(searches) <= 1
+    assert_same(batch.arrays, np.arange(3))
+    assert batch.offsets.tolist() == [0, *[3] * 101]

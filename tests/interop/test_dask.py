@@ -1,6 +1,7 @@
 """A call on Dask arrays is lazy, and gives what it gives on one machine."""
 
 import pickle
+import tracemalloc
 from dataclasses import dataclass
 
 import numpy as np
@@ -278,3 +279,30 @@ def test_a_cluster_that_loses_a_worker(run_python):
         "True [1499 2999]",
         "[ True  True]",
     ]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda lazy, mapped: batched(np.dot)(lazy, Batched.from_arrays(mapped)),
+        lambda lazy, mapped: batched(lambda pair: np.dot(*pair))(
+            Batched.from_arrays((lazy.arrays, mapped))
+        ),
+        lambda lazy, mapped: batched(np.sum)(
+            Batched.concatenate([Batched.from_arrays(mapped), lazy[:0]])
+        ),
+    ],
+)
+def test_a_mapped_file_beside_a_dask_batch_is_not_loaded(tmp_path, use):
+    mapped = np.memmap(tmp_path / "rows", "f8", "w+", shape=(2000, 1000))
+    mapped[:, 0] = np.arange(2000)
+    lazy = Batched.from_arrays(da.ones(mapped.shape, chunks=(100, -1)))
+    with dask.config.set({"scheduler": "sync", "array.chunk-size": "1MB"}):
+        use(lazy, mapped).compute()  # Compiling takes memory too.
+        tracemalloc.start()
+        try:
+            result = use(lazy, mapped).compute()
+            assert tracemalloc.get_traced_memory()[1] < mapped.nbytes // 2
+        finally:
+            tracemalloc.stop()
+    assert_same(result.arrays, np.arange(2000.0))

@@ -1,12 +1,12 @@
 """The primitives on CuPy.
 
-CuPy compiles its kernels to flush single-precision denormals, and its integer division,
-shifts and complex functions need not share NumPy's edge cases. So only plain operations
-go to CuPy. Products go to cuBLAS, and all else runs as a generated kernel.
+CuPy compiles its kernels to flush single-precision subnormals, and its integer
+division, shifts and complex functions need not share NumPy's edge cases. So only plain
+operations go to CuPy. Products go to cuBLAS, and all else runs as a generated kernel.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from batchify._backends.replay.library import (
     shifted,
 )
 from batchify._devices import Array
-from batchify._ir import Graph, GraphBuilder, Node, native
+from batchify._ir import ArrayType, Graph, GraphBuilder, Node, native
 
 _LARGEST_WHOLE = 32  # A larger factor does not fit in the registers of a warp.
 _LONGEST_SERIAL_REDUCTION = 256  # CuPy may give each result a whole block of threads.
@@ -109,3 +109,21 @@ class CuPyLibrary(Library):
             kernel(array.transpose(order).reshape(rows, length), out.reshape(rows))
 
         return reduce
+
+
+def elementwise(op: str, operands: Sequence[Array], **attrs: Any) -> Array:
+    """One elementwise primitive of CuPy arrays of one shape, with no subnormal flushed.
+
+    Their device must be the current one.
+    """
+    builder = GraphBuilder()
+    inputs = [builder.input(ArrayType((), x.dtype), batched=True) for x in operands]
+    result, library = builder.emit(op, *inputs, **attrs), CuPyLibrary()
+    out = library.xp.empty(operands[0].shape, result.dtype)
+    library.operation(builder.nodes[0])(*(x.reshape(-1) for x in (*operands, out)))
+    return out
+
+
+def is_flushed(dtype: np.dtype[Any]) -> bool:
+    """Whether CuPy's arithmetic and conversions treat its subnormals as zero."""
+    return dtype in (np.float32, np.complex64)
