@@ -7,6 +7,7 @@ from batchify._backends.disk_cache import cached_compile
 # CuPy's own compiler call would flush denormals to zero. Products are fused with sums
 # only where the kernel says fma, so that a * b - b * a is still exactly 0.
 _OPTIONS = ("--std=c++17", "--ftz=false", "--fmad=false", "--ptxas-options=-v")
+_OLDEST_CAPABILITY = 70  # For __grid_constant__, and barriers among part of a warp.
 
 
 class Compiled(NamedTuple):
@@ -25,6 +26,7 @@ def cubin_for(source: str, architecture: str) -> bytes:
 def compile_source(source: str, architecture: str) -> Compiled:
     """`architecture` is such as ``"sm_90"``."""
     nvrtc = _bindings()
+    _require_supported(int(architecture.removeprefix("sm_")), nvrtc)
     (program,) = _call(
         nvrtc.nvrtcCreateProgram, source.encode(), b"kernel.cu", 0, [], []
     )
@@ -38,7 +40,7 @@ def compile_source(source: str, architecture: str) -> Compiled:
         if status:
             raise RuntimeError(
                 f"NVRTC could not compile the kernel for {architecture}. "
-                f'engine="replay" runs the function without it.\n{text}'
+                f'engine="replay" uses CuPy\'s own kernels instead.\n{text}'
             )
         return Compiled(
             _read(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), text
@@ -47,13 +49,36 @@ def compile_source(source: str, architecture: str) -> Compiled:
         nvrtc.nvrtcDestroyProgram(program)
 
 
+def _require_supported(capability: int, nvrtc: Any) -> None:
+    """Replay is no way out here, since CuPy compiles with the same NVRTC."""
+    (supported,) = _call(nvrtc.nvrtcGetSupportedArchs)
+    if capability >= _OLDEST_CAPABILITY and capability in supported:
+        return
+    release = "CUDA {}.{}".format(*_call(nvrtc.nvrtcVersion))
+    reinstall = "In a new environment, install batchify with the extra"
+    if capability < _OLDEST_CAPABILITY:
+        advice = (
+            "but batchify's kernels need 7.0 (a V100) or later: the extra cuda12 "
+            "serves from 7.0, and cuda13 from 7.5. Use a newer card"
+        )
+    elif capability < min(supported):
+        advice = f"which is too old for {release}. {reinstall} cuda12"
+    else:
+        advice = f"which {release} does not know. {reinstall} cuda13"
+    raise RuntimeError(
+        f"This GPU has compute capability {capability / 10:.1f}, {advice}, "
+        'or move the data to the CPU with batch.to("cpu").'
+    )
+
+
 def _bindings() -> Any:
     try:
         from cuda.bindings import nvrtc
     except ImportError as error:
         raise ImportError(
             "Compiling for a GPU needs the package cuda-bindings. Install batchify "
-            "with the extra cuda12 or cuda13, whichever matches your driver."
+            "with the extra cuda12 or cuda13, whichever matches your driver. A V100 "
+            "needs cuda12."
         ) from error
     return nvrtc
 
