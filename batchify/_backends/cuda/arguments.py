@@ -1,5 +1,6 @@
 """The kernel's one parameter: a struct, declared for C++ and packed from Python."""
 
+import ctypes
 import struct
 from collections.abc import Collection, Iterator
 
@@ -7,11 +8,18 @@ from batchify._ir import round_up
 from batchify._kernel import Kernel
 
 MAX_BYTES = 4096  # What every card and driver takes.
+FLAGS_DECLARATION = "struct Flags { int32 alarm, stop; };"
+
+
+class Flags(ctypes.Structure):
+    """Host memory that a running kernel reaches. It sets `alarm` and reads `stop`."""
+
+    _fields_ = ("alarm", ctypes.c_int32), ("stop", ctypes.c_int32)
 
 
 def declaration(kernel: Kernel, by_value: Collection[int]) -> Iterator[str]:
     """The members. Shared inputs whose numbers are in `by_value` travel inside."""
-    yield from ("int64 count;", "uint8* overflow;", "int32* alarm;")
+    yield from ("int64 count;", "uint8* overflow;", "Flags* flags;")
     for number, array in enumerate(kernel.inputs):
         name, type = f"in{number}", array.dtype.name
         if number in by_value:

@@ -3,11 +3,13 @@
 import ctypes
 import functools
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from batchify._backends.cuda.arguments import Flags
 from batchify._backends.cuda.emitter import KERNEL_NAME
 from batchify._backends.cuda.nvrtc import cubin_for
 from batchify._devices import Array
@@ -16,6 +18,9 @@ from batchify._devices import Array
 DEFAULT_SHARED_LIMIT = 227 * 1024
 
 _MAX_DYNAMIC_SHARED_BYTES = 8  # CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+_NOT_READY = 600  # cudaErrorNotReady
+_SPIN_SECONDS = 0.002
+_LONGEST_NAP_SECONDS = 0.02
 
 
 class LoadedKernel(NamedTuple):
@@ -35,10 +40,14 @@ class Device(Protocol):
 
     def allocate(self, nbytes: int) -> Array: ...
 
-    def wait(self) -> None: ...
+    def wait(self, *, interruptible: bool) -> None:
+        """For all work in the current stream."""
 
-    def flag(self) -> ctypes.c_int32:
-        """A word of host memory that kernels can write, this thread's own."""
+    def flags(self) -> Flags:
+        """This thread's own."""
+
+    def stop(self) -> None:
+        """Stop the kernel that has this thread's flags. The next gets new ones."""
 
 
 class Gpu:
@@ -53,6 +62,8 @@ class Gpu:
         self._multiprocessors: int = device.attributes["MultiProcessorCount"]
         self.shared_limit: int = device.attributes["MaxSharedMemoryPerBlockOptin"]
         self._local = threading.local()
+        # Stopped kernels may still be reading these, so the memory is never freed.
+        self._retired: list[Any] = []
 
     def load(self, source: str, threads: int, shared_bytes: int) -> LoadedKernel:
         cuda = self._cupy.cuda
@@ -87,16 +98,35 @@ class Gpu:
     def allocate(self, nbytes: int) -> Array:
         return self._cupy.empty(nbytes, np.uint8)
 
-    def wait(self) -> None:
-        self._cupy.cuda.get_current_stream().synchronize()
+    def wait(self, *, interruptible: bool) -> None:
+        cuda = self._cupy.cuda
+        stream = cuda.get_current_stream()
+        if interruptible:
+            # Not `stream.done`, which stays false for ever after a kernel's fault.
+            _wait_while(lambda: cuda.runtime.streamQuery(stream.ptr) == _NOT_READY)
+        stream.synchronize()
 
-    def flag(self) -> ctypes.c_int32:
+    def flags(self) -> Flags:
         local = self._local
-        if not hasattr(local, "flag"):
-            local.memory = self._cupy.cuda.alloc_pinned_memory(4)
-            local.flag = ctypes.c_int32.from_address(local.memory.ptr)
-        flag: ctypes.c_int32 = local.flag
-        return flag
+        flags: Flags | None = getattr(local, "flags", None)
+        if flags is not None and not flags.stop:
+            return flags
+        local.memory = self._cupy.cuda.alloc_pinned_memory(ctypes.sizeof(Flags))
+        flags = local.flags = Flags.from_address(local.memory.ptr)
+        flags.stop = 0
+        return flags
+
+    def stop(self) -> None:
+        self._retired.append(self._local.memory)
+        self._local.flags.stop = 1
+
+
+def _wait_while(busy: Callable[[], bool]) -> None:
+    """In Python, which hears Ctrl-C. Naps grow with the wait, so they add about 2%."""
+    started = time.perf_counter()
+    while busy():
+        if (waited := time.perf_counter() - started) > _SPIN_SECONDS:
+            time.sleep(min(waited / 50, _LONGEST_NAP_SECONDS))
 
 
 def current_gpu() -> Gpu:

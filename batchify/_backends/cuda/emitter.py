@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Iterator
 from importlib import resources
 
-from batchify._backends.cuda import arguments, folding
+from batchify._backends.cuda import arguments, folding, polling
 from batchify._backends.cuda.expressions import literal
 from batchify._backends.cuda.mapping import WARP
 from batchify._backends.cuda.planner import Plan
@@ -20,17 +20,20 @@ KERNEL_NAME = "batchify_kernel"
 def emit(plan: Plan, by_value: Collection[int]) -> str:
     """The complete source. `by_value` is as in `arguments.declaration`."""
     writer = _KernelWriter(plan, by_value)
-    return _headers(bool(writer.folds)) + "\n".join(writer.lines()) + "\n"
+    headers = _headers(folds=bool(writer.folds), polls=bool(writer.polls))
+    return headers + "\n".join(writer.lines()) + "\n"
 
 
 def emit_second_step(plan: folding.FoldingPlan) -> str:
-    return _headers(True) + "\n".join(folding.second_step(plan, KERNEL_NAME)) + "\n"
+    headers = _headers(folds=True, polls=False)
+    return headers + "\n".join(folding.second_step(plan, KERNEL_NAME)) + "\n"
 
 
 @functools.cache
-def _headers(folds: bool) -> str:
+def _headers(*, folds: bool, polls: bool) -> str:
     folder = resources.files(__package__)
-    names = "arithmetic.cuh", "staging.cuh", *["folding.cuh"] * folds
+    names = ["arithmetic.cuh", "staging.cuh"]
+    names += ["folding.cuh"] * folds + ["polling.cuh"] * polls
     return "".join(folder.joinpath(name).read_text("ascii") + "\n" for name in names)
 
 
@@ -39,6 +42,7 @@ class _KernelWriter:
         self.kernel, self.mapping = plan.kernel, plan.mapping
         self.placement = plan.placement
         self.by_value = by_value
+        self.polls = polling.poll_lines(plan)
         folds = plan.folds if isinstance(plan, folding.FoldingPlan) else ()
         self.folds = {fold.array: fold for fold in folds}
         kernel = self.kernel
@@ -59,6 +63,7 @@ class _KernelWriter:
 
     def lines(self) -> Iterator[str]:
         members = arguments.declaration(self.kernel, self.by_value)
+        yield arguments.FLAGS_DECLARATION
         yield from ("struct Arguments {", *(f"  {line}" for line in members), "};")
         for array, name in self.names.items():
             if array.data is not None:
@@ -91,6 +96,8 @@ class _KernelWriter:
             yield "__syncthreads();"
         for fold in self.folds.values():
             yield from folding.start_row(m, placement, fold)
+        if self.polls:
+            yield polling.DECLARATION
         yield f"int64 start = worker * {m.tile_items * m.rounds};"
         if m.persistent:
             step = f"start += int64(gridDim.x) * {m.block_items}"
@@ -141,6 +148,8 @@ class _KernelWriter:
         m = self.mapping
         busy = m.tile_items * m.team_size
         yield from block(f"if (thread < {busy})" * (busy < WARP), self._item(busy))
+        if self.polls:
+            yield f"{polling.STOP_LABEL}:"
         yield self.crew_barrier
         for array in self.kernel.outputs:
             if fold := self.folds.get(array):
@@ -167,10 +176,11 @@ class _KernelWriter:
         if 1 < self.mapping.team_size <= WARP:
             mask = f"{(1 << busy) - 1:#x}"
             barrier, all_agree = f"__syncwarp({mask});", f"__all_sync({mask}, {{}})"
-        writer = BodyWriter(pointers, barrier, all_agree)
+        writer = BodyWriter(pointers, barrier, all_agree, self.polls)
         yield from writer.lines(self.placement.body)
         if self.kernel.alarm:
-            yield f"if (present && {writer.name(self.kernel.alarm)}) *a.alarm = 1;"
+            failed = writer.name(self.kernel.alarm)
+            yield f"if (present && {failed}) a.flags->alarm = 1;"
 
     def _reach(self, array: Array, name: str) -> tuple[str, Pointer]:
         """What to declare for the body to reach `array`, and how it then does."""

@@ -25,6 +25,7 @@ from batchify._backends.cuda.folding import (
     load_second_step,
 )
 from batchify._backends.cuda.planner import Plan
+from batchify._backends.cuda.polling import poll_lines
 from batchify._backends.executable import CannotFuseError, Folded, require_small_items
 from batchify._config import config
 from batchify._devices import Array
@@ -57,6 +58,7 @@ class _Loaded(NamedTuple):
     max_blocks: int
     overflow_bytes: int
     second_step: SecondStep | None
+    polls: bool
 
 
 class CudaExecutable:
@@ -137,25 +139,30 @@ class CudaExecutable:
                     copies.append(array := device.copy(array))
                 fields.append(address(array))
         blocks = min(ceil_div(count, loaded.block_items), loaded.max_blocks)
-        overflow = alarm = 0
+        overflow = flags_address = 0
         if loaded.overflow_bytes:
             if loaded.second_step:
                 blocks = _within_budget(blocks, loaded.overflow_bytes)
             copies.append(device.allocate(loaded.overflow_bytes * blocks))
             overflow = address(copies[-1])
         if self._has_alarm:
-            flag = device.flag()
-            flag.value, alarm = 0, ctypes.addressof(flag)
+            flags = device.flags()
+            flags.alarm, flags_address = 0, ctypes.addressof(flags)
         packed = loaded.packer.pack(
-            count, overflow, alarm, *fields, *map(address, outputs)
+            count, overflow, flags_address, *fields, *map(address, outputs)
         )
-        loaded.kernel.launch(blocks, packed)
-        if loaded.second_step:
-            loaded.second_step(blocks, overflow, [*map(address, outputs)])
-        if not self._has_alarm:
-            return False
-        device.wait()
-        return bool(flag.value)
+        try:
+            loaded.kernel.launch(blocks, packed)
+            if loaded.second_step:
+                loaded.second_step(blocks, overflow, [*map(address, outputs)])
+            if not self._has_alarm:
+                return False
+            device.wait(interruptible=loaded.polls)
+        except BaseException:
+            if self._has_alarm:
+                device.stop()
+            raise
+        return bool(flags.alarm)
 
     def _device(self) -> Device:
         return current_gpu()
@@ -205,6 +212,7 @@ class CudaExecutable:
             load_second_step(plan, emit_second_step(plan), device)
             if isinstance(plan, FoldingPlan)
             else None,
+            bool(poll_lines(plan)),
         )
         self._loaded[device, *on_host] = loaded
         return loaded

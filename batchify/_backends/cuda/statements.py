@@ -31,8 +31,13 @@ class BodyWriter:
     """The surrounding code defines the pointers, ``member`` and ``present``."""
 
     def __init__(
-        self, pointers: Mapping[Array, Pointer], barrier: str, all_agree: str
+        self,
+        pointers: Mapping[Array, Pointer],
+        barrier: str,
+        all_agree: str,
+        polls: Mapping[Statement, Sequence[str]],
     ) -> None:
+        self._polls = polls
         self._pointers, self._barrier, self._all_agree = pointers, barrier, all_agree
         self._widths = {array: pointer.width for array, pointer in pointers.items()}
         self._names: dict[Op, str] = {}
@@ -45,6 +50,7 @@ class BodyWriter:
     def lines(self, body: Sequence[Statement]) -> Iterator[str]:
         vectors = find_vectors(body, self._widths)
         for statement in body:
+            yield from self._polls.get(statement, ())
             match statement:
                 case Op() if statement in vectors:
                     yield from self._wide_load(statement, vectors[statement])

@@ -8,6 +8,7 @@ import pytest
 from batchify import Batched, batched
 from batchify._backends.cuda import nvrtc
 from benchmarks.workloads import WORKLOADS
+from tests.backends.cuda.test_interrupts import TEAM_SIZES, normalise
 from tests.kernel.programs import PROGRAMS, maker
 from tests.support import columns, slow
 
@@ -72,6 +73,35 @@ def test_every_construct_compiles(force, program, team_size, architecture):
     arguments = map(Batched.from_list, columns(maker(3, 3, 2, np.float64), 1))
     plan = batched(program, engine="fused").explain(*arguments, device="cuda")
     assert nvrtc.compile_source(plan.source, architecture).cubin.startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("team_size", TEAM_SIZES)
+def test_polls_compile(force, team_size):
+    force(team_size)
+    batch = Batched.from_list([np.eye(4)])
+    source = batched(normalise, engine="fused").explain(batch, device="cuda").source
+    assert "flags->stop" in source
+    assert local_bytes(source, "sm_75") == 0
+
+
+@pytest.mark.parametrize(
+    ("architecture", "message"),
+    [
+        ("sm_61", r"capability 6\.1, but .* need 7\.0"),
+        ("sm_70", r"capability 7\.0, which is too old .* extra cuda12"),
+        ("sm_990", r"capability 99\.0, .* does not know.* extra cuda13"),
+    ],
+)
+def test_a_card_that_cannot_be_served_is_told_what_to_do(
+    monkeypatch, architecture, message
+):
+    of_cuda_13 = [75, 80, 90, 100, 120]
+    monkeypatch.setattr(
+        nvrtc._bindings(), "nvrtcGetSupportedArchs", lambda: (0, of_cuda_13)
+    )
+    with pytest.raises(RuntimeError, match=message) as caught:
+        nvrtc.cubin_for("", architecture)
+    assert "replay" not in str(caught.value)
 
 
 def test_cache_tells_architectures_apart(monkeypatch):

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 from batchify._backends.cuda import CudaExecutable
+from batchify._backends.cuda.arguments import Flags
 from batchify._backends.cuda.device import DEFAULT_SHARED_LIMIT, LoadedKernel
 from batchify._backends.cuda.emitter import KERNEL_NAME
 from batchify._backends.cuda.planner import make_plan
@@ -106,11 +107,14 @@ class HostDevice:
     def allocate(self, nbytes):
         return self.copy(np.full(nbytes, 0xFF, np.uint8))
 
-    def wait(self):
+    def wait(self, *, interruptible):
         self.waits += 1
 
-    def flag(self):
-        return vars(self._local).setdefault("flag", ctypes.c_int32())
+    def flags(self):
+        return vars(self._local).setdefault("flags", Flags())
+
+    def stop(self):
+        vars(self._local).pop("flags").stop = 1
 
 
 DEFAULT_DEVICE = HostDevice()

@@ -66,10 +66,12 @@ Outcome run_block(unsigned threads) {
     }
     unsigned done = 0;
     std::array<unsigned, BARRIERS> arrived{};
+    std::array<bool, BARRIERS> vetoed{};
     bool released = false;
     for (unsigned t = 0; t < threads; ++t) {
       done += fibers[t].state == Fiber::DONE;
-      if (fibers[t].state == Fiber::AT_BLOCK) ++arrived.at(fibers[t].barrier);
+      if (fibers[t].state == Fiber::AT_BLOCK)
+        ++arrived.at(fibers[t].barrier), vetoed[fibers[t].barrier] |= !fibers[t].vote;
       if (fibers[t].state != Fiber::AT_WARP) continue;
       if (!(fibers[t].mask >> t % WARP & 1)) return NOT_IN_OWN_MASK;
       released |= release_warp(t - t % WARP, fibers[t].mask);
@@ -77,17 +79,23 @@ Outcome run_block(unsigned threads) {
     if (done == threads) return FINISHED;
     for (Fiber& fiber : fibers)
       if (fiber.state == Fiber::AT_BLOCK && arrived[fiber.barrier] == fiber.expected)
-        fiber.state = Fiber::READY, released = true;
+        fiber.state = Fiber::READY, fiber.vote = !vetoed[fiber.barrier], released = true;
     if (!released) return DEADLOCK;
   }
 }
 
 }  // namespace
 
-extern "C" void __barrier_sync_count(unsigned barrier, unsigned threads) {
+extern "C" bool barrier_and(unsigned barrier, unsigned threads, bool vote) {
   Fiber& fiber = fibers[threadIdx.x];
   fiber.state = Fiber::AT_BLOCK, fiber.barrier = barrier, fiber.expected = threads;
+  fiber.vote = vote;
   swapcontext(&fiber.context, &scheduler);
+  return fiber.vote;
+}
+
+extern "C" void __barrier_sync_count(unsigned barrier, unsigned threads) {
+  barrier_and(barrier, threads, true);
 }
 
 extern "C" int __all_sync(unsigned mask, int predicate) {

@@ -17,6 +17,7 @@ struct Dimension { unsigned x; };
 extern "C" {
 extern Dimension threadIdx, blockIdx, blockDim, gridDim;
 void __barrier_sync_count(unsigned barrier, unsigned threads);
+bool barrier_and(unsigned barrier, unsigned threads, bool vote);
 int __all_sync(unsigned mask, int predicate);
 }
 inline void __syncthreads() { __barrier_sync_count(0, blockDim.x); }

@@ -1,0 +1,112 @@
+"""Ctrl-C stops a kernel that the host is waiting for."""
+
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from batchify import Batched, batched, while_loop
+from batchify._backends.cuda.device import Gpu
+from tests.backends.cuda import cuda_source
+from tests.backends.test_interrupts import MANY, ctrl_c
+from tests.support import to_numpy
+from tests.support.cuda_host import HostCudaExecutable, HostDevice
+
+TEAM_SIZES = [1, 5, 32, 64, 256]
+
+
+def normalise(a):
+    """With an infinite entry this never ends."""
+    half = np.eye(4) / 2
+    return while_loop(lambda x: ~(x.sum() <= 1), lambda x: x @ half, a, max_steps=MANY)
+
+
+class QueuedDevice(HostDevice):
+    """Launches return at once, and `Gpu`'s own code waits for them and stops them."""
+
+    def __init__(self, queue):
+        super().__init__()
+        self._queue, self._last, self._retired = queue, [], []
+        stream = SimpleNamespace(ptr=0, synchronize=self._synchronize)
+        self._cupy = SimpleNamespace(
+            cuda=SimpleNamespace(
+                get_current_stream=lambda: stream,
+                runtime=SimpleNamespace(streamQuery=self._query),
+                alloc_pinned_memory=self._pinned,
+            )
+        )
+
+    wait, flags, stop = Gpu.wait, Gpu.flags, Gpu.stop
+
+    def load(self, *arguments):
+        kernel = super().load(*arguments)
+
+        def launch(*arguments):
+            self._last.append(self._queue.submit(kernel.launch, *arguments))
+
+        return kernel._replace(launch=launch)
+
+    def copy(self, array):
+        self._retired.append(super().copy(array))
+        return self._retired[-1]
+
+    def _query(self, stream):
+        return 0 if self._last[-1].done() else 600
+
+    def _synchronize(self):
+        while self._last:
+            self._last.pop().result()
+
+    def _pinned(self, size):
+        memory = ctypes.create_string_buffer(b"\xff" * size)
+        return SimpleNamespace(memory=memory, ptr=ctypes.addressof(memory))
+
+
+class QueuedExecutable(HostCudaExecutable):
+    def run(self, count, inputs, outputs, **options):
+        """Keeps the arrays, as a GPU does for the kernels in its stream."""
+        self.device._retired += inputs, outputs
+        return super().run(count, inputs, outputs, **options)
+
+
+@pytest.fixture
+def queued(engine, monkeypatch):
+    with ThreadPoolExecutor(1) as queue:
+        if engine.device == "cpu":
+            device = QueuedDevice(queue)
+            monkeypatch.setattr(
+                "batchify._runtime.engines.fused_executable",
+                lambda graph, on_host: QueuedExecutable(graph, device=device),
+            )
+        yield engine
+
+
+@pytest.mark.parametrize(
+    ("team_size", "reduce"), [*((size, None) for size in TEAM_SIZES), (5, "max")]
+)
+@cuda_source
+def test_an_endless_item(queued, force, team_size, reduce):
+    """The harness reports a deadlock if only some of a team's threads leave."""
+    force(team_size)
+    function = queued.batched(normalise, reduce=reduce)
+    ordinary = np.tile(np.eye(4), (9, 1, 1))
+    endless = ordinary.copy()
+    endless[[1, 8], 0, 0] = np.inf
+    function(queued.wrap(ordinary))
+    with ctrl_c(after=0.1):
+        function(queued.wrap(endless))
+    # This passes many polls, and must not be stopped by the earlier Ctrl-C.
+    result = function(queued.wrap(ordinary * 2.0**1000))
+    assert (to_numpy(result if reduce else result.arrays) == np.eye(4) / 4).all()
+
+
+def test_only_a_long_loop_that_is_waited_for_polls():
+    def source(f, **options):
+        batch = Batched.from_list([np.eye(4)])
+        return batched(f, **options).explain(batch, device="cuda").source
+
+    assert "flags->stop" in source(normalise)
+    assert "flags->stop" not in source(normalise, on_error="mask")
+    assert "flags->stop" not in source(np.linalg.cholesky)
