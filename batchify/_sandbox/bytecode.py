@@ -192,7 +192,8 @@ def identity_tests(code: CodeType) -> set[str]:
 def globals_beside_is(code: CodeType) -> set[tuple[str, ...]]:
     """The names in each ``x is NAME.attribute``, whichever side they are on.
 
-    Where an ``is`` is unclear, any name in its function may be meant.
+    A variable of a closure counts as a global. Where an ``is`` is unclear, any name in
+    its function may be meant.
     """
     found = set()
     for nested in with_nested(code):
@@ -200,9 +201,14 @@ def globals_beside_is(code: CodeType) -> set[tuple[str, ...]]:
             if _is_unclear(*sides):
                 steps = _meaningful(nested)
                 every = (_operand(steps[: i + 1]) for i in range(len(steps)))
-                found |= {x.parts for x in every if x.parts[0] in nested.co_names}
+                names = nested.co_names + code.co_freevars
+                found |= {x.parts for x in every if x.parts[0] in names}
             elif all(side.kind != "constant" for side in sides):
-                found |= {side.parts for side in sides if side.kind == "global"}
+                found |= {
+                    side.parts
+                    for side in sides
+                    if side.kind == "global" or side.parts[0] in code.co_freevars
+                }
     return found
 
 

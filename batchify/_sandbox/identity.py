@@ -14,7 +14,7 @@ from batchify._ir import Source
 from batchify._sandbox.bytecode import globals_beside_is
 from batchify._sandbox.copyable import is_copyable
 from batchify._sandbox.functions import PrivateGlobals
-from batchify._sandbox.sandbox import Sandbox
+from batchify._sandbox.sandbox import Captured, Sandbox
 from batchify._structs import state, struct_kind
 from batchify._tracing import BatchedMatrix, refuse
 
@@ -63,9 +63,8 @@ def globals_tested_with_is(sandbox: Sandbox) -> list[Any]:
     """The arrays and structs that ``x is NAME`` or ``x is NAME.attribute`` has read."""
     paths = set().union(*map(globals_beside_is, sandbox.codes))
     found = [
-        _follow(dict.get(captured.private, name), attributes)
+        _follow(_variable(captured, name), attributes)
         for captured in sandbox.captured
-        if isinstance(captured.private, PrivateGlobals)
         for name, *attributes in paths
     ]
     return [
@@ -74,6 +73,15 @@ def globals_tested_with_is(sandbox: Sandbox) -> list[Any]:
         if (isinstance(x, BatchedMatrix) or is_copyable(type(x)))
         and sandbox.is_from_outside(x)
     ]
+
+
+def _variable(captured: Captured, name: str) -> Any:
+    """None unless `captured` is the globals or the closure cell that holds `name`."""
+    if isinstance(captured.private, PrivateGlobals):
+        return dict.get(captured.private, name)
+    if type(captured.private) is types.CellType and captured.name == name:
+        return next(iter(state.read_items(captured.private)), None)
+    return None
 
 
 def _follow(obj: Any, attributes: list[str]) -> Any:

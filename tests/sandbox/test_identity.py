@@ -134,9 +134,14 @@ def test_matches_the_loop(real_engine, f):
     real_engine.assert_matches_loop(f, VECTORS)
 
 
+def closure_over(air):
+    return lambda v, mode: v if air is mode else -v
+
+
 @pytest.mark.parametrize(
     ("f", "shared"),
     [
+        (closure_over(AIR), AIR),
         (lambda v, mode: v * (mode is AIR), AIR),
         (lambda v, mode: v * (AIR is mode), AIR),
         (lambda v, mode: v if AIR is mode else -v, AIR),
@@ -180,6 +185,10 @@ def test_the_worst_is_assumed_of_an_opcode_that_is_not_known(monkeypatch):
     code = without_source("def f(flag): return Modes.AIR, flag is False").__code__
     assert bytecode.identity_tests(code) == {"bool", "variable"}
     assert bytecode.globals_beside_is(code) == {("Modes",), ("Modes", "AIR")}
+
+
+def test_a_closure_may_be_tested_against_another_object(real_engine):
+    real_engine.assert_matches_loop(closure_over(AIR), VECTORS, GROUND)
 
 
 def test_a_sentinel_may_be_tested(real_engine):
