@@ -10,12 +10,16 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from batchify._kernel.builder import bounds
-from batchify._kernel.ir import Break, If, Loop, Statement
+from batchify._kernel.ir import Break, If, Loop, Op, Statement
 
 FUEL = 1 << 17
 
 # To pay this much for work that is then skipped makes polls hardly more frequent.
 _MOST_PREPAID_IF_UNCERTAIN = FUEL // 16
+
+# C's fmod divides bit by bit, for microseconds if the exponents are far apart.
+_CALLS_FMOD = "fmod", "remainder", "floor_divide"
+_FMOD_COST = 256
 
 
 class Polls(NamedTuple):
@@ -34,7 +38,7 @@ def plan_polls(
     body: Sequence[Statement], can_poll: Callable[[Loop | If], bool] = lambda _: True
 ) -> Polls:
     charges: dict[Statement, int] = {}
-    prepaid = len(body)
+    prepaid = sum(map(_cost, body))
     for block in body:
         if not isinstance(block, Loop | If) or not block.body:
             continue
@@ -46,6 +50,12 @@ def plan_polls(
         else:
             prepaid += most
     return Polls(charges, prepaid)
+
+
+def _cost(statement: Statement) -> int:
+    if isinstance(statement, Op) and statement.name in _CALLS_FMOD:
+        return _FMOD_COST if statement.dtype.kind == "f" else 1
+    return 1
 
 
 def _most_passes(block: Loop | If) -> int:

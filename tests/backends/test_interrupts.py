@@ -168,7 +168,7 @@ def test_an_error_in_one_thread_stops_the_kernel_of_another(failing):
     assert threads.ABANDONED.get() is None
 
 
-def test_short_loops_have_no_polls():
+def test_only_loops_that_can_take_long_have_polls():
     def polls(f, item):
         source = batched(f, engine="fused").explain(Batched.from_list([item])).source
         assert jit.POLL_CALLBACK in source
@@ -177,3 +177,5 @@ def test_short_loops_have_no_polls():
     assert polls(lambda a: a @ a, np.eye(16)) == 0
     assert polls(lambda x: halve(x, 30), 1.0) == 0
     assert polls(nested, 1.0) == 1
+    # Few steps, but each can take microseconds.
+    assert polls(lambda x: scan(lambda y, _: (x % y, None), x, length=999)[0], 1.0) == 1
