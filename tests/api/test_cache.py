@@ -3,6 +3,7 @@
 import gc
 import logging
 import multiprocessing
+import os
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -182,6 +183,7 @@ def test_calls_from_many_threads(real_engine):
         assert len(list(pool.map(call, range(64)))) == 64
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("name", ["fused", "replay"])
 def test_call_fork_call(name):

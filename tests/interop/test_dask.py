@@ -203,7 +203,7 @@ def test_chunks_move_to_a_gpu_and_back():
 
 
 CLUSTER = """
-import os, signal
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -239,7 +239,7 @@ def load(chunk):
     # The first worker to reach a late chunk dies, with the results that it holds.
     if chunk[0, 0] == 2800 and not Path("killed").exists():
         Path("killed").write_text(str(os.getpid()))
-        os.kill(os.getpid(), signal.SIGKILL)
+        os._exit(1)
     return chunk
 
 

@@ -1,5 +1,7 @@
 """No kernel leaves its operands, at the edge of a tile or for a wild index."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -55,6 +57,7 @@ def test_counts_around_each_tile(engine, force, team_size, n):
             assert_same(list(zip(*out, strict=True))[1:], expected, tol=0)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="guard pages need mprotect")
 def test_the_guard_is_real(run_python):
     script = """if True:
         import ctypes, os, numpy as np

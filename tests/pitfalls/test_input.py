@@ -67,6 +67,8 @@ def test_names_never_become_code(engine):
 
 @pytest.mark.parametrize("dtype", [np.float16, np.longdouble, "M8[s]"])
 def test_a_dtype_that_no_engine_has_is_named(dtype):
+    if np.dtype(dtype) == np.float64:
+        pytest.skip("a long double is a double on this system")
     message = rf"\['x'\].*{np.dtype(dtype).name[:8]}"
     with pytest.raises((TypeError, TraceError), match=message):
         batch = Batched.from_list([{"x": np.zeros(2, dtype)}])

@@ -124,7 +124,7 @@ def test_a_bar_does_not_wait_for_a_long_first_block(monkeypatch):
 
 
 INTERRUPTED = """
-import os, signal, sys, threading
+import signal, sys, threading
 import numpy as np
 from batchify import Batched, batched, scan
 
@@ -135,7 +135,7 @@ def days_of_work(x):
 batch = Batched.from_arrays(np.ones(10**7))
 days_of_work.explain(batch)
 signal.signal(signal.SIGINT, signal.default_int_handler)
-threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
 try:
     days_of_work(batch)
 except KeyboardInterrupt:
