@@ -232,7 +232,8 @@ def test_the_program_does_not_grow_with_the_length(real_engine):
     short, long = (
         f.explain(real_engine.wrap(np.ones((2, n)))) for n in (1000, 100_000)
     )
-    assert len(long.source.splitlines()) <= len(short.source.splitlines()) < 1000
+    poll = 30  # The lines by which a long loop hears Ctrl-C.
+    assert len(long.source.splitlines()) - poll <= len(short.source.splitlines()) < 1000
 
 
 def prepares_its_sequence(x, B):
