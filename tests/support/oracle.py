@@ -44,7 +44,10 @@ def assert_same(got, expected, *, tol=None, exact_types=True, path="result"):
     options = {"tol": tol, "exact_types": exact_types}
     is_data = isinstance(expected, np.ndarray | np.number | np.bool_)
     is_data = is_data or type(expected) in (bool, int, float, complex)
-    if exact_types or not is_data:
+    if exact_types and isinstance(expected, np.integer):
+        # Two of C's integer types can be one dtype, as int and long are on Windows.
+        assert isinstance(got, np.integer), f"{path}: {got!r} is not like {expected!r}"
+    elif exact_types or not is_data:
         assert type(got) is type(expected), f"{path}: {got!r} is not like {expected!r}"
     if is_data:
         _assert_close(np.asarray(got), np.asarray(expected), tol, path)

@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -19,6 +21,8 @@ def test_functions_across_the_plane(engine, dtype):
     info, rng = np.finfo(dtype), np.random.default_rng(0)
     sizes = [0, info.smallest_subnormal, 1e-20, 0.6, 1, 2, 30, np.log(info.max) + 0.3]
     sizes += [info.max, np.inf, np.nan]
+    if os.name == "nt":  # NumPy itself underflows and overflows too soon there.
+        sizes = [0, 1e-20, 0.6, 1, 2, 30]
     z = np.concatenate(
         [grid(sizes + [-x for x in sizes], dtype), 3 * gaussian(rng, dtype, 200)],
         dtype=dtype,

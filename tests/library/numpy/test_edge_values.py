@@ -1,6 +1,7 @@
 """Every ufunc and cast on every dtype, at the values where emitters go wrong."""
 
 import contextlib
+import os
 
 import numpy as np
 import pytest
@@ -75,6 +76,8 @@ def apply(ufunc, a, b):
         return ufunc(
             a, np.clip(np.nan_to_num(b.real) * 13.0, -3000, 3000).astype(np.int32)
         )
+    if ufunc is np.frexp and os.name == "nt":
+        a = np.nan_to_num(a)  # C leaves their exponent open: 0 here, -1 on Windows.
     if ufunc is np.power and a.dtype.kind == "i":
         b = np.maximum(b, 0)  # A negative one fails the item.
     if ufunc is np.reciprocal and a.dtype.kind in "biu":
