@@ -105,7 +105,9 @@ def _backing_by_name(root: Any) -> Backing | None:
     if not is_memmap or not root.filename:
         return None
     try:
-        status = os.stat(root.filename)
+        # On Windows, `os.stat` may give no inode number for a file that is in use.
+        with open(root.filename, "rb", buffering=0) as opened:
+            status = os.fstat(opened.fileno())
     except OSError:
         return None
     # Hard links share an inode number. A file system that has none gives 0.
