@@ -2,6 +2,7 @@
 
 import os
 import statistics
+import sys
 from pathlib import PurePosixPath, PureWindowsPath
 
 import numpy as np
@@ -44,6 +45,8 @@ def test_the_library_of_a_file(monkeypatch, system, file, library):
         patch.setattr(origins, "PurePath", system)
         for module, own in zip((os, np), SYSTEMS[system], strict=True):
             patch.setattr(module, "__file__", own)
+        for real in ("batchify", "scipy"):  # Their paths may be another system's.
+            patch.setitem(sys.modules, real, None)
         found = origins._library_of.__wrapped__(file)
     assert found == library
 

@@ -123,6 +123,7 @@ def compile_object(source: str, target: Target) -> bytes:
         return machine.emit_object(module)  # type: ignore[no-any-return]
 
 
+@functools.cache
 def _python_symbols() -> dict[str, int | None]:
     return {POLL_CALLBACK: id(raise_if_abandoned)} | {
         name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
