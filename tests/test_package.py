@@ -1,6 +1,7 @@
 """The shape of the package: its layers and its public surface."""
 
 import ast
+import graphlib
 import inspect
 from pathlib import Path
 
@@ -18,23 +19,38 @@ LAYERS = [
 ]
 
 
-def _imported_layers(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def _module(path):
+    return ".".join(path.relative_to(ROOT.parent).with_suffix("").parts)
+
+
+MODULES = {_module(p).removesuffix(".__init__"): p for p in ROOT.rglob("*.py")}
+
+
+def _imports(path):
+    """The package's own modules that a file imports, anywhere in it."""
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.ImportFrom):
             assert node.level == 0, f"{path} has a relative import"
             names = [f"{node.module}.{alias.name}" for alias in node.names]
+            names = [name if name in MODULES else node.module for name in names]
         else:
             names = [a.name for a in node.names] if isinstance(node, ast.Import) else []
-        for package, *rest in (name.split(".") for name in names):
-            if package == "batchify":
-                yield rest[0] if rest and rest[0] in LAYERS else "__init__"
+        yield from (name for name in names if name in MODULES)
 
 
-def test_imports_run_one_way():
-    for path in ROOT.rglob("*.py"):
-        layer = path.relative_to(ROOT).parts[0].removesuffix(".py")
-        allowed = LAYERS[: LAYERS.index(layer) + 1]
-        assert set(_imported_layers(path)) <= set(allowed), path
+def _layer(module):
+    return LAYERS.index([*module.split("."), "__init__"][1])
+
+
+def test_imports_run_one_way_between_folders():
+    for module, path in MODULES.items():
+        assert [m for m in _imports(path) if _layer(m) > _layer(module)] == [], module
+
+
+def test_imports_run_one_way_between_files():
+    needs = {module: set(_imports(path)) for module, path in MODULES.items()}
+    order = graphlib.TopologicalSorter(needs).static_order()  # It names any circle.
+    assert set(order) == set(MODULES)
 
 
 def test_importing_loads_nothing_heavy(run_python):

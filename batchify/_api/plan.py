@@ -11,7 +11,7 @@ from batchify._data import LeafType
 from batchify._data.display import format_bytes, html_table, text_table
 from batchify._data.ragged import Ragged
 from batchify._errors import quote
-from batchify._ir import VIEW_OPS, Graph, Node, Source
+from batchify._ir import VIEW_OPS, Graph, Node, Source, known_steps
 from batchify._once import once
 from batchify._runtime.call import Call
 from batchify._runtime.folding import Folding
@@ -142,8 +142,10 @@ def make_plan(program: Program, call: Call, device: str) -> Plan:
 def _replayed_bytes(graph: Graph) -> int:
     total = 0
     for node in graph.nodes:
-        if "body" in node.attrs:
-            total += _replayed_bytes(node.attrs["body"]) * node.attrs.get("length", 1)
+        if node.regions:
+            total += sum(map(_replayed_bytes, node.regions)) * (known_steps(node) or 1)
+        elif node.op == "update":
+            total += 2 * node.inputs[1].nbytes
         elif node.op not in _UNLISTED:
             operands = node.outputs if node.op == "gather" else node.inputs
             total += sum(v.nbytes for v in (*operands, *node.outputs) if v.batched)

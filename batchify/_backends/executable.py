@@ -62,6 +62,14 @@ class Executable(Protocol):
         """
 
 
+class Fused(Executable, Protocol):
+    """An executable that is one generated kernel."""
+
+    @property
+    def slower_than_replay(self) -> str | None:
+        """Why BLAS would run this graph faster, if it would."""
+
+
 class Folded(NamedTuple):
     """The first `outputs` outputs of a graph are wanted only as their `reduction`."""
 

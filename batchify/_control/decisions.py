@@ -1,14 +1,11 @@
 """Decides ``if`` on a value along one path, and refuses searches with no end."""
 
 import math
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from batchify._control.aliases import Aliases
-from batchify._control.candidates import candidates
-from batchify._control.numbering import NumberingScope
 from batchify._control.paths import (
     MAX_OUTLINED_RUNS_AGAIN,
     MAX_PATHS,
@@ -25,7 +22,6 @@ from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.snapshot import Snapshot
 from batchify._tracing import (
     BatchedMatrix,
-    Scope,
     Trace,
     known_value,
     loop_type,
@@ -75,7 +71,6 @@ class DecidingTrace(Trace):
 
     def __init__(self, lessons: Lessons, sandbox: Sandbox) -> None:
         super().__init__()
-        self.builder = NumberingScope(None, self._on_use)
         self.sandbox = sandbox
         self.lessons = lessons
         self.condition: Value | None = None
@@ -87,12 +82,6 @@ class DecidingTrace(Trace):
         self._effort = lessons.effort
         self._placeholders = False  # Whether an error's message has made-up numbers.
         self._stop: BaseException | None = None  # Kept, for a bare ``except:``.
-
-    @contextmanager
-    def nested(self) -> Iterator[Scope]:
-        with super().nested() as plain:
-            self.builder = NumberingScope(plain.parent, self._on_use)
-            yield self.builder
 
     def _on_use(self, value: Value) -> None:
         self._effort.add()
@@ -164,7 +153,7 @@ class DecidingTrace(Trace):
         if frame is not None and bytecode.formats_an_error(frame):
             self._placeholders = True
             return math.nan if what == "float" else 0
-        if not x.shape and (possible := candidates(x)):
+        if not x.shape and (possible := self.ranges.candidates(x)):
             *others, last = sorted(possible)
             number = next((n for n in others if wrap(x) == n), last)
             return x.dtype.type(number)

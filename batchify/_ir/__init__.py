@@ -14,12 +14,36 @@ from batchify._ir.graph import (
     Source,
     Value,
 )
-from batchify._ir.keys import attributes_key, graph_key
+from batchify._ir.keys import graph_key, node_key
 from batchify._ir.op_groups import ELEMENTWISE_OPS, MATRIX_OPS, VIEW_OPS
 from batchify._ir.printer import format_graph
+from batchify._ir.ranges import Ranges, compare_bounds, fixed_difference
+from batchify._ir.regions import (
+    NO_STEP_LIMIT,
+    Emit,
+    carried,
+    close,
+    emit_cond,
+    emit_like,
+    emit_loop,
+    has_effect,
+    holds_open_ended_loop,
+    input_like,
+    known_steps,
+    live_nodes,
+    may_not_end,
+)
 from batchify._ir.scalar_ops import SCALAR_OPS
 from batchify._ir.sizes import Shape, as_slices, ceil_div, round_up
 from batchify._ir.typing_rules import InvalidGraphError, result_types
+from batchify._ir.updates import (
+    SMALL_ARRAY,
+    Path,
+    PathStep,
+    follow,
+    may_collide,
+    overwritten,
+)
 from batchify._ir.verifier import verify
 
 __all__ = [
@@ -31,24 +55,46 @@ __all__ = [
     "INT64",
     "MATRIX_OPS",
     "MAX_ROWS",
+    "NO_STEP_LIMIT",
     "SCALAR_OPS",
+    "SMALL_ARRAY",
     "VIEW_OPS",
     "ArrayType",
+    "Emit",
     "Failure",
     "Graph",
     "GraphBuilder",
     "InvalidGraphError",
     "Node",
+    "Path",
+    "PathStep",
+    "Ranges",
     "Reservation",
     "Shape",
     "Source",
     "Value",
     "as_slices",
-    "attributes_key",
+    "carried",
     "ceil_div",
+    "close",
+    "compare_bounds",
+    "emit_cond",
+    "emit_like",
+    "emit_loop",
+    "fixed_difference",
+    "follow",
     "format_graph",
     "graph_key",
+    "has_effect",
+    "holds_open_ended_loop",
+    "input_like",
+    "known_steps",
+    "live_nodes",
+    "may_collide",
+    "may_not_end",
     "native",
+    "node_key",
+    "overwritten",
     "real_dtype",
     "real_parts",
     "result_types",

@@ -8,12 +8,8 @@ from numpy.typing import ArrayLike
 
 from batchify._ir.dtypes import native
 from batchify._ir.graph import ArrayType, Graph, Node, Source, Value
+from batchify._ir.sharing import copy_node, make_node
 from batchify._ir.typing_rules import result_types
-
-
-def results_are_batched(op: str, inputs: Sequence[Value]) -> bool:
-    """A loop's state is always per item, which spares a search for a fixed point."""
-    return op in ("scan", "while") or any(value.batched for value in inputs)
 
 
 class GraphBuilder:
@@ -50,11 +46,13 @@ class GraphBuilder:
     def emit_all(self, op: str, *inputs: Value, **attrs: Any) -> tuple[Value, ...]:
         """Apply a primitive that has any number of results."""
         types = result_types(op, [value.type for value in inputs], attrs)
-        batched = results_are_batched(op, inputs)
-        node = Node(op, inputs, attrs, (), self.source)
-        node.outputs = tuple(Value(t.shape, t.dtype, batched, node) for t in types)
-        self.nodes.append(node)
-        return node.outputs
+        self.nodes.append(make_node(op, inputs, attrs, types, self.source))
+        return self.nodes[-1].outputs
+
+    def repeat(self, node: Node, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        """Apply a node of another graph to operands of the same types."""
+        self.nodes.append(copy_node(node, inputs))
+        return self.nodes[-1].outputs
 
     def finish(self, outputs: Iterable[Value]) -> Graph:
         return Graph(tuple(self.inputs), tuple(self.nodes), tuple(outputs))

@@ -99,24 +99,29 @@ class Node:
     outputs: tuple[Value, ...]
     source: Source | None
 
+    @property
+    def regions(self) -> tuple["Graph", ...]:
+        """The body of a ``loop``, or the two sides of a ``cond``."""
+        return self.attrs.get("regions", ())  # type: ignore[no-any-return]
+
 
 @dataclass(eq=False, frozen=True, slots=True)
 class Graph:
-    """Nodes in program order. It is closed: a loop body lists what it captures."""
+    """Nodes in program order. Neither it nor its nodes change once they are made."""
 
     inputs: tuple[Value, ...]
     nodes: tuple[Node, ...]
     outputs: tuple[Value, ...]
 
     def walk(self) -> Iterator[Node]:
-        """Every node, those of loop bodies included."""
+        """Every node, those of regions included."""
         for node in self.nodes:
             yield node
-            if "body" in node.attrs:
-                yield from node.attrs["body"].walk()
+            for region in node.regions:
+                yield from region.walk()
 
     def values(self) -> list[Value]:
-        """The inputs and every result, those in loop bodies included."""
+        """The inputs and every result, those in regions included."""
         return [*self.inputs, *(v for node in self.walk() for v in node.outputs)]
 
     def holds(self, op: str) -> bool:

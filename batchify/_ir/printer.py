@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from batchify._ir.graph import Failure, Graph, Value
+from batchify._ir.updates import PathStep
 
 _LARGEST_SHOWN_CONSTANT = 9
 
@@ -26,15 +27,16 @@ def _lines(graph: Graph, names: dict[Value, str], indent: str) -> Iterator[str]:
     for value in graph.inputs:
         yield f"{indent}{declare(value)} = input {value.name}".rstrip()
     for node in graph.nodes:
-        attrs = [f"{k}={_attribute(v)}" for k, v in node.attrs.items() if k != "body"]
+        shown = {k: v for k, v in node.attrs.items() if k != "regions"}
+        attrs = [f"{name}={_attribute(value)}" for name, value in shown.items()]
         line = f"{node.op}({', '.join(use(node.inputs) + attrs)})"
         if node.outputs:
             line = f"{', '.join(map(declare, node.outputs))} = {line}"
         if node.source:
             line += f"  # {os.path.basename(node.source.file)}:{node.source.line}"
         yield indent + line
-        if "body" in node.attrs:
-            yield from _lines(node.attrs["body"], names, indent + "    ")
+        for region in node.regions:
+            yield from _lines(region, names, indent + "    ")
     yield f"{indent}return {', '.join(use(graph.outputs))}".rstrip()
 
 
@@ -43,4 +45,6 @@ def _attribute(value: Any) -> str:
         return str(value.tolist()) if value.size <= _LARGEST_SHOWN_CONSTANT else "[...]"
     if isinstance(value, Failure):
         return f"{value.exception.__name__}({value.message!r})"
+    if isinstance(value, tuple) and value and isinstance(value[0], PathStep):
+        return ".".join(f"{op}{argument or ()}" for op, argument in value)
     return str(value)

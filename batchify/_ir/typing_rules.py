@@ -1,8 +1,8 @@
 """Every primitive: what it means, what it accepts and what it returns.
 
 A rule takes the operands' types, then the node's attributes by keyword. Primitives are
-total. Whatever the data, none raises, warns, hangs or reads outside an array, so both
-sides of a branch can be computed for every item. Only ``check`` fails an item.
+total. Whatever the data, none raises, warns or reads outside an array, so both sides of
+a branch can be computed for every item. Only ``check`` fails an item.
 """
 
 import math
@@ -23,6 +23,7 @@ from batchify._ir.graph import (
 )
 from batchify._ir.scalar_ops import SCALAR_OPS
 from batchify._ir.sizes import Shape
+from batchify._ir.updates import Path, follow
 
 Results = list[ArrayType]
 
@@ -162,10 +163,18 @@ def _gather(x: ArrayType, indices: ArrayType) -> Results:
 
 
 @_primitive
-def _scatter(x: ArrayType, indices: ArrayType, updates: ArrayType) -> Results:
-    """A copy of `x` after ``x[clipped indices] = updates``. The last write wins."""
-    _require(len(indices.shape) == 1, "indices must be a vector")
-    _require(_gather(x, indices) == [updates], "updates do not fit")
+def _update(x: ArrayType, part: ArrayType, *indices: ArrayType, path: Path) -> Results:
+    """A copy of `x` with `part` in the place of what `path` reads from it.
+
+    ``x[2:, k] = part`` has the path slice, transpose, gather, and the index ``k``. Only
+    a last step may gather several rows; where it names one twice, the last write wins.
+    """
+    gathers = [i for i, step in enumerate(path) if step.op == "gather"]
+    _require(len(gathers) == len(indices), "needs indices for each gather")
+    for i, index in zip(gathers, indices, strict=True):
+        _require(len(index.shape) <= (i == len(path) - 1), "too many indices")
+    found = follow(path, lambda op, *xs, **kw: _RULES[op](*xs, **kw)[0], x, indices)
+    _require(found == part, f"the path leads to {found}")
     return [x]
 
 
@@ -251,39 +260,45 @@ def _svd(a: ArrayType, *, vectors: bool, complete: bool) -> Results:
 
 
 @_primitive
-def _scan(
-    *operands: ArrayType, body: Graph, states: int, length: int, reverse: bool
+def _loop(
+    *operands: ArrayType,
+    regions: tuple[Graph],
+    carried: int,
+    steps: int,
+    reverse: bool,
+    reserved: Sequence[Reservation] = (),
 ) -> Results:
-    """A counted loop: ``(*state, *captured) -> (*state, *stacked)``.
+    """``(running, *state, *captured) -> (running, *state, *stacked)``.
 
-    The body maps ``(step, *state, *captured)`` to ``(*state, *emitted)``. ``step`` is a
-    shared int64 that runs over ``range(length)``, backwards if `reverse`; the body
-    reads a sequence by gathering at it, and what it emits is that row of ``stacked``.
+    The body maps ``(step, *state, *captured)`` to ``(running, *state, *rows)``. It runs
+    for an item while that item's flag is true, and a ``check`` in it counts only then.
+    ``step`` is a shared int64 that goes through ``range(steps)``, backwards if
+    `reverse`. Each of the rows becomes row ``step`` of one of ``stacked``, whose other
+    rows are unspecified. The first pass resolves what is `reserved`.
     """
-    takes, gives = ([v.type for v in side] for side in (body.inputs, body.outputs))
-    _require(takes == [INDEX_TYPE, *operands], "the body takes other types")
-    _require(gives[:states] == list(operands[:states]), "the state changes type")
-    stacked = [ArrayType((length, *y.shape), y.dtype) for y in gives[states:]]
-    return gives[:states] + stacked
+    ((takes, gives),) = map(_signature, regions)
+    _require(operands[:1] == (FLAG_TYPE,) and carried > 0, "needs a flag")
+    _require(takes == [INDEX_TYPE, *operands[1:]], "the body takes other types")
+    _require(gives[:carried] == list(operands[:carried]), "the state changes type")
+    stacked = [ArrayType((steps, *row.shape), row.dtype) for row in gives[carried:]]
+    return gives[:carried] + stacked
 
 
 @_primitive
-def _while(
-    *operands: ArrayType,
-    body: Graph,
-    max_steps: int,
-    reserved: Sequence[Reservation] = (),
-) -> Results:
-    """A loop per item: ``(running, *state, *captured) -> (running, *state)``.
+def _cond(*operands: ArrayType, regions: tuple[Graph, Graph], carried: int) -> Results:
+    """``(flag, *captured) -> results``: the first side's if the flag, else the other's.
 
-    The body maps ``(*state, *captured)`` to ``(running, *state)``, and runs for an item
-    while its flag is true, at most `max_steps` times. A ``check`` in the body counts
-    only in the steps that the item runs. The first pass resolves what is `reserved`.
+    A ``check`` counts only on the side that the item takes.
     """
-    takes, gives = ([v.type for v in side] for side in (body.inputs, body.outputs))
-    _require([FLAG_TYPE, *takes] == list(operands), "the body takes other types")
-    _require(bool(gives) and gives == list(operands[: len(gives)]), "the state changes")
+    (takes, gives), otherwise = map(_signature, regions)
+    _require(operands[:1] == (FLAG_TYPE,) and not carried, "needs a flag")
+    _require(takes == list(operands), "the sides take other types")
+    _require((takes, gives) == otherwise, "the sides differ in type")
     return gives
+
+
+def _signature(region: Graph) -> tuple[Results, Results]:
+    return [v.type for v in region.inputs], [v.type for v in region.outputs]
 
 
 @_primitive
@@ -321,6 +336,6 @@ def _check(failed: ArrayType, *, failure: Failure) -> Results:
 
 @_primitive
 def _alarm(raised: ArrayType) -> Results:
-    """Tell the caller whether the flag is true for any item. Not in loop bodies."""
+    """Tell the caller whether the flag is true for any item. Not in regions."""
     _require(raised == FLAG_TYPE, "needs one bool")
     return []

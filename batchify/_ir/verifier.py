@@ -1,7 +1,7 @@
 """Checks that a graph is closed, ordered and well typed."""
 
-from batchify._ir.builder import results_are_batched
 from batchify._ir.graph import Graph, Node
+from batchify._ir.sharing import make_node
 from batchify._ir.typing_rules import InvalidGraphError, result_types
 
 
@@ -16,8 +16,10 @@ def verify(graph: Graph) -> None:
         if not defined.isdisjoint(node.outputs):
             raise InvalidGraphError(f"{node.op} defines a value again")
         _verify_results(node)
-        if "body" in node.attrs:
-            _verify_body(node)
+        for region in node.regions:
+            verify(region)
+            if region.holds("alarm"):
+                raise InvalidGraphError(f"a region of {node.op} holds an alarm")
         defined.update(node.outputs)
     if not defined.issuperset(graph.outputs):
         raise InvalidGraphError("an output is not defined")
@@ -25,23 +27,9 @@ def verify(graph: Graph) -> None:
 
 def _verify_results(node: Node) -> None:
     types = result_types(node.op, [value.type for value in node.inputs], node.attrs)
-    batched = results_are_batched(node.op, node.inputs)
+    expected = make_node(node.op, node.inputs, node.attrs, types, None)
     found = [(value.type, value.batched, value.node) for value in node.outputs]
-    if found != [(type, batched, node) for type in types]:
+    if found != [(value.type, value.batched, node) for value in expected.outputs]:
         raise InvalidGraphError(f"the results of {node.op} do not follow its rule")
-
-
-def _verify_body(loop: Node) -> None:
-    body: Graph = loop.attrs["body"]
-    verify(body)
-    if loop.op == "scan":
-        states = loop.attrs["states"]
-        leading, captured = [False] + [True] * states, loop.inputs[states:]
-    else:
-        leading = [True] * (len(loop.outputs) - 1)
-        captured = loop.inputs[len(loop.outputs) :]
-    expected = leading + [value.batched for value in captured]
-    if [value.batched for value in body.inputs] != expected:
-        raise InvalidGraphError(f"the body of {loop.op} mistakes what is batched")
-    if any(node.op == "alarm" for node in body.nodes):
-        raise InvalidGraphError("a loop body holds an alarm")
+    if node.regions != expected.regions:
+        raise InvalidGraphError(f"a region of {node.op} mistakes what is batched")

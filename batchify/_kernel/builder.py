@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from batchify._ir import BOOL, SCALAR_OPS
+from batchify._ir import BOOL, INT64, SCALAR_OPS
 from batchify._kernel.ir import (
     INDEX_DTYPE,
     Array,
@@ -67,7 +67,8 @@ class KernelBuilder:
 
     def variable(self, name: str, low: int, high: int) -> Op:
         """A ``counter`` or the ``member``."""
-        return Op(next(self._serials), name, INDEX_DTYPE, bounds=(low, high))
+        dtype = INDEX_DTYPE if high < np.iinfo(INDEX_DTYPE).max else INT64
+        return Op(next(self._serials), name, dtype, bounds=(low, high))
 
     def apply(self, name: str, *args: Op) -> Op:
         """An elementwise primitive, or ``fma``."""
@@ -164,11 +165,11 @@ class KernelBuilder:
             yield Index(0, ((counter, 1),))
 
     @contextmanager
-    def when(self, condition: Op) -> Iterator[None]:
+    def when(self, condition: Op, *, together: bool = False) -> Iterator[None]:
         if condition.name == "constant" and condition.value:
             yield
         else:
-            with self._inside(If(condition)):
+            with self._inside(If(condition, together=together)):
                 yield
 
     @contextmanager

@@ -30,6 +30,8 @@ def _reads(node: Node, place: int, reads: dict[Value, float]) -> float:
         return reads[result] * max(1, result.size / max(1, source.size))
     if node.op == "matmul":
         return node.outputs[0].shape[-1 - place]
+    if node.op == "update" and place < 2:
+        return 1
     if node.op in ELEMENTWISE_OPS or node.op in ("reduce", "concatenate", "alarm"):
         return 1
     return math.inf

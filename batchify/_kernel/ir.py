@@ -154,7 +154,10 @@ class Store:
 
 @dataclass(eq=False, slots=True)
 class Loop:
-    """``for counter in range(start, stop)``. The bounds do not vary between items."""
+    """``for counter in range(start, stop)``. The bounds do not vary between items.
+
+    The counter is an int32, unless it needs an int64. It is then no term of an index.
+    """
 
     counter: Op
     start: Index
@@ -167,11 +170,13 @@ class If:
     """Runs the body if the condition holds.
 
     Items in SIMD lanes all run it if any of them must, so it is harmless to the others.
-    It holds no `Barrier`, and no `Break` of a loop outside it.
+    It holds no `Break` of a loop outside it. With teams it may hold a `Barrier` or a
+    `Break` only if it is run `together`: the threads that share barriers then vote.
     """
 
     condition: Op
     body: list["Statement"] = field(default_factory=list)
+    together: bool = False
 
 
 @dataclass(eq=False, slots=True)

@@ -3,17 +3,26 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-import numpy as np
-
-from batchify._ir import ELEMENTWISE_OPS, VIEW_OPS, Graph, Node, Value
+from batchify._ir import (
+    ELEMENTWISE_OPS,
+    VIEW_OPS,
+    Graph,
+    Node,
+    Value,
+    carried,
+    follow,
+    may_collide,
+)
 from batchify._kernel.complex_math import COMPLEX_FUNCTIONS
 from batchify._kernel.demand import reads_per_element
+from batchify._kernel.frame import Frame, Writable
 from batchify._kernel.indexing import unravel
 from batchify._kernel.ir import Kernel, Op, Space, Store, walk
 from batchify._kernel.linalg import FACTORISATIONS
-from batchify._kernel.loops import lower_scan, lower_while
 from batchify._kernel.pruning import prune
+from batchify._kernel.regions import lower_cond, lower_loop
 from batchify._kernel.rows import Row
 from batchify._kernel.scalars import Scalar, apply, make_complex, select
 from batchify._kernel.schedule import Schedule
@@ -37,7 +46,7 @@ def lower(graph: Graph, schedule: Schedule) -> Kernel:
 
     inputs = [operand("input" if v.batched else "shared", v) for v in graph.inputs]
     outputs = [operand("output", value) for value in graph.outputs]
-    lowering = _GraphLowering(w, graph, inputs, outputs)
+    lowering = _GraphLowering(graph, Frame(w, graph, inputs), outputs)
     lowering.run()
     alarm = lowering.alarm.re if lowering.alarm is not None else None
     body = prune(w.builder.body, alarm)
@@ -52,19 +61,15 @@ def lower(graph: Graph, schedule: Schedule) -> Kernel:
 
 
 class _GraphLowering:
-    """Lowers a graph or a loop body, writing each of `outputs` once it is known."""
+    """Lowers a graph or a region, writing each of `outputs` once it is known."""
 
     def __init__(
-        self,
-        w: Workspace,
-        graph: Graph,
-        inputs: Sequence[Tensor],
-        outputs: Sequence[Stored] = (),
+        self, graph: Graph, frame: Frame, outputs: Sequence[Stored] = ()
     ) -> None:
-        self.w, self.graph = w, graph
+        self.graph, self.frame = graph, frame
+        self.w, self.tensors = frame.w, frame.tensors
         self.alarm: Scalar | None = None
         self.reads = reads_per_element(graph)
-        self.tensors = dict(zip(graph.inputs, inputs, strict=True))
         self.targets: dict[Value, list[Stored]] = {}
         for value, target in zip(graph.outputs, outputs, strict=False):
             self.targets.setdefault(value, []).append(target)
@@ -80,6 +85,7 @@ class _GraphLowering:
             elif any(value in self.reads for value in node.outputs):
                 for value, tensor in zip(node.outputs, self._lower(node), strict=True):
                     self._define(value, tensor)
+            self.frame.forget_dead(node)
         return [self.tensors[value] for value in self.graph.outputs]
 
     def _find_homes(self) -> dict[Value, Stored]:
@@ -89,16 +95,16 @@ class _GraphLowering:
             together = self.w.team_size > 1 and value.size > 1
             if together or value.size > _LARGEST_COPIED_OUTPUT:
                 homes[value] = targets[0]
-                # A scan's long results get no second copy just to blank failed items.
+                # A loop's long results get no second copy just to blank failed items.
                 if choice := value.made_by("select"):
                     for side in choice.inputs[1:]:
-                        if side.made_by("scan") and self.reads[side] == 1:
+                        if _is_stacked(side) and self.reads[side] == 1:
                             homes[side] = targets[0]
                             break
         return homes
 
     def _storage(self, value: Value) -> Stored:
-        return self.homes.get(value) or self.w.allocate(value.shape, value.dtype)
+        return self.homes.get(value) or self.frame.allocate(value)
 
     def _define(self, value: Value, tensor: Tensor) -> None:
         if self._is_worth_storing(value, tensor):
@@ -123,9 +129,13 @@ class _GraphLowering:
 
     def _lower(self, node: Node) -> Sequence[Tensor]:
         w, attrs = self.w, node.attrs
-        operands = [self.tensors[value] for value in node.inputs]
-        if node.op in ("scan", "while"):
-            return self._loop(node, operands)
+        if node.op == "loop":
+            return lower_loop(self.frame, node, _lower_region, self._storage)
+        if node.op == "cond":
+            return lower_cond(self.frame, node, _lower_region)
+        if node.op == "update":
+            return [self._update(node)]
+        operands = self.frame.operands(node)
         if node.op in FACTORISATIONS:
             return self._factorise(node, operands)
         result = node.outputs[0]
@@ -133,22 +143,14 @@ class _GraphLowering:
             return [filled(result.shape, w.constant(0, result.dtype))]
         if node.op in ELEMENTWISE_OPS:
             return [elementwise(_scalar_function(node), result.dtype, *operands)]
+        if node.op in VIEW_OPS or node.op == "gather":
+            return [_view(node.op, *operands, **attrs)]
         if node.op in ("matmul", "reduce"):
             # A sum inside a sum would be read an element at a time, without blocking.
             operands = [w.copy(x) if x.sums else x for x in operands]
         match node.op, operands:
             case "constant", []:
                 return [w.table(attrs["value"])]
-            case "reshape", [x]:
-                return [x.reshape(attrs["shape"])]
-            case "transpose", [x]:
-                return [x.transpose(attrs["axes"])]
-            case "broadcast", [x]:
-                return [x.broadcast(attrs["shape"])]
-            case "slice", [x]:
-                return [x.slice(attrs["ranges"])]
-            case "gather", [x, indices]:
-                return [x.take(indices)]
             case "matmul", [a, b]:
                 return [matmul(w, a, b)]
             case "reduce", [x]:
@@ -160,8 +162,6 @@ class _GraphLowering:
                 return place[:1]
             case "concatenate", _:
                 return [self._concatenate(result, operands, attrs["axis"])]
-            case "scatter", [x, indices, updates]:
-                return [self._scatter(node, x, indices, updates)]
         raise NotImplementedError(f"no lowering for {node.op}")
 
     def _concatenate(self, value: Value, pieces: list[Tensor], axis: int) -> Stored:
@@ -173,19 +173,22 @@ class _GraphLowering:
             start += piece.shape[axis]
         return result
 
-    def _scatter(
-        self, node: Node, x: Tensor, indices: Tensor, updates: Tensor
-    ) -> Stored:
-        result = self._storage(node.outputs[0])
-        self.w.write(result, x)
-        chosen = result.take(indices)
-        if _are_distinct(node.inputs[1], x.shape[0]):
-            self.w.write(chosen, updates)
+    def _update(self, node: Node) -> Stored:
+        w, (result,) = self.w, node.outputs
+        if not (writable := self.frame.take_over(node, 0)):
+            writable = Writable(self._storage(result))
+            w.write(writable.stored, self.tensors[node.inputs[0]])
+        _, part, *indices = self.frame.operands(node)
+        place: Any = follow(node.attrs["path"], _view, writable.stored, indices)
+        if writable.mask is not None:
+            part = w.copy(Writable(place, writable.mask).masked(part))
+        if may_collide(node):
+            with w.operation(part.size * w.team_size):
+                for i in w.range(part.shape[0]):
+                    w.write(place.part(i), part.part(i))
         else:
-            with self.w.operation(updates.size * self.w.team_size):
-                for i in self.w.range(indices.size):
-                    self.w.write(chosen.part(i), updates.part(i))
-        return result
+            w.write(place, part)
+        return writable.stored
 
     def _factorise(self, node: Node, operands: list[Tensor]) -> list[Stored]:
         w, (*stack, m, n) = self.w, node.inputs[0].shape
@@ -202,16 +205,19 @@ class _GraphLowering:
                 w.barrier()
         return results
 
-    def _loop(self, node: Node, operands: list[Tensor]) -> Sequence[Tensor]:
-        def run_body(inputs: Sequence[Tensor]) -> list[Tensor]:
-            return _GraphLowering(self.w, node.attrs["body"], inputs).run()
 
-        if node.op == "while":
-            return lower_while(self.w, node, operands, run_body)
-        stacked = node.outputs[node.attrs["states"] :]
-        return lower_scan(
-            self.w, node, operands, run_body, [*map(self._storage, stacked)]
-        )
+def _lower_region(region: Graph, frame: Frame) -> list[Tensor]:
+    return _GraphLowering(region, frame).run()
+
+
+def _view(op: str, x: Tensor, *indices: Tensor, **attrs: Any) -> Tensor:
+    """A view or a gather. Of a `Stored` it is a `Stored`, and can be written to."""
+    return x.take(*indices) if op == "gather" else getattr(x, op)(*attrs.values())
+
+
+def _is_stacked(value: Value) -> bool:
+    loop = value.made_by("loop")
+    return loop is not None and loop.outputs.index(value) >= carried(loop)
 
 
 def _scalar_function(node: Node) -> Callable[..., Scalar]:
@@ -225,11 +231,3 @@ def _scalar_function(node: Node) -> Callable[..., Scalar]:
     if node.inputs[0].dtype.kind == "c":
         return COMPLEX_FUNCTIONS[node.op]
     return functools.partial(apply, node.op)
-
-
-def _are_distinct(indices: Value, length: int) -> bool:
-    """Whether it is known that no two of the indices name the same row."""
-    if not (constant := indices.made_by("constant")):
-        return False
-    rows = np.clip(constant.attrs["value"], 0, length - 1)
-    return len(np.unique(rows)) == len(rows)

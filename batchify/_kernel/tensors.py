@@ -38,6 +38,7 @@ class Tensor:
         steps: Scalar operations that one element costs.
         rules: How many rules a read goes through.
         sums: Whether an element is a sum, so that reading a block saves loads.
+        arrays: Those that a read loads from.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class Tensor:
         self.steps: int = steps + sum(source.steps for source in sources)
         self.rules: int = 1 + sum(source.rules for source in sources)
         self.sums: bool = sums or any(source.sums for source in sources)
+        self.arrays: frozenset[Array] = frozenset().union(*(s.arrays for s in sources))
 
     @property
     def size(self) -> int:
@@ -116,6 +118,7 @@ class Tensor:
             lambda p: (from_scalar(indices[p[:rank]], 0, last), *p[rank:]),
         )
         view.rules += indices.rules
+        view.arrays |= indices.arrays
         return view
 
 
@@ -154,7 +157,7 @@ class Stored(Tensor):
             )
 
         super().__init__(builder, shape, dtype, lambda ps: [load(p) for p in ps])
-        self.array, self.locate = array, locate
+        self.array, self.arrays, self.locate = array, frozenset([array]), locate
         self.slack = (layout.pitch - layout.columns) // parts
 
     def __setitem__(self, position: Position | At, value: Scalar) -> None:

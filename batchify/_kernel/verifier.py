@@ -44,7 +44,9 @@ def _verify_body(body: Sequence[Statement], outer: set[Op]) -> None:
             _verify_body(statement.body, visible | {statement.counter})
         elif isinstance(statement, If):
             waits = any(isinstance(inner, Barrier) for inner in walk(statement.body))
-            _require(not waits, "a barrier that some team_size skip")
+            _require(
+                statement.together or not waits, "a barrier that some team_size skip"
+            )
             _verify_body(statement.body, visible)
 
 

@@ -14,9 +14,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir import BOOL, Shape, ceil_div, real_dtype
+from batchify._ir import BOOL, INT64, Shape, ceil_div, real_dtype
 from batchify._kernel.builder import KernelBuilder
-from batchify._kernel.indexing import At, Position, clamp, divide, is_below, unravel
+from batchify._kernel.indexing import (
+    At,
+    Position,
+    clamp,
+    divide,
+    is_below,
+    to_int64,
+    unravel,
+)
 from batchify._kernel.ir import ROWS_PER_BAND, Array, Index, Space
 from batchify._kernel.scalars import Scalar, constant
 from batchify._kernel.schedule import Schedule
@@ -79,6 +87,17 @@ class Workspace:
         """A kernel loop. What it changes must be in memory, as a `variable` is."""
         return self.builder.loop(start, stop)
 
+    def steps(self, count: int, *, reverse: bool) -> Iterator[Scalar]:
+        """A kernel loop over ``range(count)``, however long, as int64 scalars."""
+        for at in self.loop(0, count):
+            assert isinstance(at, Index)
+            ((counter, _),) = at.terms
+            if counter.dtype == INT64:
+                step = Scalar(self.builder, counter)
+                yield self.constant(count - 1, INT64) - step if reverse else step
+            else:
+                yield to_int64(self.builder, count - 1 - at if reverse else at)
+
     def blocks(self, count: int, size: int) -> Iterator[tuple[At, int]]:
         """The start and length of each whole block, then of the remainder."""
         for block in self.range(count // size):
@@ -90,9 +109,14 @@ class Workspace:
         """An item that is done may be dragged through more steps by its neighbours."""
         self.builder.leave_loop_if(done.re)
 
-    def when(self, condition: Scalar) -> AbstractContextManager[None]:
-        """Skips a block that does nothing unless `condition`. It holds no barrier."""
-        return self.builder.when(condition.re)
+    def when(
+        self, condition: Scalar, *, together: bool = False
+    ) -> AbstractContextManager[None]:
+        """Skips a block that does nothing unless `condition`.
+
+        To hold a barrier it must be run `together`, by the whole team or not at all.
+        """
+        return self.builder.when(condition.re, together=together and self.team_size > 1)
 
     def barrier(self) -> None:
         if self.team_size > 1:

@@ -2,14 +2,20 @@
 
 import functools
 import sys
-from typing import Any, Literal
+from typing import Literal
 
-from batchify._backends.executable import CannotFuseError, Executable, Folded, Folds
+from batchify._backends.executable import (
+    CannotFuseError,
+    Executable,
+    Folded,
+    Folds,
+    Fused,
+)
 from batchify._backends.replay import ReplayExecutable
 from batchify._config import config
 from batchify._devices import CPU
 from batchify._errors import TraceError
-from batchify._ir import Graph
+from batchify._ir import Graph, holds_open_ended_loop
 from batchify._transforms import count_flops
 
 EngineName = Literal["auto", "fused", "replay"]
@@ -54,7 +60,7 @@ class Engine:
         self.run = self.run_alone if alone else self.executable.run
         moved = sum(v.nbytes for v in (*graph.inputs, *graph.outputs) if v.batched)
         work = count_flops(graph) + moved
-        if graph.holds("while"):
+        if holds_open_ended_loop(graph):
             work *= _GUESSED_WHILE_STEPS
         self._work = work
         self._brief_count = _BRIEF_WORK // (
@@ -107,7 +113,7 @@ class Engine:
         return self.executable.scratch_bytes(count) if self._budgets_scratch else 0
 
 
-def fused_executable(graph: Graph, on_host: bool) -> Any:
+def fused_executable(graph: Graph, on_host: bool) -> Fused:
     """Imported late, because loading a compiler takes longer than all the rest."""
     if on_host:
         from batchify._backends.cpu import CpuExecutable

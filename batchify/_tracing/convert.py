@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from batchify._ir import BOOL, Failure, Value, native
+from batchify._ir import BOOL, Failure, Value, emit_loop, native
 from batchify._tracing import data
 from batchify._tracing.matrix import (
     BatchedMatrix,
@@ -184,11 +184,11 @@ def repeat_while(
     """The state after ``while running: running, *state = step(*state)``."""
     trace = current_trace()
     first = [value_of(x) for x in state]
-    with trace.nested() as scope:
+    with trace.loop_body(max_steps) as (scope, _):
         carried = [wrap(scope.input(value.type, batched=True)) for value in first]
         body = trace.finish([value_of(x) for x in step(*carried)])
-    operands = (running, *first, *scope.captured)
-    return bind_all("while", *operands, body=body, max_steps=max_steps)[1:]
+    _, *last = emit_loop(trace.emit, value_of(running), first, body, steps=max_steps)
+    return tuple(map(wrap, last))
 
 
 def fail_if(condition: Any, exception: type[BaseException], message: str) -> None:

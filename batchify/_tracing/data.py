@@ -4,13 +4,12 @@ Concrete operands give concrete results, and an operation that would change noth
 emits nothing.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from batchify._ir import DTYPES, Shape, Value, as_slices, native
+from batchify._ir import DTYPES, Path, Shape, Value, as_slices, follow, native
 from batchify._tracing.trace import Data, current_trace, refuse
 
 
@@ -73,35 +72,6 @@ def take_ranges(x: Data, ranges: tuple[range, ...]) -> Data:
     return x[as_slices(ranges)]
 
 
-def put_ranges(x: Data, ranges: tuple[range, ...], part: Data) -> Data:
-    """`x` with `part` in place of ``take_ranges(x, ranges)``."""
-    if part.size == 0:
-        return x
-    if not isinstance(x, Value) and not isinstance(part, Value):
-        changed = x.copy()
-        changed[as_slices(ranges)] = part
-        return changed
-    if any(len(taken) > 1 and taken.step != 1 for taken in ranges):
-        positions = np.ravel_multi_index(np.ix_(*ranges), x.shape)
-        return put_flat(x, positions, part)
-    for axis, taken in enumerate(ranges):
-        if len(taken) < x.shape[axis]:
-            start, stop = taken.start, taken.start + len(taken)
-            rest = (*ranges[:axis], range(len(taken)), *ranges[axis + 1 :])
-            middle = put_ranges(_along(x, axis, start, stop), rest, part)
-            before, after = _along(x, axis, 0, start), _along(x, axis, stop, None)
-            return concatenate([before, middle, after], axis)
-    return part
-
-
-def _along(x: Data, axis: int, start: int, stop: int | None) -> Data:
-    ranges = list(map(range, x.shape))
-    ranges[axis] = ranges[axis][start:stop]
-    if not ranges[axis]:
-        return np.empty(tuple(map(len, ranges)), x.dtype)
-    return take_ranges(x, tuple(ranges))
-
-
 def concatenate(parts: Sequence[Data], axis: int) -> Data:
     parts = [part for part in parts if part.shape[axis]] or parts[:1]
     if len(parts) == 1:
@@ -120,22 +90,30 @@ def gather(x: Data, indices: Data) -> Data:
     return np.asarray(x.take(indices, 0, mode="clip"))
 
 
-def scatter(x: Data, indices: Data, updates: Data) -> Data:
-    """`x` with `updates` in place of ``gather(x, indices)``. The last write wins."""
-    if updates.size == 0 or x.size == 0:
-        return x
-    indices = reshape(indices, (indices.size,))
-    updates = reshape(updates, (indices.size, *x.shape[1:]))
-    if isinstance(x, Value) or isinstance(indices, Value) or isinstance(updates, Value):
-        return emit("scatter", x, indices, updates)
+def update(x: Data, part: Data, indices: Sequence[Data], path: Path) -> Data:
+    """`x` with `part` in the place of what `path` reads from it."""
+    if not path:
+        return part
+    if isinstance(x, Value) or any(isinstance(y, Value) for y in (part, *indices)):
+        return emit("update", x, part, *indices, path=path)
     changed = x.copy()
-    changed[indices.clip(0, len(x) - 1)] = updates
+    if len(path) == 1 and path[0].op == "slice":
+        changed[as_slices(path[0].argument)] = part
+    else:
+        numbered = np.arange(x.size).reshape(x.shape)
+        positions: Any = follow(path, _take_step, numbered, indices)
+        changed.flat[positions] = part
     return changed
 
 
-def put_flat(x: Data, positions: Data, updates: Data) -> Data:
-    flat = reshape(x, (math.prod(x.shape),))
-    return reshape(scatter(flat, positions, updates), x.shape)
+def _take_step(op: str, *operands: Data, **attrs: Any) -> Any:
+    steps: dict[str, Any] = {
+        "slice": take_ranges,
+        "reshape": reshape,
+        "transpose": transpose,
+        "gather": gather,
+    }
+    return steps[op](*operands, **attrs)
 
 
 def select(flag: Data, yes: Data, no: Data) -> Data:

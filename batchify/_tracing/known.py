@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from batchify._backends.replay import evaluate_shared
 from batchify._devices import CPU, move
-from batchify._ir import GraphBuilder, Value
+from batchify._ir import GraphBuilder, Value, has_effect
 from batchify._tracing.trace import current_trace
 
 
@@ -20,7 +20,6 @@ def evaluate(target: Value) -> NDArray[Any] | None:
     if target.batched:
         return None
     target = trace.builder.local(target)
-    outer_of = trace.builder.all_captures()
 
     builder = GraphBuilder()
     copies: dict[Value, Value] = {}
@@ -31,16 +30,14 @@ def evaluate(target: Value) -> NDArray[Any] | None:
         if value in copies:
             continue
         node = value.node
-        needs = node.inputs if node else (outer_of[value],) if value in outer_of else ()
+        needs = node.inputs if node else ()
+        if node and (has_effect(node) or any(x.batched for x in needs)):
+            return None  # A loop that can fail, or that does the items' work too.
         if missing := [operand for operand in needs if operand not in copies]:
             pending += [value, *missing]
         elif node is not None:
-            results = builder.emit_all(
-                node.op, *map(copies.__getitem__, needs), **node.attrs
-            )
+            results = builder.repeat(node, [copies[operand] for operand in needs])
             copies.update(zip(node.outputs, results, strict=True))
-        elif needs:
-            copies[value] = copies[needs[0]]
         elif value in trace.shared_values:
             position, given = trace.shared_values[value]
             copies[value] = builder.input(value.type, batched=False)

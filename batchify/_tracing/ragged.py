@@ -17,10 +17,11 @@ from batchify._ir import (
     INT64,
     MAX_ROWS,
     ArrayType,
+    Emit,
     Graph,
-    Node,
     Reservation,
     Value,
+    emit_loop,
 )
 from batchify._tracing import data
 from batchify._tracing.convert import fail_if, value_of
@@ -126,7 +127,7 @@ def as_output(x: RaggedArray) -> Value:
     read = view.inputs[0].node if view else None
     if read and _reads_any_row(read.outputs[0]):
         address, same_shape = read.inputs[0], read.outputs[0].shape == x._row.shape[1:]
-        if same_shape and address.made_by("while"):
+        if same_shape and address.made_by("loop"):
             return address
         span = current_trace().builder.inputs[x._extent.source]
         is_argument = same_shape and x._row._view.buffer.frozen  # And no copy of one.
@@ -156,40 +157,22 @@ def _reads_any_row(value: Value) -> bool:
 def at_position(target: Value, position: Value) -> Value:
     """`target` for one row. It is `target` itself if that is the same for all rows."""
     trace = current_trace()
-    outer_of = trace.builder.all_captures()
     copies: dict[Value, Value] = {}
     pending = [target]
     while pending:
         value = pending.pop()
         node = value.node
-        needs = node.inputs if node else (outer_of[value],) if value in outer_of else ()
-        if node and "body" in node.attrs:
-            start = _start_that_may_be_a_row(node)
-            if all(copies.get(operand, operand) is operand for operand in start):
-                needs = start
-        if not value.batched:
-            copies[value] = value
-        elif node and _reads_any_row(value):
+        needs = node.inputs if node and value.batched else ()
+        if node and _reads_any_row(value):
             copies[value] = data.emit("read_row", *needs[:2], position, **node.attrs)
         elif missing := [operand for operand in needs if operand not in copies]:
             pending += [value, *missing]
-        elif all(copies[operand] is operand for operand in needs):
+        elif node is None or all(copies[operand] is operand for operand in needs):
             copies[value] = value
-        elif node:
+        else:
             results = trace.emit(node.op, *map(copies.__getitem__, needs), **node.attrs)
             copies.update(zip(node.outputs, results, strict=True))
-        else:
-            copies[value] = copies[needs[0]]
     return copies[target]
-
-
-def _start_that_may_be_a_row(loop: Node) -> tuple[Value, ...]:
-    """Only a function's own loop, as in ``np.gcd``, can start from a row.
-
-    Any other reads rows at positions of its own, whatever it captures.
-    """
-    is_plain = loop.op == "while" and "reserved" not in loop.attrs
-    return loop.inputs[: len(loop.outputs)] if is_plain else ()
 
 
 def row_at(x: RaggedArray, position: Value, frozen: str | None = None) -> BatchedMatrix:
@@ -200,32 +183,31 @@ def row_at(x: RaggedArray, position: Value, frozen: str | None = None) -> Batche
 
 
 class RowLoop(NamedTuple):
-    """A ``while`` over rows. Its state is a counter, the caller's, then addresses."""
+    """A loop over rows. Its state is the caller's, then the addresses to write."""
 
     extent: Extent
     body: Graph
-    captured: list[Value]
     written: list[ArrayType]
 
     def emit(
-        self, first: Sequence[Value], emit: Callable[..., Sequence[Value]] | None = None
+        self, first: Sequence[Value], emit: Emit | None = None
     ) -> tuple[Sequence[Value], list[RaggedArray]]:
         """The last state, and an array for each row that the steps gave."""
         zero = value_of(np.int64(0))
-        state = [data.emit("less", zero, self.extent.length), zero, *first]
         reserved = tuple(
-            Reservation(len(state) + i, self.extent.source, type)
-            for i, type in enumerate(self.written)
+            Reservation(position, self.extent.source, type)
+            for position, type in enumerate(self.written, start=1 + len(first))
         )
-        results = (emit or current_trace().emit)(
-            "while",
-            *(*state, *[zero] * len(reserved), *self.captured),
-            body=self.body,
-            max_steps=MAX_ROWS,
+        results = emit_loop(
+            emit or current_trace().emit,
+            data.emit("less", zero, self.extent.length),
+            [*first, *[zero] * len(reserved)],
+            self.body,
+            steps=MAX_ROWS,
             reserved=reserved,
         )
         arrays = [_stored(results[at], self.extent, row) for at, _, row in reserved]
-        return results[2 : len(state)], arrays
+        return results[1 : 1 + len(first)], arrays
 
 
 Step = Callable[[Scope, Value], tuple[Sequence[Value], Sequence[Value]] | None]
@@ -237,8 +219,8 @@ def trace_rows(extent: Extent, step: Step, *, reverse: bool = False) -> RowLoop 
     It gives the next state and the rows to write, or None to abandon the loop.
     """
     trace, length = current_trace(), wrap(extent.length)
-    with trace.nested() as scope:
-        counter = wrap(scope.input(INDEX_TYPE, batched=True))
+    with trace.loop_body(MAX_ROWS) as (scope, number):
+        counter = wrap(number)
         position = value_of(length - 1 - counter if reverse else counter)
         if (given := step(scope, position)) is None:
             return None
@@ -248,11 +230,8 @@ def trace_rows(extent: Extent, step: Step, *, reverse: bool = False) -> RowLoop 
             data.emit("write_row", scope.input(INDEX_TYPE, batched=True), *place, row)
             for row in rows
         ]
-        control = map(value_of, (counter + 1 < length, counter + 1))
-        body = trace.finish([*control, *state, *addresses])
-    inputs = tuple(sorted(body.inputs, key=scope.outer_of.__contains__))
-    body = Graph(inputs, body.nodes, body.outputs)
-    return RowLoop(extent, body, scope.captured, [row.type for row in rows])
+        body = trace.finish([value_of(counter + 1 < length), *state, *addresses])
+    return RowLoop(extent, body, [row.type for row in rows])
 
 
 def fold(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, NoReturn, Self
@@ -10,7 +10,17 @@ from typing import Any, Literal, NamedTuple, NoReturn, Self
 from numpy.typing import NDArray
 
 from batchify._errors import TraceError, quote
-from batchify._ir import ArrayType, Failure, Graph, GraphBuilder, Source, Value
+from batchify._ir import (
+    INDEX_TYPE,
+    ArrayType,
+    Failure,
+    Graph,
+    GraphBuilder,
+    Ranges,
+    Source,
+    Value,
+    node_key,
+)
 from batchify._tracing.origins import user_source
 
 Kind = Literal["array", "scalar", "python"]
@@ -76,55 +86,54 @@ def current_trace() -> Trace:
 
 
 class Scope(GraphBuilder):
-    """Builds the function or a loop body, which captures outer values on first use."""
+    """Builds the function or a region, which may use the values of outer scopes.
 
-    def __init__(self, parent: Scope | None) -> None:
+    It emits each distinct node once, however often the function is run again. So equal
+    computations are one value, and can be compared by identity.
+
+    Args:
+        on_use: Sees every use of a value, in a repeated operation too.
+    """
+
+    def __init__(self, parent: Scope | None, on_use: Callable[[Value], None]) -> None:
         super().__init__()
-        self.parent = parent
-        self.outer_of: dict[Value, Value] = {}
-        self._local: dict[Value, Value] = {}
-
-    @property
-    def captured(self) -> list[Value]:
-        """The outer values that the body's trailing inputs stand for."""
-        return list(self.outer_of.values())
-
-    def all_captures(self) -> dict[Value, Value]:
-        """`outer_of` for this scope and those around it."""
-        return (self.parent.all_captures() if self.parent else {}) | self.outer_of
+        self.parent, self._on_use = parent, on_use
+        self._visible: dict[Value, Value] = {}
+        self._emitted: dict[Hashable, tuple[Value, ...]] = {}
 
     def input(self, type: ArrayType, *, batched: bool, name: str = "") -> Value:
         value = super().input(type, batched=batched, name=name)
-        self._local[value] = value
+        self._visible[value] = value
         return value
 
     def emit_all(self, op: str, *inputs: Value, **attrs: Any) -> tuple[Value, ...]:
-        self.source = user_source()
-        if len(self.nodes) >= MAX_OPERATIONS:
-            refuse(
-                f"the function unrolls to more than {MAX_OPERATIONS:,} operations",
-                "Write a long loop with batchify.scan, or work on whole arrays.",
-            )
-        results = super().emit_all(op, *map(self.local, inputs), **attrs)
-        self._local.update(zip(results, results, strict=True))
-        return results
+        operands = list(map(self.local, inputs))
+        key = node_key(op, operands, attrs)
+        if key not in self._emitted:
+            self.source = user_source()
+            if len(self.nodes) >= MAX_OPERATIONS:
+                refuse(
+                    f"the function unrolls to more than {MAX_OPERATIONS:,} operations",
+                    "Write a long loop with batchify.scan, or work on whole arrays.",
+                )
+            results = self._emitted[key] = super().emit_all(op, *operands, **attrs)
+            self._visible.update(zip(results, results, strict=True))
+        return self._emitted[key]
 
     def finish(self, outputs: Iterable[Value]) -> Graph:
         return super().finish([self.local(value) for value in outputs])
 
     def local(self, value: Value) -> Value:
-        """What stands for `value` in this graph."""
-        if value not in self._local:
+        """`value`, if it may be used here. An outer constant is made again."""
+        self._on_use(value)
+        if value not in self._visible:
             if self.parent is None:
                 refuse_escaped()
             if constant := value.made_by("constant"):
-                inner = self.emit("constant", **constant.attrs)
+                self._visible[value] = self.emit("constant", **constant.attrs)
             else:
-                outer = self.parent.local(value)
-                inner = self.input(value.type, batched=value.batched, name=value.name)
-                self.outer_of[inner] = outer
-            self._local[value] = inner
-        return self._local[value]
+                self._visible[value] = self.parent.local(value)
+        return self._visible[value]
 
 
 class Buffer:
@@ -167,7 +176,8 @@ class Trace:
     """
 
     def __init__(self) -> None:
-        self.builder = Scope(None)
+        self.builder = Scope(None, self._on_use)
+        self.ranges = Ranges()
         self.refusals: list[TraceError] = []
         self.specialised: set[int] = set()
         self.epoch = 0  # Counts snapshots and restores, and so dates the buffers.
@@ -190,13 +200,21 @@ class Trace:
 
     @contextmanager
     def nested(self) -> Iterator[Scope]:
-        """Build a loop body. Declare its own inputs before it uses an outer value."""
+        """Build an open region."""
         outer = self.builder
-        self.builder = Scope(outer)
+        self.builder = Scope(outer, self._on_use)
         try:
             yield self.builder
         finally:
             self.builder = outer
+
+    @contextmanager
+    def loop_body(self, steps: int) -> Iterator[tuple[Scope, Value]]:
+        """Build the body of a loop, given its step. Declare the state as its inputs."""
+        with self.nested() as scope:
+            step = scope.input(INDEX_TYPE, batched=False)
+            self.ranges.count_steps(step, steps)
+            yield scope, step
 
     @contextmanager
     def deferring_checks(self) -> Iterator[list[tuple[Value, Failure]]]:
@@ -230,6 +248,9 @@ class Trace:
     def expects(self, exception: type[BaseException]) -> bool:
         """Whether the function stands ready to catch `exception` here."""
         return False
+
+    def _on_use(self, value: Value) -> None:
+        """Called for each operand of each operation."""
 
     def before_write(self, buffer: Buffer) -> None:
         """Called before the function writes to an array in place."""

@@ -1,24 +1,23 @@
 """Mutable arrays on top of a pure graph.
 
 A `Buffer` holds its current contents. A view is a chain of steps from a buffer: it is
-read by following the chain, and written by rebuilding each link on the way back.
+read by following the chain, and written by an ``update`` along the same path.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir import Shape, Value
+from batchify._ir import PathStep, Shape, Value
 from batchify._tracing import data
 from batchify._tracing.trace import Buffer, Data, StridedModel, current_trace, refuse
 
 
 class Step(Protocol):
     def read(self, whole: Data) -> Data: ...
-
-    def write(self, whole: Data, part: Data) -> Data: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,9 +27,6 @@ class Slice:
     def read(self, whole: Data) -> Data:
         return data.take_ranges(whole, self.ranges)
 
-    def write(self, whole: Data, part: Data) -> Data:
-        return data.put_ranges(whole, self.ranges, part)
-
 
 @dataclass(frozen=True, slots=True)
 class Reshape:
@@ -38,9 +34,6 @@ class Reshape:
 
     def read(self, whole: Data) -> Data:
         return data.reshape(whole, self.shape)
-
-    def write(self, whole: Data, part: Data) -> Data:
-        return data.reshape(part, whole.shape)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,9 +43,6 @@ class Transpose:
     def read(self, whole: Data) -> Data:
         return data.transpose(whole, self.axes)
 
-    def write(self, whole: Data, part: Data) -> Data:
-        return data.transpose(part, tuple(map(self.axes.index, range(whole.ndim))))
-
 
 @dataclass(frozen=True, slots=True)
 class Broadcast:
@@ -60,9 +50,6 @@ class Broadcast:
 
     def read(self, whole: Data) -> Data:
         return data.broadcast(whole, self.shape)
-
-    def write(self, whole: Data, part: Data) -> Data:
-        raise ValueError("assignment destination is read-only")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -75,9 +62,6 @@ class Gather:
     def read(self, whole: Data) -> Data:
         return data.gather(whole, self.indices)
 
-    def write(self, whole: Data, part: Data) -> Data:
-        return data.scatter(whole, self.indices, part)
-
 
 @dataclass(frozen=True, slots=True)
 class ComplexPart:
@@ -86,7 +70,7 @@ class ComplexPart:
     def read(self, whole: Data) -> Data:
         return data.complex_part(whole, self.name)
 
-    def write(self, whole: Data, part: Data) -> Data:
+    def replace(self, whole: Data, part: Data) -> Data:
         real = part if self.name == "real" else data.complex_part(whole, "real")
         imag = part if self.name == "imag" else data.complex_part(whole, "imag")
         if isinstance(real, Value) or isinstance(imag, Value):
@@ -110,21 +94,14 @@ class View:
         )
 
     def read(self) -> Data:
-        contents = self.buffer.data
-        for step in self.steps:
-            contents = step.read(contents)
-        return contents
+        return _read(self.buffer.data, self.steps)
 
-    def write(self, part: Data) -> None:
-        """Replace the view's contents with `part`, which has its shape and dtype."""
+    def write(self, part: Data, rows: Data | None = None) -> None:
+        """Replace the view's contents, or these `rows` of it, with `part`."""
         self.require_writeable()
         current_trace().before_write(self.buffer)
-        links = [self.buffer.data]
-        for step in self.steps[:-1]:
-            links.append(step.read(links[-1]))
-        for step, whole in zip(reversed(self.steps), reversed(links), strict=False):
-            part = step.write(whole, part)
-        current_trace().write(self.buffer, part)
+        steps = self.steps if rows is None else (*self.steps, Gather(rows, np.empty(0)))
+        current_trace().write(self.buffer, _updated(self.buffer.data, steps, part))
 
     def require_writeable(self) -> None:
         if not self.writeable:
@@ -159,6 +136,62 @@ class View:
         """Whether the axes surely lie in C order, gaps or not."""
         reordered = any(isinstance(step, Transpose | Gather) for step in self.steps)
         return self.buffer.layout is None and not reordered
+
+
+def _read(whole: Data, steps: Sequence[Step]) -> Data:
+    for step in steps:
+        whole = step.read(whole)
+    return whole
+
+
+def _updated(whole: Data, steps: Sequence[Step], part: Data) -> Data:
+    """`whole` with `part` in the place of what `steps` read from it."""
+    if not part.size or not whole.size:
+        return whole
+    path: list[PathStep] = []
+    shapes, indices = [whole.shape], []
+    for position, step in enumerate(steps):
+        before, after = steps[:position], steps[position + 1 :]
+        match step:
+            case Slice(ranges):
+                link = PathStep("slice", ranges)
+            case Reshape(shape):
+                link = PathStep("reshape", shape)
+            case Transpose(axes):
+                link = PathStep("transpose", axes)
+            case Gather(rows) if rows.ndim and after:
+                # An update's path ends where it gathers several rows.
+                taken = _read(whole, [*before, step])
+                return _updated(whole, [*before, step], _updated(taken, after, part))
+            case Gather(rows):
+                link = PathStep("gather")
+                if rows.ndim:
+                    rows = data.reshape(rows, (rows.size,))
+                    part = data.reshape(part, (rows.size, *shapes[-1][1:]))
+                indices.append(rows)
+            case ComplexPart():
+                numbers = _read(whole, [*before, *after])
+                return _updated(whole, [*before, *after], step.replace(numbers, part))
+            case _:
+                raise ValueError("assignment destination is read-only")
+        if not _changes_nothing(link, shapes[-1]):
+            path.append(link)
+            shapes.append(link.shape_after(shapes[-1]))
+    # To rearrange the part instead leaves a shorter path, which passes understand.
+    while path and path[-1].op in ("reshape", "transpose"):
+        (op, axes), _ = path.pop(), shapes.pop()
+        if op == "transpose":
+            part = data.transpose(part, tuple(np.argsort(axes).tolist()))
+        part = data.reshape(part, shapes[-1])
+    return data.update(whole, part, indices, tuple(path))
+
+
+def _changes_nothing(step: PathStep, shape: Shape) -> bool:
+    return step in (
+        ("slice", tuple(map(range, shape))),
+        ("reshape", shape),
+        ("transpose", tuple(range(len(shape)))),
+    )
 
 
 def layout_like(array: NDArray[Any]) -> StridedModel | None:

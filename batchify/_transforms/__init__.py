@@ -1,7 +1,7 @@
 """Passes from graph to graph. None of them changes the graph that it is given."""
 
 from batchify._transforms.failures import resolve_failures
-from batchify._transforms.flops import count_flops
+from batchify._transforms.flops import count_flops, is_cheap
 from batchify._transforms.hoisting import hoist_shared
 from batchify._transforms.reduction import Reduction, neutral, widen_outputs, with_tally
 from batchify._transforms.simplifier import simplify
@@ -10,6 +10,7 @@ __all__ = [
     "Reduction",
     "count_flops",
     "hoist_shared",
+    "is_cheap",
     "neutral",
     "resolve_failures",
     "simplify",

@@ -3,70 +3,67 @@
 from collections.abc import Iterable, Sequence
 from itertools import compress
 
-from batchify._ir import Graph, Node, Value
+from batchify._ir import Graph, GraphBuilder, Node, Value, carried, has_effect
 
 
 def remove_dead_code(graph: Graph) -> Graph:
-    """The live part of `graph`. It edits nodes, which the caller must therefore own."""
     nodes, live = _live_part(graph, graph.outputs)
+    builder = GraphBuilder()
+    new: dict[Value, Value] = {}
     for node in nodes:
-        if "body" in node.attrs:
-            _trim_loop(node, live)
-        elif node.attrs.get("vectors") and live.isdisjoint(node.outputs[1:]):
-            node.attrs = {**node.attrs, "vectors": False}
-            node.outputs = node.outputs[:1]
-    return Graph(graph.inputs, tuple(nodes), graph.outputs)
+        builder.source = node.source
+        operands = [new.get(value, value) for value in node.inputs]
+        results: Sequence[Value] = node.outputs
+        if node.regions:
+            takes, gives = _needs(node, live)
+            attrs = {
+                **node.attrs,
+                "carried": sum(gives[: carried(node)]),
+                "regions": tuple(_trimmed(r, takes, gives) for r in node.regions),
+            }
+            results = list(compress(results, gives))
+            copies = builder.emit_all(node.op, *compress(operands, takes), **attrs)
+        elif node.attrs.get("vectors") and live.isdisjoint(results[1:]):
+            attrs, results = {**node.attrs, "vectors": False}, results[:1]
+            copies = builder.emit_all(node.op, *operands, **attrs)
+        else:
+            copies = builder.repeat(node, operands)
+        new.update(zip(results, copies, strict=True))
+    outputs = tuple(new.get(value, value) for value in graph.outputs)
+    return Graph(graph.inputs, tuple(builder.nodes), outputs)
+
+
+def _trimmed(region: Graph, takes: list[bool], gives: list[bool]) -> Graph:
+    inputs, outputs = compress(region.inputs, takes), compress(region.outputs, gives)
+    return remove_dead_code(Graph(tuple(inputs), region.nodes, tuple(outputs)))
 
 
 def _live_part(graph: Graph, wanted: Iterable[Value]) -> tuple[list[Node], set[Value]]:
     live = set(wanted)
     nodes = []
     for node in reversed(graph.nodes):
-        body = node.attrs.get("body")
-        has_effect = not node.outputs or (body is not None and body.holds("check"))
-        if has_effect or not live.isdisjoint(node.outputs):
+        if not live.isdisjoint(node.outputs) or has_effect(node):
             nodes.append(node)
-            if body is None:
-                live.update(node.inputs)
+            if node.regions:
+                live.update(compress(node.inputs, _needs(node, live)[0]))
             else:
-                live.update(compress(node.inputs, _loop_needs(node, live)[0]))
+                live.update(node.inputs)
     return nodes[::-1], live
 
 
-def _state_count(loop: Node) -> int:
-    """The flag of a ``while`` counts as a state."""
-    return int(loop.attrs.get("states", len(loop.outputs)))
+def _needs(node: Node, live: set[Value]) -> tuple[list[bool], list[bool]]:
+    """Which operands and results of a node with regions must stay.
 
-
-def _loop_needs(loop: Node, live: set[Value]) -> tuple[list[bool], list[bool]]:
-    """Which operands and which results must stay. One state may feed another."""
-    body: Graph = loop.attrs["body"]
-    states = _state_count(loop)
-    results = [value in live for value in loop.outputs]
+    A loop's state is needed if its last value is, or if a needed state reads it.
+    """
+    results = [value in live for value in node.outputs]
     while True:
-        if loop.op == "while":
-            results[0] = True
-        _, used = _live_part(body, compress(body.outputs, results))
-        read = [value in used for value in body.inputs]
-        operands = read[1:] if loop.op == "scan" else [True, *read]
-        carried = [operands[i] or results[i] for i in range(states)]
-        if carried == results[:states]:
-            return carried + operands[states:], results
-        results[:states] = carried
-
-
-def _trim_loop(loop: Node, live: set[Value]) -> None:
-    def kept(values: Sequence[Value], flags: Sequence[bool]) -> tuple[Value, ...]:
-        return tuple(compress(values, flags))
-
-    body: Graph = loop.attrs["body"]
-    operands, results = _loop_needs(loop, live)
-    attrs = dict(loop.attrs)
-    if loop.op == "scan":
-        attrs["states"] = sum(results[: attrs["states"]])
-    takes = [True, *operands] if loop.op == "scan" else operands[1:]
-    attrs["body"] = remove_dead_code(
-        Graph(kept(body.inputs, takes), body.nodes, kept(body.outputs, results))
-    )
-    loop.attrs = attrs
-    loop.inputs, loop.outputs = kept(loop.inputs, operands), kept(loop.outputs, results)
+        read = {0}  # The flag.
+        for region in node.regions:
+            _, used = _live_part(region, compress(region.outputs, results))
+            read.update(i for i, value in enumerate(region.inputs) if value in used)
+        state = [results[i] or i in read for i in range(carried(node))]
+        if state == results[: len(state)]:
+            captured = [i in read for i in range(len(state), len(node.inputs))]
+            return state + captured, results
+        results[: len(state)] = state

@@ -1,24 +1,43 @@
-"""Counts the arithmetic of one item, by the textbook formulas."""
+"""Estimates what one item's work costs. Flops follow the textbook formulas."""
 
 import math
 
-from batchify._ir import SCALAR_OPS, Graph, Node
+from batchify._ir import SCALAR_OPS, VIEW_OPS, Graph, Node, known_steps, live_nodes
 
 _REARRANGING = frozenset({"real", "imag", "complex"})
+# Testing whether any item takes a branch, and guessing wrong, costs about this much.
+_STEPS_OF_A_BRANCH = 32
+_STEPS_OF_A_LIBM_CALL = 20
 
 
 def count_flops(graph: Graph) -> int:
     """Real floating-point operations for one item.
 
-    A libm call counts as one, and a ``while`` loop as a single step. The figures for
-    ``eigh`` and ``svd``, which iterate, are typical ones.
+    A libm call counts as one, a loop that may stop early as a single step, and a branch
+    as both its sides. The figures for ``eigh`` and ``svd``, which iterate, are typical.
     """
-    return round(sum(map(_flops, graph.nodes)))
+    return round(sum(map(flops_of, graph.nodes)))
 
 
-def _flops(node: Node) -> float:
-    if "body" in node.attrs:
-        return count_flops(node.attrs["body"]) * int(node.attrs.get("length", 1))
+def is_cheap(side: Graph) -> bool:
+    """Whether to compute a side of a branch for all items costs less than to ask."""
+    return sum(map(_steps, live_nodes(side))) <= _STEPS_OF_A_BRANCH
+
+
+def _steps(node: Node) -> float:
+    if node.regions:
+        return math.inf
+    if not node.outputs or not node.inputs or node.op in VIEW_OPS:
+        return 0
+    size = node.inputs[1].size if node.op == "update" else node.outputs[0].size
+    is_libm = node.op in SCALAR_OPS and SCALAR_OPS[node.op].kinds in ("f", "fc")
+    is_slow = (is_libm and node.op not in ("divide", "sqrt")) or node.op == "power"
+    return max(size, flops_of(node)) * (_STEPS_OF_A_LIBM_CALL if is_slow else 1)
+
+
+def flops_of(node: Node) -> float:
+    if node.regions:
+        return sum(map(count_flops, node.regions)) * (known_steps(node) or 1)
     if not node.inputs or node.inputs[0].dtype.kind not in "fc":
         return 0
     first, is_complex = node.inputs[0], node.inputs[0].dtype.kind == "c"

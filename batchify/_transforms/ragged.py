@@ -1,6 +1,7 @@
 """Gives loops over ragged rows the memory that they write, and blanks failed items'."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from batchify._ir import (
     INDEX_TYPE,
@@ -9,32 +10,37 @@ from batchify._ir import (
     ArrayType,
     Graph,
     GraphBuilder,
+    Node,
     Reservation,
     Value,
+    emit_loop,
 )
 from batchify._transforms.failures import BLANKS
+from batchify._transforms.rewriter import Rewriter
 
 
 def supply_addresses(graph: Graph) -> tuple[Graph, dict[Value, Reservation]]:
     """`graph` with one more input for each reservation of a loop, however deep.
 
-    Only here do they get an identity: until now equal loops had to look equal. It
-    edits the loops, which the caller must therefore own.
+    Only here do they get an identity: until now equal loops had to look equal.
     """
-    added: dict[Value, Reservation] = {}
-    for node in graph.nodes:
-        if "body" not in node.attrs:
-            continue
-        attrs, operands = dict(node.attrs), list(node.inputs)
-        attrs["body"], inner = supply_addresses(attrs["body"])
+    if not any(node.attrs.get("reserved") for node in graph.walk()):
+        return graph, {}
+    supplier = _Supplier()
+    return supplier.rewrite(graph), supplier.added
+
+
+class _Supplier(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.added: dict[Value, Reservation] = {}
+
+    def visit(self, node: Node, operands: list[Value]) -> Sequence[Value]:
+        attrs = dict(node.attrs)
         for reservation in attrs.pop("reserved", ()):
-            operands[reservation.operand] = address = Value(*INDEX_TYPE, batched=True)
-            added[address] = reservation
-        for reservation in inner.values():
-            operands.append(Value(*INDEX_TYPE, batched=True))
-            added[operands[-1]] = reservation
-        node.attrs, node.inputs = attrs, tuple(operands)
-    return Graph((*graph.inputs, *added), graph.nodes, graph.outputs), added
+            address = self.root.input(INDEX_TYPE, batched=True)
+            operands[reservation.operand], self.added[address] = address, reservation
+        return super().visit(replace(node, attrs=attrs), operands)
 
 
 def blank_failed_rows(graph: Graph, ragged: Mapping[int, Reservation]) -> Graph:
@@ -48,24 +54,19 @@ def blank_failed_rows(graph: Graph, ragged: Mapping[int, Reservation]) -> Graph:
         length, zero = g.emit("reshape", span, shape=()), g.constant(0, INT64)
         # Items that did not fail may be dragged through the loop, so they get no rows.
         length = g.emit("select", failed, length, zero)
-        _, _, outputs[position] = g.emit_all(
-            "while",
-            failed,
-            zero,
-            address,
-            length,
-            body=_filling(row),
-            max_steps=MAX_ROWS,
+        body = _filling(row, length)
+        _, outputs[position] = emit_loop(
+            g.emit_all, failed, [address], body, steps=MAX_ROWS
         )
     return g.finish(outputs)
 
 
-def _filling(row: ArrayType) -> Graph:
+def _filling(row: ArrayType, length: Value) -> Graph:
     g = GraphBuilder()
-    at, address, length = (g.input(INDEX_TYPE, batched=True) for _ in range(3))
+    step, address = (g.input(INDEX_TYPE, batched=flag) for flag in (False, True))
     blank = g.emit(
         "broadcast", g.constant(BLANKS[row.dtype.kind], row.dtype), shape=row.shape
     )
-    address = g.emit("write_row", address, length, at, blank)
-    at = g.emit("add", at, g.constant(1, INT64))
-    return g.finish([g.emit("less", at, length), at, address])
+    address = g.emit("write_row", address, length, step, blank)
+    following = g.emit("add", step, g.constant(1, INT64))
+    return g.finish([g.emit("less", following, length), address])

@@ -11,7 +11,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir import Shape, Value, as_slices
+from batchify._ir import SMALL_ARRAY, Node, Shape, Value, as_slices, follow
+
+_UPDATES_TO_LOOK_THROUGH = 64
 
 
 class Emitter(Protocol):
@@ -127,7 +129,57 @@ def _slice(out: Emitter, x: Value, *, ranges: tuple[range, ...]) -> Value | None
                 within = (*ranges[:axis], wanted, *ranges[axis + 1 :])
                 return out.emit("slice", part, ranges=within)
             wanted = range(wanted.start - length, wanted.stop - length, wanted.step)
-    return None
+    return _slice_of_updates(out, x, ranges)
+
+
+def written_ranges(node: Node) -> tuple[range, ...] | None:
+    """Those of an ``update`` whose whole path is one slice."""
+    path = node.attrs.get("path", ())
+    return path[0].argument if len(path) == 1 and path[0].op == "slice" else None
+
+
+def _history(x: Value) -> list[Value]:
+    """`x`, then what it was before each of its latest updates."""
+    versions = [x]
+    while len(versions) <= _UPDATES_TO_LOOK_THROUGH:
+        if not (update := versions[-1].made_by("update")):
+            break
+        versions.append(update.inputs[0])
+    return versions
+
+
+def _slice_of_updates(
+    out: Emitter, x: Value, ranges: tuple[range, ...]
+) -> Value | None:
+    """Reads what was written from the part itself, and other elements from before."""
+    for version in _history(x):
+        written = version.node and written_ranges(version.node)
+        if not written:
+            break
+        pairs = list(zip(ranges, written, strict=True))
+        if all(within := [_positions_within(*pair) for pair in pairs]):
+            assert version.node
+            return out.emit("slice", version.node.inputs[1], ranges=tuple(within))
+        if not any(_are_apart(*pair) for pair in pairs):
+            break
+    # To read a large array's older version would keep it from being overwritten.
+    if version is x or (version.batched and version.size > SMALL_ARRAY):
+        return None
+    return out.emit("slice", version, ranges=ranges)
+
+
+def _positions_within(wanted: range, written: range) -> range | None:
+    """Where in `written` each of `wanted` stands, if all do."""
+    if not all(at in written for at in (wanted[0], *wanted[1:2], wanted[-1])):
+        return None
+    first, last = written.index(wanted[0]), written.index(wanted[-1])
+    step = written.index(wanted[1]) - first if len(wanted) > 1 else 1
+    return range(first, last + step, step)
+
+
+def _are_apart(a: range, b: range) -> bool:
+    (a_low, a_high), (b_low, b_high) = (sorted((r[0], r[-1])) for r in (a, b))
+    return a_high < b_low or b_high < a_low
 
 
 @_rule
@@ -193,7 +245,35 @@ def _select(out: Emitter, condition: Value, yes: Value, no: Value) -> Value | No
         return out.emit("bitwise_or", condition, no)
     if _number(out, no) is False:
         return out.emit("bitwise_and", condition, yes)
+    if yes.size > SMALL_ARRAY and (flag := _core(condition)).size == 1:
+        return _select_of_updates(out, out.emit("reshape", flag, shape=()), yes, no)
     return None
+
+
+def _select_of_updates(
+    out: Emitter, flag: Value, yes: Value, no: Value
+) -> Value | None:
+    """After ``if flag: x[k] = v``, chooses between the parts, not the whole arrays."""
+    histories = _history(yes), _history(no)
+    x = next((version for version in histories[0] if version in histories[1]), None)
+    if x is None:
+        return None
+    sides = [history[: history.index(x)][::-1] for history in histories]
+    updates = [
+        (version.node, taken)
+        for side, taken in zip(sides, (flag, out.emit("invert", flag)), strict=True)
+        for version in side
+        if version.node
+    ]
+    if 4 * sum(node.inputs[1].size for node, _ in updates) > x.size:
+        return None
+    for node, taken in updates:
+        _, part, *indices = node.inputs
+        old = follow(node.attrs["path"], out.emit, x, indices)
+        chosen = out.emit("broadcast", taken, shape=part.shape)
+        part = out.emit("select", chosen, part, old)
+        x = out.emit("update", x, part, *indices, **node.attrs)
+    return x
 
 
 def _is_zero(out: Emitter, value: Value, *, sign: float) -> bool:

@@ -11,22 +11,33 @@ from numpy.typing import NDArray
 from batchify._ir import (
     ELEMENTWISE_OPS,
     SCALAR_OPS,
+    SMALL_ARRAY,
     Graph,
     GraphBuilder,
     Node,
+    Ranges,
     Source,
     Value,
+    carried,
+    compare_bounds,
+    emit_like,
+    has_effect,
+    input_like,
+    live_nodes,
+    may_not_end,
+    node_key,
     result_types,
 )
-from batchify._transforms.bounds import Bounds, compare, result_bounds, widest_bounds
 from batchify._transforms.constants import compact, fold
-from batchify._transforms.copying import GraphCopy
 from batchify._transforms.dead_code import remove_dead_code
+from batchify._transforms.flops import is_cheap
 from batchify._transforms.rewrites import RULES, compute_before_broadcast
 from batchify._transforms.streaming import Stream
 
 _COMPARISONS = {op for op, rule in SCALAR_OPS.items() if rule.result == "bool"}
-_COMMUTATIVE = {"add", "multiply", "equal", "not_equal", "bitwise_and", "bitwise_or"}
+# A rule emits nodes, to which rules apply in turn. Along a long chain of nodes that
+# would go on until Python's stack overflows.
+_MOST_NESTED_RULES = 40
 
 
 def simplify(graph: Graph) -> Graph:
@@ -39,71 +50,89 @@ def simplify(graph: Graph) -> Graph:
 
 @dataclass
 class _Scope:
-    """The graph itself, or a loop body under construction."""
+    """The graph itself, or a region under construction.
 
+    Attributes:
+        floor: The depth of the innermost side of a branch. Work for each item does not
+            move out of it, or items that take the other side would pay for it.
+        keys: Of the nodes that were emitted here, which are of no use outside.
+    """
+
+    floor: int = 0
     builder: GraphBuilder = field(default_factory=GraphBuilder)
     checked: set[Value] = field(default_factory=set)
+    keys: list[Hashable] = field(default_factory=list)
 
 
 class _Simplifier:
     """Emits each node into the outermost scope that has its operands.
 
-    That moves invariants out of loops. Until a body is closed it uses outer values
+    That moves invariants out of loops. Until a region is closed it uses outer values
     directly, so constants, bounds and common subexpressions reach into it.
     """
 
     def __init__(self) -> None:
         self.scopes = [_Scope()]
         self.known: dict[Value, NDArray[Any]] = {}
-        self._bounds: dict[Value, Bounds] = {}
+        self._ranges = Ranges()
         self._depths: dict[Value, int] = {}
         self._emitted: dict[Hashable, tuple[Value, ...]] = {}
-        self._streams: dict[Value, Stream] = {}
+        self._steps: dict[Value, int] = {}  # For each loop's step, how many there are.
         self._source: Source | None = None
+        self._nested_rules = 0
 
-    def rebuild(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+    def rebuild(
+        self, graph: Graph, inputs: Sequence[Value], taken: Value | None = None
+    ) -> list[Value]:
+        """The outputs of `graph`. Its checks count only for items that have `taken`."""
         new = dict(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
             self._source = node.source
-            operands = [new[value] for value in node.inputs]
+            operands = [new.get(value, value) for value in node.inputs]
             results: Sequence[Value] = ()
             if node.op == "constant":
                 results = [self.constant(node.attrs["value"])]
-            elif "body" in node.attrs:
-                results = self._loop(node, operands)
+            elif node.regions:
+                results = (self._loop if carried(node) else self._cond)(node, operands)
             elif not node.outputs:
-                self._effect(node, operands[0])
+                flag = operands[0]
+                self._effect(
+                    node, self.emit("bitwise_and", taken, flag) if taken else flag
+                )
             elif node.op == "gather" and self._streams_at(*operands):
-                results = [self._streams[operands[1]].row(operands[0])]
+                x, step = operands
+                results = [Stream(self, step, self._steps[step]).row(x)]
             elif len(node.outputs) == 1:
                 results = [self.emit(node.op, *operands, **node.attrs)]
             else:
-                results = self._append(node.op, operands, dict(node.attrs))
+                results = self._append(node.op, *operands, **node.attrs)
             new.update(zip(node.outputs, results, strict=True))
-        return [new[value] for value in graph.outputs]
+        return [new.get(value, value) for value in graph.outputs]
 
     def _streams_at(self, x: Value, index: Value) -> bool:
-        """Whether a scan steps along `x`, which is made once for each run of it."""
+        """Whether a loop steps along `x`, which is made once for each run of it."""
         depths = self._depths
-        return index in self._streams and depths.get(x, 0) + 1 == depths[index]
+        return index in self._steps and depths.get(x, 0) + 1 == depths[index]
 
     def emit(self, op: str, *operands: Value, **attrs: Any) -> Value:
         value = self._as_constant(op, operands, attrs)
-        if not value and op in RULES:
-            value = RULES[op](self, *operands, **attrs)
-        if not value and op in ELEMENTWISE_OPS:
-            value = compute_before_broadcast(self, op, operands, attrs)
-        return value or self._append(op, operands, attrs)[0]
+        if not value and self._nested_rules < _MOST_NESTED_RULES:
+            self._nested_rules += 1
+            if op in RULES:
+                value = RULES[op](self, *operands, **attrs)
+            if not value and op in ELEMENTWISE_OPS:
+                value = compute_before_broadcast(self, op, operands, attrs)
+            self._nested_rules -= 1
+        return value or self._append(op, *operands, **attrs)[0]
 
     def constant(self, array: NDArray[Any]) -> Value:
         table = np.array(compact(array), order="C")
         table.flags.writeable = False
-        key = (table.dtype, table.shape, table.tobytes())
-        (value,) = self._append("constant", (), {"value": table}, key)
+        (value,) = self._append("constant", value=table)
         self.known[value] = table
         if table.shape != array.shape:
             op = "reshape" if table.size == array.size else "broadcast"
-            (value,) = self._append(op, [value], {"shape": array.shape})
+            (value,) = self._append(op, value, shape=array.shape)
             self.known[value] = np.broadcast_to(table, array.shape)
         return value
 
@@ -120,37 +149,30 @@ class _Simplifier:
                 return self.constant(folded.astype(dtype, copy=False))
         if op in _COMPARISONS:
             exact = operands[0].dtype.kind in "biu"
-            decided = compare(op, *map(self._bounds_of, operands), exact=exact)
+            decided = compare_bounds(
+                op, *map(self._ranges.bounds, operands), exact=exact
+            )
             if decided is not None:
                 return self.constant(np.broadcast_to(decided, shape))
         return None
 
-    def _bounds_of(self, value: Value) -> Bounds:
-        return self._bounds.get(value) or widest_bounds(value.dtype)
-
-    def _append(
-        self,
-        op: str,
-        operands: Sequence[Value],
-        attrs: dict[str, Any],
-        key: Hashable = None,
-    ) -> tuple[Value, ...]:
+    def _append(self, op: str, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
         """The results of this very node, which is added unless it is there already."""
-        if key is None:
-            which = frozenset(operands) if op in _COMMUTATIVE else tuple(operands)
-            key = (op, which, frozenset(attrs.items()))
+        key = node_key(op, operands, attrs)
         if key not in self._emitted:
-            depth = max((self._depths.get(x, 0) for x in operands), default=0)
-            if "body" in attrs and attrs["body"].holds("check"):
-                depth = len(self.scopes) - 1
-            builder = self.scopes[depth].builder
-            builder.source = self._source
-            self._emitted[key] = builder.emit_all(op, *operands, **attrs)
-            node, bounds = builder.nodes[-1], [self._bounds_of(x) for x in operands]
-            for value in node.outputs:
-                self._depths[value] = depth
-                self._bounds[value] = result_bounds(node, value, bounds)
+            depth = self._depth_for(Node(op, operands, attrs, (), None))
+            scope = self.scopes[depth]
+            scope.builder.source = self._source
+            scope.keys.append(key)
+            self._emitted[key] = scope.builder.emit_all(op, *operands, **attrs)
+            self._depths.update(dict.fromkeys(self._emitted[key], depth))
         return self._emitted[key]
+
+    def _depth_for(self, node: Node) -> int:
+        if node.regions and (has_effect(node) or may_not_end(node)):
+            return len(self.scopes) - 1
+        floor = self.scopes[-1].floor if any(x.batched for x in node.inputs) else 0
+        return max([floor, *(self._depths.get(x, 0) for x in node.inputs)])
 
     def _effect(self, node: Node, flag: Value) -> None:
         if self._cannot_fire(flag):
@@ -172,39 +194,63 @@ class _Simplifier:
                 return combine(self._cannot_fire(x, levels - 1) for x in node.inputs)
         return False
 
+    def _region(self, region: Graph, inputs: Sequence[Value], floor: int) -> Graph:
+        """`region` for these inputs: simplified, open and without inputs of its own."""
+        self.scopes.append(_Scope(floor))
+        outputs = self.rebuild(region, inputs)
+        scope = self.scopes.pop()
+        for key in scope.keys:
+            del self._emitted[key]
+        return Graph((), tuple(live_nodes(scope.builder.finish(outputs))), (*outputs,))
+
     def _loop(self, loop: Node, operands: Sequence[Value]) -> list[Value]:
-        body: Graph = loop.attrs["body"]
-        counted = loop.op == "scan"
-        # `first` operands come before the state: a while loop's flag.
-        first = 0 if counted else 1
-        end = loop.attrs["states"] if counted else len(loop.outputs)
-        own = [Value(*v.type, v.batched) for v in body.inputs[: end + counted - first]]
+        (body,), count = loop.regions, carried(loop)
+        own = list(map(input_like, body.inputs[:count]))
         self._depths.update(dict.fromkeys(own, len(self.scopes)))
-        if counted:
-            self._bounds[own[0]] = Bounds(0, max(loop.attrs["length"] - 1, 0))
-            self._streams[own[0]] = Stream(self, own[0], loop.attrs["length"])
+        self._steps[own[0]] = loop.attrs["steps"]
+        self._ranges.count_steps(own[0], loop.attrs["steps"])
 
         # A state that the body hands on untouched is an invariant like any other.
-        offset = counted - first
-        inputs = [*own, *operands[end:]]
-        fixed = [
-            i for i in range(first, end) if body.outputs[i] is body.inputs[i + offset]
+        fixed = {i for i in range(1, count) if body.outputs[i] is body.inputs[i]}
+        inputs = [
+            own[i] if i < count and i not in fixed else x
+            for i, x in enumerate(operands)
         ]
-        for i in fixed:
-            inputs[i + offset] = operands[i]
-        self.scopes.append(_Scope())
-        outputs = self.rebuild(body, inputs)
-        for i in fixed:
-            outputs[i] = own[i + offset]
-
-        closed = GraphCopy(own, repeated=("constant", "broadcast"))
-        for node in self.scopes.pop().builder.nodes:
-            closed.copy(node)
-        attrs = {**loop.attrs, "body": closed.finish(outputs)}
+        inner = self._region(body, inputs, self.scopes[-1].floor)
+        outputs = [own[i] if i in fixed else x for i, x in enumerate(inner.outputs)]
+        body = Graph(tuple(own), inner.nodes, tuple(outputs))
         self._source = loop.source
-        results = list(
-            self._append(loop.op, [*operands[:end], *closed.captured], attrs)
+        results = emit_like(self._append, loop, operands[:count], [body])
+        return [operands[i] if i in fixed else x for i, x in enumerate(results)]
+
+    def _cond(self, cond: Node, operands: Sequence[Value]) -> list[Value]:
+        flag, depth = operands[0], len(self.scopes)
+        if flag in self.known:
+            return self.rebuild(cond.regions[0 if self.known[flag] else 1], operands)
+        then, otherwise = (self._region(side, operands, depth) for side in cond.regions)
+        self._source = cond.source
+        if all(map(_can_be_blended, (then, otherwise))):
+            yes = self.rebuild(then, (), flag)
+            no = self.rebuild(otherwise, (), self.emit("invert", flag))
+            return [self._select(flag, *pair) for pair in zip(yes, no, strict=True)]
+        results = emit_like(self._append, cond, [flag], [then, otherwise])
+        # A choice between outer values need not pass through the branch.
+        return [
+            self._select(flag, yes, no)
+            if all(self._depths.get(x, 0) < depth for x in (yes, no))
+            else result
+            for result, yes, no in zip(
+                results, then.outputs, otherwise.outputs, strict=True
+            )
+        ]
+
+    def _select(self, flag: Value, yes: Value, no: Value) -> Value:
+        return self.emit(
+            "select", self.emit("broadcast", flag, shape=yes.shape), yes, no
         )
-        for i in fixed:
-            results[i] = operands[i]
-        return results
+
+
+def _can_be_blended(side: Graph) -> bool:
+    """Not if it writes into a large array, which only a real branch does in place."""
+    written = (node.outputs[0] for node in side.nodes if node.op == "update")
+    return is_cheap(side) and all(array.size <= SMALL_ARRAY for array in written)

@@ -1,9 +1,9 @@
-"""Computes a scan's sequence a row at a time, in the loop, so that it is not stored."""
+"""Computes a loop's sequence a row at a time, in the loop, so that it is not stored."""
 
 import numpy as np
 
-from batchify._ir import ELEMENTWISE_OPS, VIEW_OPS, Node, Value
-from batchify._transforms.rewrites import Emitter
+from batchify._ir import ELEMENTWISE_OPS, VIEW_OPS, Node, PathStep, Value
+from batchify._transforms.rewrites import Emitter, written_ranges
 
 _SHORTEST = 128  # Fewer rows are better computed at once, and cost little to keep.
 _DEEPEST = 64
@@ -17,7 +17,7 @@ def _takes_memory(x: Value) -> bool:
 
 
 class Stream:
-    """The rows of sequences at the `step` of a scan that takes `length` steps."""
+    """The rows of sequences at the `step` of a loop that takes up to `length` steps."""
 
     def __init__(self, emitter: Emitter, step: Value, length: int) -> None:
         self._s, self._step, self._length = emitter, step, length
@@ -38,7 +38,7 @@ class Stream:
 
     def _computed(self, node: Node, at: Value, levels: int) -> Value | None:
         """The row from its operands' rows, if it needs no others."""
-        if len(node.outputs) > 1 or "body" in node.attrs:
+        if len(node.outputs) > 1 or node.regions:
             return None
         emit, op, attrs = self._s.emit, node.op, node.attrs
         first, (length, *rest) = node.inputs[0], node.outputs[0].shape
@@ -66,6 +66,8 @@ class Stream:
             return emit(op, *rows(position), ranges=tuple(others))
         if op == "concatenate" and attrs["axis"]:
             return emit(op, *rows(), axis=attrs["axis"] - 1)
+        if (ranges := written_ranges(node)) and ranges[0] == range(length):
+            return emit(op, *rows(), path=(PathStep("slice", ranges[1:]),))
         if op == "reduce" and 0 not in attrs["axes"]:
             axes = tuple(axis - 1 for axis in attrs["axes"])
             return emit(op, *rows(), kind=attrs["kind"], axes=axes)

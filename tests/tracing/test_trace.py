@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from batchify import BatchedMatrix, TraceError
-from batchify._ir import ArrayType, verify
+from batchify._ir import ArrayType, close, verify
 from batchify._tracing import Trace, call_numpy, is_concrete, matrix, value_of
 from batchify._transforms import simplify
 
@@ -120,11 +120,12 @@ def test_a_loop_body_captures_outer_values_and_may_not_write_to_them():
     with Trace() as trace:
         x = parameter(3)
         outer = x * 2
-        with trace.nested() as scope:
+        with trace.nested():
             inner = outer + outer
-            verify(trace.finish([value_of(inner)]))
+            (body,), captured = close([trace.finish([value_of(inner)])])
+            verify(body)
             with pytest.raises(TraceError, match="made outside"):
                 outer[0] = 1
-        assert scope.captured == [value_of(outer)]
+        assert captured == [value_of(outer)]
         with pytest.raises(TraceError, match="loop body"):
             inner + 1

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from batchify._backends.replay import ReplayExecutable
-from batchify._ir import ArrayType, Failure, GraphBuilder, verify
+from batchify._ir import ArrayType, Failure, Graph, GraphBuilder, verify
 
 
 class Builder(GraphBuilder):
@@ -27,8 +27,18 @@ class Builder(GraphBuilder):
         return self.take(dtype="int64", batched=False)
 
     def scan(self, body, *operands, states, length, reverse=False):
-        attrs = {"states": states, "length": length, "reverse": reverse}
-        return self.emit_all("scan", *operands, body=body, **attrs)
+        """`body` maps ``(step, *operands)`` to the next state, then any rows."""
+        true = Builder().constant(True)
+        body = Graph(body.inputs, (true.node, *body.nodes), (true, *body.outputs))
+        attrs = {"carried": 1 + states, "steps": length, "reverse": reverse}
+        running = self.constant(True)
+        return self.emit_all("loop", running, *operands, regions=(body,), **attrs)[1:]
+
+    def repeat_while(self, body, running, *operands, steps):
+        """`body` maps `operands` to the next flag and state."""
+        body = Graph((Builder().step(), *body.inputs), body.nodes, body.outputs)
+        attrs = {"carried": len(body.outputs), "steps": steps, "reverse": False}
+        return self.emit_all("loop", running, *operands, regions=(body,), **attrs)
 
 
 def operations(graph):

@@ -81,12 +81,11 @@ def test_a_while_loop_checks_only_the_steps_it_runs_and_drops_failed_items(on_er
     b = Builder()
     start = b.take()
     b.check(b.emit("not_equal", start, start), "NaN")
-    _, end = b.emit_all(
-        "while",
+    _, end = b.repeat_while(
+        body.finish([body.apply("not_equal", x, 0), x]),
         b.apply("not_equal", start, 0),
         start,
-        body=body.finish([body.apply("not_equal", x, 0), x]),
-        max_steps=10**15,  # Neither 5 nor NaN would ever reach 0.
+        steps=10**15,  # Neither 5 nor NaN would ever reach 0.
     )
     graph, messages = resolved(b.finish([end]), on_error)
     (end, status), _ = run(graph, np.array([0, 8, 5, np.nan]))

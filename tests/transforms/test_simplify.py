@@ -137,9 +137,9 @@ def test_a_loop_loses_invariants_and_unused_results():
     )
     graph = b.finish([results[0], results[3]])
     simple = simplify(graph)
-    (loop,) = (node for node in simple.nodes if node.op == "scan")
-    assert operations(loop.attrs["body"]) == {"add": 2}
-    assert len(loop.outputs) == 2
+    (loop,) = (node for node in simple.nodes if node.op == "loop")
+    assert operations(loop.regions[0]) == {"add": 2}
+    assert len(loop.outputs) == 3  # With its flag.
     data = np.linspace(0, 1, 5)
     assert_same_bits(np.array(run(simple, data)[0]), np.array(run(graph, data)[0]))
 

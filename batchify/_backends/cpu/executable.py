@@ -16,7 +16,7 @@ from batchify._backends.disk_cache import cached_compile
 from batchify._backends.executable import require_small_items
 from batchify._backends.threads import Worker, raise_if_abandoned, run_spans
 from batchify._config import config
-from batchify._ir import Graph, ceil_div, round_up
+from batchify._ir import Graph, ceil_div, holds_open_ended_loop, round_up
 
 if TYPE_CHECKING:
     from batchify._backends.cpu.emitter import KernelModule
@@ -50,7 +50,7 @@ class CpuExecutable:
         self._loaded: _Loaded | None = None
         self._item_seconds = 0.0
         # With such a loop, no estimate holds for the next data.
-        self._open_ended = graph.holds("while")
+        self._open_ended = holds_open_ended_loop(graph)
 
     @property
     def slower_than_replay(self) -> str | None:

@@ -1,4 +1,4 @@
-"""The kernel's one parameter: a struct, declared for C++ and packed from Python."""
+"""The kernel's name and its one parameter: a struct, declared and packed here."""
 
 import ctypes
 import struct
@@ -8,6 +8,7 @@ from batchify._ir import round_up
 from batchify._kernel import Kernel
 
 MAX_BYTES = 4096  # What every card and driver takes.
+KERNEL_NAME = "batchify_kernel"
 FLAGS_DECLARATION = "struct Flags { int32 alarm, stop; };"
 
 

@@ -12,7 +12,7 @@ from batchify._backends.cuda.planner import (
     make_plan,
 )
 from batchify._backends.cuda.workload import ASSUMED_STEPS
-from batchify._ir import MATRIX_OPS, VIEW_OPS, Graph, Node, ceil_div
+from batchify._ir import MATRIX_OPS, VIEW_OPS, Graph, Node, ceil_div, known_steps
 from batchify._kernel.ir import walk
 from batchify._kernel.linalg import FACTORISATIONS
 from batchify._kernel.tiling import tile_product
@@ -80,10 +80,10 @@ def why_cublas_wins(graph: Graph) -> str | None:
 def _work(graph: Graph, repeats: int) -> Iterator[tuple[Node, int]]:
     """Each node that computes, and how often it does."""
     for node in graph.nodes:
-        if "body" in node.attrs:
-            steps = node.attrs.get("length", ASSUMED_STEPS)
-            yield from _work(node.attrs["body"], repeats * steps)
-        elif node.outputs and node.inputs and node.op not in (*VIEW_OPS, "gather"):
+        for region in node.regions:
+            yield from _work(region, repeats * (known_steps(node) or ASSUMED_STEPS))
+        only_moves = node.regions or node.op in (*VIEW_OPS, "gather")
+        if node.outputs and node.inputs and not only_moves:
             yield node, repeats
 
 
@@ -93,6 +93,8 @@ def _steps(node: Node) -> int:
         return result.size * node.inputs[0].shape[-1]
     if node.op in FACTORISATIONS:
         return node.inputs[0].size * min(node.inputs[0].shape[-2:]) // 2
+    if node.op == "update":
+        return node.inputs[1].size
     return max(result.size, node.inputs[0].size)
 
 

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from batchify._backends.cuda.arguments import Flags
-from batchify._backends.cuda.emitter import KERNEL_NAME
+from batchify._backends.cuda.arguments import KERNEL_NAME, Flags
 from batchify._backends.cuda.nvrtc import cubin_for
 from batchify._devices import Array
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from importlib import resources
 
 from batchify._backends.cuda import arguments, folding, polling
+from batchify._backends.cuda.arguments import KERNEL_NAME
 from batchify._backends.cuda.expressions import literal
 from batchify._backends.cuda.mapping import WARP
 from batchify._backends.cuda.planner import Plan
@@ -13,8 +14,6 @@ from batchify._backends.cuda.statements import BodyWriter, Pointer, block
 from batchify._kernel.ir import Array
 from batchify._kernel.memory_plan import lifetimes
 from batchify._kernel.tiling import VECTOR_BYTES, vector_length
-
-KERNEL_NAME = "batchify_kernel"
 
 
 def emit(plan: Plan, by_value: Collection[int]) -> str:

@@ -70,8 +70,13 @@ class BodyWriter:
                     first, end = self._index(start), self._index(stop)
                     i = self._define(counter)
                     yield "#pragma unroll 1"
-                    header = f"for (int32 {i} = {first}; {i} < {end}; ++{i})"
+                    header = f"for ({counter.dtype} {i} = {first}; {i} < {end}; ++{i})"
                     yield from block(header, self.lines(statement.body))
+                case If(condition=condition, together=True):
+                    idle = self._all_agree.format(
+                        f"!{self.name(condition)} || !present"
+                    )
+                    yield from block(f"if (!({idle}))", self.lines(statement.body))
                 case If(condition=condition):
                     header = f"if ({self.name(condition)})"
                     yield from block(header, self.lines(statement.body))

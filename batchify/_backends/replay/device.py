@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._backends.executable import Executable
+from batchify._backends.executable import Fused
 from batchify._backends.replay import cublas
 from batchify._backends.replay.blocking import in_halves
 from batchify._backends.replay.library import (
@@ -61,7 +61,7 @@ class CuPyLibrary(Library):
         return on_device
 
     @staticmethod
-    def compile(graph: Graph) -> Executable:
+    def compile(graph: Graph) -> Fused:
         from batchify._backends.cuda import CudaExecutable
 
         return CudaExecutable(graph)

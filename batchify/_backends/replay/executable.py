@@ -1,21 +1,20 @@
-"""The replay engine, and the evaluation of work that all items share."""
+"""The replay engine: one NumPy or CuPy operation at a time, on blocks of items."""
 
 import sys
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 
 from batchify._backends.replay.device import CuPyLibrary
 from batchify._backends.replay.host import NumPyLibrary
-from batchify._backends.replay.interpreter import Interpreter, direct_writes
-from batchify._backends.replay.library import Library
+from batchify._backends.replay.interpreter import Interpreter
+from batchify._backends.replay.lifetimes import direct_writes
 from batchify._backends.replay.memory import peak_bytes_per_item
 from batchify._backends.threads import in_blocks
 from batchify._config import config
-from batchify._devices import Array, is_cupy
-from batchify._ir import VIEW_OPS, Graph, format_graph
+from batchify._devices import Array
+from batchify._ir import VIEW_OPS, Graph, format_graph, known_steps
 
 # On the CPU a thread takes items in blocks of about this many bytes, so that what one
 # operation writes is still in a cache when the next reads it.
@@ -28,12 +27,8 @@ def _threads() -> int:
     return min(config.threads, _MOST_THREADS)
 
 
-def _library(device: str) -> Library:
-    return NumPyLibrary() if device == "cpu" else CuPyLibrary()
-
-
 class ReplayExecutable:
-    """Follows `Executable`. On a GPU it also waits once per step of a ``while``.
+    """Follows `Executable`. On a GPU it also waits at each branch or uncounted step.
 
     Attributes:
         peak_bytes_per_item: One item's temporaries at their largest, beside the inputs
@@ -43,7 +38,7 @@ class ReplayExecutable:
 
     def __init__(self, graph: Graph, device: Literal["cpu", "cuda"]) -> None:
         self._graph = graph
-        self._library = _library(device)
+        self._library = NumPyLibrary() if device == "cpu" else CuPyLibrary()
         self._interpreter = Interpreter(graph, self._library)
         self.peak_bytes_per_item = peak_bytes_per_item(graph)
         self.block = self._block_with_copies = sys.maxsize
@@ -54,7 +49,7 @@ class ReplayExecutable:
 
     @property
     def kernels(self) -> int:
-        """One for each operation or copy. A ``while`` loop counts as one step."""
+        """One for each operation or copy. An uncounted loop counts as one step."""
         copies = len(self._graph.outputs) - len(direct_writes(self._graph))
         return _operations(self._graph) + copies
 
@@ -68,7 +63,7 @@ class ReplayExecutable:
 
     def _items_per_block(self, copied: int) -> int:
         budget, each = _BLOCK_BYTES, self.peak_bytes_per_item + copied
-        if any("body" in node.attrs for node in self._graph.nodes):
+        if self._graph.holds("loop"):
             budget *= 4  # Every step of a loop pays Python's overhead again.
         else:
             each += sum(value.nbytes for value in self._graph.outputs)
@@ -110,25 +105,8 @@ def _may_be_copied(stack: Array) -> bool:
 def _operations(graph: Graph) -> int:
     total = 0
     for node in graph.nodes:
-        if "body" in node.attrs:
-            total += _operations(node.attrs["body"]) * node.attrs.get("length", 1)
+        if node.regions:
+            total += sum(map(_operations, node.regions)) * (known_steps(node) or 1)
         elif node.op not in VIEW_OPS and any(v.batched for v in node.inputs):
             total += 1
     return total
-
-
-def evaluate_shared(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
-    """The outputs of a graph of shared values: on the GPU if any input is there."""
-    if not graph.nodes:
-        return [inputs[graph.inputs.index(value)] for value in graph.outputs]
-    on_gpu = any(map(is_cupy, inputs))
-    library, interpreter = _shared_interpreter(graph, "cuda" if on_gpu else "cpu")
-    with np.errstate(all="ignore"):
-        results = interpreter.evaluate(1, [library.adopt(x)[None] for x in inputs])
-    return [x[0, ...] for x in results]
-
-
-@lru_cache(maxsize=256)
-def _shared_interpreter(graph: Graph, device: str) -> tuple[Library, Interpreter]:
-    library = _library(device)
-    return library, Interpreter(graph, library)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.linalg import _umath_linalg
 from numpy.typing import NDArray
 
-from batchify._backends.executable import Executable
+from batchify._backends.executable import Fused
 from batchify._backends.replay.blocking import in_halves
 from batchify._backends.replay.library import Library, Operation, shifted
 from batchify._devices import Array
@@ -21,6 +21,8 @@ _LARGEST_KERNEL_LU = 96
 
 
 class NumPyLibrary(Library):
+    assigns_in_order = True
+
     @property
     def xp(self) -> Any:
         return np
@@ -35,7 +37,7 @@ class NumPyLibrary(Library):
         return lambda: table
 
     @staticmethod
-    def compile(graph: Graph) -> Executable:
+    def compile(graph: Graph) -> Fused:
         from batchify._backends.cpu import CpuExecutable
 
         return CpuExecutable(graph)
@@ -72,11 +74,6 @@ def _select(condition: Array, yes: Array, no: Array, out: Array) -> None:
     else:  # A masked copy is the faster where the mask has long runs.
         out[...] = no
         np.copyto(out, yes, where=condition)
-
-
-def _scatter(x: Array, indices: Array, updates: Array, out: Array) -> None:
-    out[...] = x
-    out[np.arange(len(out))[:, None], np.clip(indices, 0, x.shape[1] - 1)] = updates
 
 
 def _reduce(x: Array, out: Array, *, kind: str, axes: tuple[int, ...]) -> None:
@@ -158,7 +155,6 @@ _OPERATIONS: dict[str, Operation] = {
     "complex": _complex,
     "power": _power,
     "select": _select,
-    "scatter": _scatter,
     "reduce": _reduce,
     "matmul": _matmul,
     "cholesky": _cholesky,

@@ -1,70 +1,99 @@
 """Steps through a graph, holding each array no longer than it is needed."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from itertools import takewhile
 from typing import NamedTuple
 
+from batchify._backends.replay import updates
 from batchify._backends.replay.library import Library
-from batchify._backends.threads import ABANDONED
+from batchify._backends.replay.lifetimes import direct_writes, last_uses, plan_reuse
+from batchify._backends.replay.regions import Cond, Loop
+from batchify._backends.replay.updates import Picked, copied_out
 from batchify._devices import Array
-from batchify._ir import VIEW_OPS, Graph, Node, Value
+from batchify._ir import VIEW_OPS, Graph, Node, Value, carried, may_collide, overwritten
 
-
-def last_uses(graph: Graph) -> list[list[Value]]:
-    """For each node, the values that nothing after it needs."""
-    needed = set(graph.outputs)
-    dying = []
-    for node in reversed(graph.nodes):
-        dying.append(list({*node.inputs, *node.outputs} - needed))
-        needed.update(node.inputs)
-    return dying[::-1]
-
-
-def direct_writes(graph: Graph) -> dict[Value, int]:
-    """The values that are computed straight into an output, with its position."""
-    positions: dict[Value, int] = {}
-    for position, value in enumerate(graph.outputs):
-        while reshape := value.made_by("reshape"):
-            value = reshape.inputs[0]
-        if value.batched and value.node and value.node.op not in VIEW_OPS:
-            positions.setdefault(value, position)
-    return positions
+# Takes the number of items, a node's operands and the arrays to fill with its results.
+Filler = Callable[[int, Sequence[Array], Sequence[Array]], object]
 
 
 class _Step(NamedTuple):
+    """How to run one node.
+
+    Attributes:
+        function: A `Filler`, or for a view or a constant what gives its one result.
+        starts: For a result that starts as a copy of an operand, that operand.
+        reused: Those of these operands that are overwritten instead of copied.
+        spared: Views of them that are still needed, and so are copied first.
+    """
+
     node: Node
     function: Callable[..., Array]
-    fills: bool  # Whether it is handed its results to fill, or returns one.
+    fills: bool
     dying: list[Value]
+    starts: Mapping[Value, Value]
+    reused: Collection[Value]
+    spared: Sequence[Value]
 
 
 class Interpreter:
-    """A graph prepared for one library."""
+    """A graph prepared for one library.
 
-    def __init__(self, graph: Graph, library: Library) -> None:
+    Args:
+        lent: The inputs that it may overwrite.
+        compiled: Fillers for nodes that are not to be interpreted. These overwrite
+            nothing.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        library: Library,
+        lent: Collection[Value] = (),
+        compiled: Mapping[Node, Filler] = {},
+    ) -> None:
         self._graph = graph
         self._library = library
         self._direct = direct_writes(graph)
         self._alarms = [node.inputs[0] for node in graph.nodes if node.op == "alarm"]
-        work = tuple(node for node in graph.nodes if node.op != "alarm")
+        nodes = tuple(node for node in graph.nodes if node.op != "alarm")
         self._results = (*graph.outputs, *self._alarms)
-        dying = last_uses(Graph(graph.inputs, work, self._results))
-        self._steps = [self._step(*pair) for pair in zip(work, dying, strict=True)]
+        work = Graph(graph.inputs, nodes, self._results)
+        reuses = plan_reuse(work, lent)
+        self._steps = []
+        for node, dying in zip(nodes, last_uses(work), strict=True):
+            fills = node.op != "constant" and node.op not in VIEW_OPS
+            if node in compiled:
+                step = _Step(node, compiled[node], True, dying, {}, (), ())
+            else:
+                pairs = overwritten(node).items()
+                starts = {node.outputs[i]: node.inputs[k] for i, k in pairs}
+                function = self._filler(node) if fills else self._viewer(node)
+                step = _Step(node, function, fills, dying, starts, *reuses[node])
+            self._steps.append(step)
 
-    def _step(self, node: Node, dying: list[Value]) -> _Step:
-        library = self._library
+    def _viewer(self, node: Node) -> Callable[..., Array]:
         if node.op == "constant":
-            return _Step(
-                node, library.constant(node.attrs["value"][None]), False, dying
-            )
-        if node.op in VIEW_OPS:
-            return _Step(node, library.view(node), False, dying)
-        if "body" in node.attrs:
-            body = Interpreter(node.attrs["body"], library)
-            loop = _scan if node.op == "scan" else _while
-            return _Step(node, partial(loop, node, body, library), True, dying)
-        return _Step(node, library.operation(node), True, dying)
+            return self._library.constant(node.attrs["value"][None])
+        view = self._library.view(node)
+        return lambda x: (
+            Picked(view(x.array), x.items) if isinstance(x, Picked) else view(x)
+        )
+
+    def _filler(self, node: Node) -> Filler:
+        library = self._library
+        if node.regions:
+            lent = overwritten(node).values()
+            regions = [
+                Interpreter(region, library, [region.inputs[i] for i in lent]).evaluate
+                for region in node.regions
+            ]
+            return (Loop if carried(node) else Cond)(node, regions, library)
+        if node.op == "gather":
+            return lambda _, operands, outs: updates.gather(library, *operands, *outs)
+        if node.op == "update":
+            return partial(_update, library, node)
+        operation = library.operation(node)
+        return lambda _, operands, outs: operation(*map(copied_out, operands), *outs)
 
     def evaluate(
         self, count: int, inputs: Sequence[Array], given: Mapping[Value, Array] = {}
@@ -72,14 +101,22 @@ class Interpreter:
         """The outputs and then the alarms' flags. Values in `given` go there."""
         empty = self._library.xp.empty
         arrays = dict(zip(self._graph.inputs, inputs, strict=True))
-        for node, function, fills, dying in self._steps:
+        get = arrays.__getitem__
+        for node, function, fills, dying, starts, reused, spared in self._steps:
             if fills:
+                for v in spared:
+                    arrays[v] = copied_out(arrays[v]).copy()
                 for v in node.outputs:
+                    if v in starts and starts[v] in reused:
+                        arrays[v] = arrays[starts[v]]
+                        continue
                     shape = (count if v.batched else 1, *v.shape)
                     arrays[v] = given[v] if v in given else empty(shape, v.dtype)
-                function(*[arrays[v] for v in node.inputs + node.outputs])
+                    if v in starts:
+                        arrays[v][...] = copied_out(arrays[starts[v]])
+                function(count, [*map(get, node.inputs)], [*map(get, node.outputs)])
             else:
-                arrays[node.outputs[0]] = function(*[arrays[v] for v in node.inputs])
+                arrays[node.outputs[0]] = function(*map(get, node.inputs))
             for value in dying:
                 del arrays[value]
         return [arrays[value] for value in self._results]
@@ -99,46 +136,18 @@ class Interpreter:
         return any(flag.any() for flag in results[len(outputs) :])
 
 
-def _until_abandoned(steps: range) -> Iterable[int]:
-    event = ABANDONED.get()
-    return steps if event is None else takewhile(lambda _: not event.is_set(), steps)
-
-
-def _scan(loop: Node, body: Interpreter, library: Library, *arrays: Array) -> None:
-    states, length = loop.attrs["states"], loop.attrs["length"]
-    operands, outs = arrays[: len(loop.inputs)], arrays[len(loop.inputs) :]
-    if not outs:
-        return
-    count = len(outs[0])
-    state, captured = list(operands[:states]), operands[states:]
-    for step in _until_abandoned(range(length)[:: -1 if loop.attrs["reverse"] else 1]):
-        state = [library.spread(x, count) for x in state]
-        position = library.xp.full(1, step, "int64")
-        state = body.evaluate(count, [position, *state, *captured])
-        for stacked in reversed(outs[states:]):
-            stacked[:, step] = state.pop()
-    for out, last in zip(outs, state, strict=False):
-        out[...] = last
-
-
-def _while(loop: Node, body: Interpreter, library: Library, *arrays: Array) -> None:
-    """Items drop out as they finish, so a straggler holds no others back."""
-    operands, outs = arrays[: len(loop.inputs)], arrays[len(loop.inputs) :]
-    state, captured = list(operands[: len(outs)]), list(operands[len(outs) :])
-    per_item = [value.batched for value in loop.inputs[len(outs) :]]
-    items = library.xp.arange(len(outs[0]))
-    for _ in _until_abandoned(range(loop.attrs["max_steps"])):
-        state = [library.spread(x, len(items)) for x in state]
-        (running,) = state[0].nonzero()
-        if len(running) < len(items):
-            (finished,) = (~state[0]).nonzero()
-            for out, x in zip(outs, state, strict=True):
-                out[items[finished]] = x[finished]
-            if not len(running):
-                return
-            items, state = items[running], [x[running] for x in state]
-            pairs = zip(captured, per_item, strict=True)
-            captured = [x[running] if batched else x for x, batched in pairs]
-        state = body.evaluate(len(items), state[1:] + captured)
-    for out, x in zip(outs, state, strict=True):
-        out[items] = library.spread(x, len(items))
+def _update(
+    library: Library,
+    node: Node,
+    _: int,
+    operands: Sequence[Array],
+    outs: Sequence[Array],
+) -> None:
+    (target,), (part, *indices) = outs, map(copied_out, operands[1:])
+    if library.assigns_in_order or not may_collide(node):
+        updates.update(library, target, node.attrs["path"], part, indices)
+    else:
+        before = copied_out(target)
+        after = library.xp.empty(before.shape, before.dtype)
+        library.common_operation(node)(before, part, *indices, after)
+        updates.assign(target, after)

@@ -12,7 +12,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from batchify._backends.executable import Executable
+from batchify._backends.executable import Executable, Fused
 from batchify._devices import Array
 from batchify._ir import MATRIX_OPS, ArrayType, Graph, GraphBuilder, Node, as_slices
 
@@ -21,6 +21,8 @@ Operation = Callable[..., object]
 
 
 class Library(ABC):
+    assigns_in_order = False  # Whether the last value wins in ``x[[i, i]] = values``.
+
     @property
     @abstractmethod
     def xp(self) -> Any:
@@ -36,12 +38,12 @@ class Library(ABC):
 
     @staticmethod
     @abstractmethod
-    def compile(graph: Graph) -> Executable:
+    def compile(graph: Graph) -> Fused:
         """A generated kernel, for what the library cannot do item by item."""
 
     @abstractmethod
     def operation(self, node: Node) -> Operation:
-        """How to compute `node`, which is no constant, view or loop."""
+        """How to compute `node`, unless the interpreter does that itself."""
 
     def view(self, node: Node) -> Callable[[Array], Array]:
         shape = node.outputs[0].shape
@@ -84,8 +86,6 @@ class Library(ABC):
         """Copies for what only moves data, and a kernel of its own for all else."""
         if node.op == "concatenate":
             return partial(self.concatenate, **node.attrs)
-        if node.op == "gather":
-            return self.gather
         return OneOperationKernel(self, node, _stack_rank(node))
 
 
@@ -96,7 +96,7 @@ def shifted(axes: Sequence[int]) -> tuple[int, ...]:
 
 def _stack_rank(node: Node) -> int:
     """How many leading axes of the operands hold independent problems."""
-    if node.op in ("scatter", "reduce", "read_row", "write_row"):
+    if node.op in ("update", "reduce", "read_row", "write_row"):
         return 0
     return node.inputs[0].ndim - (2 if node.op in MATRIX_OPS else 0)
 

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from batchify._backends.replay.interpreter import direct_writes, last_uses
-from batchify._ir import VIEW_OPS, Graph, Node, Value
+from batchify._backends.replay.lifetimes import direct_writes, last_uses, plan_reuse
+from batchify._ir import VIEW_OPS, Graph, Node, Value, carried, known_steps
 
 
 def peak_bytes_per_item(graph: Graph, *, outputs_given: bool = True) -> int:
@@ -12,6 +12,7 @@ def peak_bytes_per_item(graph: Graph, *, outputs_given: bool = True) -> int:
     owners: dict[Value, Value] = {}  # A view keeps the whole of its base alive.
     holders: Counter[Value] = Counter()
     held = peak = 0
+    reuses = plan_reuse(graph, () if outputs_given else graph.inputs)
     for node, dying in zip(graph.nodes, last_uses(graph), strict=True):
         for value in node.outputs:
             if node.op in VIEW_OPS and not _copies(node):
@@ -22,7 +23,8 @@ def peak_bytes_per_item(graph: Graph, *, outputs_given: bool = True) -> int:
                 owners[value] = value
                 holders[value] = 1
                 held += value.nbytes
-        peak = max(peak, held + _workspace(node))
+        reused = sum(x.nbytes for x in reuses[node].operands if x.batched)
+        peak = max(peak, held - reused + _workspace(node))
         for owner in (owners[value] for value in dying if value in owners):
             holders[owner] -= 1
             held -= 0 if holders[owner] else owner.nbytes
@@ -39,14 +41,16 @@ def _copies(view: Node) -> bool:
 
 def _workspace(node: Node) -> int:
     """What the operation allocates for itself, for each item."""
-    if not node.outputs or not node.outputs[0].batched:
+    results = sum(value.nbytes for value in node.outputs if value.batched)
+    if not results:
         return 0
-    results = sum(value.nbytes for value in node.outputs)
-    if "body" in node.attrs:
-        body = peak_bytes_per_item(node.attrs["body"], outputs_given=False)
-        if node.op == "scan":
-            return body + sum(v.nbytes for v in node.outputs[: node.attrs["states"]])
-        return body + sum(v.nbytes for v in node.inputs if v.batched) + 24  # Indices.
+    if node.regions:
+        inside = max(peak_bytes_per_item(r, outputs_given=False) for r in node.regions)
+        if carried(node) and known_steps(node) is not None:
+            state = node.outputs[: carried(node)]
+            return inside + sum(v.nbytes for v in state if v.batched)
+        # The operands of the items that go on are copied, by their indices.
+        return inside + sum(v.nbytes for v in node.inputs if v.batched) + 24
     if node.op in ("qr", "eigh", "svd"):  # NumPy works on copies in double precision.
         single = node.inputs[0].dtype.char in "fF"
         return (node.inputs[0].nbytes + results) * (3 if single else 1)

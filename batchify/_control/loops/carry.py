@@ -8,7 +8,7 @@ import numpy as np
 
 from batchify._control.branches import BranchingTrace
 from batchify._control.merge import is_numeric
-from batchify._ir import ArrayType, Graph, Value
+from batchify._ir import ArrayType, Value
 from batchify._sandbox import effects
 from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import StructureError, TreeDef, join_path
@@ -171,15 +171,14 @@ class LoopState:
 
         return not all(map(is_kept, self.first, (s.type.dtype for s in self.slots)))
 
-    def emit(
-        self, op: str, *operands: Value, body: Graph, **attrs: Any
-    ) -> Sequence[Value]:
+    def emit(self, op: str, *operands: Value, **attrs: Any) -> Sequence[Value]:
+        (body,) = attrs["regions"]
         if body.holds("check") and self._trace.may_be_caught():
             refuse(
                 "a step of this loop can fail, which a try around it cannot catch",
                 "Move the try into the loop's body.",
             )
-        return self._trace.emit(op, *operands, body=body, **attrs)
+        return self._trace.emit(op, *operands, **attrs)
 
 
 def absorbs(dtype: np.dtype[Any], weak: np.dtype[Any]) -> bool:

@@ -1,4 +1,4 @@
-"""Traces the body of a loop once, into a ``scan`` or ``while`` node."""
+"""Traces the body of a loop once, into a ``loop`` node."""
 
 import operator
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 
 from batchify._control.branches import BranchingTrace
 from batchify._control.loops.carry import LoopState, ShapeGrows, absorbs, refuse_change
-from batchify._ir import INDEX_TYPE, Graph, Value
+from batchify._ir import Graph, Value, emit_loop
 from batchify._structs import TreeDef, join_path
 from batchify._tracing import (
     BatchedMatrix,
@@ -83,18 +83,25 @@ class Scan:
                 if self._count
                 else refuse_change(*grown.args)
             )
-        body, captured, y_tree = found
+        body, y_tree = found
         first = [*loop.as_values(loop.first), *loop.positions()]
         states = len(first)
         if not self._count:
             empty = [
-                wrap(np.empty((0, *y.shape), y.dtype)) for y in body.outputs[states:]
+                wrap(np.empty((0, *y.shape), y.dtype))
+                for y in body.outputs[1 + states :]
             ]
             return loop.first_state(), loop.join(y_tree, empty)
         if loop.rounds_first_state():
             return self._with_first_step_apart()
-        attrs = {"states": states, "length": self._count, "reverse": self._reverse}
-        results = loop.emit("scan", *first, *captured, body=body, **attrs)
+        _, *results = emit_loop(
+            loop.emit,
+            value_of(True),
+            first,
+            body,
+            steps=self._count,
+            reverse=self._reverse,
+        )
         stacked = list(map(wrap, results[states:]))
         return loop.last_state(results[:states]), loop.join(y_tree, stacked)
 
@@ -103,10 +110,9 @@ class Scan:
         leaves = [wrap(row, frozen="an element of xs") for row in rows]
         return self._loop.join(self._x_tree, leaves)
 
-    def _trace_body(self) -> tuple[Graph, list[Value], TreeDef] | None:
+    def _trace_body(self) -> tuple[Graph, TreeDef] | None:
         loop = self._loop
-        with self._trace.nested() as scope:
-            position = scope.input(INDEX_TYPE, batched=False)
+        with self._trace.loop_body(self._count) as (scope, position):
             with loop.inputs(scope) as given:
                 state, y = loop.run(
                     lambda: require_pair(
@@ -117,7 +123,7 @@ class Scan:
                     return None
                 emitted, y_tree = loop.split(y, "y")
                 outputs = [*carried, *loop.positions(), *map(value_of, emitted)]
-            return self._trace.finish(outputs), scope.captured, y_tree
+            return self._trace.finish([value_of(True), *outputs]), y_tree
 
     def _with_first_step_apart(self) -> tuple[Any, Any]:
         """A Python number that does not fit the later states gets a step of its own."""
@@ -161,13 +167,13 @@ def while_loop(
 
         return value_of(loop.run(truth))
 
-    def trace_body() -> tuple[Graph, list[Value]] | None:
-        with trace.nested() as scope, loop.inputs(scope) as given:
+    def trace_body() -> Graph | None:
+        with trace.loop_body(max_steps) as (scope, _), loop.inputs(scope) as given:
             carried = loop.next_values(loop.run(lambda: body(loop.state(given))))
             if carried is None:
                 return None
             outputs = [goes_on(carried), *carried, *loop.positions()]
-            return trace.finish(outputs), scope.captured
+            return trace.finish(outputs)
 
     def first_step_apart() -> tuple[Any, Any]:
         """It sees a Python number as it is, before that is rounded to fit the state."""
@@ -177,11 +183,10 @@ def while_loop(
         return wrap(goes_on(stepped)), loop.state(stepped)
 
     try:
-        while (found := trace_body()) is None:
+        while (graph := trace_body()) is None:
             continue
     except ShapeGrows as grown:
         refuse_change(*grown.args)
-    graph, captured = found
     first = loop.as_values(loop.first)
     steps = max_steps
     if steps and loop.rounds_first_state():
@@ -191,7 +196,7 @@ def while_loop(
     else:
         running = goes_on(first)
     running = trace.on_this_path(running)  # Items on other paths must not spin.
-    operands = running, *first, *loop.positions(), *captured
-    unfinished, *last = loop.emit("while", *operands, body=graph, max_steps=steps)
+    state = [*first, *loop.positions()]
+    unfinished, *last = emit_loop(loop.emit, running, state, graph, steps=steps)
     fail_if(unfinished, RuntimeError, too_many_steps(max_steps))
     return loop.last_state(last)

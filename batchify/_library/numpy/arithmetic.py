@@ -7,7 +7,7 @@ import numpy as np
 
 from batchify._library.numpy.define import Array, astype
 from batchify._library.numpy.ufuncs import elementwise
-from batchify._tracing import bind, fail_if, is_concrete, repeat_while, value_of
+from batchify._tracing import bind, fail_if, is_concrete, repeat_while
 
 _LARGEST_MULTIPLIED_POWER = 4
 
@@ -134,11 +134,7 @@ def gcd(a: Array, b: Array) -> Array:
         return np.any(rest != 0), np.where(b == 0, a, b), rest
 
     most = a.itemsize * 12  # Euclid's worst case: 1.44 steps for each bit.
-    if a.size and (value_of(a).batched or value_of(b).batched):
-        return repeat_while(step, most, np.any(b != 0), a, b)[0]
-    for _ in range(most):  # What a loop gives would no longer count as shared.
-        _, a, b = step(a, b)
-    return a
+    return repeat_while(step, most, np.any(b != 0), a, b)[0] if a.size else a
 
 
 @elementwise(np.lcm)

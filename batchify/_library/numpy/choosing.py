@@ -24,8 +24,10 @@ from batchify._tracing import (
     fail_if,
     implements,
     stand_in,
+    view_of,
     wrap,
 )
+from batchify._tracing.views import Reshape
 
 
 @implements(np.where)
@@ -148,7 +150,7 @@ def put(a: Array, ind: Array, v: Array, mode: str = "raise") -> None:
     if v.size:
         rows = contents_of(_positions(ind, a.size, mode))
         values = contents_of(astype(np.resize(v, ind.shape), a.dtype))
-        store(a, wrap(data.put_flat(a._read(), rows, values)))
+        view_of(a, (a.size,), Reshape((a.size,)))._view.write(values, rows)
 
 
 @defines(np.putmask, arrays="a mask values")

@@ -93,9 +93,8 @@ def setitem(x: BatchedMatrix, key: Any, value: Any) -> None:
     new = _fit(assignable(value, x.dtype), np.shape(model))
     place = _locate(x, entries)
     if place.rows is not None:
-        gathered = data.transpose(new, tuple(np.argsort(place.order).tolist()))
-        new = data.scatter(place.view._read(), place.rows, gathered)
-    place.view._view.write(new)
+        new = data.transpose(new, tuple(np.argsort(place.order).tolist()))
+    place.view._view.write(new, place.rows)
 
 
 def assignable(value: Any, dtype: np.dtype[Any], *, warn: bool = True) -> Data:

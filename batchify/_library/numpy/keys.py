@@ -4,15 +4,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from batchify._ir import Value
+from batchify._ir import Value, fixed_difference
 from batchify._library.numpy.define import Array, as_array, astype
 from batchify._library.numpy.selection import TruePositions
 from batchify._library.numpy.shapes import moveaxis
-from batchify._library.numpy.symbolic import fixed_difference, is_position_below
 from batchify._tracing import (
     BatchedMatrix,
     as_matrix,
     contents_of,
+    current_trace,
     fail_if,
     is_concrete,
     known_value,
@@ -22,6 +22,7 @@ from batchify._tracing import (
     stand_in,
     value_of,
     view_of,
+    wrap,
 )
 from batchify._tracing.views import Gather
 
@@ -103,7 +104,7 @@ def _window(x: BatchedMatrix, axis: int, taken: slice) -> Array:
     start, stop, step = taken.start, taken.stop, 1 if taken.step is None else taken.step
     if start is None or stop is None or not is_concrete(step) or step < 1:
         _refuse_slice()
-    length, size = fixed_difference(value_of(stop), value_of(start)), x.shape[axis]
+    length, size = _slice_length(value_of(start), value_of(stop)), x.shape[axis]
     if length is None or not 0 <= length <= size:
         _refuse_slice()
     start, stop = astype(start, np.int64), astype(stop, np.int64)
@@ -117,6 +118,21 @@ def _window(x: BatchedMatrix, axis: int, taken: slice) -> Array:
     x = moveaxis(x, axis, 0)
     window = Gather(contents_of(rows), x._view.layout()[:length:step])
     return moveaxis(view_of(x, window.layout.shape, window), 0, axis)
+
+
+def _slice_length(start: Value, stop: Value) -> int | None:
+    """Reads shared values only if they matter, since the trace then depends on them."""
+
+    def constant(value: Value) -> int | None:
+        node = value.made_by("constant")
+        return int(node.attrs["value"]) if node else None
+
+    def shared(value: Value) -> int | None:
+        known = known_value(wrap(value))
+        return None if known is None else int(known)
+
+    length = fixed_difference(stop, start, constant)
+    return fixed_difference(stop, start, shared) if length is None else length
 
 
 def _refuse_slice() -> NoReturn:
@@ -174,8 +190,10 @@ def checked_index(index: Any, length: int, axis: int = 0) -> Array:
     """Positions from 0 to `length`. Negative ones wrap; the rest fail the item."""
     index = as_array(index)
     contents = contents_of(index)
-    if isinstance(contents, Value) and is_position_below(contents, length):
-        return index
+    if isinstance(contents, Value):
+        low, high = current_trace().ranges.bounds(contents)
+        if low >= 0 and high < length:
+            return astype(index, np.int64)
     outside = (index < -length) | (index >= length)
     problem = f"an index is out of bounds for axis {axis} with size {length}"
     fail_if(outside, IndexError, problem)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import PathStep, Value, emit_loop
 from batchify._library.numpy.define import (
     Array,
     Axes,
@@ -24,11 +25,15 @@ from batchify._tracing import (
     as_matrix,
     bind,
     call_numpy,
+    current_trace,
+    data,
     implements,
     is_concrete,
     refuse_argument,
     stand_in,
     static_value,
+    value_of,
+    wrap,
 )
 from batchify._tracing.convert import map_arguments
 
@@ -50,6 +55,7 @@ _ASSOCIATIVE = {
     np.logical_xor,
     np.bitwise_xor,
 }
+_FEW_BINS = 16  # To compare a position with each of them is faster than to index.
 _LONGEST_UNROLLED = 32  # Longer runs are combined as a tree, to keep the graph small.
 
 
@@ -275,15 +281,42 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     flat, positions = a.flatten(), positions.ravel()
     keeps_dtype = all(np.can_cast(other.dtype, a.dtype) for other in others)
     is_long = not is_concrete(positions) and len(positions) > _LONGEST_UNROLLED
-    if is_long and ufunc in (np.add, np.multiply) and keeps_dtype:
+    if (
+        is_long
+        and a.size <= _FEW_BINS
+        and ufunc in (np.add, np.multiply)
+        and keeps_dtype
+    ):
         hits = positions[:, None] == np.arange(a.size)
         updates = np.broadcast_to(astype(others[0], a.dtype)[:, None], hits.shape)
         flat = ufunc(flat, reduce_with(ufunc, updates, 0, where=hits))
+    elif is_long and (flat_after := _one_at_a_time(ufunc, flat, positions, others)):
+        flat = wrap(flat_after)
     else:
         for turn in _without_collisions(positions):
             taken = positions[turn]
             flat[taken] = ufunc(flat[taken], *(other[turn] for other in others))
     store(a, reshaped(flat, a.shape))
+
+
+def _one_at_a_time(
+    ufunc: np.ufunc, flat: Array, positions: Array, others: list[Array]
+) -> Value | None:
+    """``ufunc.at`` as a loop that writes in place, or None if `ufunc` can fail."""
+    trace, first = current_trace(), value_of(flat)
+    with (
+        trace.loop_body(len(positions)) as (scope, step),
+        trace.deferring_checks() as checks,
+    ):
+        state = scope.input(first.type, batched=True)
+        at, *operands = (data.gather(value_of(x), step) for x in (positions, *others))
+        new = ufunc(*map(wrap, (data.gather(state, at), *operands)))
+        part = data.cast(value_of(new), flat.dtype)
+        written = data.update(state, part, [at], (PathStep("gather"),))
+        body = trace.finish([value_of(True), value_of(written)])
+    if checks:
+        return None
+    return emit_loop(trace.emit, value_of(True), [first], body, steps=len(positions))[1]
 
 
 def _without_collisions(positions: Array) -> list[Any]:

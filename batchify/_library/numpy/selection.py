@@ -11,7 +11,6 @@ import numpy as np
 
 from batchify._ir import Source, Value
 from batchify._library.numpy.define import Array, as_array, astype
-from batchify._library.numpy.symbolic import is_same
 from batchify._tracing import (
     BatchedMatrix,
     Function,
@@ -78,7 +77,7 @@ class Selection(TracedArray):
         """An operand that would broadcast against the selection, for the whole."""
         x = as_matrix(operand)
         if isinstance(x, Selection):
-            if x._trailing != self._trailing or not is_same(x._mask, self._mask):
+            if x._trailing != self._trailing or x._mask is not self._mask:
                 x._read()
             return x._whole
         split = x.ndim - self._trailing

@@ -9,7 +9,7 @@ import pytest
 
 from batchify._backends.cpu import CpuExecutable, jit
 from batchify._backends.cpu.emitter import generate
-from batchify._ir import ArrayType, GraphBuilder
+from batchify._ir import ArrayType, GraphBuilder, PathStep, emit_loop
 from tests.backends.cpu.graphs import build, product, run
 from tests.support.guard_pages import guarded
 
@@ -64,10 +64,11 @@ def test_a_long_series_is_streamed():
     def running_sum(g, start, series):
         body = GraphBuilder()
         step = body.input(ArrayType((), np.dtype(np.int64)), batched=False)
-        total, terms = (body.input(x.type, batched=True) for x in (start, series))
-        total = body.emit("add", total, body.emit("gather", terms, step))
-        loop = {"states": 1, "length": length, "reverse": False}
-        return g.emit_all("scan", start, series, body=body.finish([total] * 2), **loop)
+        total = body.input(start.type, batched=True)
+        total = body.emit("add", total, body.emit("gather", series, step))
+        true = g.constant(True)
+        body = body.finish([true, total, total])
+        return emit_loop(g.emit_all, true, [start], body, steps=length)[1:]
 
     graph = build(running_sum, ((), np.int32), ((length,), np.int32))
     assert generate(graph, jit.host_target()).scratch_bytes < length
@@ -86,7 +87,8 @@ def test_a_long_series_is_streamed():
 def test_wild_indices_stay_inside(size):
     def gather_and_scatter(g, x, table, at):
         taken = g.emit("gather", table, at)
-        return [g.emit("gather", x, at), g.emit("scatter", x, at, taken)]
+        changed = g.emit("update", x, taken, at, path=(PathStep("gather"),))
+        return [g.emit("gather", x, at), changed]
 
     def make_inputs(count):
         at = rng.choice([-(2**63), -1, 0, 1, size - 1, size, 2**40], (count, 2))

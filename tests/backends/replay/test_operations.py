@@ -15,6 +15,7 @@ from batchify._backends.replay import (
     executable,
     host,
 )
+from batchify._ir import PathStep
 from tests.library.linalg.matrices import adjoint, gaussian
 from tests.support import to_numpy
 from tests.transforms.graphs import Builder, assert_same_bits, run
@@ -95,7 +96,14 @@ def test_indices_are_clipped_and_the_last_write_wins(replay, batched):
         b.take(3, dtype="int64", batched=batched[1]),
     )
     taken = b.emit("gather", x, at)
-    graph = b.finish([taken, b.emit("scatter", x, at, b.constant(np.eye(3, 2)))])
+    graph = b.finish(
+        [
+            taken,
+            b.emit(
+                "update", x, b.constant(np.eye(3, 2)), at, path=(PathStep("gather"),)
+            ),
+        ]
+    )
     tables, indices = rng.normal(size=(2, 4, 2)), np.array([[-5, 1, 0], [2**40, 3, 2]])
     inputs = [
         a if flag else a[0] for a, flag in zip((tables, indices), batched, strict=True)
@@ -180,7 +188,7 @@ def test_each_item_leaves_a_while_loop_on_its_own(replay):
     b = Builder()
     limit, one = b.take(), b.constant(1.0)
     operands = b.emit("less", one, limit), one, limit
-    graph = b.finish(b.emit_all("while", *operands, body=inner, max_steps=6))
+    graph = b.finish(b.repeat_while(inner, *operands, steps=6))
     running, x = replay(graph, np.array([5, 0, np.inf, 64, 2]))
     assert_array_equal(x, [8, 1, 64, 64, 2])
     assert_array_equal(running, [False, False, True, False, False])
@@ -215,7 +223,7 @@ def test_an_interrupt_ends_the_loops_of_other_threads(monkeypatch):
     body, b = Builder(), Builder()
     endless = body.finish([body.constant(True), body.emit("sin", body.take())])
     operands = b.constant(True), b.take()
-    graph = b.finish(b.emit_all("while", *operands, body=endless, max_steps=10**15))
+    graph = b.finish(b.repeat_while(endless, *operands, steps=10**15))
     with pytest.raises(KeyboardInterrupt):
         run(graph, np.zeros(2))
 

@@ -15,9 +15,8 @@ import numpy as np
 import pytest
 
 from batchify._backends.cuda import CudaExecutable
-from batchify._backends.cuda.arguments import Flags
+from batchify._backends.cuda.arguments import KERNEL_NAME, Flags
 from batchify._backends.cuda.device import DEFAULT_SHARED_LIMIT, LoadedKernel
-from batchify._backends.cuda.emitter import KERNEL_NAME
 from batchify._backends.cuda.planner import make_plan
 from batchify._kernel import verify_kernel
 from batchify._kernel.tiling import VECTOR_BYTES

@@ -1,0 +1,299 @@
+"""Random graphs of loops, branches, updates and checks, on every engine.
+
+Each is compared with a plain interpreter that runs one item at a time, with no pass.
+The values are small whole numbers, so every result is exact.
+"""
+
+import os
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from batchify._backends.cpu import CpuExecutable
+from batchify._backends.cuda import CudaExecutable
+from batchify._backends.replay import ReplayExecutable, evaluate_shared
+from batchify._ir import (
+    PathStep,
+    as_slices,
+    emit_cond,
+    emit_loop,
+    follow,
+    format_graph,
+    overwritten,
+    verify,
+)
+from batchify._transforms import hoist_shared, hoisting, resolve_failures, simplify
+from tests.support.engines import to_numpy
+from tests.transforms.graphs import Builder
+
+SHAPES = [(), (6,), (12, 6)]  # The last is large enough to be written in place.
+COUNT = 19
+GRAPHS = int(os.getenv("FUZZ_PROGRAMS", "0"))
+
+
+@pytest.fixture(autouse=True)
+def split_every_loop(monkeypatch):
+    """These loops are too short for a shared part to be worth taking out."""
+    monkeypatch.setattr(hoisting, "_is_worthwhile", lambda *_: True)
+
+
+class Failed(Exception):
+    pass
+
+
+def apply(op, *xs, **attrs):
+    match op:
+        case "constant":
+            return attrs["value"]
+        case "cast":
+            return xs[0].astype(attrs["dtype"])
+        case "select":
+            return np.where(*xs)
+        case "broadcast":
+            return np.broadcast_to(xs[0], attrs["shape"])
+        case "reshape" | "transpose":
+            return getattr(xs[0], op)(*attrs.values())
+        case "slice":
+            return xs[0][as_slices(attrs["ranges"])]
+        case "gather":
+            return xs[0][np.clip(xs[1], 0, len(xs[0]) - 1)]
+        case "reduce":
+            return xs[0].sum(attrs["axes"])
+        case "update":
+            x, part, *indices = xs
+            numbered, x = np.arange(x.size).reshape(x.shape), x.copy()
+            x.flat[follow(attrs["path"], apply, numbered, indices)] = part
+            return x
+    return getattr(np, op)(*xs)
+
+
+def interpret(graph, inputs):
+    values = dict(zip(graph.inputs, inputs, strict=True))
+    for node in graph.nodes:
+        xs, attrs, results = [values[x] for x in node.inputs], node.attrs, []
+        if node.op == "check":
+            if xs[0]:
+                raise Failed(attrs["failure"].message)
+        elif node.op == "cond":
+            results = interpret(node.regions[0 if xs[0] else 1], xs)
+        elif node.op == "loop":
+            n = attrs["carried"]
+            state, stacked = xs[:n], [np.zeros(*y.type) for y in node.outputs[n:]]
+            for step in range(attrs["steps"])[:: -1 if attrs["reverse"] else 1]:
+                if state[0]:
+                    given = [np.int64(step), *state[1:], *xs[n:]]
+                    state = interpret(node.regions[0], given)
+                    for rows in reversed(stacked):
+                        rows[step] = state.pop()
+            results = state + stacked
+        else:
+            results = [apply(node.op, *xs, **attrs)]
+        values.update(zip(node.outputs, map(np.asarray, results), strict=True))
+    return [values[value] for value in graph.outputs]
+
+
+class Writer:
+    """Grows an open graph. `values` are the floats in reach, the newest last."""
+
+    def __init__(self, rng, values, depth):
+        self.rng, self.values, self.depth, self.b = rng, list(values), depth, Builder()
+        self.own = []
+
+    def pick(self, options):
+        return options[self.rng.integers(len(options))]
+
+    def value(self, shape, shared=False):
+        found = [v for v in self.values if v.shape == shape]
+        if shared or self.rng.random() < 0.15:
+            found = [v for v in found if not v.batched] or found
+        if not found:
+            return self.b.emit("broadcast", self.value(()), shape=shape)
+        return found[-1] if self.rng.random() < 0.5 else self.pick(found)
+
+    def small(self, x):
+        return self.b.apply("remainder", x, 13)
+
+    def flag(self):
+        return self.b.emit("less", self.value(()), self.value(()))
+
+    def index(self, shape=()):
+        return self.b.emit("cast", self.value(shape), dtype=np.dtype("int64"))
+
+    def place(self):
+        """A path into the large array, and its indices."""
+        rows = self.pick([range(2, 9), range(11, 0, -2), range(4, 5)])
+        columns = self.pick([range(6), range(1, 3), range(5, 6)])
+        gather, flip = PathStep("gather"), PathStep("transpose", (1, 0))
+        cut = PathStep("slice", (rows, columns))
+        flat = PathStep("reshape", (len(rows) * len(columns),))
+        path = self.pick(
+            [(cut,), (gather,), (gather, gather), (flip, gather), (cut, flat, gather)]
+        )
+        indices = [self.index() for step in path if step is gather]
+        if indices and self.rng.random() < 0.2:
+            indices[-1] = self.index((6,))
+        return path, indices
+
+    def grow(self, count):
+        steps = [self.arithmetic] * 3 + [self.update] * 3 + [self.read] * 2
+        steps += [self.choose, self.check, *[self.loop, self.cond] * 2 * self.depth]
+        for _ in range(count):
+            new = self.pick(steps)()
+            self.values += new
+            self.own += [self.total(x) for x in new if x.shape != SHAPES[2]]
+
+    def total(self, x):
+        return self.small(self.b.emit("reduce", x, kind="sum", axes=(*range(x.ndim),)))
+
+    def checksum(self):
+        """Keeps most of the work alive, but not the large arrays' old versions."""
+        total = self.value(())
+        for x in self.own:
+            total = self.b.emit("add", total, x)
+        return self.small(total)
+
+    def arithmetic(self):
+        shape, shared = self.pick([(), (), (6,), *SHAPES]), self.rng.random() < 0.3
+        op = self.pick(["add", "subtract", "multiply", "minimum"])
+        operands = [self.value(shape, shared) for _ in range(2)]
+        return [self.small(self.b.emit(op, *operands))]
+
+    def update(self):
+        x, (path, indices) = self.value(SHAPES[2]), self.place()
+        old = follow(path, self.b.emit, x, indices)
+        part = self.value(old.shape)
+        if self.rng.random() < 0.5:
+            part = self.small(self.b.emit("add", old, part))
+        return [self.b.emit("update", x, part, *indices, path=path)]
+
+    def read(self):
+        x, (path, indices) = self.value(SHAPES[2]), self.place()
+        part = follow(path, self.b.emit, x, indices)
+        return [part, self.total(part)]
+
+    def choose(self):
+        yes, no = (self.value(shape) for shape in [self.pick(SHAPES)] * 2)
+        flag = self.b.emit("broadcast", self.flag(), shape=yes.shape)
+        return [self.b.emit("select", flag, yes, no)]
+
+    def check(self):
+        if self.rng.random() < 0.5:
+            fails = self.b.apply("equal", self.value(()), self.rng.integers(13))
+            self.b.check(fails, str(self.rng.integers(1000)))
+        return []
+
+    def shapes(self):
+        return [self.pick([*SHAPES, SHAPES[2]]) for _ in range(self.rng.integers(1, 4))]
+
+    def cond(self):
+        shapes, sides = self.shapes(), []
+        for _ in range(2):
+            side = Writer(self.rng, self.values, self.depth - 1)
+            side.grow(self.pick([0, 1, 4, 6]))
+            sides.append(side.b.finish([*map(side.value, shapes), side.checksum()]))
+        return emit_cond(self.b.emit_all, self.flag(), *sides)
+
+    def loop(self):
+        body, counted = Writer(self.rng, self.values, self.depth - 1), self.pick([1, 0])
+        first = [self.value(s, self.rng.random() < 0.3) for s in self.shapes()]
+        first.insert(0, self.value(()))
+        body.values.append(body.b.emit("cast", body.b.step(), dtype=np.dtype(float)))
+        body.values += [body.b.take(*x.shape, batched=x.batched) for x in first]
+        body.grow(self.rng.integers(1, 7))
+        state = [
+            body.value(x.shape, not x.batched and self.pick([1, 0])) for x in first
+        ]
+        state[0] = body.checksum()
+        going = [w.b.constant(True) if counted else w.flag() for w in (self, body)]
+        _, *results = emit_loop(
+            self.b.emit_all,
+            going[0],
+            first,
+            body.b.finish([going[1], *state, *[body.value(())] * counted]),
+            steps=self.pick([0, 1, 3, 6, 6]),
+            reverse=self.rng.random() < 0.3,
+        )
+        if counted:
+            total = self.b.emit("reduce", results[-1], kind="sum", axes=(0,))
+            results[-1] = self.small(total)
+        return results
+
+
+def random_case(seed):
+    rng = np.random.default_rng(seed)
+    writer = Writer(rng, [], depth=2)
+    for batched in (False, True):
+        writer.values += [writer.b.take(*s, batched=batched) for s in [(), *SHAPES]]
+    inputs = [
+        rng.integers(13, size=(COUNT,) * x.batched + x.shape).astype(float)
+        for x in writer.values
+    ]
+    writer.grow(4)
+    return writer.b.finish([*writer.values[-3:], writer.checksum()]), inputs
+
+
+def prepared(graph):
+    simple, failures = resolve_failures(simplify(graph), "raise")
+    prelude, body = hoist_shared(simplify(simple))
+    verify(prelude), verify(body)
+    return prelude, body, failures
+
+
+def executable_for(engine, graph, team_size):
+    if not engine.is_fused:
+        return ReplayExecutable(graph, engine.device)
+    if engine.name == "cuda-host":
+        from tests.support.cuda_host import HostCudaExecutable
+
+        return HostCudaExecutable(graph, team_size)
+    return (CpuExecutable if engine.device == "cpu" else CudaExecutable)(graph)
+
+
+def assert_agrees(engine, seed):
+    graph, inputs = random_case(seed)
+    text = format_graph(graph)
+    prelude, body, failures = prepared(graph)
+    assert format_graph(graph) == text, "a pass changed its input"
+    given = [*map(engine.array, inputs[4:]), *evaluate_shared(prelude, inputs[:4])]
+    outputs = [engine.array(np.ones((COUNT, *y.shape), y.dtype)) for y in body.outputs]
+    executable_for(engine, body, [1, 4, 64, 6][seed % 4]).run(COUNT, given, outputs)
+    outputs = list(map(to_numpy, outputs))
+    for i in range(COUNT):
+        code = outputs[-1][i] if failures else 0
+        try:
+            expected = interpret(graph, [*inputs[:4], *(x[i] for x in inputs[4:])])
+        except Failed as failed:
+            assert code and failures[code - 1].message == str(failed), (seed, i)
+        else:
+            assert not code, (seed, i)
+            for output, wanted in zip(outputs, expected, strict=False):
+                np.testing.assert_array_equal(output[i], wanted, f"{seed=}, item {i}")
+
+
+def test_random_graphs(engine):
+    quick = {"replay": 60, "fused": 16}.get(engine.name, 4)
+    for seed in range(GRAPHS or quick):
+        assert_agrees(engine, seed)
+
+
+@pytest.mark.slow
+def test_more_random_graphs(engine):
+    for seed in range(1000, 1150):
+        assert_agrees(engine, seed)
+
+
+def test_the_graphs_reach_every_mechanism():
+    seen = Counter()
+    for seed in range(40):
+        prelude, body, _ = prepared(random_case(seed)[0])
+        seen["shared loop"] += prelude.holds("loop")
+        for node in body.walk():
+            inner = (x.op for region in node.regions for x in region.walk())
+            seen.update(f"{op} in {node.op}" for op in set(inner))
+            seen[f"in place: {node.op}"] += bool(overwritten(node))
+    in_place = "in place: loop", "in place: cond"
+    nested = [
+        f"{a} in {b}" for a in ("update", "loop", "cond") for b in ("loop", "cond")
+    ]
+    assert all(seen[name] for name in ("shared loop", *nested, *in_place)), seen
