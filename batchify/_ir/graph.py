@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchify._ir.cuts import Cut
 from batchify._ir.dtypes import BOOL, INT64
 from batchify._ir.sizes import Shape
 
@@ -50,12 +51,14 @@ class Failure(NamedTuple):
 class Reservation(NamedTuple):
     """An operand of a loop that is to be the address of new rows of type `row`.
 
-    An item has as many as in the ragged array behind input `source` of the whole graph.
+    An item has as many as in the ragged array behind input `source` of the whole graph
+    after those `cuts`.
     """
 
     operand: int
     source: int
     row: ArrayType
+    cuts: tuple[Cut, ...] = ()
 
 
 @dataclass(eq=False, slots=True)

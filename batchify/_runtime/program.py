@@ -67,8 +67,9 @@ class Program:
         body: The work for one item. If items can fail, its last output says which did.
         origins: One for each leaf of the result.
         counters: The body's inputs that take each item's flat position.
-        new_rows: For each ragged array that loops write, a leaf of the call with the
-            same lengths, and the type of a row. Their addresses are the last inputs.
+        new_rows: For each ragged array that loops write, a leaf of the call, the type
+            of a row, and the cuts that turn the leaf's lengths into the array's. Their
+            addresses are the last inputs.
         ragged_outputs: The input behind each output that is such an address.
         pinned: The shared values that tracing used: their positions and bytes.
         folded: The body's outputs that ``reduce=`` combines: all but the status.
@@ -119,8 +120,8 @@ class Program:
     def _find_ragged(self, graph: Graph, call: Call) -> None:
         index = self.batched_inputs.index
         self.new_rows = [
-            (index(graph.inputs[source]), row)
-            for _, source, row in self.traced.reserved.values()
+            (index(graph.inputs[source]), row, cuts)
+            for _, source, row, cuts in self.traced.reserved.values()
         ]
         self.ragged_outputs: dict[int, int] = {}
         for i, (value, (_, at)) in enumerate(

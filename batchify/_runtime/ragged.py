@@ -11,8 +11,10 @@ from batchify._devices import (
     device_of,
     fresh_copy,
     is_cupy,
+    on_device,
 )
 from batchify._ir import INT64, ArrayType, ceil_div
+from batchify._ir.cuts import Cut, length_after
 from batchify._runtime.memory import Allocator
 
 
@@ -26,13 +28,14 @@ def readable(leaf: Ragged) -> Ragged:
 
 
 class NewRows:
-    """Rows for a loop to write, as many in each item as `like` has.
+    """Rows for a loop to write, as many in each item as `cuts` leave of `like`.
 
     Unless they are kept for the result, they exist for one block of items at a time.
     """
 
-    def __init__(self, like: Ragged, row: ArrayType) -> None:
-        self._like, self._allocate = like, Allocator([row])
+    def __init__(self, like: Ragged, row: ArrayType, cuts: tuple[Cut, ...]) -> None:
+        self._like = _with_lengths_after(cuts, like) if cuts else like
+        self._allocate = Allocator([row])
         self._kept: Ragged | None = None
 
     @property
@@ -62,6 +65,17 @@ class NewRows:
         start = address_of(memory) + count * INT64.itemsize
         memory[:count] = (lengths.cumsum() - lengths) * size + start
         return memory[:count]
+
+
+def _with_lengths_after(cuts: tuple[Cut, ...], leaf: Ragged) -> Ragged:
+    device = device_of(leaf.data)
+    xp = array_module(device)
+    with on_device(device):
+        spans = leaf.spans.copy()
+        spans[..., 1] = length_after(
+            cuts, leaf.lengths, lambda op, a, b: getattr(xp, op)(a, b)
+        )
+    return Ragged(leaf.data, spans)
 
 
 def spans_at(leaf: Ragged, index: tuple[Any, ...]) -> Array:

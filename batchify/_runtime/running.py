@@ -133,7 +133,7 @@ def broadcast_leaves(program: Program, call: Call) -> list[Array]:
         else _broadcast(leaf, call, value.shape)
         for leaf, value in zip(call.leaves, program.batched_inputs, strict=False)
     ]
-    return leaves + [NewRows(leaves[like], row) for like, row in program.new_rows]
+    return leaves + [NewRows(leaves[i], row, cuts) for i, row, cuts in program.new_rows]
 
 
 def spread(value: Array, call: Call) -> Array:

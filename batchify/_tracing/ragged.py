@@ -1,9 +1,10 @@
 """Arrays with one axis whose length differs between items, and loops along that axis.
 
 Such an array is traced as a single row that stands for any of its rows: an ordinary
-array, of length 1 on that axis, computed from rows read at the position `_ANY`. Views,
-writes and branches therefore need nothing new. A loop that wants the rows computes that
-one again from its own position, so elementwise work fuses and the original is dead.
+array, of length 1 on that axis, computed from rows read at a placeholder position.
+Views, writes and branches therefore need nothing new. A loop that wants the rows
+computes that one again from its own position, so elementwise work fuses and the
+original is dead. A slice computes it again from ``start + step * placeholder``.
 """
 
 import operator
@@ -23,12 +24,14 @@ from batchify._ir import (
     Value,
     emit_loop,
 )
+from batchify._ir.cuts import Cut, length_after
 from batchify._tracing import data
 from batchify._tracing.convert import fail_if, value_of
+from batchify._tracing.dispatch import call_numpy
 from batchify._tracing.matrix import BatchedMatrix, TracedArray, parameter, wrap
 from batchify._tracing.trace import Scope, current_trace, refuse
 
-_ANY = -1
+_ARGUMENT = "the argument"
 _SPAN = ArrayType((2,), INT64)
 
 
@@ -37,15 +40,45 @@ def refuse_ragged(what: str = "this") -> NoReturn:
         f"{what} is not available on a ragged array, whose length differs from item to "
         "item",
         "Along its ragged axis use batchify.scan, elementwise operations, reductions "
-        "such as sum or max, and x[i]. Select with np.where; x.shape[0] is the length.",
+        "such as sum or max, cumsum, diff, and reads of x[i] and x[i:j]. Select with "
+        "np.where; x.shape[0] is the length.",
     )
 
 
 class Extent(NamedTuple):
-    """A ragged axis. It is as long as that of input number `source` of the graph."""
+    """A ragged axis: that of an argument, or what slices have left of it.
+
+    Attributes:
+        source: The argument's position among the inputs of the graph.
+        whole: The argument's length.
+        cuts: Slices that take `whole` to `length`, or None if a bound was traced.
+    """
 
     source: int
+    whole: Value
+    cuts: tuple[Cut, ...] | None
     length: Value
+
+    def after(self, cut: Cut) -> "Extent":
+        """Where it is plain that two slices are equally long, they get one extent."""
+        if self.cuts is None or any(isinstance(bound, Value) for bound in cut):
+            return self._replace(cuts=None, length=cut.rows_left(self.length, _apply))
+        cuts = list(self.cuts)
+        if cut.start >= 0 and (cut.stop is None or cut.stop < 0):
+            # It drops a fixed number of rows. Which end loses them does not matter.
+            dropped = cut.start - (cut.stop or 0)
+            if cuts and cuts[-1].start >= 0 and cuts[-1][1:] == (None, 1):
+                dropped += cuts.pop().start
+            cut = Cut(dropped, None, cut.step)
+        if cut != Cut(0, None, 1):
+            cuts.append(cut)
+        length = length_after(cuts, self.whole, _apply)
+        return self._replace(cuts=tuple(cuts), length=length)
+
+
+def _apply(op: str, *operands: Value | int) -> Value:
+    values = (x if isinstance(x, Value) else np.array(x, INT64) for x in operands)
+    return data.emit(op, *values)
 
 
 class _NoView:
@@ -107,14 +140,15 @@ def ragged_parameter(row: ArrayType, name: str) -> RaggedArray:
     trace = current_trace()
     source = len(trace.builder.inputs)
     span = parameter(_SPAN, batched=True, kind="array", name=name)
-    extent = Extent(source, value_of(span[1]))
-    return _stored(value_of(span[0]), extent, row, f"the argument {name}".rstrip())
+    length = value_of(span[1])
+    extent = Extent(source, length, (), length)
+    return _stored(value_of(span[0]), extent, row, f"{_ARGUMENT} {name}".rstrip())
 
 
 def _stored(
     address: Value, extent: Extent, type: ArrayType, frozen: str | None = None
 ) -> RaggedArray:
-    row = data.emit("read_row", address, extent.length, np.array(_ANY), type=type)
+    row = data.emit("read_row", address, extent.length, _placeholder(extent), type=type)
     row = data.emit("reshape", row, shape=(1, *type.shape))
     return RaggedArray(wrap(row, "array", frozen=frozen), extent)
 
@@ -123,15 +157,22 @@ def as_output(x: RaggedArray) -> Value:
     """The input that `x` is, or else the address that a loop has written it to."""
     if x._axis:
         refuse_ragged("returning it with the ragged axis anywhere but first")
+    if x._extent.cuts is None:
+        refuse(
+            "the result is a slice of a ragged array whose bounds differ from item to "
+            "item, so its length is not known before the call",
+            "Use fixed bounds, as in x[:-1] for x[: len(x) - 1]. Or return the whole "
+            "array and the bounds.",
+        )
     view = value_of(x._row).made_by("reshape")
-    read = view.inputs[0].node if view else None
-    if read and _reads_any_row(read.outputs[0]):
+    read = view.inputs[0].made_by("read_row") if view else None
+    if read and read.inputs[1] is x._extent.length and _is_placeholder(read.inputs[2]):
         address, same_shape = read.inputs[0], read.outputs[0].shape == x._row.shape[1:]
         if same_shape and address.made_by("loop"):
             return address
         span = current_trace().builder.inputs[x._extent.source]
-        is_argument = same_shape and x._row._view.buffer.frozen  # And no copy of one.
-        if is_argument and address is value_of(wrap(span)[0]):
+        is_no_copy = (x._row._view.buffer.frozen or "").startswith(_ARGUMENT)
+        if same_shape and is_no_copy and address is value_of(wrap(span)[0]):
             return span
     loop = trace_rows(x._extent, lambda _, at: ([], [value_of(row_at(x, at))]))
     assert loop is not None
@@ -142,16 +183,22 @@ def common_extent(arrays: Sequence[RaggedArray]) -> Extent:
     """Fails the items in which the arrays differ in length."""
     first = arrays[0]
     for other in arrays:
-        if other._extent.source != first._extent.source:
+        if other._extent.length is not first._extent.length:
             message = "two ragged arrays that are used together differ in length"
             fail_if(other._length != first._length, ValueError, message)
-    return first._extent
+    extents = (x._extent for x in arrays if x._extent.cuts is not None)
+    return next(extents, first._extent)  # One that can be returned, if there is any.
 
 
-def _reads_any_row(value: Value) -> bool:
+def _placeholder(extent: Extent) -> Value:
+    """Stands for any position. It is a read from no rows, which nothing else emits."""
+    zero = np.array(0, INT64)
+    return data.emit("read_row", extent.whole, zero, zero, type=INDEX_TYPE)
+
+
+def _is_placeholder(value: Value) -> bool:
     read = value.made_by("read_row")
-    position = read.inputs[2].made_by("constant") if read else None
-    return bool(position and position.attrs["value"] == _ANY)
+    return bool(read and read.inputs[1].made_by("constant"))
 
 
 def at_position(target: Value, position: Value) -> Value:
@@ -163,8 +210,8 @@ def at_position(target: Value, position: Value) -> Value:
         value = pending.pop()
         node = value.node
         needs = node.inputs if node and value.batched else ()
-        if node and _reads_any_row(value):
-            copies[value] = data.emit("read_row", *needs[:2], position, **node.attrs)
+        if _is_placeholder(value):
+            copies[value] = position
         elif missing := [operand for operand in needs if operand not in copies]:
             pending += [value, *missing]
         elif node is None or all(copies[operand] is operand for operand in needs):
@@ -182,6 +229,29 @@ def row_at(x: RaggedArray, position: Value, frozen: str | None = None) -> Batche
     return wrap(data.reshape(row, shape), frozen=frozen)
 
 
+def cut_rows(
+    x: RaggedArray, cut: Cut, *, backwards: bool, frozen: str | None
+) -> RaggedArray:
+    """A copy of ``x[cut]`` along the ragged axis, or else of ``x[::-1][cut]``."""
+    length, position = x._extent.length, _placeholder(x._extent)
+    if cut.step != 1:
+        position = _apply("multiply", position, cut.step)
+    if cut.start != 0:
+        position = _apply("add", position, cut.first_row(length, _apply))
+    if backwards:
+        position = _apply("subtract", _apply("subtract", length, 1), position)
+    row = wrap(at_position(value_of(x._row), position), "array", frozen=frozen)
+    return RaggedArray(row, x._extent.after(cut), x._axis)
+
+
+def shift_rows(x: RaggedArray, offset: int, beyond: BatchedMatrix) -> RaggedArray:
+    """Row ``i`` is ``x[i + offset]``, or `beyond` where `x` has no such row."""
+    position = wrap(_placeholder(x._extent)) + offset
+    inside = (position >= 0) & (position < x._length)
+    row = wrap(at_position(value_of(x._row), value_of(position)), "array")
+    return RaggedArray(call_numpy(np.where, inside, row, beyond), x._extent, x._axis)
+
+
 class RowLoop(NamedTuple):
     """A loop over rows. Its state is the caller's, then the addresses to write."""
 
@@ -194,8 +264,9 @@ class RowLoop(NamedTuple):
     ) -> tuple[Sequence[Value], list[RaggedArray]]:
         """The last state, and an array for each row that the steps gave."""
         zero = value_of(np.int64(0))
+        cuts = self.extent.cuts or ()  # If they are unknown, there is room for all.
         reserved = tuple(
-            Reservation(position, self.extent.source, type)
+            Reservation(position, self.extent.source, type, cuts)
             for position, type in enumerate(self.written, start=1 + len(first))
         )
         results = emit_loop(
@@ -206,7 +277,7 @@ class RowLoop(NamedTuple):
             steps=MAX_ROWS,
             reserved=reserved,
         )
-        arrays = [_stored(results[at], self.extent, row) for at, _, row in reserved]
+        arrays = [_stored(results[at], self.extent, row) for at, _, row, _ in reserved]
         return results[1 : 1 + len(first)], arrays
 
 

@@ -15,6 +15,7 @@ from batchify._ir import (
     Value,
     emit_loop,
 )
+from batchify._ir.cuts import length_after
 from batchify._transforms.failures import BLANKS
 from batchify._transforms.rewriter import Rewriter
 
@@ -46,14 +47,19 @@ class _Supplier(Rewriter):
 def blank_failed_rows(graph: Graph, ragged: Mapping[int, Reservation]) -> Graph:
     """After `resolve_failures`: fill the rows behind the outputs at these positions."""
     g, outputs = GraphBuilder.after(graph), list(graph.outputs)
-    for position, (_, source, row) in ragged.items():
+
+    def apply(op: str, *operands: Value | int) -> Value:
+        values = (x if isinstance(x, Value) else g.constant(x, INT64) for x in operands)
+        return g.emit(op, *values)
+
+    for position, (_, source, row, cuts) in ragged.items():
         select = outputs[position].node
         assert select is not None
         failed, _, address = select.inputs
         span = g.emit("slice", graph.inputs[source], ranges=(range(1, 2),))
-        length, zero = g.emit("reshape", span, shape=()), g.constant(0, INT64)
+        length = length_after(cuts, g.emit("reshape", span, shape=()), apply)
         # Items that did not fail may be dragged through the loop, so they get no rows.
-        length = g.emit("select", failed, length, zero)
+        length = apply("select", failed, length, 0)
         body = _filling(row, length)
         _, outputs[position] = emit_loop(
             g.emit_all, failed, [address], body, steps=MAX_ROWS

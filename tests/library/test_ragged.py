@@ -142,15 +142,11 @@ def test_branches_and_later_writes(engine):
 
 REFUSED = [
     *(
-        "x[1:]",
-        "x[::-1]",
-        "x[:5]",
-        "y[..., ::-1]",
         "y[y > 0]",
         "x[[0, 1]]",
         "x[:, y > 0]",
     ),
-    *("np.cumsum(y)", "np.sort(y)", "np.roll(y, 1)", "np.diff(y)", "np.median(y)"),
+    *("np.cumsum(x)", "np.sort(y)", "np.roll(y, 1)", "np.median(y)"),
     *(
         "x.reshape(-1)",
         "x.reshape(2, -1)",
@@ -162,7 +158,7 @@ REFUSED = [
         "x.T",
     ),
     *("np.concatenate([y, y])", "y[:, None] * y", "x @ x.T", "np.outer(y, y)"),
-    *("y + np.ones(2)", "y + np.ones(3)", "y @ np.ones(5)", "np.add.accumulate(y)"),
+    *("y + np.ones(2)", "y + np.ones(3)", "y @ np.ones(5)", "np.add.reduceat(y, [0])"),
     *("np.zeros(len(y))", "np.arange(y.shape[0])", "[v for v in y]", "sum(y)"),
     *("[y[i] for i in range(len(y))]", "1 if y else 0", "float(y)", "x.argmax()"),
     *("np.ones(3)[y.astype(int)]", "np.einsum('i,j->i', y, y)", "np.linalg.norm(x, 2)"),

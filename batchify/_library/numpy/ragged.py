@@ -8,6 +8,7 @@ import numpy as np
 
 from batchify._library.numpy.ragged_reductions import REDUCTIONS
 from batchify._library.numpy.ragged_rows import by_row, product
+from batchify._library.numpy.ragged_series import RUNNING, accumulate, diff, sliced
 from batchify._tracing import (
     BatchedMatrix,
     Function,
@@ -49,7 +50,7 @@ _PRODUCTS = _named(np, "matmul dot inner vecdot")
 _FORWARDING = _named(
     np.ndarray,
     """sum prod mean var std max min any all argmax argmin dot round clip conj conjugate
-    copy transpose swapaxes reshape""",
+    copy transpose swapaxes reshape cumsum cumprod""",
 )
 
 
@@ -67,6 +68,10 @@ def call_ragged(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         return getattr(args[0], function.__name__)
     if reduction := REDUCTIONS.get(function):
         return reduction(*args, **kwargs)
+    if function is np.diff:
+        return diff(*args, **kwargs)
+    if function in RUNNING:
+        return accumulate(function, *args, **kwargs)
     if function in _ABOUT_THE_TYPE:
         return call_numpy(function, *(getattr(x, "_row", x) for x in args), **kwargs)
     if function in _REARRANGING and args:
@@ -101,6 +106,8 @@ def _reshape(x: Any, shape: Any) -> Any:
 def _index(function: Function, x: Any, key: Any, *value: Any) -> Any:
     entries = key if isinstance(key, tuple) else (key,)
     used = [entry for entry in entries if entry is not None]
+    if used and entries[0] is ... and len(used) == np.ndim(x) + 1:
+        return _index(function, x, entries[1:], *value)  # It stands for no axes.
     if isinstance(x, RaggedArray) and not x._axis and used:
         first = used[0]
         if value and isinstance(key, RaggedArray) and not _any_ragged(value):
@@ -113,6 +120,14 @@ def _index(function: Function, x: Any, key: Any, *value: Any) -> Any:
                 keeps_rows = first is ... and len(used) <= x.ndim
             if keeps_rows:
                 return by_row(function, x, key, *value)
+            if isinstance(first, slice):
+                if value:
+                    refuse_ragged("writing to a slice")
+                at = next(i for i, entry in enumerate(entries) if entry is first)
+                rest = (*entries[:at], slice(None), *entries[at + 1 :])
+                part = sliced(x, first, "a slice of a ragged array")
+                _freeze(x, "a slice")
+                return by_row(function, part, rest)
             if not value and _is_integer(entries[0]):
                 return _one_row(x, as_matrix(first), entries[1:])
     refuse_ragged("this index")
@@ -135,7 +150,12 @@ def _one_row(x: RaggedArray, index: BatchedMatrix, rest: tuple[Any, ...]) -> Any
     position = call_numpy(np.where, index < 0, index + x._length, index)
     row = row_at(x, value_of(position), "a row of a ragged array")
     result = row[None][0, *rest]
-    if result._kind == "array":  # NumPy's is a view, which would see a later write.
-        buffer = x._row._view.buffer
-        buffer.frozen = buffer.frozen or "a ragged array of which a row was taken"
+    if result._kind == "array":
+        _freeze(x, "a row")
     return result
+
+
+def _freeze(x: RaggedArray, part: str) -> None:
+    """Our `part` is a copy. NumPy's is a view, which would see a later write."""
+    buffer = x._row._view.buffer
+    buffer.frozen = buffer.frozen or f"a ragged array of which {part} was taken"
