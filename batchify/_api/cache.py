@@ -15,9 +15,10 @@ from collections.abc import Callable
 from typing import Any
 
 from batchify._control import trace_function
-from batchify._runtime.arguments import Args, Kwargs, describe, require_fusable
+from batchify._runtime.arguments import Args, Kwargs, describe
 from batchify._runtime.call import Call, parts_of
 from batchify._runtime.program import Options, Program
+from batchify._tracing.convert import tracing_for_a_kernel
 
 MAX_PROGRAMS = 128
 CHANGES_BEFORE_WARNING = 8
@@ -59,9 +60,8 @@ class ProgramCache:
     ) -> Program:
         started = time.perf_counter()
         tree, leaves, facts = describe(self.f, args, kwargs)
-        if self.options.engine == "fused":
-            require_fusable(leaves)
-        traced = trace_function(self.f, tree, leaves)
+        with tracing_for_a_kernel(self.options.engine == "fused"):
+            traced = trace_function(self.f, tree, leaves)
         program = Program(self.name, traced, self.options, call)
         program.last_used = next(self._clock)
         for position, value in program.pinned:

@@ -1,14 +1,12 @@
 """Names a call's arguments, and describes them for tracing when their key is new."""
 
 import inspect
-import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._backends.executable import MOST_ELEMENTS, TOO_MANY_ELEMENTS
 from batchify._control import Parameter
 from batchify._data import Batched
 from batchify._devices import Array, adopt, is_dask
@@ -146,14 +144,3 @@ def _graft(tree: TreeDef, branches: Iterator[TreeDef]) -> TreeDef:
         return tree
     children = tuple(_graft(child, branches) for child in tree.children)
     return TreeDef(tree.cls, tree.kind, tree.keys, children, tree.value)
-
-
-def require_fusable(leaves: Iterable[Any]) -> None:
-    """Comes before tracing, which tries NumPy's functions on arrays of full size."""
-    for leaf in leaves:
-        is_mapped = isinstance(leaf, Parameter) and leaf.batched
-        if is_mapped and math.prod(leaf.type.shape) >= MOST_ELEMENTS:
-            raise TraceError(
-                f"This function cannot run as one kernel: {TOO_MANY_ELEMENTS} "
-                f'({leaf.name}).\nUse engine="auto" or engine="replay".'
-            )

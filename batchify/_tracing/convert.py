@@ -2,11 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from batchify._backends.executable import MOST_ELEMENTS, TOO_MANY_ELEMENTS
 from batchify._ir import BOOL, Failure, Value, emit_loop, native
 from batchify._tracing import data
 from batchify._tracing.matrix import (
@@ -23,6 +26,7 @@ _NUMBERS = (bool, int, float, complex)
 _SUBCLASSES_ARE_WEAK = np.lib.NumpyVersion(np.__version__) < "2.1.0"
 _SEQUENCES = (list, tuple, deque)
 OUTSIDE_ARRAY = "an array that was made outside the function"
+_FOR_A_KERNEL = ContextVar("batchify_for_a_kernel", default=False)
 
 
 def matrices_in(obj: object) -> Iterator[BatchedMatrix]:
@@ -115,11 +119,34 @@ def stack_nested(obj: Any, convert: Callable[[Any], Data]) -> Data:
     return data.concatenate([data.reshape(row, (1, *row.shape)) for row in rows], 0)
 
 
+@contextmanager
+def tracing_for_a_kernel(required: bool) -> Iterator[None]:
+    """If a kernel is `required`, no `stand_in` is made that is too large for one."""
+    token = _FOR_A_KERNEL.set(required)
+    try:
+        yield
+    finally:
+        _FOR_A_KERNEL.reset(token)
+
+
 def stand_in(x: BatchedMatrix, integer: int = 0) -> Any:
     """A real object like `x`, for NumPy to find shapes, dtypes and mistakes with."""
     if is_concrete(x):
         return realise(x, x._read())
+    if x.size >= MOST_ELEMENTS and _FOR_A_KERNEL.get() and value_of(x).batched:
+        # The engine would say so too, but only after NumPy had filled gigabytes.
+        refuse(
+            f"this function cannot run as one kernel: {TOO_MANY_ELEMENTS}",
+            'Use engine="auto" or engine="replay".',
+        )
     return realise(x, integer if x.dtype.kind in "iu" else 1)
+
+
+def hollow_stand_in(x: BatchedMatrix) -> Any:
+    """A `stand_in` that takes no memory. Only its shape and dtype are like `x`'s."""
+    if x.size <= 1:
+        return stand_in(x)
+    return np.broadcast_to(np.ones((), x.dtype), x.shape)
 
 
 def realise(x: BatchedMatrix, values: Any) -> Any:

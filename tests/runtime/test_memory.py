@@ -174,13 +174,29 @@ def test_offsets_past_2_to_the_31_bytes(real_engine):
     assert_same(np.asarray(corners), np.arange(1, count + 1, dtype=np.float32), tol=0)
 
 
-@pytest.mark.parametrize("f", [np.sum, np.negative, lambda x: np.clip(x, 0, 1)])
+HUGE = np.broadcast_to(np.int8(1), (2, 2**30))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [np.sum, np.negative, np.cumsum, np.array, lambda x: np.clip(x, 0, 1) + np.size(x)],
+)
 def test_an_item_too_large_to_fuse_is_refused_before_it_is_allocated(f):
-    batch = Batched.from_arrays(np.broadcast_to(np.int8(1), (2, 2**30)))
-    tracemalloc.start()
-    try:
+    def call():
         with pytest.raises(TraceError, match="over a billion elements"):
-            batched(f, engine="fused")(batch)
-        assert tracemalloc.get_traced_memory()[1] < 50 << 20
-    finally:
-        tracemalloc.stop()
+            batched(f, engine="fused")(Batched.from_arrays(HUGE))
+
+    assert peak_of(call) < 50 * MB
+
+
+def test_a_field_too_large_to_fuse_does_no_harm_unless_its_values_are_used():
+    def f(item):
+        huge = np.asarray(item["huge"])
+        return item["x"] * np.size(huge) + np.result_type(huge).itemsize + len(huge)
+
+    def call():
+        batch = Batched.from_arrays({"huge": HUGE, "x": np.array([1.0, 2.0])})
+        result = batched(f, engine="fused")(batch)
+        assert result.to_list() == [2.0**31 + 1, 3 * 2.0**30 + 1]
+
+    assert peak_of(call) < 50 * MB

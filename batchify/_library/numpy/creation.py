@@ -23,7 +23,7 @@ from batchify._tracing import (
     stand_in,
     static_value,
 )
-from batchify._tracing.convert import map_arguments, stack_nested
+from batchify._tracing.convert import hollow_stand_in, map_arguments, stack_nested
 from batchify._tracing.registry import register_substitute
 from batchify._tracing.views import layout_like
 
@@ -34,6 +34,9 @@ def _convert(
     """``np.array`` and its relatives, which differ only in when they copy."""
     if obj is None:
         obj = kwargs.pop("object" if "object" in kwargs else "a")
+    is_array = isinstance(obj, BatchedMatrix) and obj._kind == "array"
+    if is_array and function in (np.asarray, np.asanyarray) and not (args or kwargs):
+        return obj
     real = map_matrices(stand_in, obj)
     kwargs.pop("like", None)
     with np.errstate(all="ignore"):
@@ -97,6 +100,9 @@ for _dtype in sorted({*DTYPES, np.dtype(np.float16)}, key=str):
     implements(_dtype.type)(partial(_construct_scalar, _dtype))
 
 
+_LIKE = np.zeros_like, np.ones_like, np.empty_like
+
+
 def _on_stand_ins(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """For functions that read shapes and dtypes, and no values."""
     for name in kwargs.keys() & {"shape", "k", "axis"}:
@@ -108,12 +114,14 @@ def _on_stand_ins(function: Function, /, *args: Any, **kwargs: Any) -> Any:
             *args[:1],
             *static_value(args[1:], f"an argument of np.{function.__name__}"),
         )
-    args, kwargs = map_arguments(stand_in, args, kwargs)
+    keeps_layout = function in _LIKE
+    model = stand_in if keeps_layout else hollow_stand_in
+    args, kwargs = map_arguments(model, args, kwargs)
     return call_numpy(function, *args, **kwargs)
 
 
 for _function in (
-    *(np.zeros_like, np.ones_like, np.empty_like),
+    *_LIKE,
     *(np.shape, np.ndim, np.size),
     *(np.iscomplexobj, np.isrealobj, np.result_type, np.common_type, np.can_cast),
     *(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from),
