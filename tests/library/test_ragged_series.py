@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from batchify import Batched, TraceError, batched, config, scan
+from batchify._backends.cuda import nvrtc
 from tests.cases.ragged import FILLED, LENGTHS, series
 from tests.support import ENGINES, Each, assert_same, slow, to_numpy
 
@@ -137,6 +138,13 @@ def test_a_failed_item_has_blank_rows_of_the_slices_length(engine):
     assert 0 < to_numpy(ok).sum() < len(LENGTHS)
     for y, got in zip(items, result, strict=True):
         assert_same(got, y[1::2] * (1 if y.sum() >= 0 else np.nan))
+
+
+def test_it_compiles_for_a_gpu():
+    pytest.importorskip("cuda.bindings.nvrtc")
+    f = batched(lambda y: np.diff(y[::-2], prepend=0).cumsum()[1:], engine="fused")
+    plan = f.explain(Batched.from_list(series(), ragged=True), device="cuda")
+    assert nvrtc.compile_source(plan.source, "sm_90").cubin.startswith(b"\x7fELF")
 
 
 def writes_to_the_slice(y):
