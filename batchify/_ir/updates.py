@@ -70,12 +70,19 @@ def may_collide(update: Node) -> bool:
 
 def overwritten(node: Node) -> dict[int, int]:
     """For each result that is an operand after some updates: the operand's position."""
+    return _overwritten(node, {})
+
+
+def _overwritten(node: Node, seen: dict[Node, dict[int, int]]) -> dict[int, int]:
+    """Without `seen`, the time would grow exponentially with the depth of regions."""
     if node.op == "update":
         return {0: 0}
-    found: dict[int, int] = {}
+    if node in seen:
+        return seen[node]
+    found = seen[node] = {}
     for region in node.regions:
         for result, value in enumerate(region.outputs):
-            origin = _before_updates(value)
+            origin = _before_updates(value, seen)
             if origin is not value and origin.node is None:
                 operand = region.inputs.index(origin)
                 is_own_state = operand == result < carried(node)
@@ -86,9 +93,9 @@ def overwritten(node: Node) -> dict[int, int]:
     return found
 
 
-def _before_updates(value: Value) -> Value:
+def _before_updates(value: Value, seen: dict[Node, dict[int, int]]) -> Value:
     while node := value.node:
-        operand = overwritten(node).get(node.outputs.index(value))
+        operand = _overwritten(node, seen).get(node.outputs.index(value))
         if operand is None:
             break
         value = node.inputs[operand]

@@ -95,10 +95,10 @@ class _GraphLowering:
             together = self.w.team_size > 1 and value.size > 1
             if together or value.size > _LARGEST_COPIED_OUTPUT:
                 homes[value] = targets[0]
-                # A loop's long results get no second copy just to blank failed items.
+                # A region's long results get no second copy just to blank failed items.
                 if choice := value.made_by("select"):
                     for side in choice.inputs[1:]:
-                        if _is_stacked(side) and self.reads[side] == 1:
+                        if _is_filled_by_region(side) and self.reads[side] == 1:
                             homes[side] = targets[0]
                             break
         return homes
@@ -132,7 +132,7 @@ class _GraphLowering:
         if node.op == "loop":
             return lower_loop(self.frame, node, _lower_region, self._storage)
         if node.op == "cond":
-            return lower_cond(self.frame, node, _lower_region)
+            return lower_cond(self.frame, node, _lower_region, self._storage)
         if node.op == "update":
             return [self._update(node)]
         operands = self.frame.operands(node)
@@ -215,9 +215,10 @@ def _view(op: str, x: Tensor, *indices: Tensor, **attrs: Any) -> Tensor:
     return x.take(*indices) if op == "gather" else getattr(x, op)(*attrs.values())
 
 
-def _is_stacked(value: Value) -> bool:
-    loop = value.made_by("loop")
-    return loop is not None and loop.outputs.index(value) >= carried(loop)
+def _is_filled_by_region(value: Value) -> bool:
+    """Whether it is stacked by a loop, or a result of a branch."""
+    node = value.made_by("loop", "cond")
+    return node is not None and node.outputs.index(value) >= carried(node)
 
 
 def _scalar_function(node: Node) -> Callable[..., Scalar]:

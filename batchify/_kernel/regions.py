@@ -8,9 +8,12 @@ from batchify._kernel.frame import Frame, Writable
 from batchify._kernel.scalars import Scalar
 from batchify._kernel.tensors import Stored, Tensor, filled
 from batchify._kernel.workspace import Workspace
-from batchify._transforms import is_cheap
+from batchify._transforms import count_steps, is_cheap
 
 LowerRegion = Callable[[Graph, Frame], list[Tensor]]
+
+# A side that takes this many times fewer steps than the other is never skipped.
+_SLIGHT = 8
 
 
 def lower_loop(
@@ -45,7 +48,12 @@ def lower_loop(
     return [*(stored for stored, _ in state), *stacked]
 
 
-def lower_cond(frame: Frame, cond: Node, lower_region: LowerRegion) -> list[Stored]:
+def lower_cond(
+    frame: Frame,
+    cond: Node,
+    lower_region: LowerRegion,
+    storage: Callable[[Value], Stored],
+) -> list[Tensor]:
     """Each side in turn, for its own items. A costly one is skipped if it has none."""
     w, in_place = frame.w, overwritten(cond)
     lent = {
@@ -53,28 +61,39 @@ def lower_cond(frame: Frame, cond: Node, lower_region: LowerRegion) -> list[Stor
         for i in in_place.values()
     }
     operands = [lent.get(i, x) for i, x in enumerate(frame.operands(cond))]
-    results = [
-        lent[in_place[i]] if i in in_place else frame.allocate(value)
-        for i, value in enumerate(cond.outputs)
-    ]
-    new = [stored for i, stored in enumerate(results) if i not in in_place]
     flag = operands[0][()]
-    sides = [(cond.regions[0], flag), (cond.regions[1], ~flag)]
-    sides.sort(key=lambda side: not is_cheap(side[0]))
-    if not is_cheap(sides[0][0]):  # The second side reads what the first may skip.
-        for stored in new:
-            w.write(stored, filled(stored.shape, w.constant(0, stored.dtype)))
-    for side, taken in sides:
+    costlier, cheaper = sorted(
+        zip(cond.regions, (flag, ~flag), strict=True),
+        key=lambda side: -count_steps(side[0]),
+    )
+    buffers = {i: lent[operand] for i, operand in in_place.items()}
+    new = {i: storage(x) for i, x in enumerate(cond.outputs) if i not in in_place}
+    for stored in new.values():
+        w.write(stored, filled(stored.shape, w.constant(0, stored.dtype)))
+
+    def lower(side: Graph, active: Scalar) -> list[Tensor]:
+        writable = [Writable(stored, active) for stored in lent.values()]
+        return lower_region(side, Frame(w, side, operands, writable, active))
+
+    def run(side: Graph, taken: Scalar, *, keeps_others: bool) -> None:
         active = _both(frame.active, taken)
-        is_first = side is sides[0][0]
-        targets = [
-            Writable(x, None if is_first and x in new else active) for x in results
-        ]
         with nullcontext() if is_cheap(side) else w.when(active, together=True):
-            writable = [Writable(stored, active) for stored in lent.values()]
-            inner = Frame(w, side, operands, writable, active)
-            _assign(w, targets, lower_region(side, inner))
-    return results
+            values = lower(side, active)
+            for i, stored in new.items():  # No side reads these, so they need no copy.
+                target = Writable(stored, active if keeps_others else None)
+                w.write(stored, target.masked(values[i]))
+            targets = [Writable(stored, active) for stored in buffers.values()]
+            _assign(w, targets, [values[i] for i in buffers])
+
+    run(*costlier, keeps_others=False)
+    side, taken = cheaper
+    is_slight = is_cheap(side) or _SLIGHT * count_steps(side) < count_steps(costlier[0])
+    if in_place or not is_slight:
+        run(side, taken, keeps_others=True)
+        return [(buffers | new)[i] for i in range(len(cond.outputs))]
+    # Blended, this side fuses with what reads it, as if there were no branch.
+    values = lower(side, _both(frame.active, taken))
+    return [Writable(new[i], taken).masked(x) for i, x in enumerate(values)]
 
 
 def _both(active: Scalar | None, flag: Scalar) -> Scalar:

@@ -18,6 +18,7 @@ from batchify._structs import TreeDef, join_path
 from batchify._transforms import (
     Reduction,
     hoist_shared,
+    make_branches,
     resolve_failures,
     simplify,
     widen_outputs,
@@ -140,7 +141,8 @@ class Program:
 
     def _lower(self, graph: Graph, counters: list[int]) -> None:
         on_error, reduction = self.options.on_error, self.options.reduce
-        graph, self.folded, self.has_tally = simplify(graph), None, False
+        graph = make_branches(simplify(graph))
+        self.folded, self.has_tally = None, False
         if reduction:
             if on_error == "mask" and reduction != "sum" and graph.holds("check"):
                 graph, self.has_tally = with_tally(graph, reduction), True

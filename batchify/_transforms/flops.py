@@ -8,6 +8,7 @@ _REARRANGING = frozenset({"real", "imag", "complex"})
 # Testing whether any item takes a branch, and guessing wrong, costs about this much.
 _STEPS_OF_A_BRANCH = 32
 _STEPS_OF_A_LIBM_CALL = 20
+_STEPS_OF_A_JACOBI_FLOP = 10  # Small matrices take many more than the textbook says.
 
 
 def count_flops(graph: Graph) -> int:
@@ -21,14 +22,21 @@ def count_flops(graph: Graph) -> int:
 
 def is_cheap(side: Graph) -> bool:
     """Whether to compute a side of a branch for all items costs less than to ask."""
-    return sum(map(_steps, live_nodes(side))) <= _STEPS_OF_A_BRANCH
+    return count_steps(side) <= _STEPS_OF_A_BRANCH
 
 
-def _steps(node: Node) -> float:
+def count_steps(graph: Graph) -> float:
+    return sum(map(steps_of, live_nodes(graph)))
+
+
+def steps_of(node: Node) -> float:
+    """About how many simple instructions it takes. A region may take any number."""
     if node.regions:
         return math.inf
     if not node.outputs or not node.inputs or node.op in VIEW_OPS:
         return 0
+    if node.op in ("eigh", "svd"):
+        return _STEPS_OF_A_JACOBI_FLOP * flops_of(node)
     size = node.inputs[1].size if node.op == "update" else node.outputs[0].size
     is_libm = node.op in SCALAR_OPS and SCALAR_OPS[node.op].kinds in ("f", "fc")
     is_slow = (is_libm and node.op not in ("divide", "sqrt")) or node.op == "power"

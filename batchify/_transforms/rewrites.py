@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir import SMALL_ARRAY, Node, Shape, Value, as_slices, follow
+from batchify._ir import SMALL_ARRAY, Node, Shape, Value, as_slices
 
 _UPDATES_TO_LOOK_THROUGH = 64
 
@@ -241,39 +241,15 @@ def _select(out: Emitter, condition: Value, yes: Value, no: Value) -> Value | No
         return yes
     if opposite := _inside(condition, "invert"):
         return out.emit("select", opposite, no, yes)
-    if _number(out, yes) is True:
+    if yes is condition or _number(out, yes) is True:
         return out.emit("bitwise_or", condition, no)
-    if _number(out, no) is False:
+    if no is condition or _number(out, no) is False:
         return out.emit("bitwise_and", condition, yes)
-    if yes.size > SMALL_ARRAY and (flag := _core(condition)).size == 1:
-        return _select_of_updates(out, out.emit("reshape", flag, shape=()), yes, no)
+    if _number(out, yes) is False:
+        return out.emit("bitwise_and", out.emit("invert", condition), no)
+    if _number(out, no) is True:
+        return out.emit("bitwise_or", out.emit("invert", condition), yes)
     return None
-
-
-def _select_of_updates(
-    out: Emitter, flag: Value, yes: Value, no: Value
-) -> Value | None:
-    """After ``if flag: x[k] = v``, chooses between the parts, not the whole arrays."""
-    histories = _history(yes), _history(no)
-    x = next((version for version in histories[0] if version in histories[1]), None)
-    if x is None:
-        return None
-    sides = [history[: history.index(x)][::-1] for history in histories]
-    updates = [
-        (version.node, taken)
-        for side, taken in zip(sides, (flag, out.emit("invert", flag)), strict=True)
-        for version in side
-        if version.node
-    ]
-    if 4 * sum(node.inputs[1].size for node, _ in updates) > x.size:
-        return None
-    for node, taken in updates:
-        _, part, *indices = node.inputs
-        old = follow(node.attrs["path"], out.emit, x, indices)
-        chosen = out.emit("broadcast", taken, shape=part.shape)
-        part = out.emit("select", chosen, part, old)
-        x = out.emit("update", x, part, *indices, **node.attrs)
-    return x
 
 
 def _is_zero(out: Emitter, value: Value, *, sign: float) -> bool:

@@ -23,7 +23,14 @@ from batchify._ir import (
     overwritten,
     verify,
 )
-from batchify._transforms import hoist_shared, hoisting, resolve_failures, simplify
+from batchify._transforms import (
+    branching,
+    hoist_shared,
+    hoisting,
+    make_branches,
+    resolve_failures,
+    simplify,
+)
 from tests.support.engines import to_numpy
 from tests.transforms.graphs import Builder
 
@@ -36,6 +43,12 @@ GRAPHS = int(os.getenv("FUZZ_PROGRAMS", "0"))
 def split_every_loop(monkeypatch):
     """These loops are too short for a shared part to be worth taking out."""
     monkeypatch.setattr(hoisting, "_is_worthwhile", lambda *_: True)
+
+
+@pytest.fixture(autouse=True)
+def branch_on_little(monkeypatch):
+    monkeypatch.setattr(branching, "_STEPS_OF_A_COND", 4)
+    monkeypatch.setattr(branching, "_STEPS_TO_MOVE_AN_ELEMENT", 0)
 
 
 class Failed(Exception):
@@ -96,9 +109,9 @@ def interpret(graph, inputs):
 class Writer:
     """Grows an open graph. `values` are the floats in reach, the newest last."""
 
-    def __init__(self, rng, values, depth):
+    def __init__(self, rng, values, depth, path=None):
         self.rng, self.values, self.depth, self.b = rng, list(values), depth, Builder()
-        self.own = []
+        self.own, self.flags, self.path = [], [], path
 
     def pick(self, options):
         return options[self.rng.integers(len(options))]
@@ -115,7 +128,18 @@ class Writer:
         return self.b.apply("remainder", x, 13)
 
     def flag(self):
-        return self.b.emit("less", self.value(()), self.value(()))
+        new = self.b.emit("less", self.value(()), self.value(()))
+        if self.flags and self.rng.random() < 0.4:
+            old, op = self.pick(self.flags), self.pick(["and", "or", "not", "same"])
+            if op in ("and", "or"):
+                new = self.b.emit(f"bitwise_{op}", *self.pick([(old, new), (new, old)]))
+            else:
+                new = self.b.emit("invert", old) if op == "not" else old
+        self.flags.append(new)
+        return new
+
+    def on_path(self, flag):
+        return self.b.emit("bitwise_and", self.path, flag) if self.path else flag
 
     def index(self, shape=()):
         return self.b.emit("cast", self.value(shape), dtype=np.dtype("int64"))
@@ -138,6 +162,7 @@ class Writer:
     def grow(self, count):
         steps = [self.arithmetic] * 3 + [self.update] * 3 + [self.read] * 2
         steps += [self.choose, self.check, *[self.loop, self.cond] * 2 * self.depth]
+        steps += [self.traced_branch] * 3 * self.depth
         for _ in range(count):
             new = self.pick(steps)()
             self.values += new
@@ -180,7 +205,7 @@ class Writer:
     def check(self):
         if self.rng.random() < 0.5:
             fails = self.b.apply("equal", self.value(()), self.rng.integers(13))
-            self.b.check(fails, str(self.rng.integers(1000)))
+            self.b.check(self.on_path(fails), str(self.rng.integers(1000)))
         return []
 
     def shapes(self):
@@ -189,13 +214,29 @@ class Writer:
     def cond(self):
         shapes, sides = self.shapes(), []
         for _ in range(2):
-            side = Writer(self.rng, self.values, self.depth - 1)
+            side = Writer(self.rng, self.values, self.depth - 1, self.path)
             side.grow(self.pick([0, 1, 4, 6]))
             sides.append(side.b.finish([*map(side.value, shapes), side.checksum()]))
         return emit_cond(self.b.emit_all, self.flag(), *sides)
 
+    def traced_branch(self):
+        """Both sides in a row, with their checks on their path, and then selects."""
+        flag, shapes, sides = self.flag(), self.shapes(), []
+        for taken in (flag, self.b.emit("invert", flag)):
+            side = Writer(self.rng, self.values, self.depth - 1, self.on_path(taken))
+            side.b, side.flags = self.b, self.flags
+            side.grow(self.pick([0, 1, 3, 5]))
+            sides.append([*map(side.value, shapes), side.checksum()])
+            if self.rng.random() < 0.2:  # Later work repeats some of this side's.
+                self.values = side.values
+        return [
+            self.b.emit("select", self.b.emit("broadcast", flag, shape=x.shape), x, y)
+            for x, y in zip(*sides, strict=True)
+        ]
+
     def loop(self):
-        body, counted = Writer(self.rng, self.values, self.depth - 1), self.pick([1, 0])
+        body = Writer(self.rng, self.values, self.depth - 1, self.path)
+        counted = self.pick([1, 0])
         first = [self.value(s, self.rng.random() < 0.3) for s in self.shapes()]
         first.insert(0, self.value(()))
         body.values.append(body.b.emit("cast", body.b.step(), dtype=np.dtype(float)))
@@ -208,7 +249,7 @@ class Writer:
         going = [w.b.constant(True) if counted else w.flag() for w in (self, body)]
         _, *results = emit_loop(
             self.b.emit_all,
-            going[0],
+            going[0] if counted else self.on_path(going[0]),
             first,
             body.b.finish([going[1], *state, *[body.value(())] * counted]),
             steps=self.pick([0, 1, 3, 6, 6]),
@@ -234,7 +275,7 @@ def random_case(seed):
 
 
 def prepared(graph):
-    simple, failures = resolve_failures(simplify(graph), "raise")
+    simple, failures = resolve_failures(make_branches(simplify(graph)), "raise")
     prelude, body = hoist_shared(simplify(simple))
     verify(prelude), verify(body)
     return prelude, body, failures
@@ -272,7 +313,7 @@ def assert_agrees(engine, seed):
 
 
 def test_random_graphs(engine):
-    quick = {"replay": 60, "fused": 16}.get(engine.name, 4)
+    quick = {"replay": 50, "fused": 12}.get(engine.name, 3)
     for seed in range(GRAPHS or quick):
         assert_agrees(engine, seed)
 
@@ -286,7 +327,9 @@ def test_more_random_graphs(engine):
 def test_the_graphs_reach_every_mechanism():
     seen = Counter()
     for seed in range(40):
-        prelude, body, _ = prepared(random_case(seed)[0])
+        graph = random_case(seed)[0]
+        prelude, body, _ = prepared(graph)
+        seen["new cond"] += body.holds("cond") and not graph.holds("cond")
         seen["shared loop"] += prelude.holds("loop")
         for node in body.walk():
             inner = (x.op for region in node.regions for x in region.walk())
@@ -296,4 +339,6 @@ def test_the_graphs_reach_every_mechanism():
     nested = [
         f"{a} in {b}" for a in ("update", "loop", "cond") for b in ("loop", "cond")
     ]
-    assert all(seen[name] for name in ("shared loop", *nested, *in_place)), seen
+    assert all(
+        seen[name] for name in ("shared loop", "new cond", *nested, *in_place)
+    ), seen

@@ -10,12 +10,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from batchify._backends.cpu.placement import CACHE_LINE, Place, Placement
-from batchify._backends.cpu.usage import count_steps, typical_steps
+from batchify._backends.cpu.usage import count_steps, outside_branches, typical_steps
 from batchify._ir import ceil_div, round_up
 from batchify._kernel.ir import Array, Loop, Statement
 
 _LEAST_DISTANCE = 1024
 _SMALLEST_TILE = 3 << 10  # Shorter bursts the processor follows by itself.
+_SMALLEST_TILE_WITH_BRANCH = 4 << 10
 _LARGEST_TILE = 256 << 10  # More would leave the cache again before it is used.
 _BURST = 4 * CACHE_LINE
 
@@ -33,7 +34,8 @@ Prefetches = dict[Statement, list[Prefetch]]
 
 def plan_prefetches(placement: Placement) -> Prefetches:
     """What to fetch after each statement. The operands take turns, in order of use."""
-    body, lanes = placement.kernel.body, placement.lanes
+    # A branch may be skipped. If it is not, the fetches only have longer to arrive.
+    body, lanes = outside_branches(placement.kernel.body), placement.lanes
     operands = [
         array
         for array, place in placement.places.items()
@@ -42,7 +44,8 @@ def plan_prefetches(placement: Placement) -> Prefetches:
         and array.nbytes * lanes <= _LARGEST_TILE
     ]
     total = sum(array.nbytes for array in operands) * lanes
-    if total < _SMALLEST_TILE:
+    has_branch = body is not placement.kernel.body
+    if total < (_SMALLEST_TILE_WITH_BRANCH if has_branch else _SMALLEST_TILE):
         return {}
     bytes_per_step = total / max(1, count_steps(body))
     plan: Prefetches = defaultdict(list)

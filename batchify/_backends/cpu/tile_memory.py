@@ -7,7 +7,7 @@ from batchify._backends.cpu.placement import CACHE_LINE, Place, Placement
 from batchify._backends.cpu.prefetch import Prefetch, plan_prefetches
 from batchify._backends.cpu.writer import Function, Reg, Variable
 from batchify._ir import INT64
-from batchify._kernel.ir import Array, Statement, accesses, walk
+from batchify._kernel.ir import Array, If, Statement, accesses, walk
 
 
 def tile_parameters(placement: Placement) -> list[str]:
@@ -43,10 +43,12 @@ class TileMemory:
         for statement in walk([outermost]):
             for prefetch in self._prefetches.get(statement, ()):
                 self._cursors[prefetch] = Variable(self._code.constant(prefetch.start))
+        is_branch = isinstance(outermost, If)
         for array, index, _ in accesses([outermost]):
             if array not in self._opened:
                 self._opened[array] = self._open(array)
-            if isinstance(self[array], storage.InputRegisters):
+            # What a branch loaded ahead would crowd the registers if it were skipped.
+            if isinstance(self[array], storage.InputRegisters) and not is_branch:
                 self[array].load(storage.Address(None, index.offset))
 
     def after(self, statement: Statement) -> None:

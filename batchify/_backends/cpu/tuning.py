@@ -9,7 +9,7 @@ from batchify._backends.cpu.ordering import sink_loads
 from batchify._backends.cpu.placement import Place, Placement
 from batchify._backends.cpu.rows import vectorise_rows
 from batchify._backends.cpu.target import Target
-from batchify._backends.cpu.usage import count_steps, longest_chain
+from batchify._backends.cpu.usage import count_steps, longest_chain, outside_branches
 from batchify._ir import Graph, Value, real_dtype
 from batchify._kernel import Schedule, lower
 
@@ -18,6 +18,7 @@ _UNROLL_LIMIT = 130
 _LARGEST_UNROLLED_LU = 8  # In a loop, each item would swap its rows one by one.
 _SHORTEST_ROW = 4
 _FEWEST_ELEMENTS_FOR_ROWS = 16
+_MOST_ELEMENTS_AROUND_BRANCH = 32
 
 _TRANSPOSE_STEPS = 8  # For one vector, on its way in or out.
 _CALL_STEPS = 20
@@ -42,9 +43,18 @@ def plan(graph: Graph, target: Target) -> Placement:
         slowness = 1.1 + 0.08 * min(3, across.scratch_bytes / _CACHED_BYTES)
         if not fits or steps * lanes < slowness * (work + moves):
             return along
-    if cached and longest_chain(across.kernel.body) * _STEPS_PER_CYCLE > 2 * work:
+    waits = longest_chain(across.kernel.body) * _STEPS_PER_CYCLE > 2 * work
+    if cached and waits and not _would_spill_around_branch(across):
         return Placement(across.kernel, 2 * lanes)  # One register works as one waits.
     return across
+
+
+def _would_spill_around_branch(placement: Placement) -> bool:
+    """Twice the lanes speed up a long branch, but slow down tiles that skip it."""
+    kernel = placement.kernel
+    elements = sum(a.size for a in placement.places if a.space in ("input", "output"))
+    has_branch = outside_branches(kernel.body) is not kernel.body
+    return has_branch and elements > _MOST_ELEMENTS_AROUND_BRANCH
 
 
 def _across_items(graph: Graph, target: Target, lanes: int) -> Placement:

@@ -44,6 +44,14 @@ def count_steps(
     return total
 
 
+def outside_branches(body: Sequence[Statement]) -> Sequence[Statement]:
+    """What is left if the branches that hold most of the work are skipped, else all."""
+    rest = [statement for statement in body if not isinstance(statement, If)]
+    if len(rest) < len(body) and 2 * count_steps(rest) < count_steps(body):
+        return rest
+    return body
+
+
 def longest_chain(body: Sequence[Statement]) -> int:
     """About how many cycles the body takes if only its dependencies hold it up."""
     ready: dict[object, int] = {}

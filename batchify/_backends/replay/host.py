@@ -73,7 +73,13 @@ def _select(condition: Array, yes: Array, no: Array, out: Array) -> None:
         out[...] = np.where(condition, yes, no)
     else:  # A masked copy is the faster where the mask has long runs.
         out[...] = no
-        np.copyto(out, yes, where=condition)
+        if _distinct(condition).any():
+            np.copyto(out, yes, where=condition)
+
+
+def _distinct(x: Array) -> Array:
+    """Without what a broadcast repeats."""
+    return x[tuple(slice(None if stride else 1) for stride in x.strides)]
 
 
 def _reduce(x: Array, out: Array, *, kind: str, axes: tuple[int, ...]) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from batchify._backends.replay import updates
 from batchify._backends.replay.library import Library
 from batchify._backends.replay.lifetimes import direct_writes, last_uses, plan_reuse
-from batchify._backends.replay.regions import Cond, Loop
+from batchify._backends.replay.regions import Cond, Loop, lent_operands
 from batchify._backends.replay.updates import Picked, copied_out
 from batchify._devices import Array
 from batchify._ir import VIEW_OPS, Graph, Node, Value, carried, may_collide, overwritten
@@ -82,7 +82,7 @@ class Interpreter:
     def _filler(self, node: Node) -> Filler:
         library = self._library
         if node.regions:
-            lent = overwritten(node).values()
+            lent = lent_operands(node).values()
             regions = [
                 Interpreter(region, library, [region.inputs[i] for i in lent]).evaluate
                 for region in node.regions

@@ -12,7 +12,18 @@ from batchify._backends.threads import raise_if_abandoned
 from batchify._devices import Array
 from batchify._ir import SMALL_ARRAY, Node, Value, carried, known_steps, overwritten
 
-Evaluate = Callable[[int, Sequence[Array]], list[Array]]
+Evaluate = Callable[..., list[Array]]
+"""Runs a region, like `Interpreter.evaluate`."""
+
+
+def lent_operands(node: Node) -> dict[int, int]:
+    """As `overwritten`, but a region may not take a shared array for a batched one."""
+    inputs = node.regions[0].inputs
+    return {
+        result: operand
+        for result, operand in overwritten(node).items()
+        if inputs[operand].batched == node.outputs[result].batched
+    }
 
 
 class Loop:
@@ -93,7 +104,7 @@ class Cond:
         self, node: Node, regions: Sequence[Evaluate], library: Library
     ) -> None:
         self._node, self._sides, self._library = node, regions, library
-        self._in_place = overwritten(node)
+        self._in_place = lent_operands(node)
 
     def __call__(
         self, count: int, operands: Sequence[Array], outs: Sequence[Array]
@@ -101,10 +112,15 @@ class Cond:
         flag = copied_out(operands[0])
         lent = {operand: outs[result] for result, operand in self._in_place.items()}
         everything = [lent.get(i, x) for i, x in enumerate(operands)]
-        for side, taken in zip(self._sides, (flag, ~flag), strict=True):
-            (items,) = taken.nonzero()
+        for which, taken in enumerate((flag, ~flag)):
+            side, (items,) = self._sides[which], taken.nonzero()
             if len(items) == len(flag):
-                self._run(side, count, everything, outs)
+                direct = {
+                    value: outs[i]
+                    for i, value in enumerate(self._node.regions[which].outputs)
+                    if value.batched and i not in self._in_place
+                }
+                self._store(side(count, everything, direct), outs)
             elif len(items):
                 targets = [pick(out, items) for out in outs]
                 given = [
@@ -115,15 +131,13 @@ class Cond:
                 ]
                 for result, operand in self._in_place.items():
                     given[operand] = targets[result]
-                self._run(side, len(items), given, targets)
+                self._store(side(len(items), given), targets)
 
-    def _run(
-        self, side: Evaluate, count: int, given: list[Array], outs: Sequence[Array]
-    ) -> None:
+    def _store(self, results: Sequence[Array], outs: Sequence[Array]) -> None:
         buffers = [outs[i] for i in self._in_place]
         changed = [
             (out, _detached(self._library, result, buffers))
-            for out, result in zip(outs, side(count, given), strict=True)
+            for out, result in zip(outs, results, strict=True)
             if result is not out
         ]
         for out, result in changed:
