@@ -16,6 +16,9 @@ from batchify._kernel.scalars import Scalar, apply, constant
 At: TypeAlias = Index | int
 Position: TypeAlias = tuple[At, ...]
 
+_DEEPEST_INDEX = 8
+_LARGEST_INDEX = 2**30
+
 
 def to_scalar(builder: KernelBuilder, at: At) -> Scalar:
     """`at` as an int32."""
@@ -30,12 +33,31 @@ def to_int64(builder: KernelBuilder, at: At) -> Scalar:
 
 def from_scalar(x: Scalar, low: int, high: int) -> At:
     """The int32 or int64 `x`, clipped to ``low .. high``, as a place in an array."""
-    source = x.re.args[0] if x.re.name == "cast" else x.re
-    if source.name == "index" and source.index:
-        least, greatest = bounds(source.index)
+    if (at := _as_affine(x.re, _DEEPEST_INDEX)) is not None:
+        least, greatest = bounds(at)
         if low <= least and greatest <= high:
-            return source.index
+            return at
     return _clipped(apply("minimum", apply("maximum", x, low), high), low, high)
+
+
+def _as_affine(op: Op, levels: int) -> At | None:
+    """An integer such as ``2 * counter + 1``, unless some part of it may overflow."""
+    if op.dtype not in (INDEX_DTYPE, INT64) or not levels:
+        return None
+    if op.name in ("index", "constant"):
+        return op.index or int(op.value)
+    if op.name not in ("cast", "negative", "add", "subtract", "multiply"):
+        return None
+    parts = [_as_affine(arg, levels - 1) for arg in op.args]
+    a, b = parts[0], parts[-1]
+    if a is None or b is None:
+        return None
+    if op.name == "multiply":
+        at = a * b if isinstance(b, int) else None  # The builder puts constants last.
+    else:
+        at = {"cast": a, "negative": a * -1, "add": a + b, "subtract": a - b}[op.name]
+    fits = at is not None and max(map(abs, bounds(at))) < _LARGEST_INDEX
+    return at if fits else None
 
 
 def clamp(builder: KernelBuilder, at: At, low: int, high: int) -> At:

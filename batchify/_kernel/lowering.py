@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from batchify._ir import (
@@ -34,6 +34,7 @@ from batchify._kernel.workspace import Workspace
 _MAX_RULES = 48
 # Above this size a result is computed in its output, not copied there.
 _LARGEST_COPIED_OUTPUT = 64
+_IN_PIECES = "loop", "cond", "concatenate"
 
 
 def lower(graph: Graph, schedule: Schedule) -> Kernel:
@@ -74,6 +75,8 @@ class _GraphLowering:
         for value, target in zip(graph.outputs, outputs, strict=False):
             self.targets.setdefault(value, []).append(target)
         self.homes = self._find_homes()
+        self._joined_in_advance: set[tuple[Node, tuple[range, ...]]] = set()
+        self._house_stacked_parts()
 
     def run(self) -> list[Tensor]:
         for value in self.graph.inputs:
@@ -95,13 +98,33 @@ class _GraphLowering:
             together = self.w.team_size > 1 and value.size > 1
             if together or value.size > _LARGEST_COPIED_OUTPUT:
                 homes[value] = targets[0]
-                # A region's long results get no second copy just to blank failed items.
+                # A long result gets no second copy just to blank failed items.
                 if choice := value.made_by("select"):
                     for side in choice.inputs[1:]:
-                        if _is_filled_by_region(side) and self.reads[side] == 1:
+                        if _is_filled_in_pieces(side) and self.reads[side] == 1:
                             homes[side] = targets[0]
                             break
         return homes
+
+    def _house_stacked_parts(self) -> None:
+        """A loop whose rows are joined to others writes them straight into place."""
+        for node in self.graph.nodes:
+            if node.op != "concatenate" or node.outputs[0] not in self.reads:
+                continue
+            (result,) = node.outputs
+            # A select overwrites such a home, so nothing else may read a part of it.
+            is_overwritten = result in self.homes and result not in self.targets
+            for part, ranges in zip(node.inputs, _places_of_parts(node), strict=True):
+                is_free = part not in self.homes and part not in self.targets
+                is_stacked = _is_filled_in_pieces(part, ["loop"])
+                if (
+                    is_stacked
+                    and is_free
+                    and (self.reads[part] == 1 or not is_overwritten)
+                ):
+                    self.homes[result] = self._storage(result)
+                    self.homes[part] = self.homes[result].slice(ranges)
+                    self._joined_in_advance.add((node, ranges))
 
     def _storage(self, value: Value) -> Stored:
         return self.homes.get(value) or self.frame.allocate(value)
@@ -161,16 +184,14 @@ class _GraphLowering:
                 Row(w, node.inputs[-1].type, place).write(row)
                 return place[:1]
             case "concatenate", _:
-                return [self._concatenate(result, operands, attrs["axis"])]
+                return [self._concatenate(node, operands)]
         raise NotImplementedError(f"no lowering for {node.op}")
 
-    def _concatenate(self, value: Value, pieces: list[Tensor], axis: int) -> Stored:
-        result, start = self._storage(value), 0
-        for piece in pieces:
-            ranges = [range(length) for length in piece.shape]
-            ranges[axis] = range(start, start + piece.shape[axis])
-            self.w.write(result.slice(ranges), piece)
-            start += piece.shape[axis]
+    def _concatenate(self, node: Node, parts: list[Tensor]) -> Stored:
+        result = self._storage(node.outputs[0])
+        for part, ranges in zip(parts, _places_of_parts(node), strict=True):
+            if (node, ranges) not in self._joined_in_advance:
+                self.w.write(result.slice(ranges), part)
         return result
 
     def _update(self, node: Node) -> Stored:
@@ -215,9 +236,18 @@ def _view(op: str, x: Tensor, *indices: Tensor, **attrs: Any) -> Tensor:
     return x.take(*indices) if op == "gather" else getattr(x, op)(*attrs.values())
 
 
-def _is_filled_by_region(value: Value) -> bool:
-    """Whether it is stacked by a loop, or a result of a branch."""
-    node = value.made_by("loop", "cond")
+def _places_of_parts(join: Node) -> Iterator[tuple[range, ...]]:
+    axis, start = join.attrs["axis"], 0
+    for part in join.inputs:
+        ranges = [range(length) for length in part.shape]
+        ranges[axis] = range(start, start + part.shape[axis])
+        yield tuple(ranges)
+        start += part.shape[axis]
+
+
+def _is_filled_in_pieces(value: Value, ops: Sequence[str] = _IN_PIECES) -> bool:
+    """Whether it is stacked by a loop, a result of a branch, or joined from parts."""
+    node = value.made_by(*ops)
     return node is not None and node.outputs.index(value) >= carried(node)
 
 

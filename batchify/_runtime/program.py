@@ -21,6 +21,7 @@ from batchify._transforms import (
     make_branches,
     resolve_failures,
     simplify,
+    stack_rows,
     widen_outputs,
     with_tally,
 )
@@ -141,7 +142,7 @@ class Program:
 
     def _lower(self, graph: Graph, counters: list[int]) -> None:
         on_error, reduction = self.options.on_error, self.options.reduce
-        graph = make_branches(simplify(graph))
+        graph = make_branches(stack_rows(simplify(graph)))
         self.folded, self.has_tally = None, False
         if reduction:
             if on_error == "mask" and reduction != "sum" and graph.holds("check"):

@@ -6,6 +6,7 @@ from batchify._transforms.flops import count_flops, count_steps, is_cheap
 from batchify._transforms.hoisting import hoist_shared
 from batchify._transforms.reduction import Reduction, neutral, widen_outputs, with_tally
 from batchify._transforms.simplifier import simplify
+from batchify._transforms.stacking import stack_rows
 
 __all__ = [
     "Reduction",
@@ -17,6 +18,7 @@ __all__ = [
     "neutral",
     "resolve_failures",
     "simplify",
+    "stack_rows",
     "widen_outputs",
     "with_tally",
 ]

@@ -16,12 +16,14 @@ from batchify._ir import SMALL_ARRAY, Node, Shape, Value, as_slices
 _UPDATES_TO_LOOK_THROUGH = 64
 
 
-class Emitter(Protocol):
-    known: dict[Value, NDArray[Any]]
-
+class Builder(Protocol):
     def emit(self, op: str, *operands: Value, **attrs: Any) -> Value: ...
 
-    def constant(self, array: NDArray[Any]) -> Value: ...
+    def constant(self, array: NDArray[Any], /) -> Value: ...
+
+
+class Emitter(Builder, Protocol):
+    known: dict[Value, NDArray[Any]]
 
 
 Rule = Callable[..., Value | None]
@@ -180,16 +182,6 @@ def _positions_within(wanted: range, written: range) -> range | None:
 def _are_apart(a: range, b: range) -> bool:
     (a_low, a_high), (b_low, b_high) = (sorted((r[0], r[-1])) for r in (a, b))
     return a_high < b_low or b_high < a_low
-
-
-@_rule
-def _concatenate(out: Emitter, *parts: Value, axis: int) -> Value | None:
-    filled = [part for part in parts if part.size]
-    if len(filled) == 1:
-        return filled[0]
-    if len(filled) < len(parts):
-        return out.emit("concatenate", *filled, axis=axis)
-    return None
 
 
 @_rule

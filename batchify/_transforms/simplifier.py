@@ -29,8 +29,16 @@ from batchify._ir import (
     result_types,
 )
 from batchify._transforms.constants import compact, fold
+from batchify._transforms.counters import (
+    as_range,
+    increment,
+    lies_within,
+    position_at,
+    positions_taken,
+)
 from batchify._transforms.dead_code import remove_dead_code
 from batchify._transforms.flops import is_cheap
+from batchify._transforms.joins import join
 from batchify._transforms.rewrites import RULES, compute_before_broadcast
 from batchify._transforms.streaming import Stream
 
@@ -55,10 +63,13 @@ class _Scope:
     Attributes:
         floor: The depth of the innermost side of a branch. Work for each item does not
             move out of it, or items that take the other side would pay for it.
+        step, steps: In the body of a loop, its first input and how often it may run.
         keys: Of the nodes that were emitted here, which are of no use outside.
     """
 
     floor: int = 0
+    step: Value | None = None
+    steps: int = 0
     builder: GraphBuilder = field(default_factory=GraphBuilder)
     checked: set[Value] = field(default_factory=set)
     keys: list[Hashable] = field(default_factory=list)
@@ -77,7 +88,6 @@ class _Simplifier:
         self._ranges = Ranges()
         self._depths: dict[Value, int] = {}
         self._emitted: dict[Hashable, tuple[Value, ...]] = {}
-        self._steps: dict[Value, int] = {}  # For each loop's step, how many there are.
         self._source: Source | None = None
         self._nested_rules = 0
 
@@ -99,9 +109,8 @@ class _Simplifier:
                 self._effect(
                     node, self.emit("bitwise_and", taken, flag) if taken else flag
                 )
-            elif node.op == "gather" and self._streams_at(*operands):
-                x, step = operands
-                results = [Stream(self, step, self._steps[step]).row(x)]
+            elif node.op == "gather":
+                results = [self._gather(*operands)]
             elif len(node.outputs) == 1:
                 results = [self.emit(node.op, *operands, **node.attrs)]
             else:
@@ -109,17 +118,24 @@ class _Simplifier:
             new.update(zip(node.outputs, results, strict=True))
         return [new.get(value, value) for value in graph.outputs]
 
-    def _streams_at(self, x: Value, index: Value) -> bool:
-        """Whether a loop steps along `x`, which is made once for each run of it."""
-        depths = self._depths
-        return index in self._steps and depths.get(x, 0) + 1 == depths[index]
+    def _gather(self, x: Value, index: Value) -> Value:
+        """Where a loop steps along `x`, the row may need no array behind it."""
+        depth = self._depths.get(index, 0)
+        step, steps = self.scopes[depth].step, self.scopes[depth].steps
+        positions = step and positions_taken(index, step, steps)
+        if positions and lies_within(positions, x.shape[0]):
+            if numbers := as_range(self.known.get(x)):
+                return position_at(self, index, numbers)
+            if self._depths.get(x, 0) + 1 == depth:  # It is made once for each run.
+                return Stream(self, index, steps).row(x)
+        return self.emit("gather", x, index)
 
     def emit(self, op: str, *operands: Value, **attrs: Any) -> Value:
         value = self._as_constant(op, operands, attrs)
         if not value and self._nested_rules < _MOST_NESTED_RULES:
             self._nested_rules += 1
-            if op in RULES:
-                value = RULES[op](self, *operands, **attrs)
+            if rule := (join if op == "concatenate" else RULES.get(op)):
+                value = rule(self, *operands, **attrs)
             if not value and op in ELEMENTWISE_OPS:
                 value = compute_before_broadcast(self, op, operands, attrs)
             self._nested_rules -= 1
@@ -194,9 +210,8 @@ class _Simplifier:
                 return combine(self._cannot_fire(x, levels - 1) for x in node.inputs)
         return False
 
-    def _region(self, region: Graph, inputs: Sequence[Value], floor: int) -> Graph:
-        """`region` for these inputs: simplified, open and without inputs of its own."""
-        self.scopes.append(_Scope(floor))
+    def _region(self, region: Graph, inputs: Sequence[Value]) -> Graph:
+        """Ends the innermost scope with `region`, open and without inputs."""
         outputs = self.rebuild(region, inputs)
         scope = self.scopes.pop()
         for key in scope.keys:
@@ -204,11 +219,11 @@ class _Simplifier:
         return Graph((), tuple(live_nodes(scope.builder.finish(outputs))), (*outputs,))
 
     def _loop(self, loop: Node, operands: Sequence[Value]) -> list[Value]:
-        (body,), count = loop.regions, carried(loop)
+        (body,), count, steps = loop.regions, carried(loop), loop.attrs["steps"]
         own = list(map(input_like, body.inputs[:count]))
         self._depths.update(dict.fromkeys(own, len(self.scopes)))
-        self._steps[own[0]] = loop.attrs["steps"]
-        self._ranges.count_steps(own[0], loop.attrs["steps"])
+        self._ranges.count_steps(own[0], steps)
+        self.scopes.append(_Scope(self.scopes[-1].floor, own[0], steps))
 
         # A state that the body hands on untouched is an invariant like any other.
         fixed = {i for i in range(1, count) if body.outputs[i] is body.inputs[i]}
@@ -216,7 +231,17 @@ class _Simplifier:
             own[i] if i < count and i not in fixed else x
             for i, x in enumerate(operands)
         ]
-        inner = self._region(body, inputs, self.scopes[-1].floor)
+        # A counter follows from the step, which all items share and which has bounds.
+        for i in range(1, count):
+            stride = increment(body, i)
+            if (
+                stride is not None
+                and not operands[i].batched
+                and not loop.attrs["reverse"]
+            ):
+                moved = self.emit("multiply", own[0], self.constant(stride))
+                inputs[i] = self.emit("add", moved, operands[i])
+        inner = self._region(body, inputs)
         outputs = [own[i] if i in fixed else x for i, x in enumerate(inner.outputs)]
         body = Graph(tuple(own), inner.nodes, tuple(outputs))
         self._source = loop.source
@@ -227,7 +252,7 @@ class _Simplifier:
         flag, depth = operands[0], len(self.scopes)
         if flag in self.known:
             return self.rebuild(cond.regions[0 if self.known[flag] else 1], operands)
-        then, otherwise = (self._region(side, operands, depth) for side in cond.regions)
+        then, otherwise = (self._side(side, operands) for side in cond.regions)
         self._source = cond.source
         if all(map(_can_be_blended, (then, otherwise))):
             yes = self.rebuild(then, (), flag)
@@ -243,6 +268,10 @@ class _Simplifier:
                 results, then.outputs, otherwise.outputs, strict=True
             )
         ]
+
+    def _side(self, side: Graph, operands: Sequence[Value]) -> Graph:
+        self.scopes.append(_Scope(floor=len(self.scopes)))
+        return self._region(side, operands)
 
     def _select(self, flag: Value, yes: Value, no: Value) -> Value:
         return self.emit(

@@ -1,8 +1,7 @@
 """Computes a loop's sequence a row at a time, in the loop, so that it is not stored."""
 
-import numpy as np
-
 from batchify._ir import ELEMENTWISE_OPS, VIEW_OPS, Node, PathStep, Value
+from batchify._transforms.counters import position_at
 from batchify._transforms.rewrites import Emitter, written_ranges
 
 _SHORTEST = 128  # Fewer rows are better computed at once, and cost little to keep.
@@ -17,7 +16,7 @@ def _takes_memory(x: Value) -> bool:
 
 
 class Stream:
-    """The rows of sequences at the `step` of a loop that takes up to `length` steps."""
+    """The rows of sequences at `step`, a new one in each of up to `length` steps."""
 
     def __init__(self, emitter: Emitter, step: Value, length: int) -> None:
         self._s, self._step, self._length = emitter, step, length
@@ -58,11 +57,7 @@ class Stream:
             return emit(op, first, shape=shape)
         if op == "slice":
             taken, *others = attrs["ranges"]
-            start, step = (
-                self._s.constant(np.array(n, np.int64))
-                for n in (taken.start, taken.step)
-            )
-            position = emit("add", emit("multiply", at, step), start)
+            position = position_at(self._s, at, taken)
             return emit(op, *rows(position), ranges=tuple(others))
         if op == "concatenate" and attrs["axis"]:
             return emit(op, *rows(), axis=attrs["axis"] - 1)

@@ -30,6 +30,7 @@ from batchify._transforms import (
     make_branches,
     resolve_failures,
     simplify,
+    stack_rows,
 )
 from tests.support.engines import to_numpy
 from tests.transforms.graphs import Builder
@@ -162,7 +163,7 @@ class Writer:
     def grow(self, count):
         steps = [self.arithmetic] * 3 + [self.update] * 3 + [self.read] * 2
         steps += [self.choose, self.check, *[self.loop, self.cond] * 2 * self.depth]
-        steps += [self.traced_branch] * 3 * self.depth
+        steps += [*[self.traced_branch] * 3, self.filling_loop] * self.depth
         for _ in range(count):
             new = self.pick(steps)()
             self.values += new
@@ -234,6 +235,62 @@ class Writer:
             for x, y in zip(*sides, strict=True)
         ]
 
+    def filling_loop(self):
+        """Reads and writes rows or columns of the large array, near a counter."""
+        body = Writer(self.rng, self.values, 0, self.path)
+        step, x, total = body.b.step(), body.b.take(*SHAPES[2]), body.b.take()
+        stride, gather = self.pick([1, 1, -1]), PathStep("gather")
+        flip, flat = PathStep("transpose", (1, 0)), PathStep("reshape", (12,))
+        column, narrow = (
+            PathStep("slice", (range(12), r)) for r in (range(2, 3), range(3))
+        )
+        late = PathStep("slice", (range(1, 12), range(6)))
+        steps, paths = self.pick(
+            [
+                (
+                    8,
+                    [
+                        (gather,),
+                        (narrow, gather),
+                        (column, flat, gather),
+                        (late, gather),
+                    ],
+                ),
+                (3, [(flip, gather)]),
+            ]
+        )
+
+        def near(path, shift):
+            start = 2 + shift + (steps - 1) * (stride < 0) - (path[0] is late)
+            return body.b.apply("add", body.b.apply("multiply", step, stride), start)
+
+        body.values.append(total)
+        for _ in range(self.rng.integers(1, 4)):
+            path = self.pick(paths)
+            row = follow(path, body.b.emit, x, [near(path, self.rng.integers(-2, 2))])
+            body.values.append(body.total(row))
+            path = self.pick(paths)
+            index = near(path, int(self.rng.random() < 0.1))
+            old = follow(path, body.b.emit, x, [index])
+            part = body.b.emit("broadcast", body.values[-1], shape=old.shape)
+            part = self.pick([part, body.small(body.b.emit("add", old, part))])
+            new = body.b.emit("update", x, part, index, path=path)
+            flag = body.b.emit("broadcast", body.flag(), shape=x.shape)
+            x = self.pick([new, new, body.b.emit("select", flag, new, x)])
+            body.check()
+        outputs = (
+            body.b.constant(True),
+            x,
+            body.values[-1],
+            *[total] * self.pick([0, 1]),
+        )
+        first = self.value(SHAPES[2]), self.value(())
+        running, emit = self.b.constant(True), self.b.emit_all
+        _, x, *rest = emit_loop(
+            emit, running, first, body.b.finish(outputs), steps=steps
+        )
+        return [*map(self.total, rest), self.total(x), x]
+
     def loop(self):
         body = Writer(self.rng, self.values, self.depth - 1, self.path)
         counted = self.pick([1, 0])
@@ -275,7 +332,9 @@ def random_case(seed):
 
 
 def prepared(graph):
-    simple, failures = resolve_failures(make_branches(simplify(graph)), "raise")
+    simple, failures = resolve_failures(
+        make_branches(stack_rows(simplify(graph))), "raise"
+    )
     prelude, body = hoist_shared(simplify(simple))
     verify(prelude), verify(body)
     return prelude, body, failures
@@ -329,6 +388,7 @@ def test_the_graphs_reach_every_mechanism():
     for seed in range(40):
         graph = random_case(seed)[0]
         prelude, body, _ = prepared(graph)
+        seen["stacked"] += body.holds("concatenate")
         seen["new cond"] += body.holds("cond") and not graph.holds("cond")
         seen["shared loop"] += prelude.holds("loop")
         for node in body.walk():
@@ -339,6 +399,5 @@ def test_the_graphs_reach_every_mechanism():
     nested = [
         f"{a} in {b}" for a in ("update", "loop", "cond") for b in ("loop", "cond")
     ]
-    assert all(
-        seen[name] for name in ("shared loop", "new cond", *nested, *in_place)
-    ), seen
+    passes = "shared loop", "new cond", "stacked"
+    assert all(seen[name] for name in (*passes, *nested, *in_place)), seen
