@@ -15,6 +15,7 @@ from batchify._ir.graph import (
     Value,
 )
 from batchify._ir.keys import graph_key, node_key
+from batchify._ir.markers import MARKER_OPS, CustomRule
 from batchify._ir.op_groups import ELEMENTWISE_OPS, MATRIX_OPS, VIEW_OPS
 from batchify._ir.printer import format_graph
 from batchify._ir.ranges import Ranges, compare_bounds, fixed_difference
@@ -53,6 +54,7 @@ __all__ = [
     "FLAG_TYPE",
     "INDEX_TYPE",
     "INT64",
+    "MARKER_OPS",
     "MATRIX_OPS",
     "MAX_ROWS",
     "NO_STEP_LIMIT",
@@ -60,6 +62,7 @@ __all__ = [
     "SMALL_ARRAY",
     "VIEW_OPS",
     "ArrayType",
+    "CustomRule",
     "Emit",
     "Failure",
     "Graph",

@@ -21,6 +21,7 @@ from batchify._ir.graph import (
     Graph,
     Reservation,
 )
+from batchify._ir.markers import CustomRule
 from batchify._ir.scalar_ops import SCALAR_OPS
 from batchify._ir.sizes import Shape
 from batchify._ir.updates import Path, follow
@@ -339,3 +340,41 @@ def _alarm(raised: ArrayType) -> Results:
     """Tell the caller whether the flag is true for any item. Not in regions."""
     _require(raised == FLAG_TYPE, "needs one bool")
     return []
+
+
+# The markers: see `markers.py`.
+
+
+@_primitive
+def _stop_gradient(x: ArrayType) -> Results:
+    """`x`, as a constant."""
+    return [x]
+
+
+@_primitive
+def _differentiate_as(x: ArrayType, model: ArrayType) -> Results:
+    """`x`, with the derivative of `model`."""
+    _require(x == model, "operands differ")
+    return [x]
+
+
+@_primitive
+def _root_of_squares(x: ArrayType, squares: ArrayType) -> Results:
+    """`x`, which is the root of `squares`, and has the derivative 0 where it is 0."""
+    _require(x == squares, "operands differ")
+    return [x]
+
+
+@_primitive
+def _may_fail(x: ArrayType, *, failure: Failure) -> Results:
+    """`x`. If a derivative that uses it comes out as NaN, the item fails."""
+    return [x]
+
+
+@_primitive
+def _custom_jvp(*operands: ArrayType, rule: CustomRule) -> Results:
+    """``(*results, *arguments, *captured) -> results``, differentiated by the rule."""
+    takes, gives = _signature(rule.graph)
+    _require(takes == list(operands), "the rule takes other types")
+    _require(gives == takes[: len(gives)], "the rule gives other types")
+    return gives
