@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._library.derivatives import differentiate_as
 from batchify._library.numpy.operators import as_python, require_integer
 from batchify._tracing import (
     BatchedMatrix,
@@ -116,7 +117,8 @@ def _gamma(x: Any) -> Any:
     rounded = np.where(negative, -1.0, 1.0) * np.exp(bind("gammaln", x))
     listed = (np.floor(x) == x) & (x >= 1) & (x <= len(_FACTORIALS))
     position = np.where(listed, x - 1, 0).astype(np.int64)
-    return np.where(listed, bind("gather", _FACTORIALS, position), rounded)
+    exact = np.where(listed, bind("gather", _FACTORIALS, position), rounded)
+    return differentiate_as(exact, lambda: rounded)
 
 
 for _name in ("tanh", "cbrt", "fabs", "copysign", "degrees", "radians"):

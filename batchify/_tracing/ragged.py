@@ -142,15 +142,28 @@ def ragged_parameter(row: ArrayType, name: str) -> RaggedArray:
     span = parameter(_SPAN, batched=True, kind="array", name=name)
     length = value_of(span[1])
     extent = Extent(source, length, (), length)
-    return _stored(value_of(span[0]), extent, row, f"{_ARGUMENT} {name}".rstrip())
+    return stored(value_of(span[0]), extent, row, f"{_ARGUMENT} {name}".rstrip())
 
 
-def _stored(
+def stored(
     address: Value, extent: Extent, type: ArrayType, frozen: str | None = None
 ) -> RaggedArray:
-    row = data.emit("read_row", address, extent.length, _placeholder(extent), type=type)
+    row = data.emit("read_row", address, extent.length, placeholder(extent), type=type)
     row = data.emit("reshape", row, shape=(1, *type.shape))
     return RaggedArray(wrap(row, "array", frozen=frozen), extent)
+
+
+def address_of(x: RaggedArray) -> Value:
+    """Where its rows lie, after a loop has written them if they lay nowhere."""
+    view = value_of(x._row).made_by("reshape")
+    read = view.inputs[0].made_by("read_row") if view else None
+    if read and read.inputs[1] is x._extent.length and _is_placeholder(read.inputs[2]):
+        address, same_shape = read.inputs[0], read.outputs[0].shape == x._row.shape[1:]
+        if same_shape:
+            return address
+    loop = trace_rows(x._extent, lambda _, at: ([], [value_of(row_at(x, at))]))
+    assert loop is not None
+    return address_of(loop.emit([])[1][0])
 
 
 def as_output(x: RaggedArray) -> Value:
@@ -190,7 +203,7 @@ def common_extent(arrays: Sequence[RaggedArray]) -> Extent:
     return next(extents, first._extent)  # One that can be returned, if there is any.
 
 
-def _placeholder(extent: Extent) -> Value:
+def placeholder(extent: Extent) -> Value:
     """Stands for any position. It is a read from no rows, which nothing else emits."""
     zero = np.array(0, INT64)
     return data.emit("read_row", extent.whole, zero, zero, type=INDEX_TYPE)
@@ -233,7 +246,7 @@ def cut_rows(
     x: RaggedArray, cut: Cut, *, backwards: bool, frozen: str | None
 ) -> RaggedArray:
     """A copy of ``x[cut]`` along the ragged axis, or else of ``x[::-1][cut]``."""
-    length, position = x._extent.length, _placeholder(x._extent)
+    length, position = x._extent.length, placeholder(x._extent)
     if cut.step != 1:
         position = _apply("multiply", position, cut.step)
     if cut.start != 0:
@@ -246,7 +259,7 @@ def cut_rows(
 
 def shift_rows(x: RaggedArray, offset: int, beyond: BatchedMatrix) -> RaggedArray:
     """Row ``i`` is ``x[i + offset]``, or `beyond` where `x` has no such row."""
-    position = wrap(_placeholder(x._extent)) + offset
+    position = wrap(placeholder(x._extent)) + offset
     inside = (position >= 0) & (position < x._length)
     row = wrap(at_position(value_of(x._row), value_of(position)), "array")
     return RaggedArray(call_numpy(np.where, inside, row, beyond), x._extent, x._axis)
@@ -277,7 +290,7 @@ class RowLoop(NamedTuple):
             steps=MAX_ROWS,
             reserved=reserved,
         )
-        arrays = [_stored(results[at], self.extent, row) for at, _, row, _ in reserved]
+        arrays = [stored(results[at], self.extent, row) for at, _, row, _ in reserved]
         return results[1 : 1 + len(first)], arrays
 
 

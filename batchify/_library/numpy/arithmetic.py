@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from batchify._library.derivatives import squared
 from batchify._library.numpy.define import Array, astype
 from batchify._library.numpy.ufuncs import elementwise
-from batchify._tracing import bind, fail_if, is_concrete, repeat_while
+from batchify._tracing import bind, contents_of, fail_if, is_concrete, repeat_while
 
 _LARGEST_MULTIPLIED_POWER = 4
 
@@ -30,7 +31,9 @@ def add(a: Array, b: Array) -> Array:
 
 @elementwise(np.multiply)
 def multiply(a: Array, b: Array) -> Array:
-    return a & b if a.dtype == bool else bind("multiply", a, b)
+    if a.dtype == bool:
+        return a & b
+    return squared(a) if contents_of(a) is contents_of(b) else bind("multiply", a, b)
 
 
 @elementwise(np.positive)

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from batchify._library.derivatives import differentiate_as, stopped, with_rule
 from batchify._library.numpy.arithmetic import make_complex
 from batchify._library.numpy.define import Array, astype
 from batchify._library.numpy.ufuncs import elementwise
@@ -56,14 +57,16 @@ def _arccos(z: Array) -> Array:
 
 def _arccosh(z: Array) -> Array:
     angle = _arccos(z)
-    return make_complex(abs(angle.imag), np.copysign(angle.real, z.imag))
+    w = make_complex(abs(angle.imag), np.copysign(angle.real, z.imag))
+    return with_rule(w, [z], lambda w, dz: dz / np.sinh(w))
 
 
 def _arctanh(z: Array) -> Array:
     x, y = abs(z.real), z.imag
     real = np.log1p(4 * x / ((1 - x) ** 2 + y**2)) / 4
     imag = np.arctan2(2 * y, (1 - x) * (1 + x) - y**2) / 2
-    return make_complex(np.copysign(real, z.real), imag)
+    w = make_complex(np.copysign(real, z.real), imag)
+    return with_rule(w, [z], lambda _, dz: dz / ((1 - z) * (1 + z)))
 
 
 _OF_COMPLEX: dict[str, Callable[[Array], Array]] = {
@@ -132,13 +135,23 @@ def spacing(x: Array) -> Array:
 @elementwise(np.logaddexp)
 def logaddexp(a: Array, b: Array) -> Array:
     rest = np.log1p(np.exp(-abs(a - b)))
-    return np.maximum(a, b) + np.where(a == b, math.log(2), rest)
+    total = np.maximum(a, b) + np.where(a == b, math.log(2), rest)
+    return differentiate_as(total, lambda: _log_of_sum(a, b))
+
+
+def _log_of_sum(a: Array, b: Array) -> Array:
+    """With no kink where the two are equal. An infinite one decides alone."""
+    larger = np.maximum(a, b)
+    shift = stopped(larger)
+    smooth = np.log(np.exp(a - shift) + np.exp(b - shift))
+    return np.where(np.isinf(larger), larger, smooth)
 
 
 @elementwise(np.logaddexp2)
 def logaddexp2(a: Array, b: Array) -> Array:
     rest = np.log1p(np.exp2(-abs(a - b))) / math.log(2)
-    return np.maximum(a, b) + np.where(a == b, 1, rest)
+    total, scale = np.maximum(a, b) + np.where(a == b, 1, rest), math.log(2)
+    return differentiate_as(total, lambda: _log_of_sum(a * scale, b * scale) / scale)
 
 
 @elementwise(np.modf)

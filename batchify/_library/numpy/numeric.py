@@ -1,10 +1,15 @@
 """Elementwise functions that are not ufuncs, and comparisons of whole arrays."""
 
+import math
+
 import numpy as np
 
+from batchify._library.derivatives import differentiate_as
 from batchify._library.numpy.arithmetic import make_complex
 from batchify._library.numpy.define import Array, astype, defines, store
 from batchify._library.numpy.selection import allow_selections
+
+_SINC = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(9))]
 
 
 @defines(np.clip, weak="a a_min a_max min max")
@@ -54,7 +59,11 @@ def angle(z: Array, deg: bool = False) -> Array:
 @defines(np.sinc, operands="x")
 def sinc(x: Array) -> Array:
     turn = np.pi * x
-    return np.where(x == 0, 1, np.sin(turn) / turn)
+    ratio = np.where(x == 0, 1, np.sin(turn) / turn)
+    # Near 0 the terms of the quotient's derivative cancel.
+    return differentiate_as(
+        ratio, lambda: np.where(abs(turn) < 0.5, np.polyval(_SINC, turn * turn), ratio)
+    )
 
 
 @defines(np.nan_to_num, arrays="x", weak="nan posinf neginf", views=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._library.derivatives import root_of_squares
 from batchify._library.numpy.define import Array, as_array, astype, axes_of
 from batchify._library.numpy.ragged_rows import by_row
 from batchify._tracing import (
@@ -205,7 +206,7 @@ def _spread(
 def _norm(function: Function, x: Any, axes: Axes, ord: Any = None) -> Array:
     order, x = static_value(ord, "the order"), x.astype(_inexact(x, None))
     if order is None or order == (2 if len(axes) == 1 else "fro"):
-        return np.sqrt(np.sum((x * x.conj()).real, axes))
+        return root_of_squares(np.sum((x * x.conj()).real, axes))
     if len(axes) > 1 or order not in (1, np.inf):
         refuse_argument(function, f"ord={order!r} along a ragged axis")
     return np.sum(abs(x), axes) if order == 1 else np.max(abs(x), axes, initial=0)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from batchify._ir import real_dtype
+from batchify._library.derivatives import derivative_order, differentiate_as, stopped
 from batchify._library.numpy.linalg.decompositions import (
     hermitian_eigen,
     householder_qr,
@@ -152,6 +153,7 @@ def pinv(
     return_rank: bool = False,
     check_finite: bool = True,
 ) -> Any:
+    (a,) = scipy_operands(a, check_finite=False)
     u, s, vh = svd(a, full_matrices=False, check_finite=check_finite)
     atol = 0.0 if atol is None else atol
     if rtol is None:
@@ -160,7 +162,7 @@ def pinv(
         (atol < 0) | (rtol < 0), ValueError, "atol and rtol values must be positive."
     )
     kept = s > atol + rtol * s[..., :1]
-    inverse = truncated_inverse(u, s, vh, kept)
+    inverse = truncated_inverse(a, u, s, vh, kept)
     return (inverse, np.sum(kept, axis=-1)) if return_rank else inverse
 
 
@@ -196,6 +198,43 @@ def lstsq(
 def polar(a: Any, side: str = "right") -> tuple[Matrix, Matrix]:
     if side not in ("right", "left"):
         raise ValueError("`side` must be either 'right' or 'left'")
+    (a,) = scipy_operands(a, check_finite=False)
     u, s, vh = svd(a, full_matrices=False)
     axes = adjoint(vh) if side == "right" else u
-    return u @ vh, (axes * s[..., None, :]) @ adjoint(axes)
+    rotation = differentiate_as(u @ vh, lambda: _refined_rotation(a, u, s, vh))
+    stretch = differentiate_as(
+        (axes * s[..., None, :]) @ adjoint(axes),
+        lambda: adjoint(rotation) @ a if side == "right" else a @ adjoint(rotation),
+    )
+    return rotation, stretch
+
+
+def _refined_rotation(a: Matrix, u: Matrix, s: Matrix, vh: Matrix) -> Matrix:
+    """The polar factor Q, in a form whose derivatives allow equal singular values.
+
+    Q is defined by ``Q' Q = I``, ``Q' a = a' Q`` and ``Q Q' a = a``. Starting from the
+    constant solution, each Newton step on these makes one more derivative exact. In the
+    basis of singular vectors, a step divides by sums of singular values only.
+    """
+    if a.shape[-2] < a.shape[-1]:
+        return adjoint(_refined_rotation(adjoint(a), adjoint(vh), s, adjoint(u)))
+    u, s, vh = map(stopped, (u, s, vh))
+    rows, columns, eye = (
+        s[..., :, None],
+        s[..., None, :],
+        np.eye(s.shape[-1], dtype=bool),
+    )
+    b, q = a @ adjoint(vh), u  # Both are `a` and Q, times V.
+    for _ in range(derivative_order()):
+        inner, excess = adjoint(q) @ b, adjoint(q) @ q - eye
+        skew = (inner - adjoint(inner) + (rows - columns) * excess / 2) / (
+            rows + columns
+        )
+        step = u @ (
+            (skew if a.dtype.kind == "c" else np.where(eye, 0, skew)) - excess / 2
+        )
+        if a.shape[-2] > a.shape[-1]:
+            outside = (b - q @ inner) / columns
+            step = step + outside - u @ (adjoint(u) @ outside)
+        q = q + step
+    return q @ vh

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._library.derivatives import differentiate_as
 from batchify._library.numpy.linalg.factors import LU
 from batchify._library.numpy.linalg.norms import matrix_norm
 from batchify._library.numpy.linalg.operands import (
@@ -29,6 +30,10 @@ _ERROR_COEFFICIENT = 1 / (
     math.comb(2 * _DEGREE, _DEGREE) * math.factorial(2 * _DEGREE + 1)
 )
 _MOST_SQUARINGS = 1024
+# The approximant's derivatives are less exact than its value, and each squaring needs
+# room on a tape. A matrix that would take more gets derivatives of NaN.
+_LARGEST_NORM_FOR_DERIVATIVES = 4.0
+_MOST_SQUARINGS_FOR_DERIVATIVES = 64
 
 
 @implements("scipy.linalg.expm")
@@ -40,7 +45,22 @@ def expm(A: Any) -> Matrix:
     if given.shape[-1] <= 1:
         return np.exp(given)
     (a,) = numpy_operands(given)
-    return cast(_exponential(in_double(a)), a.dtype)
+    wide = in_double(a)
+    return cast(differentiate_as(_exponential(wide), lambda: _general(wide)), a.dtype)
+
+
+def _general(a: Matrix) -> Matrix:
+    """For derivatives. A change of `a` keeps neither its zeros nor its small powers."""
+
+    def square(power: Matrix, left: Matrix) -> tuple[Matrix, Matrix, Matrix]:
+        power = np.where((left > 0)[..., None, None], power @ power, power)
+        return np.any(left > 1), power, left - 1
+
+    most = _MOST_SQUARINGS_FOR_DERIVATIVES
+    needed = np.ceil(np.log2(matrix_norm(a, ord=1) / _LARGEST_NORM_FOR_DERIVATIVES))
+    squarings = np.where(needed <= most, np.maximum(needed, 0), np.nan)
+    start = _pade(a * np.exp2(-squarings)[..., None, None])
+    return repeat_while(square, most, np.any(squarings > 0), start, squarings)[0]
 
 
 def _exponential(a: Matrix) -> Matrix:

@@ -6,6 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from batchify._library.derivatives import (
+    apply_expression,
+    differentiate_as,
+    stopped,
+    with_rule,
+)
 from batchify._library.numpy.linalg.operands import Matrix, in_double, numpy_operands
 from batchify._tracing import (
     as_matrix,
@@ -16,6 +22,7 @@ from batchify._tracing import (
     refuse,
     static_value,
 )
+from batchify._transforms.derivatives import special
 
 
 def _ufunc_operands(name: str, *objects: Any) -> list[Matrix]:
@@ -50,6 +57,33 @@ def gammaln(x: Any, /) -> Matrix:
     return bind("gammaln", *_ufunc_operands("gammaln", x))
 
 
+@implements("scipy.special.digamma", "scipy.special.psi")
+def digamma(x: Any, /) -> Matrix:
+    return _polygamma(0, *_ufunc_operands("digamma", x))
+
+
+@implements("scipy.special.polygamma")
+def polygamma(n: Any, x: Any) -> Matrix:
+    orders = np.asarray(static_value(n, "the order of polygamma"))
+    if not np.isin(orders, range(special.HIGHEST_ORDER + 1)).all():
+        refuse(
+            f"scipy.special.polygamma cannot be batched for the order {n}",
+            f"Keep to whole orders from 0 to {special.HIGHEST_ORDER}.",
+        )
+    (x,) = _ufunc_operands("digamma", x)
+    result: Matrix = np.zeros(np.broadcast_shapes(orders.shape, x.shape))
+    for order in np.unique(orders):
+        result = np.where(orders == order, _polygamma(int(order), in_double(x)), result)
+    return cast(
+        result, sys.modules["scipy.special"].polygamma(orders, x.dtype.type(1)).dtype
+    )
+
+
+def _polygamma(n: int, x: Matrix) -> Matrix:
+    value = apply_expression(lambda x: special.polygamma(n, x), x)
+    return with_rule(value, [x], lambda _, dx: _polygamma(n + 1, x) * dx)
+
+
 @implements("scipy.special.ndtr")
 def ndtr(x: Any, /) -> Matrix:
     (x,) = _ufunc_operands("ndtr", x)
@@ -59,13 +93,15 @@ def ndtr(x: Any, /) -> Matrix:
 @implements("scipy.special.expit")
 def expit(x: Any, /) -> Matrix:
     (x,) = _ufunc_operands("expit", x)
-    return 1 / (1 + np.exp(-x))
+    # The code's own derivative is inf / inf far to the left.
+    return with_rule(1 / (1 + np.exp(-x)), [x], lambda y, dx: y * expit(-x) * dx)
 
 
 @implements("scipy.special.log_expit")
 def log_expit(x: Any, /) -> Matrix:
     (x,) = _ufunc_operands("log_expit", x)
-    return np.minimum(x, 0) - np.log1p(np.exp(-np.abs(x)))
+    value = np.minimum(x, 0) - np.log1p(np.exp(-np.abs(x)))
+    return with_rule(value, [x], lambda _, dx: expit(-x) * dx)
 
 
 @implements("scipy.special.logit")
@@ -78,7 +114,12 @@ def logit(x: Any, /) -> Matrix:
 @implements("scipy.special.xlogy")
 def xlogy(x: Any, y: Any, /) -> Matrix:
     x, y = _ufunc_operands("xlogy", x, y)
-    return np.where((x == 0) & (y == y), 0, x * np.log(y))[()]
+    product = x * np.log(y)
+    value = np.where((x == 0) & (y == y), 0, product)[()]
+    # Where x is 0 the slope by y is 0 for any y, but that by x is still the logarithm.
+    return differentiate_as(
+        value, lambda: x * np.log(np.where((x == 0) & (y == 0), stopped(y), y))
+    )
 
 
 @implements("scipy.special.logsumexp")
@@ -91,7 +132,7 @@ def logsumexp(
 ) -> Any:
     axis = static_value(axis, "the axis")
     a, weights = _weighted(as_matrix(a), b)
-    a = np.where(weights == 0, -np.inf, a)
+    given, a = a, np.where(weights == 0, -np.inf, a)
     top = np.max(a.real, axis=axis, keepdims=True, initial=-np.inf)
     shift = np.where(np.isfinite(top), top, 0)
     terms = weights * np.exp(a - shift)
@@ -104,9 +145,19 @@ def logsumexp(
         precise = np.log(np.abs(head) if return_sign else head) + np.log1p(tail / head)
         result = np.where(np.abs(tail) < np.abs(head), precise, result)
     result = result + shift
+    if b is not None:  # A term with no weight still has a slope by its weight.
+        result = differentiate_as(
+            result, lambda: _log_of_sum(given, weights, shift, axis)
+        )
     if not keepdims:
         result, sign = np.squeeze(result, axis)[()], np.squeeze(sign, axis)[()]
     return (result, sign) if return_sign else result
+
+
+def _log_of_sum(a: Matrix, weights: Matrix, shift: Matrix, axis: Any) -> Matrix:
+    a = np.where((weights == 0) & ~np.isfinite(np.exp(a - shift)), stopped(a), a)
+    total = np.sum(weights * np.exp(a - stopped(shift)), axis=axis, keepdims=True)
+    return np.log(total)
 
 
 def _weighted(a: Matrix, b: Any) -> list[Matrix]:

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.linalg import LinAlgError
 from numpy.linalg._linalg import EighResult, QRResult, SVDResult
 
+from batchify._library.derivatives import differentiate_as
+from batchify._library.numpy.linalg.factors import LU
 from batchify._library.numpy.linalg.operands import (
     Matrix,
     adjoint,
@@ -24,7 +26,24 @@ def _stand_in_results(function: Any, a: Matrix, *args: Any) -> list[Matrix]:
 def householder_qr(a: Matrix, *, complete: bool) -> list[Matrix]:
     if not a.size:
         return _stand_in_results(np.linalg.qr, a, "complete" if complete else "reduced")
-    return list(bind_all("qr", a, complete=complete and a.shape[-2] > a.shape[-1]))
+    complete = complete and a.shape[-2] > a.shape[-1]
+    q, r = bind_all("qr", a, complete=complete)
+    if a.shape[-2] - a.shape[-1] > (a.dtype.kind != "c") and complete:
+        q = differentiate_as(q, lambda: _completed(q[..., : a.shape[-1]]))
+    return [q, r]
+
+
+def _completed(thin: Matrix) -> Matrix:
+    """The square Q of the reflectors, which fix how its last columns turn together.
+
+    ``I - Q`` has the rank of `thin`, so its first columns W give all of it:
+    ``I - Q = W inv(W[:n]') W'``.
+    """
+    m, n = thin.shape[-2:]
+    w = np.eye(m, n, dtype=thin.dtype) - thin
+    top, bottom = adjoint(w[..., :n, :]), adjoint(w[..., n:, :])
+    rest = np.eye(m, dtype=thin.dtype)[:, n:] - w @ LU.of(top).solve(bottom)
+    return np.concatenate([thin, rest], axis=-1)
 
 
 @implements(np.linalg.qr)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from batchify._library.derivatives import with_rule
 from batchify._library.numpy.linalg.operands import Matrix, adjoint, diagonal
 from batchify._tracing import bind, bind_all, cast, fail_if
 
@@ -60,6 +61,11 @@ class LU(NamedTuple):
     def _substitute(self, b: Matrix) -> Matrix:
         y = triangular_solve(self.factors, b, lower=True, unit=True)
         return triangular_solve(self.factors, y, lower=False)
+
+
+def inverse_by(lu: LU, a: Matrix) -> Matrix:
+    """The inverse of `a`, of which `lu` is the factorisation."""
+    return with_rule(lu.inverse(), [a], lambda inverse, da: -(inverse @ da @ inverse))
 
 
 def take_rows(b: Matrix, order: Matrix) -> Matrix:

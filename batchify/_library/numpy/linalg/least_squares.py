@@ -11,11 +11,13 @@ from numpy.linalg import LinAlgError
 
 from batchify._errors import TraceError
 from batchify._ir import real_dtype
+from batchify._library.derivatives import differentiate_as, with_rule
 from batchify._library.numpy.linalg.decompositions import svd
 from batchify._library.numpy.linalg.factors import on_columns
 from batchify._library.numpy.linalg.operands import (
     Matrix,
     adjoint,
+    hermitian_from,
     in_double,
     numpy_operands,
     require_matrices,
@@ -30,9 +32,25 @@ _EMPTY_RESIDUALS = (
 )
 
 
-def truncated_inverse(u: Matrix, s: Matrix, vh: Matrix, kept: Matrix) -> Matrix:
-    """The pseudo-inverse that has only the `kept` singular values."""
-    return adjoint(vh) @ (np.where(kept, 1 / s, 0)[..., None] * adjoint(u))
+def truncated_inverse(
+    a: Matrix, u: Matrix, s: Matrix, vh: Matrix, kept: Matrix
+) -> Matrix:
+    """The pseudo-inverse of ``a = u s vh`` that has only the `kept` singular values."""
+    inverse = adjoint(vh) @ (np.where(kept, 1 / s, 0)[..., None] * adjoint(u))
+
+    def golub_pereyra(p: Matrix, da: Matrix) -> Matrix:
+        """For a fixed rank. Unlike that of the SVD, it allows equal singular values."""
+        left, right = p @ adjoint(p) @ adjoint(da), adjoint(da) @ adjoint(p) @ p
+        return left - (p @ da + left @ a) @ p + right - p @ a @ right
+
+    def model() -> Matrix:
+        # The formula takes what was dropped to be zero.
+        least = np.min(s, axis=-1, keepdims=True, where=kept, initial=np.inf)
+        is_small = s <= np.finfo(s.dtype).eps ** (2 / 3) * least
+        applies = np.all(kept | is_small, axis=-1)[..., None, None]
+        return np.where(applies, with_rule(inverse, [a], golub_pereyra), inverse)
+
+    return differentiate_as(inverse, model)
 
 
 @implements(np.linalg.pinv)
@@ -49,7 +67,13 @@ def pinv(
         rcond = 1e-15 if rtol is _NOT_GIVEN else rtol
     u, s, vh = svd(in_double(a), full_matrices=False, hermitian=hermitian)
     kept = s > _per_matrix(rcond) * s[..., :1]
-    return cast(truncated_inverse(u, s, vh, kept), a.dtype)
+    return cast(
+        truncated_inverse(_as_read(in_double(a), hermitian), u, s, vh, kept), a.dtype
+    )
+
+
+def _as_read(a: Matrix, hermitian: bool) -> Matrix:
+    return hermitian_from(a, lower=True) if hermitian else a
 
 
 def _per_matrix(tolerance: Any) -> Matrix:
@@ -102,6 +126,7 @@ def minimum_norm_solution(a: Matrix, b: Matrix, rcond: Any) -> tuple[Matrix, ...
         )
 
     x = on_columns(solve, a, b)
+    x = differentiate_as(x, lambda: truncated_inverse(a, u, s, vh, kept) @ b)
     return x, np.sum(squared_magnitude(b - a @ x), axis=0), np.sum(kept), s
 
 

@@ -7,6 +7,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
 from batchify._ir import real_dtype
+from batchify._library.derivatives import differentiate_as, root_of_squares
 from batchify._library.numpy.linalg.decompositions import svdvals
 from batchify._library.numpy.linalg.factors import LU
 from batchify._library.numpy.linalg.operands import (
@@ -40,7 +41,7 @@ def _vector_norm(x: Matrix, ord: Any, axes: Axes) -> Matrix:
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors")
     if ord is None or ord == 2:
-        return np.sqrt(np.sum(squared_magnitude(x), axis=axes))
+        return root_of_squares(np.sum(squared_magnitude(x), axis=axes))
     if ord == 0:
         return np.sum(cast(x != 0, real_dtype(x.dtype)), axis=axes)
     sizes = np.abs(x)
@@ -50,7 +51,9 @@ def _vector_norm(x: Matrix, ord: Any, axes: Axes) -> Matrix:
         return _largest(sizes, axes)
     if ord == -np.inf:
         return np.min(sizes, axis=axes)
-    return np.sum(sizes ** float(ord), axis=axes) ** (1 / float(ord))
+    powers = np.sum(sizes ** float(ord), axis=axes)
+    length = powers ** (1 / float(ord))
+    return differentiate_as(length, lambda: np.where(powers == 0, 0 * powers, length))
 
 
 def _matrix_norm(x: Matrix, ord: Any) -> Matrix:

@@ -8,9 +8,12 @@ from numpy.linalg import LinAlgError
 from numpy.linalg._linalg import SlogdetResult
 
 from batchify._ir import real_dtype
+from batchify._library.derivatives import with_rule
+from batchify._library.numpy.linalg.determinants import as_determinant
 from batchify._library.numpy.linalg.factors import (
     LU,
     cholesky_factor,
+    inverse_by,
     on_columns,
     require_nonsingular,
     triangular_solve,
@@ -48,7 +51,10 @@ def general_solve(a: Matrix, b: Matrix) -> Matrix:
         # A general solve would spread a NaN from the last unknown over all the others.
         last = x[..., -1:, :] if triangle == "lower" else x[..., :1, :]
         return x + 0 * last if a.shape[-1] > 1 else x
-    return _nonsingular_lu(a).solve(b) if a.size else triangular_solve(a, b, lower=True)
+    if not a.size:
+        return triangular_solve(a, b, lower=True)
+    lu = _nonsingular_lu(a)
+    return with_rule(lu.solve(b), [a, b], lambda x, da, db: lu.solve(db - da @ x))
 
 
 def _nonsingular_lu(a: Matrix) -> LU:
@@ -61,7 +67,7 @@ def _nonsingular_lu(a: Matrix) -> LU:
 def inv(a: Any) -> Matrix:
     (a,) = numpy_operands(a)
     require_square(a)
-    return _nonsingular_lu(a).inverse() if a.size else a
+    return inverse_by(_nonsingular_lu(a), a) if a.size else a
 
 
 def _signed_pivots(a: Matrix) -> Matrix:
@@ -90,7 +96,15 @@ def _sign_and_logarithm(pivots: Matrix) -> tuple[Matrix, Matrix]:
 @implements(np.linalg.slogdet)
 def slogdet(a: Any) -> Any:
     (a,) = numpy_operands(a)
-    return SlogdetResult(*_sign_and_logarithm(_signed_pivots(a)))
+    sign, logarithm = _sign_and_logarithm(_signed_pivots(a))
+
+    def d_log(da: Matrix) -> Matrix:
+        """Of the determinant's complex logarithm: ``trace(inv(a) @ da)``."""
+        return np.sum(inverse_by(LU.of(a), a).mT * da, axis=(-2, -1))
+
+    if a.dtype.kind == "c":
+        sign = with_rule(sign, [a], lambda sign, da: 1j * sign * d_log(da).imag)
+    return SlogdetResult(sign, with_rule(logarithm, [a], lambda _, da: d_log(da).real))
 
 
 @implements(np.linalg.det)
@@ -100,6 +114,10 @@ def det(a: Any) -> Matrix:
 
 
 def determinant_in_double(a: Matrix) -> Matrix:
+    return as_determinant(_product_of_pivots(a), a, determinant_in_double)
+
+
+def _product_of_pivots(a: Matrix) -> Matrix:
     pivots = in_double(_signed_pivots(a))
     n = pivots.shape[-1]
     product = np.where(np.any(pivots == 0, axis=-1), 0, np.prod(pivots, axis=-1))

@@ -1,0 +1,132 @@
+"""Lets a definition say what its derivative is, where its code would mislead.
+
+``np.logaddexp`` is smooth, but its code has kinks. ``det`` is a polynomial, but its
+code divides by pivots. Outside a function that is being differentiated, nothing here
+adds to the graph.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from batchify._ir import CustomRule, Graph, Source, Value, close
+from batchify._tracing import (
+    Trace,
+    active_trace,
+    as_matrix,
+    bind,
+    cast,
+    contents_of,
+    current_trace,
+    data,
+    kind_of,
+    value_of,
+    wrap,
+)
+from batchify._transforms.derivatives.expressions import Builder, Expr
+
+_OPEN: ContextVar[tuple[Trace | None, int]] = ContextVar("open", default=(None, 0))
+
+
+def derivative_order() -> int:
+    """How often what is traced now may yet be differentiated."""
+    trace, order = _OPEN.get()
+    return order if trace is active_trace() else 0
+
+
+@contextmanager
+def changed_order(change: int) -> Iterator[None]:
+    token = _OPEN.set((current_trace(), derivative_order() + change))
+    try:
+        yield
+    finally:
+        _OPEN.reset(token)
+
+
+def may_vary(x: Any) -> bool:
+    """Whether `x` may be active. Differentiated arguments are traced as per item."""
+    if not derivative_order():
+        return False
+    contents = contents_of(x)
+    return isinstance(contents, Value) and contents.batched and x.dtype.kind in "fc"
+
+
+def stopped(x: Any) -> Any:
+    """`x` as a constant."""
+    return _marked("stop_gradient", x) if may_vary(x) else x
+
+
+def differentiate_as(x: Any, model: Callable[[], Any]) -> Any:
+    """`x`, with the derivatives of `model`, another formula for the same thing."""
+    if not may_vary(x):
+        return x
+    like = np.broadcast_to(cast(model(), x.dtype), x.shape)
+    return _marked("differentiate_as", x, like)
+
+
+def root_of_squares(squares: Any) -> Any:
+    """A Euclidean length. Its derivative at the kink is 0, and not ``0 / 0``."""
+    root = np.sqrt(squares)
+    return _marked("root_of_squares", root, squares) if may_vary(root) else root
+
+
+def squared(x: Any) -> Any:
+    """``x * x``. If `x` is a length, its square is smooth even where it has a kink."""
+    product = bind("multiply", x, x)
+    if not may_vary(x):
+        return product
+    node = value_of(x).made_by("root_of_squares", "absolute", "hypot")
+    if node is None:
+        return product
+    sides: list[Any] = list(map(wrap, node.inputs))
+    if node.op == "root_of_squares":
+        return differentiate_as(product, lambda: sides[1])
+    return differentiate_as(product, lambda: sum((s * s.conj()).real for s in sides))
+
+
+def _marked(op: str, x: Any, *others: Any) -> Any:
+    return wrap(data.emit(op, *map(value_of, (x, *others))), kind_of(x))
+
+
+def with_rule(x: Any, arguments: Sequence[Any], rule: Callable[..., Any]) -> Any:
+    """`x`, whose tangent is ``rule(x, *tangents)`` for tangents of the `arguments`."""
+    if not may_vary(x):
+        return x
+    trace = current_trace()
+    operands = [value_of(each) for each in (x, *arguments)]
+    with trace.nested() as scope, changed_order(-1):
+        given = [wrap(scope.input(each.type, batched=True)) for each in operands]
+        tangent = cast(rule(*given), x.dtype)
+        graph = trace.finish([value_of(np.reshape(tangent, x.shape))])
+    return wrap(attach_rule(graph, operands)[0], kind_of(x))
+
+
+def attach_rule(
+    rule: Graph, operands: Sequence[Value], users_call: Source | None = None
+) -> Sequence[Value]:
+    """The open `rule` has an input for each of `operands`: results, then arguments."""
+    (closed,), captured = close([rule])
+    custom = CustomRule(closed, len(operands) - len(rule.outputs), users_call)
+    return current_trace().emit("custom_jvp", *operands, *captured, rule=custom)
+
+
+def apply_expression(function: Callable[[Expr], Expr], x: Any) -> Any:
+    """Use a formula that the rules of derivatives use too."""
+    g, value = Builder(), value_of(as_matrix(x))
+    return wrap(inline(g.finish([function(g.input(value.type))]), [value])[0])
+
+
+def inline(graph: Graph, operands: Sequence[Value]) -> list[Value]:
+    """Emit the nodes of a closed graph into the trace."""
+    trace, values = current_trace(), dict(zip(graph.inputs, operands, strict=True))
+    for node in graph.nodes:
+        given = [values[value] for value in node.inputs]
+        if node.op == "check":
+            trace.check(given[0], node.attrs["failure"])
+        else:
+            results = trace.emit(node.op, *given, **node.attrs)
+            values.update(zip(node.outputs, results, strict=True))
+    return [values[value] for value in graph.outputs]
