@@ -2,7 +2,18 @@
 
 import sys as _sys
 
+from batchify import torch as torch  # Not in __all__, where it would hide PyTorch.
 from batchify._api import BatchError, Plan, batched, vmap
+from batchify._api.derivatives import (
+    custom_jvp,
+    grad,
+    hessian,
+    jacobian,
+    jvp,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+)
 from batchify._config import config
 from batchify._control.loops import scan, while_loop
 from batchify._data import Batched
@@ -18,8 +29,16 @@ __all__ = [
     "TraceError",
     "batched",
     "config",
+    "custom_jvp",
+    "grad",
+    "hessian",
+    "jacobian",
+    "jvp",
     "register_struct",
     "scan",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
     "vmap",
     "while_loop",
 ]

@@ -139,8 +139,8 @@ def adopt(obj: object, place: str) -> Array | None:
 def _from_dlpack(obj: Any, place: str) -> Array:
     if getattr(obj, "requires_grad", False):
         raise TypeError(
-            f"{place}: a tensor that requires gradients, which batchify does not "
-            "compute. Pass tensor.detach()."
+            f"{place}: a tensor that requires gradients, which only "
+            "batchify.torch.vmap passes on. Use that, or pass tensor.detach()."
         )
     # PyTorch exports such a view without its pending sign change.
     if callable(getattr(obj, "resolve_neg", None)):

@@ -24,6 +24,15 @@ def test_the_nile_fit_finds_the_published_variances(run_python, device):
     assert best == pytest.approx(-632.5456, abs=1e-4)
 
 
+def test_the_intervals_of_the_fits_hold_the_truth(run_python, device):
+    output = run_python(EXAMPLES / "fit.py", "--series", 500, "--device", device)
+    noise, drift, covered = map(
+        float, re.findall(r": ([0-9.]+)$", output, re.MULTILINE)
+    )
+    assert (noise, drift) == pytest.approx((15099, 1469.1), rel=0.1)
+    assert covered == pytest.approx(0.95, abs=0.03)
+
+
 def test_the_smoother_beats_the_measurements(run_python, device):
     output = run_python(EXAMPLES / "smoother.py", "--tracks", 50, "--device", device)
     measured, smoothed = map(float, re.findall(r"error: ([0-9.]+)", output))

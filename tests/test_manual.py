@@ -13,7 +13,15 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 @pytest.mark.parametrize(
     "page",
-    ["../README.md", "guide.md", "reference.md", "from-jax.md", "ragged.md", "dask.md"],
+    [
+        "../README.md",
+        "guide.md",
+        "reference.md",
+        "from-jax.md",
+        "ragged.md",
+        "derivatives.md",
+        "dask.md",
+    ],
 )
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     if page == "dask.md":

@@ -15,7 +15,7 @@ ROOT = Path(batchify.__file__).parent
 LAYERS = [
     *("_once", "_config", "_ir", "_devices", "_errors", "_structs", "_transforms"),
     *("_kernel", "_backends", "_tracing", "_library", "_sandbox", "_control"),
-    *("_data", "_runtime", "_interop", "_api", "__init__"),
+    *("_data", "_runtime", "_interop", "_api", "torch", "__init__"),
 ]
 
 
@@ -56,7 +56,7 @@ def test_imports_run_one_way_between_files():
 def test_importing_loads_nothing_heavy(run_python):
     loaded = run_python("-c", "import batchify, sys; print(*sys.modules)").split()
     assert "numpy" in loaded
-    assert not {"llvmlite", "scipy", "cupy", "dask", "tqdm"} & set(loaded)
+    assert not {"llvmlite", "scipy", "cupy", "dask", "tqdm", "torch"} & set(loaded)
 
 
 def _public(obj):
@@ -65,7 +65,7 @@ def _public(obj):
 
 def test_public_names():
     assert (
-        _public(batchify)
+        _public(batchify) - {"torch"}
         == set(batchify.__all__)
         == {
             *(
@@ -77,8 +77,13 @@ def test_public_names():
                 "batched",
             ),
             *("config", "register_struct", "scan", "vmap", "while_loop"),
+            *("grad", "value_and_grad", "jacobian", "hessian", "jvp", "vjp"),
+            *("stop_gradient", "custom_jvp"),
         }
     )
+    assert _public(batchify.torch) == {"vmap"}
+    assert _public(batchify.grad(abs)) == set()
+    assert _public(batchify.custom_jvp(abs)) == {"defjvp"}
     # Any other name here would hide a field of the user's.
     assert _public(batchify.Batched) == {
         *(
@@ -107,6 +112,15 @@ WRAPPED = batchify.batched(abs)
 SIGNATURES = {
     batchify.batched: "(f=None, *, engine='auto', on_error='raise', reduce=None)",
     batchify.vmap: "(f, in_axes=0, out_axes=0)",
+    batchify.torch.vmap: "(f, in_axes=0, out_axes=0)",
+    batchify.grad: "(f, argnums=0, has_aux=False)",
+    batchify.value_and_grad: "(f, argnums=0, has_aux=False)",
+    batchify.jacobian: "(f, argnums=0, has_aux=False, mode='auto')",
+    batchify.hessian: "(f, argnums=0, has_aux=False)",
+    batchify.jvp: "(f, primals, tangents)",
+    batchify.vjp: "(f, *primals)",
+    batchify.stop_gradient: "(x)",
+    batchify.custom_jvp: "(f)",
     batchify.scan: "(step, init, xs=None, *, length=None, reverse=False)",
     batchify.while_loop: "(cond, body, init, *, max_steps=100000)",
     batchify.register_struct: "(cls, flatten=None, unflatten=None)",

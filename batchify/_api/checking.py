@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._api.differences import Audit, auditing
 from batchify._data import Batched, assemble
 from batchify._devices import CPU, adopt, move
 from batchify._errors import TraceError
@@ -157,7 +158,10 @@ def _difference(
     hint: str,
 ) -> str | None:
     """What differs. Values may, if rounding the inputs changes the loop's as much."""
-    expected, error = _loop(f, arguments)
+    with auditing(audit := Audit()):
+        expected, error = _loop(f, arguments)
+    if audit.problems:
+        return audit.problems[0]
     if error is not None:
         return f"it gave a result, but the loop raises {error!r}." if ok else None
     if not ok:

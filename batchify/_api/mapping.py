@@ -79,7 +79,7 @@ class MappedFunction:
             # In a trace, the user's objects are of private, unregistered classes.
             plain_objects=bool(active_trace()),
         )
-        levels = [_in_axes(axes, tree) for axes, _ in self._levels]
+        levels = [leaf_axes(axes, tree) for axes, _ in self._levels]
 
         def place(i: int) -> str:
             named = named_arguments(self._function, args, kwargs)
@@ -120,7 +120,7 @@ class MappedFunction:
         arrays = [leaf for batch in batches_of(result) for leaf in batch._leaves]
         tree = program.traced.result_tree
         for level, (_, out_axes) in reversed(list(enumerate(self._levels))):
-            for i, axis in enumerate(_spread_axes(out_axes, tree, "out_axes")):
+            for i, axis in enumerate(spread_axes(out_axes, tree, "out_axes")):
                 array, place = arrays[i], join_path("result", tree.paths[i])
                 if axis is not None:
                     axis = _checked_axis(axis, array.ndim - level, place, "out_axes")
@@ -147,7 +147,7 @@ class MappedFunction:
             return state, trace_inline(self.__wrapped__, *args, **kwargs)
 
         stacks, result = flatten(scan(step, None, mapped)[1], plain_objects=True)
-        for i, axis in enumerate(_spread_axes(self._levels[0][1], result, "out_axes")):
+        for i, axis in enumerate(spread_axes(self._levels[0][1], result, "out_axes")):
             if axis is None:
                 refuse(
                     "out_axes is None in a vmap inside a batched function",
@@ -169,12 +169,12 @@ def _any_mapped(axes: Sequence[int | None]) -> bool:
     return any(axis is not None for axis in axes)
 
 
-def _in_axes(in_axes: Any, tree: TreeDef) -> Axes:
+def leaf_axes(in_axes: Any, tree: TreeDef) -> Axes:
     args, kwargs = tree.children
-    return _spread_axes(in_axes, args, "in_axes") + [0] * kwargs.size
+    return spread_axes(in_axes, args, "in_axes") + [0] * kwargs.size
 
 
-def _spread_axes(axes: Any, tree: TreeDef, path: str) -> Axes:
+def spread_axes(axes: Any, tree: TreeDef, path: str) -> Axes:
     """The axis of each leaf, from axes whose structure is a prefix of `tree`."""
     kind = plain_struct_kind(type(axes))
     if kind is None:
@@ -193,7 +193,7 @@ def _spread_axes(axes: Any, tree: TreeDef, path: str) -> Axes:
         axis
         for key, label, child in zip(tree.keys, tree.labels, tree.children, strict=True)
         if child.size
-        for axis in _spread_axes(parts[key], child, join_path(path, label))
+        for axis in spread_axes(parts[key], child, join_path(path, label))
     ]
 
 

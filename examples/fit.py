@@ -1,0 +1,97 @@
+"""Fit a local level model to each of thousands of series, by maximum likelihood.
+
+    python examples/fit.py [--series 5000] [--device cuda]
+
+Every series has its own length, and runs its own optimiser for as long as it needs. The
+filter, its gradient and Hessian, and the optimiser's loops are all one kernel.
+"""
+
+import argparse
+import time
+
+import numpy as np
+
+from batchify import Batched, batched, hessian, scan, value_and_grad, while_loop
+
+NOISE, DRIFT = 15_099.0, 1_469.1  # The variances that fit the Nile's annual flow.
+
+
+def cost(theta: np.ndarray, flow: np.ndarray) -> float:
+    """The negative log-likelihood. `theta` holds the logarithms of the variances."""
+    noise, drift = np.exp(theta)
+
+    def step(state, observed):
+        level, variance, total = state
+        variance = variance + drift
+        error, spread = observed - level, variance + noise
+        gain = variance / spread
+        total = total + 0.5 * (np.log(2 * np.pi * spread) + error**2 / spread)
+        return (level + gain * error, variance * (1 - gain), total), None
+
+    return scan(step, (flow[0], noise, 0.0), flow[1:])[0][2]
+
+
+def minimise(f, x: np.ndarray) -> np.ndarray:
+    """BFGS with a backtracking line search."""
+
+    def iterate(state):
+        x, value, slope, inverse, count = state
+        direction = -inverse @ slope
+        step = while_loop(
+            lambda s: f(x + s) > value + 1e-4 * (slope @ s) and s @ s > 1e-20,
+            lambda s: s / 2,
+            direction / max(1.0, np.linalg.norm(direction)),
+        )
+        new_value, new_slope = value_and_grad(f)(x + step)
+        change = new_slope - slope
+        if step @ change > 1e-12:
+            v = np.eye(len(x)) - np.outer(step, change) / (step @ change)
+            inverse = v @ inverse @ v.T + np.outer(step, step) / (step @ change)
+        return x + step, new_value, new_slope, inverse, count + 1
+
+    start = x, *value_and_grad(f)(x), np.eye(len(x)), 0
+    return while_loop(lambda s: abs(s[2]).max() > 1e-5 and s[4] < 100, iterate, start)[
+        0
+    ]
+
+
+@batched
+def fit(flow: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The two variances, and the standard errors of their logarithms."""
+    guess = np.log(np.var(np.diff(flow)) / 3)
+    theta = minimise(lambda theta: cost(theta, flow), np.full(2, guess))
+    information = hessian(cost)(theta, flow)
+    return np.exp(theta), np.sqrt(np.diag(np.linalg.inv(information)))
+
+
+def simulate(count: int, rng: np.random.Generator) -> list[np.ndarray]:
+    series = []
+    for years in rng.integers(100, 300, count):
+        level = 1100 + np.cumsum(rng.normal(0, np.sqrt(DRIFT), years))
+        series.append(level + rng.normal(0, np.sqrt(NOISE), years))
+    return series
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--series", type=int, default=5000)
+    parser.add_argument("--device", default="cpu")
+    options = parser.parse_args()
+
+    series = simulate(options.series, np.random.default_rng(0))
+    flows = Batched.from_list(series, ragged=True, device=options.device)
+
+    start = time.perf_counter()
+    variances, errors = (np.asarray(x.to("cpu")) for x in fit(flows))
+    seconds = time.perf_counter() - start
+
+    covered = abs(np.log(variances / [NOISE, DRIFT])) < 1.96 * errors
+    noise, drift = np.median(variances, axis=0)
+    print(f"Fitted {len(series):,} series in {seconds:.2f} s, compiling included.")
+    print(f"median noise variance, truly {NOISE:.0f}: {noise:.0f}")
+    print(f"median drift variance, truly {DRIFT:.0f}: {drift:.0f}")
+    print(f"share of 95% intervals that hold the truth: {covered.mean():.3f}")
+
+
+if __name__ == "__main__":
+    main()
