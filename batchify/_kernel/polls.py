@@ -9,17 +9,27 @@ advance by whatever holds them.
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from batchify._ir import SCALAR_OPS
 from batchify._kernel.builder import bounds
 from batchify._kernel.ir import Break, If, Loop, Op, Statement
 
-FUEL = 1 << 17
+# Statements between two polls: a millisecond or so of work, on either kind of device.
+CPU_FUEL = 1 << 22
+GPU_FUEL = 1 << 17
 
-# To pay this much for work that is then skipped makes polls hardly more frequent.
-_MOST_PREPAID_IF_UNCERTAIN = FUEL // 16
+# To pay this part of the fuel for work that is then skipped, or for one of many loops,
+# makes polls hardly more frequent.
+_SMALL_PART = 32
 
+# Many functions of floats call the C library for each lane.
+_COSTS_FOR_FLOATS = {
+    **{name: 32 for name, op in SCALAR_OPS.items() if op.kinds in ("f", "fc")},
+    **dict.fromkeys(("sqrt", "divide"), 4),
+    "power": 32,
+}
 # C's fmod divides bit by bit, for microseconds if the exponents are far apart.
 _CALLS_FMOD = "fmod", "remainder", "floor_divide"
-_FMOD_COST = 256
+_FMODS_BETWEEN_POLLS = 512
 
 
 class Polls(NamedTuple):
@@ -35,27 +45,34 @@ class Polls(NamedTuple):
 
 
 def plan_polls(
-    body: Sequence[Statement], can_poll: Callable[[Loop | If], bool] = lambda _: True
+    body: Sequence[Statement],
+    fuel: int,
+    can_poll: Callable[[Loop | If], bool] = lambda _: True,
 ) -> Polls:
     charges: dict[Statement, int] = {}
-    prepaid = sum(map(_cost, body))
+    prepaid = sum(_cost(statement, fuel) for statement in body)
     for block in body:
         if not isinstance(block, Loop | If) or not block.body:
             continue
-        inner = plan_polls(block.body, can_poll)
+        inner = plan_polls(block.body, fuel, can_poll)
         charges |= inner.charges
         most = _most_passes(block) * inner.prepaid
-        if most > _most_prepaid(block) and can_poll(block):
-            charges[block.body[0]] = min(inner.prepaid, FUEL)
-        else:
+        is_short = most <= fuel // _SMALL_PART or (
+            _always_runs_through(block) and prepaid + most <= fuel
+        )
+        if is_short or not can_poll(block):
             prepaid += most
+        else:
+            charges[block.body[0]] = min(inner.prepaid, fuel)
     return Polls(charges, prepaid)
 
 
-def _cost(statement: Statement) -> int:
-    if isinstance(statement, Op) and statement.name in _CALLS_FMOD:
-        return _FMOD_COST if statement.dtype.kind == "f" else 1
-    return 1
+def _cost(statement: Statement, fuel: int) -> int:
+    if not isinstance(statement, Op) or statement.dtype.kind != "f":
+        return 1
+    if statement.name in _CALLS_FMOD:
+        return fuel // _FMODS_BETWEEN_POLLS
+    return _COSTS_FOR_FLOATS.get(statement.name, 1)
 
 
 def _most_passes(block: Loop | If) -> int:
@@ -64,6 +81,5 @@ def _most_passes(block: Loop | If) -> int:
     return max(bounds(block.stop)[1] - bounds(block.start)[0], 0)
 
 
-def _most_prepaid(block: Loop | If) -> int:
-    uncertain = isinstance(block, If) or any(type(s) is Break for s in block.body)
-    return _MOST_PREPAID_IF_UNCERTAIN if uncertain else FUEL
+def _always_runs_through(block: Loop | If) -> bool:
+    return isinstance(block, Loop) and not any(type(s) is Break for s in block.body)

@@ -174,8 +174,14 @@ def test_only_loops_that_can_take_long_have_polls():
         assert jit.POLL_CALLBACK in source
         return source.count("call preserve_mostcc") - 1  # One is between the tiles.
 
+    def power(a, n):
+        return scan(lambda x, _: (a @ x, None), a, length=n)[0]
+
     assert polls(lambda a: a @ a, np.eye(16)) == 0
     assert polls(lambda x: halve(x, 30), 1.0) == 0
+    assert polls(lambda a: np.linalg.inv(a), np.eye(64)) == 0
+    assert polls(lambda a: power(a, 1000), np.eye(4)) == 0
+    assert polls(lambda a: power(a, 100_000), np.eye(4)) == 1
     assert polls(nested, 1.0) == 1
     # Few steps, but each can take microseconds.
     assert polls(lambda x: scan(lambda y, _: (x % y, None), x, length=999)[0], 1.0) == 1

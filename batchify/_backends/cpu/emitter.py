@@ -12,7 +12,7 @@ from batchify._backends.cpu.usage import count_steps
 from batchify._backends.cpu.writer import Function, Module, Reg, Variable
 from batchify._ir import BOOL, INT64, Graph
 from batchify._kernel.ir import Array
-from batchify._kernel.polls import Polls, plan_polls
+from batchify._kernel.polls import CPU_FUEL, Polls, plan_polls
 
 # The entry point reads its tuple of arrays in place, which saves about a microsecond
 # for each operand. These are the fields behind the C macros PyTuple_GET_ITEM,
@@ -51,7 +51,7 @@ class KernelModule(NamedTuple):
 def generate(graph: Graph, target: Target) -> KernelModule:
     placement = tuning.plan(graph, target)
     module = Module(target.function_attributes, has_fma=target.has_fma)
-    polls = plan_polls(placement.kernel.body)
+    polls = plan_polls(placement.kernel.body, CPU_FUEL)
     interrupts.define_poll(module)
     TileWriter(module, placement, polls).write()
     _write_entry_point(module, placement, polls)

@@ -12,7 +12,7 @@ from batchify._backends.cpu.jit import POLL_CALLBACK
 from batchify._backends.cpu.writer import Function, Module, Variable
 from batchify._ir import BOOL, INT64
 from batchify._kernel.ir import Statement
-from batchify._kernel.polls import FUEL
+from batchify._kernel.polls import CPU_FUEL
 
 # What one call of a kernel keeps: the fuel left, the tick of the clock at the last poll
 # or 0, Python's state of this thread, and whether an exception is set.
@@ -76,7 +76,7 @@ def release_gil(code: Function) -> None:
     """Starts the entry point, and defines `METER` in it."""
     code.write(f"{METER} = alloca [4 x i64]")
     code.write(f"store [4 x i64] zeroinitializer, ptr {METER}")
-    code.store(code.offset(METER, _FUEL), code.constant(FUEL))
+    code.store(code.offset(METER, _FUEL), code.constant(CPU_FUEL))
     thread = code.define("call ptr @PyEval_SaveThread()")
     code.write(f"store ptr {thread}, ptr {code.offset(METER, _THREAD)}")
 
@@ -104,7 +104,7 @@ class Fuel:
         code.write(f"br {left < 0}, label %{empty}, label %{onward}, {_RARELY}")
         code.start_block(empty)
         stop = code.emit(f"call preserve_mostcc i1 @{_POLL}(ptr {METER})", BOOL)
-        self._left.set(code.constant(FUEL))
+        self._left.set(code.constant(CPU_FUEL))
         code.write(f"br {stop}, label %{stop_label}, label %{onward}")
         code.start_block(onward)
 

@@ -11,9 +11,9 @@ holds the result, which must not be left unfinished.
 from batchify._backends.cuda.mapping import WARP, Mapping
 from batchify._backends.cuda.planner import Plan
 from batchify._kernel.ir import Barrier, If, Loop, Statement, walk
-from batchify._kernel.polls import FUEL, plan_polls
+from batchify._kernel.polls import GPU_FUEL, plan_polls
 
-DECLARATION = f"int32 fuel = {FUEL};"
+DECLARATION = f"int32 fuel = {GPU_FUEL};"
 STOP_LABEL = "stopped"
 
 
@@ -32,12 +32,12 @@ def poll_lines(plan: Plan) -> dict[Statement, list[str]]:
         if isinstance(outermost, Barrier) and plan.mapping.team_size == 1:
             # This thread leaves alone, but its warp expects it at the later barriers.
             leave = f"__syncwarp(); {leave}"
-        charges = plan_polls([outermost], whole_team_passes).charges
+        charges = plan_polls([outermost], GPU_FUEL, whole_team_passes).charges
         for statement, amount in charges.items():
             lines[statement] = [
                 f"if ((fuel -= {amount}) < 0) {{",
                 f"  if ({agreed}) {{ {leave} }}",
-                f"  fuel = {FUEL};",
+                f"  fuel = {GPU_FUEL};",
                 "}",
             ]
     return lines
