@@ -97,8 +97,10 @@ class _StatusTracker(Rewriter):
             self._note(operands[0], self.builder.constant(code, self._dtype))
             return ()
         has_loop = self._can_stop(node) or any(map(holds_open_ended_loop, node.regions))
-        if node.regions and (has_loop or has_effect(node)):
+        if node.regions and has_effect(node):
             return self._visit_regions(node, operands)
+        if has_loop:
+            return self._visit_loops(node, operands)
         return super().visit(node, operands)
 
     def status(self) -> Value:
@@ -107,6 +109,8 @@ class _StatusTracker(Rewriter):
         for flag, code in reversed(self._history.events):
             if self._dtype.kind == "b":
                 status = self.builder.emit("bitwise_or", flag, status)
+            elif status.made_by("constant") and _tests_code(flag, code):
+                status = code
             else:
                 status = self.builder.emit("select", flag, code, status)
         self._history.events = [(self.is_set(status), status)]
@@ -147,6 +151,18 @@ class _StatusTracker(Rewriter):
         healthy = self.builder.emit("invert", failed)
         return self.builder.emit("bitwise_and", running, healthy)
 
+    def _visit_loops(self, node: Node, operands: list[Value]) -> Sequence[Value]:
+        """Nothing fails inside, so its loops need only know what failed before."""
+        first, outer = leading(node, operands), self._history
+        first[0] = self._unless_failed(node, first[0])
+        failed, all_failed = self._has_failed(), self._all_have_failed()
+        regions = []
+        for region in node.regions:
+            self._history = _History(shared=[all_failed], outside=[failed])
+            regions.append(self.opened(node, region, operands))
+        self._history = outer
+        return emit_like(self.builder.emit_all, node, first, regions)
+
     def _visit_regions(self, node: Node, operands: list[Value]) -> list[Value]:
         """Add two results after any state: a status, and whether all items failed."""
         first, at, outer = leading(node, operands), carried(node), self._history
@@ -177,3 +193,9 @@ class _StatusTracker(Rewriter):
         status = self.builder.input(ArrayType((), self._dtype), batched=True)
         self._note(self.is_set(status), status)
         self._history.shared.append(self.builder.input(FLAG_TYPE, batched=False))
+
+
+def _tests_code(flag: Value, code: Value) -> bool:
+    """Whether `flag` says that `code`, an earlier status, is not 0."""
+    cast = flag.made_by("cast")
+    return cast is not None and cast.inputs[0] is code

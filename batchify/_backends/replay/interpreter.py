@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from batchify._backends.replay import updates
 from batchify._backends.replay.library import Library
@@ -20,7 +20,8 @@ class _Step(NamedTuple):
     """How to run one node.
 
     Attributes:
-        function: A `Filler`, or for a view or a constant what gives its one result.
+        function: A `Filler` or an `Operation`, or for a view or a constant what gives
+            its one result.
         starts: For a result that starts as a copy of an operand, that operand.
         reused: Those of these operands that are overwritten instead of copied.
         spared: Views of them that are still needed, and so are copied first.
@@ -28,11 +29,11 @@ class _Step(NamedTuple):
 
     node: Node
     function: Callable[..., Array]
-    fills: bool
+    kind: Literal["filler", "operation", "view"]
     dying: list[Value]
-    starts: Mapping[Value, Value]
-    reused: Collection[Value]
-    spared: Sequence[Value]
+    starts: Mapping[Value, Value] = {}
+    reused: Collection[Value] = ()
+    spared: Sequence[Value] = ()
 
 
 class Interpreter:
@@ -61,14 +62,17 @@ class Interpreter:
         reuses = plan_reuse(work, lent)
         self._steps = []
         for node, dying in zip(nodes, last_uses(work), strict=True):
-            fills = node.op != "constant" and node.op not in VIEW_OPS
             if node in compiled:
-                step = _Step(node, compiled[node], True, dying, {}, (), ())
-            else:
+                step = _Step(node, compiled[node], "filler", dying)
+            elif node.op == "constant" or node.op in VIEW_OPS:
+                step = _Step(node, self._viewer(node), "view", dying)
+            elif node.regions or node.op in ("gather", "update"):
                 pairs = overwritten(node).items()
                 starts = {node.outputs[i]: node.inputs[k] for i, k in pairs}
-                function = self._filler(node) if fills else self._viewer(node)
-                step = _Step(node, function, fills, dying, starts, *reuses[node])
+                filler = self._filler(node)
+                step = _Step(node, filler, "filler", dying, starts, *reuses[node])
+            else:
+                step = _Step(node, library.operation(node), "operation", dying)
             self._steps.append(step)
 
     def _viewer(self, node: Node) -> Callable[..., Array]:
@@ -90,10 +94,7 @@ class Interpreter:
             return (Loop if carried(node) else Cond)(node, regions, library)
         if node.op == "gather":
             return lambda _, operands, outs: updates.gather(library, *operands, *outs)
-        if node.op == "update":
-            return partial(_update, library, node)
-        operation = library.operation(node)
-        return lambda _, operands, outs: operation(*map(copied_out, operands), *outs)
+        return partial(_update, library, node)
 
     def evaluate(
         self, count: int, inputs: Sequence[Array], given: Mapping[Value, Array] = {}
@@ -102,8 +103,18 @@ class Interpreter:
         empty = self._library.xp.empty
         arrays = dict(zip(self._graph.inputs, inputs, strict=True))
         get = arrays.__getitem__
-        for node, function, fills, dying, starts, reused, spared in self._steps:
-            if fills:
+        has_picked = Picked in map(type, inputs)
+        for node, function, kind, dying, starts, reused, spared in self._steps:
+            if kind == "operation":
+                for v in node.outputs:
+                    shape = (count if v.batched else 1, *v.shape)
+                    arrays[v] = given[v] if v in given else empty(shape, v.dtype)
+                operands = map(get, node.inputs)
+                function(
+                    *(map(copied_out, operands) if has_picked else operands),
+                    *map(get, node.outputs),
+                )
+            elif kind == "filler":
                 for v in spared:
                     arrays[v] = copied_out(arrays[v]).copy()
                 for v in node.outputs:

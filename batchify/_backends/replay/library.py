@@ -72,8 +72,12 @@ class Library(ABC):
             out[(*before, slice(start, stop))] = part
             start = stop
 
+    def clipped(self, indices: Array, length: int) -> Array:
+        """Like ``clip``, whose checks in Python would outweigh a step of a loop."""
+        return self.xp.minimum(self.xp.maximum(indices, 0), length - 1)
+
     def gather(self, x: Array, indices: Array, out: Array) -> None:
-        positions = self.xp.clip(indices, 0, x.shape[1] - 1)
+        positions = self.clipped(indices, x.shape[1])
         if len(indices) == 1:
             out[...] = x[:, positions[0]]
         elif len(x) == 1:

@@ -36,11 +36,17 @@ class Loop:
         self._carried, self._in_place = carried(node), overwritten(node)
         self._steps = range(node.attrs["steps"])[:: -1 if node.attrs["reverse"] else 1]
         self._may_stop = known_steps(node) is None
+        # The state for which a step may give one array to all items.
+        self._spread = [
+            i
+            for i in range(self._carried)
+            if node.outputs[i].batched and i not in self._in_place
+        ]
 
     def __call__(
         self, count: int, operands: Sequence[Array], outs: Sequence[Array]
     ) -> None:
-        library, ends = self._library, self._node.outputs[: self._carried]
+        library = self._library
         state = [
             outs[i] if i in self._in_place else copied_out(x)
             for i, x in enumerate(operands[: self._carried])
@@ -49,12 +55,8 @@ class Loop:
         items = None  # Those that still run, once some have finished.
         for step in self._steps:
             raise_if_abandoned()
-            state = [
-                library.spread(x, count)
-                if v.batched and not isinstance(x, Picked)
-                else x
-                for x, v in zip(state, ends, strict=True)
-            ]
+            for i in self._spread:
+                state[i] = library.spread(state[i], count)
             if self._may_stop and len(running := state[0].nonzero()[0]) < len(state[0]):
                 if not len(running):
                     break
@@ -85,6 +87,8 @@ class Loop:
                 outs[i][items[finished]] = x[finished]
 
     def _next_state(self, state: list[Array], results: list[Array]) -> list[Array]:
+        if not self._in_place:
+            return list(map(copied_out, results))
         buffers = [state[i] for i in self._in_place]
         new = [
             x if i in self._in_place else _detached(self._library, x, buffers)

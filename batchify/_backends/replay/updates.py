@@ -1,7 +1,7 @@
 """``update`` on arrays, in place, and arrays of which only some items take part."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from batchify._backends.replay.library import Library
 from batchify._devices import Array
@@ -73,8 +73,11 @@ def update(
         array[...] = view.reshape(array.shape)
 
 
-def _rows(library: Library, x: Array | Picked, indices: Array) -> tuple[Array, Array]:
+def _rows(library: Library, x: Array | Picked, indices: Array) -> tuple[Any, Array]:
     """The key of each item's own rows."""
-    array, items = x if isinstance(x, Picked) else (x, library.xp.arange(len(x)))
-    positions = library.xp.clip(indices, 0, array.shape[1] - 1)
+    array = x.array if isinstance(x, Picked) else x
+    positions = library.clipped(indices, array.shape[1])
+    if array is x and len(indices) == 1:
+        return slice(None), positions[0]
+    items = x.items if isinstance(x, Picked) else library.xp.arange(len(x))
     return items.reshape(-1, *[1] * (indices.ndim - 1)), positions
