@@ -29,16 +29,18 @@ from batchify._transforms.conditions import (
     Conditions,
     Literal,
     as_literal,
+    has_condition,
     holds,
     tested_by,
 )
+from batchify._transforms.dead_code import remove_dead_code
 from batchify._transforms.flops import steps_of
-from batchify._transforms.simplifier import simplify
 
 # Each level is walked again by every later pass. Deeper branches stay blended.
 _DEEPEST = 8
-# A side must take more steps than this, and than moving its operands and results does.
-_STEPS_OF_A_COND = 100
+# A side must take this many steps more than moving its operands and results does. A
+# shorter one loses more when it is taken, since no other work can overlap with it.
+_STEPS_OF_A_COND = 250
 _STEPS_TO_MOVE_AN_ELEMENT = 4
 
 Assumed = Mapping[Value, bool]
@@ -46,9 +48,9 @@ Assumed = Mapping[Value, bool]
 
 
 def make_branches(graph: Graph) -> Graph:
-    """For a simplified graph that still has its checks. The result is simplified."""
+    """For a simplified graph that still has its checks."""
     branched = _branched(graph, {}, 0)
-    return graph if branched is graph else simplify(branched)
+    return graph if branched is graph else remove_dead_code(branched)
 
 
 @dataclass(eq=False)
@@ -115,7 +117,8 @@ def _gather_branches(places: Mapping[Node, Literal | None]) -> dict[Node, _Branc
     branches: dict[Node, _Branch] = {}
     growing: dict[Value, _Branch] = {}
     for node, place in places.items():
-        test = None if place else tested_by(node)
+        reads_a_side = any(x.node in branches for x in node.inputs[1:])
+        test = tested_by(node) if reads_a_side and not place else None
         literal = place or test
         branch = growing.get(literal.flag) if literal else None
         if branch and literal:
@@ -125,7 +128,7 @@ def _gather_branches(places: Mapping[Node, Literal | None]) -> dict[Node, _Branc
             if not all(branch.has(*read) for read in reads):
                 branch = None
                 del growing[literal.flag]
-        if _keeps_its_turn(node):
+        if growing and _keeps_its_turn(node):
             growing = {branch.flag: branch} if branch else {}
         for x in (*node.inputs, *([literal.flag] if literal else [])):
             source = branches.get(x.node) if x.node else None
@@ -141,6 +144,8 @@ def _gather_branches(places: Mapping[Node, Literal | None]) -> dict[Node, _Branc
 
 def _branched(graph: Graph, assumed: Assumed, depth: int) -> Graph:
     """`graph` itself, if it has no branch that is worth a ``cond``."""
+    if not any(map(has_condition, graph.walk())):
+        return graph
     brancher, builder = _Brancher(graph), GraphBuilder()
     builder.inputs += graph.inputs
     outputs = brancher.copy(builder, graph.nodes, graph.outputs, assumed, depth)
@@ -166,7 +171,8 @@ class _Brancher:
     ) -> list[Value]:
         conditions = self._conditions.to_compute(nodes, outputs)
         nodes = [node for node in nodes if node in conditions]
-        branches = self._plan(conditions, outputs, assumed) if depth < _DEEPEST else {}
+        may_branch = depth < _DEEPEST and any(conditions.values())
+        branches = self._plan(conditions, outputs, assumed) if may_branch else {}
         for node in nodes:
             builder.source = node.source
             if node not in branches:

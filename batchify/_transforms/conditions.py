@@ -54,20 +54,29 @@ def tested_by(node: Node) -> Literal | None:
     return as_literal(node.inputs[0]) if node.op == "select" else None
 
 
+def has_condition(node: Node) -> bool:
+    """Whether a scalar flag decides if it needs one of its operands."""
+    if node.op in _UNDECIDED_BY:
+        return any(map(as_literal, node.inputs))
+    return tested_by(node) is not None
+
+
 def holds(node: Node, *ops: str) -> bool:
     """Whether it is, or a region of it has, one of these primitives."""
-    inner = (inside for region in node.regions for inside in region.walk())
-    return any(each.op in ops for each in chain([node], inner))
+    if not node.regions:
+        return node.op in ops
+    return any(each.op in ops for region in node.regions for each in region.walk())
 
 
 def _conjunction(*conditions: Iterable[Literal]) -> Condition:
-    return tuple(islice(dict.fromkeys(chain(*conditions)), _MOST_LITERALS))
+    return tuple(dict.fromkeys(chain(*conditions)))[:_MOST_LITERALS]
 
 
 def _common(conditions: Sequence[Condition]) -> Condition:
     first, *rest = conditions
     for other in rest:
-        first = tuple(literal for literal in first if literal in other)
+        if other != first:
+            first = tuple(literal for literal in first if literal in other)
     return first
 
 

@@ -8,7 +8,11 @@ _REARRANGING = frozenset({"real", "imag", "complex"})
 # Testing whether any item takes a branch, and guessing wrong, costs about this much.
 _STEPS_OF_A_BRANCH = 32
 _STEPS_OF_A_LIBM_CALL = 20
-_STEPS_OF_A_JACOBI_FLOP = 10  # Small matrices take many more than the textbook says.
+# Small factorisations wait for divisions and square roots, or iterate.
+_STEPS_PER_FLOP = {
+    **dict.fromkeys(("cholesky", "lu", "triangular_solve", "qr"), 4),
+    **dict.fromkeys(("eigh", "svd"), 10),
+}
 
 
 def count_flops(graph: Graph) -> int:
@@ -35,8 +39,8 @@ def steps_of(node: Node) -> float:
         return math.inf
     if not node.outputs or not node.inputs or node.op in VIEW_OPS:
         return 0
-    if node.op in ("eigh", "svd"):
-        return _STEPS_OF_A_JACOBI_FLOP * flops_of(node)
+    if node.op in _STEPS_PER_FLOP:
+        return _STEPS_PER_FLOP[node.op] * flops_of(node)
     size = node.inputs[1].size if node.op == "update" else node.outputs[0].size
     is_libm = node.op in SCALAR_OPS and SCALAR_OPS[node.op].kinds in ("f", "fc")
     is_slow = (is_libm and node.op not in ("divide", "sqrt")) or node.op == "power"

@@ -10,12 +10,13 @@ from batchify._backends.cpu.placement import Place, Placement
 from batchify._backends.cpu.rows import vectorise_rows
 from batchify._backends.cpu.target import Target
 from batchify._backends.cpu.usage import count_steps, longest_chain, outside_branches
-from batchify._ir import Graph, Value, real_dtype
+from batchify._ir import Graph, Node, Value, real_dtype
 from batchify._kernel import Schedule, lower
 
 # Longer straight code spills so much that it loses to loops, by half at 8 by 8.
 _UNROLL_LIMIT = 130
 _LARGEST_UNROLLED_LU = 8  # In a loop, each item would swap its rows one by one.
+_LARGEST_UNROLLED_UPDATE = 256  # Filled in a loop, it would not stay in registers.
 _SHORTEST_ROW = 4
 _FEWEST_ELEMENTS_FOR_ROWS = 16
 _MOST_ELEMENTS_AROUND_BRANCH = 32
@@ -61,8 +62,14 @@ def _across_items(graph: Graph, target: Target, lanes: int) -> Placement:
     block = (4, 3) if target.vector_registers == 16 else (6, 4)
     orders = [node.inputs[0].shape[-1] for node in graph.walk() if node.op == "lu"]
     unrolled = [n**3 for n in orders if n <= _LARGEST_UNROLLED_LU]
+    sizes = (node.outputs[0].size for node in graph.nodes if _is_fixed_update(node))
+    unrolled += [size for size in sizes if size <= _LARGEST_UNROLLED_UPDATE]
     schedule = Schedule(max([_UNROLL_LIMIT, *unrolled]), block, loop_unroll=2)
     return Placement(sink_loads(lower(graph, schedule)), lanes)
+
+
+def _is_fixed_update(node: Node) -> bool:
+    return node.op == "update" and len(node.inputs) == 2
 
 
 def _transpose_steps(placement: Placement) -> int:
