@@ -186,6 +186,8 @@ def _are_apart(a: range, b: range) -> bool:
 
 @_rule
 def _gather(out: Emitter, x: Value, indices: Value) -> Value | None:
+    if x.made_by("broadcast") and (core := _core(x)).ndim < x.ndim:
+        return out.emit("broadcast", core, shape=indices.shape + x.shape[1:])
     if indices not in out.known:
         return None
     rows = np.clip(out.known[indices], 0, x.shape[0] - 1).ravel().tolist()

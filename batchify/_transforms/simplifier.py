@@ -122,8 +122,9 @@ class _Simplifier:
         """Where a loop steps along `x`, the row may need no array behind it."""
         depth = self._depths.get(index, 0)
         step, steps = self.scopes[depth].step, self.scopes[depth].steps
-        positions = step and positions_taken(index, step, steps)
-        if positions and lies_within(positions, x.shape[0]):
+        positions = step and steps > 1 and positions_taken(index, step, steps)
+        if step and positions and lies_within(positions, x.shape[0]):
+            index = position_at(self, step, positions)  # Its simplest form.
             if numbers := as_range(self.known.get(x)):
                 return position_at(self, index, numbers)
             if self._depths.get(x, 0) + 1 == depth:  # It is made once for each run.

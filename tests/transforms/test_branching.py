@@ -227,6 +227,13 @@ class TestWritesUnderBranches:
         assert (steps(2000) - steps(1000)) / (1000 * 3) < 2 * self.STEPS
 
 
+def test_nested_branches_write_into_a_shared_array(engine):
+    def f(v, start):
+        return nested_writes(start, np.argmax(v), v)
+
+    engine.assert_matches_loop(f, VECTORS, rng.normal(size=(30, 3)))
+
+
 def test_a_long_chain_of_branches_needs_no_deep_recursion():
     b = Builder()
     x, a = b.take(), b.take(4, 4)

@@ -11,6 +11,8 @@ from benchmarks.workloads import WORKLOADS
 from tests.backends.cuda.test_interrupts import TEAM_SIZES, normalise
 from tests.kernel.programs import PROGRAMS, maker
 from tests.support import columns, slow
+from tests.transforms.test_branching import fallback, nested_writes
+from tests.transforms.test_stacking import SERIES, after_a_first_row
 
 pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC has no build for this system")
 
@@ -73,6 +75,17 @@ def test_every_construct_compiles(force, program, team_size, architecture):
     arguments = map(Batched.from_list, columns(maker(3, 3, 2, np.float64), 1))
     plan = batched(program, engine="fused").explain(*arguments, device="cuda")
     assert nvrtc.compile_source(plan.source, architecture).cubin.startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("team_size", [1, 4])
+def test_branches_and_stacked_rows_compile(force, team_size):
+    def f(zs):
+        rows = after_a_first_row(zs)
+        return rows, fallback(zs[:3], zs[3]), nested_writes(zs, np.argmax(zs[0]), zs[1])
+
+    force(team_size)
+    plan = batched(f, engine="fused").explain(Batched.from_list(SERIES), device="cuda")
+    assert nvrtc.compile_source(plan.source, "sm_80").cubin.startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("team_size", TEAM_SIZES)
