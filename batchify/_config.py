@@ -47,6 +47,15 @@ def _switch(value: bool | str) -> bool:
     return word in ("1", "true", "yes", "on")
 
 
+def _step_count(value: int | str | None) -> int | None:
+    if value is not None and not str(value).strip().isdecimal():
+        raise ValueError(
+            "config.max_steps (BATCHIFY_MAX_STEPS) must be None or a whole number of "
+            f"at least 0, not {value!r}."
+        )
+    return None if value is None else int(value)
+
+
 def _folder(value: str | os.PathLike[str]) -> Path:
     """With no home directory the ``~`` stays, and kernels are not kept."""
     return Path(os.path.expanduser(value))
@@ -69,6 +78,10 @@ def _default_progress() -> bool:
     return _switch(os.environ.get("BATCHIFY_PROGRESS") or True)
 
 
+def _default_max_steps() -> int | None:
+    return _step_count(os.environ.get("BATCHIFY_MAX_STEPS") or None)
+
+
 @attrs.define
 class Config:
     """Settings that apply from the next call on.
@@ -79,6 +92,8 @@ class Config:
         memory_budget: How many bytes of temporaries a call may hold, beside its inputs
             and its result. Defaults to 256 MiB.
         progress: Whether a long call shows a bar, if it runs in a terminal or notebook.
+        max_steps: An item fails if one of its ``for`` or ``while`` loops needs more
+            steps. By default there is no limit.
     """
 
     threads: int = attrs.field(factory=_default_threads, converter=_thread_count)
@@ -87,6 +102,9 @@ class Config:
         factory=_default_memory_budget, converter=_byte_count
     )
     progress: bool = attrs.field(factory=_default_progress, converter=_switch)
+    max_steps: int | None = attrs.field(
+        factory=_default_max_steps, converter=_step_count
+    )
 
 
 config = Config()

@@ -104,7 +104,7 @@ def test_public_names():
     assert _public(f.explain(batchify.Batched.from_list([1.0]))) == {
         *("engine", "reason", "kernels", "source", "flops", "bytes_moved", "peak_bytes")
     }
-    settings = {"threads", "cache_dir", "memory_budget", "progress"}
+    settings = {"threads", "cache_dir", "memory_budget", "progress", "max_steps"}
     assert _public(batchify.config) == set(attrs.asdict(batchify.config)) == settings
 
 

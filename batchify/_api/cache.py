@@ -66,6 +66,7 @@ class ProgramCache:
         program.last_used = next(self._clock)
         for position, value in program.pinned:
             facts[program.shared_inputs[position].name] = value
+        self._warn_of_untraceable_sides(program)
         self._report(facts, time.perf_counter() - started)
         current = tuple(p for p in self._programs.get(key, ()) if p.is_current())
         for other in current:
@@ -74,6 +75,17 @@ class ProgramCache:
         self._programs[key] = (program, *current)
         self._evict()
         return program
+
+    def _warn_of_untraceable_sides(self, program: Program) -> None:
+        """Else a simulation would run for hours before an item first took one."""
+        for _, message, _ in program.failures:
+            if message in program.traced.untraceable:
+                warnings.warn(
+                    f"One side of a branch in {self.name} cannot be traced, so any "
+                    f"item that takes it will fail: {message}",
+                    RuntimeWarning,
+                    stacklevel=_stacklevel_of_caller(),
+                )
 
     def _evict(self) -> None:
         entries = [(k, p) for k, group in self._programs.copy().items() for p in group]

@@ -36,7 +36,7 @@ class Plan:
         reason: Why that engine.
         kernels: How many launches pass over the batch.
         flops: Floating-point operations for the whole batch. A libm call counts as
-            one, and a `while_loop` or a loop along a ragged axis as one step.
+            one, and a loop whose length depends on values as one step.
         bytes_moved: What the launches read and write.
         peak_bytes: The most memory that the call adds to its inputs: the result and
             the temporaries.
@@ -115,6 +115,7 @@ def make_plan(program: Program, call: Call, device: str) -> Plan:
     per_item = "Fused into the kernel" if engine.name == "fused" else "Replayed"
     sections = {
         "Reads": _reads(program, call),
+        "Loops": [(quote(line), fate) for line, fate in program.traced.loops.items()],
         "Hoisted: once per call": _operations(program.prelude.walk()),
         f"{per_item}: for each item": _operations(body.walk()),
         "An item fails with": [

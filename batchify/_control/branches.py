@@ -1,38 +1,44 @@
 """Follows branches on values.
 
-The innermost function that branches is run once for each of its paths, and what they
-return and change is merged with selects. Where that cannot be done exactly, the call is
-undone and its branches become those of its caller.
+A branch is run once for each side, and what the sides return and change is merged with
+selects. Where that cannot be done exactly, it is undone, and its decision passes to the
+branch or call around it, which is then run once for each path. Code with no source has
+no branches that we can see, so there the innermost call is the first to be tried.
 """
 
 import contextlib
+import functools
 import re
 import sys
 from collections.abc import Callable, Hashable
 from types import CodeType, FunctionType
 from typing import Any
 
-from batchify._control.decisions import DecidingTrace, Lessons, Restart, Retry
-from batchify._control.merge import Merger, UnmergeableError, select
-from batchify._control.outline import outline
+from batchify._control.attempts import ALIASED, Lessons, Signal
+from batchify._control.exits import ExitingTrace
+from batchify._control.merge import Merger, UnmergeableError
 from batchify._control.paths import Path, Search
+from batchify._control.route import Jump
+from batchify._control.syntax import Rewritten
 from batchify._errors import TraceError
-from batchify._ir import Failure, InvalidGraphError, Source, Value
+from batchify._ir import InvalidGraphError, Source
 from batchify._sandbox import bytecode
 from batchify._sandbox.copying import make_private
 from batchify._sandbox.identity import globals_tested_with_is
-from batchify._sandbox.nested import route_nested
+from batchify._sandbox.nested import route_nested, runs_through
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import state
-from batchify._tracing import Mark, refuse
+from batchify._tracing import Mark, Refusal, refuse, user_source
 from batchify._tracing.origins import source_of
 
 _SAME_RESULT = (
     "Return the same structure and shapes on every path: fill with NaN, and add a flag."
 )
 TRACED_TEXT = re.compile(r"BatchedMatrix|<(bool|u?int|float|complex)\d*>")
-_TRACED_CLASS = re.compile("Traced(Array|Scalar|Number|Generator)")
+_TRACED_CLASS = re.compile(
+    "Traced(Array|Scalar|Number|Generator)|ListInLoop|PickedText"
+)
 # What a traced value cannot do only where the real one cannot, such as len(1.0).
 _ALSO_IN_THE_LOOP = re.compile(
     r"object is not (callable|iterable|reversible|subscriptable)|has no len\(\)"
@@ -41,179 +47,269 @@ _ALSO_IN_THE_LOOP = re.compile(
 )
 
 
-def _identify(code: CodeType) -> Hashable:
-    return code.co_filename, code.co_firstlineno, code.co_qualname
+def deliver(outcome: Any) -> Any:
+    """The opposite of `BranchingTrace.attempt`."""
+    if type(outcome) is Jump and outcome.kind == "raise":
+        raise outcome.value
+    return outcome
 
 
-def _refuse_if_ours(error: BaseException) -> None:
-    """Record a refusal for an error that Python raises only because of tracing."""
-    text = "" if isinstance(error, TraceError) else str(error)
-    if isinstance(error, RecursionError):
-        cause = "calls nest too deeply: tracing takes several frames for each"
-        fix = "Write it as a loop, or raise sys.setrecursionlimit."
-    elif _ALSO_IN_THE_LOOP.search(text):
-        return
-    elif _TRACED_CLASS.search(text) or (
-        TRACED_TEXT.search(text) and not bytecode.was_raised(error)
-    ):
-        cause = f"this cannot be done with a traced value ({error!r})"
-        fix = "Keep to NumPy's operations on it, or do this outside the function."
-    else:
-        return
-    with contextlib.suppress(TraceError):
-        refuse(cause, fix, source_of(error))
+class BranchingTrace(ExitingTrace):
+    """One attempt at tracing a function.
 
+    Attributes:
+        loops: What became of each loop of the source.
+        arguments: The parts of the function's arguments, by id.
+        proxies: The classes of ours that stand for strings in this attempt.
+        untraceable: The messages of the refusals that only some items run into.
+        rolled: How many times one has stayed a loop.
+    """
 
-class BranchingTrace(DecidingTrace):
-    """One attempt at tracing a function."""
-
-    def __init__(self, lessons: Lessons) -> None:
+    def __init__(self, lessons: Lessons, rewrite: Callable[[CodeType], Rewritten]):
         super().__init__(lessons, Sandbox(self._prepare, make_private))
+        self.loops: dict[Source, str] = {}
+        self.arguments: dict[int, Any] = {}
+        self.proxies: set[type] = set()
+        self.untraceable: set[str] = set()
+        self.rolled = 0
+        self.reads_max_steps = False
+        self._rewrite = rewrite
         self._unmergeable: dict[Hashable, str] = {}
 
     def _prepare(self, code: CodeType) -> CodeType:
-        if "dtype" in bytecode.identity_tests(code):
-            refuse(
-                "this function compares a dtype's type with `is`",
-                "Compare with ==, as in x.dtype == np.float64.",
-                Source(code.co_filename, code.co_firstlineno, code.co_name),
-            )
-        return route_nested(outline(code) if self.lessons.outline else code)
+        twin, obstacle, has_plain_is = self._rewrite(code)
+        if obstacle:
+            for each in bytecode.with_nested(code):
+                self.obstacles[each.co_filename, each.co_name] = obstacle
+        # The ``is`` in a generated ``__eq__`` only saves comparing the fields.
+        if has_plain_is or (obstacle and code.co_name != "__eq__"):
+            self.sandbox.with_plain_is.append(code)
+            if "dtype" in bytecode.identity_tests(code):
+                refuse(
+                    "this function compares a dtype's type with `is`",
+                    "Compare with ==, as in x.dtype == np.float64.",
+                    Source(code.co_filename, code.co_firstlineno, code.co_name),
+                )
+        if twin is None:
+            return route_nested(code)
+        self.sandbox.rewritten.update(map(id, bytecode.with_nested(twin)))
+        return twin
 
     def review(self) -> None:
         """Abandon an attempt whose merges the code could tell apart by identity."""
-        lessons = self.lessons
-        tests = set().union(*map(bytecode.identity_tests, self.sandbox.codes))
-        if "bool" in tests and self.met_python_bool and not lessons.keep_bools:
-            lessons.keep_bools = True
-            raise Retry
+        tests = set().union(*map(bytecode.identity_tests, self.sandbox.with_plain_is))
+        if "bool" in tests and self.met_python_bool and not self.lessons.keep_bools:
+            self.lessons.keep_bools = True
+            self.recover()
+            self.retry_afresh()
         exposed = self.aliases.makers_of(self.sandbox.identified)
         for tested in globals_tested_with_is(self.sandbox):
             exposed |= self.aliases.choosers_of(tested)
         if "variable" in tests:
             exposed |= self.aliases.passing_on
         if exposed:
-            lessons.unmerged |= exposed
-            raise Retry
+            self.recover()
+            self.blame(exposed, ALIASED)
 
     def call(
         self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         """Call a private function, and merge its paths if that can be done."""
+        code = function.__code__
+        if id(code) in self.sandbox.rewritten and runs_through(code):
+            return function(*args, **kwargs)  # It calls `merged` itself.
+        site = code.co_filename, code.co_firstlineno, code.co_qualname
+        run = functools.partial(function, *args, **kwargs)
+        return self.merged(site, run, self.reach(function, args, kwargs), code.co_name)
+
+    def reach(self, *roots: Any) -> Snapshot:
+        return Snapshot(roots, self.sandbox)
+
+    def merged(
+        self,
+        site: Hashable,
+        run: Callable[[], Any],
+        snapshot: Snapshot,
+        name: str = "",
+        older: Snapshot | None = None,
+    ) -> Any:
+        """What `run` gives, merged over its paths if that can be done.
+
+        Args:
+            snapshot: All that `run` can change.
+            name: Of the function that it is part of, if that is not running yet.
+            older: The part of `snapshot` that other code can reach too, if not all.
+        """
         if self._stop:
             raise self._stop
-        key, caller = _identify(function.__code__), self._searches[-1]
-        depth = self._effort.depth
-        place = key, self.condition, depth  # The same each time that this path is run.
-        if key in self.lessons.unmerged:
-            why = "gives an array or object that another name shares on some paths"
+        caller, depth = self._searches[-1], self._effort.depth
+        place = site, tuple(self.route.literals), depth  # The same when run again.
+        if site in self.lessons.blamed:
+            why = "cannot be merged: " + self.lessons.blamed[site].cause
+        elif snapshot.unrestorable:
+            why = f"can change a {snapshot.unrestorable}"
         elif not (why := self._unmergeable.get(place, "")):
-            snapshot = Snapshot((function, args, kwargs), self.sandbox)
-            if snapshot.unrestorable:
-                why = f"can change a {snapshot.unrestorable}"
-            else:
-                try:
-                    return self._explore(
-                        lambda: function(*args, **kwargs), key, snapshot
-                    )
-                except UnmergeableError as error:
-                    why = self._unmergeable[place] = f"gives {error}"
+            try:
+                return self._explore(run, site, snapshot, older or snapshot)
+            except UnmergeableError as error:
+                why = self._unmergeable[place] = f"gives {error}"
         self._effort.start_run(depth, again=False)
         before = len(caller.decisions)
         try:
-            return function(*args, **kwargs)
+            return run()
         finally:
             if len(caller.decisions) > before:
-                caller.unmerged = f"part of {function.__code__.co_name} {why}"
+                source = None if name else user_source()
+                caller.unmerged = f"part of {source.function if source else name} {why}"
 
     def call_root(self, run: Callable[[], Any], snapshot: Snapshot) -> Any:
         """Run the whole function, or a loop's body, whose paths must merge."""
-        return self._explore(run, None, snapshot)
+        return self._explore(run, None, snapshot, snapshot)
+
+    def attempt(self, run: Callable[..., Any], *args: Any) -> Any:
+        """What `run` gives, or a `Jump` for what it raises or what it was refused."""
+        refusals = len(self.refusals)
+        try:
+            outcome = run(*args)
+        except InvalidGraphError as fault:
+            self.abandon(fault)
+        except (Signal, KeyboardInterrupt):
+            raise
+        except BaseException as error:
+            outcome = Jump("raise", error)
+            if not self._stop:
+                self._refuse_if_ours(error)
+        if self._stop:
+            raise self._stop
+        if self.refusals[refusals:]:
+            outcome = Jump("raise", self.refusals[refusals])
+        return outcome
+
+    def end_path(self, jump: Jump) -> None:
+        super().end_path(jump)
+        if isinstance(jump.value, TraceError) and jump.value in self.refusals:
+            self.untraceable.add(str(jump.value))
+            del self.refusals[self.refusals.index(jump.value) :]  # It is a check now.
+
+    def _refuse_if_ours(self, error: BaseException) -> None:
+        """Record a refusal for an error that Python raises only because of tracing."""
+        if isinstance(error, TraceError) or id(error) in self.raised:
+            return
+        text = str(error)
+        if isinstance(error, RecursionError):
+            if not self.lessons.deeper_stack:
+                self.lessons.deeper_stack = True
+                self.retry_afresh()
+            cause = "calls nest too deeply: tracing takes several frames for each"
+            fix = "Write it as a loop, or raise sys.setrecursionlimit."
+        elif _ALSO_IN_THE_LOOP.search(text):
+            return
+        elif _TRACED_CLASS.search(text) or (
+            TRACED_TEXT.search(text) and not bytecode.was_raised(error)
+        ):
+            cause = f"this cannot be done with a traced value ({error!r})"
+            fix = "Keep to NumPy's operations on it, or do this outside the function."
+            # Compiled code does not say which value it was.
+            self.blame(self.proxies, Refusal(cause, fix, source_of(error)))
+            suspects = [*self.hidden.by_loop, *self.hidden.by_merge][::-1]
+            self.reveal(suspects, Refusal(cause, fix, source_of(error)), must=False)
+        else:
+            return
+        with contextlib.suppress(TraceError):
+            refuse(cause, fix, source_of(error))
 
     def _explore(
-        self, run: Callable[[], Any], function: Hashable, snapshot: Snapshot
+        self,
+        run: Callable[[], Any],
+        site: Hashable,
+        snapshot: Snapshot,
+        older: Snapshot,
     ) -> Any:
-        mark, effort = self.snapshot(), self._effort
+        mark, effort, route = self.snapshot(), self._effort, self.route
         start, depth, deepest = effort.total, effort.depth, 0
-        search = Search(function, sys._getframe(), self.builder, len(self.refusals))
+        known, implied, undoable = self._known, route.implied, self.undoable_since
+        search = Search(
+            site,
+            sys._getframe(),
+            self.builder,
+            snapshot,
+            self.position(),
+            len(self.refusals),
+        )
         while True:
             effort.start_run(depth, again=bool(search.script))
+            search.decisions, self.undoable_since = [], mark.epoch
+            search.runs += 1
+            self._searches.append(search)
             try:
-                result, error, condition = self._run_path(search, run)
-            except Restart:
-                self._stop = None
-                self.restore(mark)
-                snapshot.restore()
-                search.start_over()
-                continue
-            if condition is None or not search.decisions:
-                if search.is_root:
-                    self._check_aliases()
-                if error is None:
-                    return result
-                raise error
-            effort.depth = deepest = max(deepest, effort.depth)
-            self._check_path(search, snapshot)
-            buffers, objects = self.restore(mark), snapshot.restore()
-            if error is None:
-                flag, source = self._flag(search), search.decisions[-1].source
-                search.paths.append(Path(flag, source, result, buffers, objects))
-            else:
-                self._fail_path(search, condition, error)
+                outcome = self.attempt(run)
+                is_refused = bool(self.refusals[search.refusals :])
+                if len(search.decisions) < len(search.script) and not is_refused:
+                    self._refuse_inconstant(search.script[-1].source)
+                if not search.decisions:
+                    if search.is_root:
+                        self.check_aliases()
+                        route.implied = implied
+                    return deliver(outcome)
+                effort.depth = deepest = max(deepest, effort.depth)
+                self._close_path(search, outcome, mark)
+            finally:
+                self._searches.pop()
+                del route.literals[search.start.literals :]
+                self._known = known
+                if search.decisions:
+                    route.implied = implied
+                if len(route.exits) == search.start.exits:
+                    self.undoable_since = undoable
             if not search.pending:
                 break
             if search.is_too_large(effort.total - start) or effort.is_spent():
                 self._refuse_too_many(search)
             search.script = search.pending.popleft()
+        return self._join_paths(search, mark, older)
+
+    def _close_path(self, search: Search, outcome: Any, mark: Mark) -> None:
+        """Note how a path ended, and undo it."""
+        self.check_aliases()
+        snapshot, source = search.snapshot, search.decisions[-1].source
+        unchanged = state.identical(search.outer_state, self.outer_state())
+        if not unchanged or snapshot.arrays_changed():
+            flags = [decision.flag for decision in search.decisions]
+            self._retry_knowing(flags, "a branch on it changes something outside")
+            self.refuse_change_outside(source)
+        try:
+            if type(outcome) is Jump:
+                waiting = len(self.route.exits)
+                self.end_path(outcome)
+                search.errors += [outcome.value] * (len(self.route.exits) == waiting)
+        finally:
+            taken = {(each.flag, each.target) for each in search.exits}
+            exits = self.route.take_exits(search.start)
+            search.exits += [x for x in exits if (x.flag, x.target) not in taken]
+            changes = self.restore(mark), snapshot.restore()
+        if type(outcome) is not Jump:
+            flag = self.route.condition(search.start)
+            assert flag is not None
+            known = {**self.route.implied, **self._known}
+            search.paths.append(Path(flag, source, outcome, *changes, known))
+
+    def _join_paths(self, search: Search, mark: Mark, older: Snapshot) -> Any:
         if search.is_root:
             self._defer_missing_results(search)
         if search.paths:
-            return self._merge(search, mark, snapshot)
-        refusals = [error for error in search.errors if isinstance(error, TraceError)]
-        self.refusals += refusals[:1]
-        raise (refusals or search.errors)[0]
-
-    def _run_path(
-        self, search: Search, run: Callable[[], Any]
-    ) -> tuple[Any, BaseException | None, Value | None]:
-        """The result or the error of one run, and which items it is for."""
-        outer, result, error = self.condition, None, None
-        search.decisions = []
-        search.runs += 1
-        self._searches.append(search)
-        try:
-            result = run()
-        except InvalidGraphError as fault:
-            self._abandon(fault)
-        except (Exception, SystemExit) as raised:
-            error = raised
-            _refuse_if_ours(raised)
-        finally:
-            self._searches.pop()
-            condition, self.condition = self.condition, outer
-            for decision in search.decisions:
-                del self._known[decision.flag]
-        if self._stop:
-            raise self._stop
-        if self.refusals[search.refusals :]:
-            error = self.refusals[search.refusals]
-        elif len(search.decisions) < len(search.script):
-            self._refuse_inconstant(search.script[-1].source)
-        return result, error, condition
-
-    def _fail_path(self, search: Search, items: Value, error: BaseException) -> None:
-        message = str(error)
-        if not isinstance(error, TraceError):
-            if not search.is_root and self.may_be_caught():
-                raise UnmergeableError("an exception that its caller may catch")
-            if self._placeholders:
-                message += " (the numbers here are placeholders, not the item's own)"
-        self._placeholders = False
-        self.emit(
-            "check", items, failure=Failure(type(error), message, source_of(error))
-        )
-        search.errors.append(error)
-        del self.refusals[search.refusals :]
+            outcome = self._merge(search, mark, older)
+            if len(search.paths) == 1 and not search.is_root:
+                self.route.implied = search.paths[0].known
+        elif search.exits:  # No path goes on, so the last jump is taken for real.
+            outcome = search.exits.pop().resume()
+        else:
+            refusals = [x for x in search.errors if isinstance(x, TraceError)]
+            self.refusals += refusals[:1]
+            outcome = Jump("raise", (refusals or search.errors)[0])
+        if search.exits:
+            self.route.exits += search.exits
+            self.undoable_since = self.snapshot().epoch
+        return deliver(outcome)
 
     def _defer_missing_results(self, search: Search) -> None:
         """After ``if x > 0: ... elif x <= 0: ...`` a path is left for NaN alone."""
@@ -228,61 +324,34 @@ class BranchingTrace(DecidingTrace):
                         path.source,
                     )
                 except TraceError as error:
-                    self._fail_path(search, self.on_this_path(path.flag), error)
+                    self.fail(self.on_this_path(path.flag), error)
+                    del self.refusals[search.refusals :]
         search.paths = [path for path in search.paths if path.result is not None]
 
-    def _check_path(self, search: Search, snapshot: Snapshot) -> None:
-        self._check_aliases()
-        unchanged = state.identical(search.outer_state, self.outer_state())
-        if not unchanged or snapshot.arrays_changed():
-            self._retry_specialised(search.met_shared)
-            self._refuse_all(
-                "the function changes something outside itself, such as a global or a "
-                "captured list, around this branch on a value",
-                "Return what it computes, and store that after the batched call.",
-                search.decisions[-1].source,
-            )
-
-    def _flag(self, search: Search) -> Value:
-        flag, *others = map(self._literal, search.decisions)
-        for other in others:
-            flag = self.builder.emit("bitwise_and", flag, other)
-        return flag
-
-    def _merge(self, search: Search, mark: Mark, snapshot: Snapshot) -> Any:
+    def _merge(self, search: Search, mark: Mark, older: Snapshot) -> Any:
         paths = search.paths
         flags = [path.flag for path in paths]
-        for buffer in {buffer: None for path in paths for buffer in path.buffers}:
-            choices = [path.buffers.get(buffer, buffer.data) for path in paths]
-            spoilt = [
-                c for c in choices if isinstance(c, Value) and c in self.aliases.spoilt
-            ]
-            self.write(buffer, spoilt[0] if spoilt else select(flags, choices))
-        merger = Merger(
-            flags,
-            search.function,
-            snapshot,
-            self.sandbox,
-            self.aliases,
-            [path.objects for path in paths],
-            final=search.is_root,
-            keep_bools=self.lessons.keep_bools,
-        )
+        merger = Merger(self, search, older)
         try:
             result, effects = merger.merge_call([path.result for path in paths])
         except UnmergeableError as error:
-            self.restore(mark)
             if not search.is_root:
                 raise
+            self._retry_knowing(flags, f"a branch on it gives {error}")
             self._retry_specialised(search.met_shared)
+            if refusal := self.lessons.last_resort:
+                refuse(*refusal)
             refuse(
                 f"after this branch on a value, the result holds {error}",
                 _SAME_RESULT,
                 search.decisions[0].source,
             )
+        for buffer in {buffer: None for path in paths for buffer in path.buffers}:
+            choices = [path.buffers.get(buffer, buffer.data) for path in paths]
+            spoilt = list(filter(self.aliases.is_spoilt, choices))
+            self.write(buffer, spoilt[0] if spoilt else merger.select(choices))
         for obj, contents in effects:
             state.write(obj, contents)
-        self.met_python_bool |= merger.made_python_bool
         if not search.is_root:
             merger.report(mark)
         return result

@@ -1,114 +1,112 @@
 """Decides ``if`` on a value along one path, and refuses searches with no end."""
 
 import math
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable
 from typing import Any, NoReturn
 
-from batchify._control.aliases import Aliases
+from batchify._control.attempts import Attempt, Lessons
+from batchify._control.implications import contradicts
 from batchify._control.paths import (
-    MAX_OUTLINED_RUNS_AGAIN,
     MAX_PATHS,
     MAX_RECURSION,
     Decision,
-    Effort,
     Search,
     WhileLoop,
 )
-from batchify._errors import TraceError
-from batchify._ir import Failure, Source, Value
+from batchify._control.route import Known, Position, Route
+from batchify._control.variables import SPECIAL, UNSET, Choice, Lost
+from batchify._ir import Source, Value
 from batchify._sandbox import bytecode
 from batchify._sandbox.sandbox import Sandbox
-from batchify._sandbox.snapshot import Snapshot
+from batchify._structs import state
 from batchify._tracing import (
     BatchedMatrix,
-    Trace,
+    Refusal,
     known_value,
     loop_type,
     refuse,
+    refuse_control_flow,
     user_source,
     wrap,
 )
-from batchify._tracing.origins import user_frames
-from batchify._tracing.trace import Buffer
 
-
-@dataclass
-class Lessons:
-    """What abandoned attempts at a trace have shown to be needed."""
-
-    unmerged: set[Hashable] = field(default_factory=set)  # Their callers branch.
-    effort: Effort = field(default_factory=Effort)
-    outline: bool = False  # Merge after each ``if``, where there is source text.
-    specialise: bool = False  # Decide conditions on shared values by their value.
-    keep_bools: bool = False  # The code has ``is True``, so bools must be real.
-
-
-class Retry(BaseException):
-    """Abandons an attempt, after adding to its `Lessons`."""
-
-
-class Restart(BaseException):
-    """Starts the search of the innermost call again."""
+_SHALLOW_RECURSION = 6
+TOO_DEEP = (
+    "how deep this function calls itself depends on values, and tracing follows only "
+    f"{_SHALLOW_RECURSION} levels"
+)
+_TOO_MANY_PATHS = "branches on values make too many paths through one function"
 
 
 def _refuse_while(problem: str, loop: WhileLoop) -> NoReturn:
     code, lines = loop
-    refuse(
+    refuse_control_flow(
         f"this while loop {problem}",
-        "Write it as batchify.while_loop(cond, body, state).",
+        "Write it in an ordinary function, or with batchify.while_loop.",
         Source(code.co_filename, lines.start, code.co_name),
     )
 
 
-class DecidingTrace(Trace):
+def _consequences(flag: Value, taken: bool) -> Known:
+    """If ``a and b`` is true then both are, and so on."""
+    known, pending = {}, [(flag, taken)]
+    while pending:
+        flag, taken = pending.pop()
+        known[flag] = taken
+        if node := flag.made_by("invert"):
+            pending.append((node.inputs[0], not taken))
+        elif node := flag.made_by("bitwise_and" if taken else "bitwise_or"):
+            pending += [(operand, taken) for operand in node.inputs]
+    return known
+
+
+class DecidingTrace(Attempt):
     """Answers the tracer for the path that is being run.
 
     Attributes:
-        condition: Whether an item is on the present path; None if all are.
         met_python_bool: Whether a Python bool that differs between items was made.
+        in_message: Whether text is being made that only people will read.
     """
 
     def __init__(self, lessons: Lessons, sandbox: Sandbox) -> None:
-        super().__init__()
-        self.sandbox = sandbox
-        self.lessons = lessons
-        self.condition: Value | None = None
-        self.met_python_bool = False
+        super().__init__(lessons, sandbox)
+        self.route = Route(lambda: self.builder)
+        self.met_python_bool = self.in_message = False
         self._searches: list[Search] = []
-        self._known: dict[Value, bool] = {}
-        self.aliases = Aliases()
-        self._refused_loops: set[WhileLoop] = set()
-        self._effort = lessons.effort
+        self._known: Known = {}
         self._placeholders = False  # Whether an error's message has made-up numbers.
-        self._stop: BaseException | None = None  # Kept, for a bare ``except:``.
 
-    def _on_use(self, value: Value) -> None:
-        self._effort.add()
-        if value in self.aliases.spoilt:
-            self.aliases.culprits |= self.aliases.spoilt[value]
-            self._check_aliases()
+    def position(self) -> Position:
+        route = self.route
+        counts = len(route.literals), len(route.exits), len(route.targets)
+        return Position(*counts, len(self._searches), self.now())
 
-    def before_write(self, buffer: Buffer) -> None:
-        for other, contents in self.aliases.spoilt_by_writing(buffer):
-            self.write(other, contents)
+    def on_this_path(self, flag: Value, since: Position | None = None) -> Value:
+        condition = self.route.condition(since)
+        if condition is None:
+            return flag
+        return self.builder.emit("bitwise_and", condition, flag)
 
-    def _check_aliases(self) -> None:
-        self.aliases.check_objects()
-        if self.aliases.culprits:
-            self.lessons.unmerged |= self.aliases.culprits
-            self._abandon(Retry())
+    def knows(self, flag: Value) -> bool | None:
+        """The value of `flag` for all the items here, if their path has settled it."""
+        if (known := self._known.get(flag, self.route.implied.get(flag))) is not None:
+            return known
+        if node := flag.made_by("invert"):
+            opposite = self.knows(node.inputs[0])
+            return None if opposite is None else not opposite
+        if node := flag.made_by("constant"):
+            return bool(node.attrs["value"])
+        return None
 
-    def _abandon(self, reason: BaseException) -> NoReturn:
-        self._stop = self._stop or reason
-        raise self._stop
-
-    def _refuse_all(self, cause: str, fix: str, source: Source | None) -> NoReturn:
-        """Refuse the function, and not only the present path."""
-        try:
-            refuse(cause, fix, source)
-        except TraceError as error:
-            self._abandon(error)
+    def settle(self, flag: Value) -> bool | Value:
+        """The value of `flag` if that needs no branch, or the flag to branch on."""
+        flag = self.aliases.truths.get(flag, flag)
+        if self.lessons.specialise and (known := known_value(wrap(flag))) is not None:
+            return bool(known)
+        if (known := self.knows(flag)) is not None:
+            return known
+        facts = {**self.route.implied, **self._known} if self.lessons.depths else {}
+        return False if facts and contradicts(flag, facts) else flag
 
     # The hooks of the tracer.
 
@@ -116,15 +114,14 @@ class DecidingTrace(Trace):
         search = self._searches[-1]
         if self._stop or self.refusals[search.refusals :]:
             raise self._stop or self.refusals[search.refusals]
-        flag = self.aliases.truths.get(flag, flag)
-        if self.lessons.specialise and (known := known_value(wrap(flag))) is not None:
-            return bool(known)
+        settled = self.settle(flag)
         loop, is_its_test = self._enclosing_while(search)
+        if isinstance(settled, bool) and (not is_its_test or not flag.batched):
+            return settled
+        flag = flag if isinstance(settled, bool) else settled
         if loop is not None and is_its_test:
-            self._retry_specialised(not flag.batched)
+            self._retry_knowing([flag], "the test of a while loop needs its counter")
             _refuse_while("ends on a value that differs from item to item", loop)
-        if flag in self._known:
-            return self._known[flag]
         position = len(search.decisions)
         decision = Decision(flag, True, user_source(), loop, self._effort.total)
         if position < len(search.script):
@@ -135,38 +132,37 @@ class DecidingTrace(Trace):
             self._admit(search, decision)
             search.pending.append((*search.decisions, decision._replace(taken=False)))
         search.decisions.append(decision)
-        self._known[flag] = decision.taken
-        self.condition = self.on_this_path(self._literal(decision))
+        self._known = {**self._known, **_consequences(flag, decision.taken)}
+        literal = flag if decision.taken else self.builder.emit("invert", flag)
+        self.route.literals.append(literal)
         return decision.taken
 
-    def check(self, flag: Value, failure: Failure) -> None:
-        if self._known.get(flag) is False:
-            return
-        if not self.may_be_caught():
-            super().check(self.on_this_path(flag), failure)
-        elif self.decide(flag):
-            raise failure.exception(failure.message)
-
     def per_item_number(self, x: Value, what: str) -> Any:
-        search = self._searches[-1]
-        frame = next(user_frames(search.frame), None)
-        if frame is not None and bytecode.formats_an_error(frame):
+        frame = next(self.frames_as_written(self._searches[-1].frame, 1), None)
+        if self.in_message or (frame and bytecode.formats_an_error(frame)):
             self._placeholders = True
             return math.nan if what == "float" else 0
-        if not x.shape and (possible := self.ranges.candidates(x)):
+        if (
+            not x.shape
+            and not self.hides(x)
+            and (possible := self.ranges.candidates(x))
+        ):
             *others, last = sorted(possible)
             number = next((n for n in others if wrap(x) == n), last)
             return x.dtype.type(number)
         return super().per_item_number(x, what)
 
-    def expects(self, exception: type[BaseException]) -> bool:
-        names = [cls.__name__ for cls in exception.__mro__[:2]]
-        return self.may_be_caught() and any(
-            name in code.co_names
-            for function in self.sandbox.codes
-            for code in bytecode.with_nested(function)
-            for name in names
-        )
+    def before_text(self, x: Value) -> None:
+        if not self.in_message:
+            self.reveal([x], "a text is made from a number that it changes", must=False)
+
+    def before_refusal(self, refusal: Refusal) -> None:
+        super().before_refusal(refusal)
+        # The plain function might never take this path.
+        waiting = [each.flag for each in self.route.exits]
+        for flag in (*self.route.literals, *waiting) if self.hidden.by_loop else ():
+            if self.hides(flag):
+                self.reveal([flag], refusal, must=False)
 
     def hand_over(self, x: Any) -> Any:
         """`x` for the user's code: a Python bool becomes real if that code needs it."""
@@ -175,35 +171,49 @@ class DecidingTrace(Trace):
         self.met_python_bool = True
         return bool(x) if self.lessons.keep_bools and self._searches else x
 
-    # Conditions.
+    def option_of(self, choice: Choice) -> Any:
+        """The one that the items of this path hold."""
+        possible = [x for x in choice.options if self.knows(x[0]) is not False]
+        *others, (_, last) = possible or choice.options
+        return next((option for flag, option in others if self.decide(flag)), last)
 
-    def on_this_path(self, flag: Value) -> Value:
-        if self.condition is None:
-            return flag
-        return self.builder.emit("bitwise_and", self.condition, flag)
-
-    def _literal(self, decision: Decision) -> Value:
-        flag = decision.flag
-        return flag if decision.taken else self.builder.emit("invert", flag)
-
-    def may_be_caught(self) -> bool:
-        """Whether the user's code might catch an exception raised here."""
-        roots = [search for search in self._searches if search.is_root]
-        if not roots or self.builder is not roots[-1].builder:
-            return False
-        return any(
-            bytecode.may_catch(frame, self.sandbox.may_suppress)
-            for frame in user_frames(roots[-1].frame)
-        )
+    def settle_attribute(self, obj: Any, name: str) -> None:
+        """Put a real value in the place of a `Choice`. For a special name, of all."""
+        if name == "__class__" or not self.sandbox.sees_reads_of(obj):
+            return
+        items, attributes = state.read(obj)
+        for each in list(attributes) if name.startswith("__") else [name]:
+            if type(value := attributes.get(each)) in SPECIAL:
+                value = self.option_of(value) if type(value) is Choice else value
+                if type(value) is Lost:
+                    value.give_up()
+                attributes[each] = value
+                if value is UNSET:
+                    del attributes[each]
+                state.write(obj, state.State(items, attributes))
 
     def _enclosing_while(self, search: Search) -> tuple[WhileLoop | None, bool]:
         """This call's innermost ``while``, and whether we are on its first line."""
-        for frame in user_frames(search.frame):
+        for frame in self.frames_as_written(search.frame):
             if lines := bytecode.enclosing_while(frame):
                 return (frame.f_code, lines), frame.f_lineno == lines.start
         return None, False
 
     # Limits.
+
+    def limit_recursion(self, site: Hashable, depth: int) -> None:
+        """`depth` counts the running calls of one function that branched on values."""
+        if depth < self.lessons.depths.get(site, MAX_RECURSION):
+            return
+        if site not in self.lessons.depths:
+            flags = [*self.route.literals, *(each.flag for each in self.route.exits)]
+            self._retry_knowing(flags[-1:], "the depth of a recursion depends on it")
+            self.lessons.depths[site] = _SHALLOW_RECURSION
+            self.retry_afresh()
+        refuse(
+            TOO_DEEP,
+            "Write it as a while loop.",
+        )
 
     def _admit(self, search: Search, decision: Decision) -> None:
         """Refuse a new decision that shows a search with no end."""
@@ -212,50 +222,47 @@ class DecidingTrace(Trace):
             super().decide(decision.flag)
         if not search.decisions:
             search.outer_state = self.outer_state()
-            same = [each for each in self._searches if each.function == search.function]
-            if sum(bool(each.decisions) for each in same) >= MAX_RECURSION:
-                self._retry_specialised(not decision.flag.batched)
-                self._refuse_all(
-                    "how deep this function calls itself depends on values",
-                    "Write it as batchify.while_loop(cond, body, state).",
-                    decision.source,
-                )
+            same = [each for each in self._searches if each.site == search.site]
+            if search.site is not None:
+                self.limit_recursion(search.site, sum(bool(x.decisions) for x in same))
         if (loop := decision.loop) is not None:
-            if loop in self._refused_loops:
+            if loop in self.lessons.refused_loops:
                 _refuse_while("branches on values again and again", loop)
             if search.is_stuck_in(loop, self._effort.total):
-                self._retry_outlined()
-                self._retry_specialised(not decision.flag.batched)
-                self._refused_loops.add(loop)
-                self._abandon(Restart())
+                self._retry_knowing([decision.flag], "a while loop branches on it")
+                self.lessons.refused_loops[loop] = None
+                self.retry_afresh()
         if len(search.decisions) > MAX_PATHS:
             self._refuse_too_many(search)
 
-    def _retry_outlined(self) -> None:
-        if not self.lessons.outline:
-            self.lessons.outline = True
-            self.lessons.effort = Effort(MAX_OUTLINED_RUNS_AGAIN)
-            self._abandon(Retry())
+    def _retry_knowing(self, flags: Iterable[Value], reason: str) -> None:
+        """Trace again in a way that decides these flags, if there is one."""
+        flags = list(flags)
+        self.reveal([flag for flag in flags if self.hides(flag)], reason, must=False)
+        self._retry_specialised(not all(flag.batched for flag in flags))
 
     def _retry_specialised(self, may_help: bool) -> None:
         if may_help and not self.lessons.specialise:
             self.lessons.specialise = True
-            self.lessons.effort = Effort(self._effort.max_runs_again)
-            self._abandon(Retry())
+            self.retry_afresh()
 
     def _refuse_too_many(self, search: Search) -> NoReturn:
-        self._retry_outlined()
+        decisions = search.script or search.decisions
+        self._retry_knowing([x.flag for x in decisions], _TOO_MANY_PATHS)
         self._retry_specialised(search.met_shared)
+        if refusal := self.lessons.last_resort:
+            self._refuse_all(*refusal)
         search = max(
             [*self._searches, search], key=lambda each: each.runs + len(each.pending)
         )
         sources = [decision.source for decision in search.script or search.decisions]
+        source = max(sources, key=sources.count, default=None)
         why = f" ({search.unmerged})" if search.unmerged else ""
         self._refuse_all(
-            f"branches on values make too many paths through one function{why}",
-            "Select with np.where(condition, a, b), move the branch into a small "
-            "function that returns values of one shape, or loop with batchify.scan.",
-            max(sources, key=sources.count, default=None),
+            _TOO_MANY_PATHS + why,
+            f"{self.advice_on_source(source)}Let both sides of each branch leave "
+            "values of one shape, or select with np.where(condition, a, b).",
+            source,
         )
 
     def _refuse_inconstant(self, source: Source | None) -> NoReturn:
@@ -264,12 +271,3 @@ class DecidingTrace(Trace):
             "Make its result depend on its arguments alone.",
             source,
         )
-
-    def outer_state(self) -> list[Any]:
-        """The same objects for as long as nothing from outside is changed."""
-        parts = [
-            part
-            for captured, items, attributes in self.sandbox.changes()
-            for part in (captured, *(items or ()), *attributes.values())
-        ]
-        return parts + Snapshot(parts, self.sandbox).values() if parts else parts

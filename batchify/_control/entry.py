@@ -1,15 +1,20 @@
 """Traces a function for given arguments."""
 
+import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchify._config import config
+from batchify._control import hooks
+from batchify._control.attempts import Lessons, Retry
 from batchify._control.branches import BranchingTrace
-from batchify._control.decisions import Lessons, Retry
 from batchify._control.results import split_result
+from batchify._control.syntax import rewrite
 from batchify._ir import ArrayType, Graph, Reservation, Source, Value, graph_key
 from batchify._sandbox import effects, impure, uncopied
 from batchify._sandbox.identity import Identities, identities
@@ -19,6 +24,10 @@ from batchify._tracing import Function, LeafKind, current_trace, refuse
 from batchify._tracing.matrix import parameter
 from batchify._tracing.ragged import ragged_parameter
 from batchify._transforms.ragged import supply_addresses
+
+_FRAMES_FOR_EACH = 3  # So many times the user's limit, for calls that nest deeply.
+# The hooks that call a library's ``__bool__`` or ``__iter__`` on the user's behalf.
+_ASK_FOR_THE_USER = {hooks.truth.__code__, hooks.for_loop.__code__}
 
 
 class Parameter(NamedTuple):
@@ -48,6 +57,8 @@ class Traced:
         reserved: The graph's last inputs, which are addresses of rows to write. A
             ragged output is a ragged input, or one of these after its loop.
         identities: What the shared arguments must not be, if the function asks.
+        loops: What became of each of the function's own loops.
+        untraceable: Why sides of branches could not be traced. Their items fail.
     """
 
     graph: Graph
@@ -57,6 +68,8 @@ class Traced:
     is_current: Callable[[], bool]
     reserved: dict[Value, Reservation]
     identities: Identities | None
+    loops: dict[Source, str]
+    untraceable: frozenset[str]
 
 
 class _Attempt(NamedTuple):
@@ -106,14 +119,21 @@ def _source_of(f: Any) -> Source | None:
 def _trace(
     f: Function, treedef: TreeDef, leaves: Sequence[Any], lessons: Lessons
 ) -> _Attempt:
+    limit = sys.getrecursionlimit()
     while True:
         try:
-            trace = BranchingTrace(lessons)
+            if lessons.deeper_stack:
+                sys.setrecursionlimit(_FRAMES_FOR_EACH * limit)
+            trace = BranchingTrace(lessons, functools.partial(rewrite, hooks=hooks))
+            trace.sandbox.queries.callers |= _ASK_FOR_THE_USER
             # Concrete arithmetic may lie on a path that no item takes.
             with trace, trace.sandbox.queries, np.errstate(all="ignore"):
                 return _attempt(trace, f, treedef, leaves)
         except Retry:
             continue
+        finally:
+            if lessons.deeper_stack:
+                sys.setrecursionlimit(limit)
 
 
 def _symbol(x: Parameter) -> Any:
@@ -139,7 +159,12 @@ def _attempt(
     def run() -> Any:
         args, kwargs = arguments()
         snapshot = Snapshot((*args, *kwargs.values()), sandbox)
+        trace.arguments.update(
+            (id(x), x) for x in (*snapshot.objects(), *snapshot.matrices)
+        )
         result = trace_inline(f, *args, **kwargs)
+        for obj in trace.reach(result).objects():
+            sandbox.before_reading(obj, "__dict__")
         effects.require_arguments_unchanged(snapshot, source)
         structs.extend(snapshot.objects())
         return result
@@ -156,8 +181,18 @@ def _attempt(
     compared = identities(sandbox, structs, source)
     caches = effects.pass_on(sandbox, statics, source)
     uncopied.guard_queries(sandbox)
+    if trace.reads_max_steps:
+        sandbox.guards.require("{}.max_steps == {}", config, config.max_steps)
     specialised = tuple(sorted(trace.specialised))
     traced = Traced(
-        graph, tree, kinds, specialised, sandbox.guards.compile(), reserved, compared
+        graph,
+        tree,
+        kinds,
+        specialised,
+        sandbox.guards.compile(),
+        reserved,
+        compared,
+        trace.loops,
+        frozenset(trace.untraceable),
     )
     return _Attempt(traced, caches, sandbox.unproven)

@@ -1,18 +1,19 @@
-"""Joins what the paths of one call gave into one object, with selects."""
+"""Joins what the paths of one call or branch gave into one object, with selects."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from types import CellType
 from typing import Any
 
 import numpy as np
 
-from batchify._control.aliases import Aliases
-from batchify._control.outline import UNSET
+from batchify._control.decisions import DecidingTrace
+from batchify._control.paths import Path, Search
+from batchify._control.variables import DEAD, UNSET, Choice, Special
 from batchify._ir import DTYPES, Value
+from batchify._library.numpy.selection import Selection
 from batchify._sandbox import impure
 from batchify._sandbox.copyable import is_copyable
-from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import state, static_key
 from batchify._structs.state import State
@@ -23,7 +24,6 @@ from batchify._tracing import (
     Mark,
     as_matrix,
     buffer_of,
-    contents_of,
     data,
     is_concrete,
     kind_of,
@@ -32,7 +32,10 @@ from batchify._tracing import (
 )
 from batchify._tracing.ragged import RaggedArray
 from batchify._tracing.trace import Buffer
+from batchify._tracing.views import View
 
+_MOST_OPTIONS = 64
+_YES, _NO = np.array(True), np.array(False)
 _UNASSIGNED = impure.Refused(
     "this variable",
     impure.Reason(
@@ -62,83 +65,103 @@ def select(flags: Sequence[Value], choices: Sequence[Data]) -> Data:
     default = result = data.to_value(choices[-1])
     for flag, choice in zip(flags[:-1], choices, strict=False):
         if (value := data.to_value(choice)) is not default:
-            result = data.select(flag, value, result)  # type: ignore[assignment]
+            result = _select(flag, value, result)
     return result
 
 
+def _select(flag: Value, yes: Value, no: Value) -> Value:
+    """A choice of truth values stays logic, so that later branches can see into it."""
+    if yes.type == flag.type:
+        fixed = [
+            x.node.attrs["value"].item() if x.node and not x.node.inputs else None
+            for x in (yes, no)
+        ]
+        match fixed:
+            case True, False:
+                return flag
+            case False, True:
+                return data.emit("invert", flag)
+            case True, None:
+                return data.emit("bitwise_or", flag, no)
+            case None, False:
+                return data.emit("bitwise_and", flag, yes)
+    return data.to_value(data.select(flag, yes, no))
+
+
 class Merger:
-    """Merges the results and effects of the paths of one call.
+    """Merges the results and effects of the paths of one search.
+
+    At a root search no more of the user's code sees the result. There any dtypes may
+    mix, as they do when the loop's results are packed.
 
     Args:
-        flags: For each path, whether an item takes it.
-        function: Names the call's function to `aliases`.
-        changed: For each path, the state that it left older objects in, by id.
-        final: No more of the user's code sees the result, so any dtypes may mix, as
-            they do when the loop's results are packed.
-        keep_bools: Python bools must stay the objects `True` and `False`.
+        older: The objects that other code can reach, beside the paths' results.
     """
 
-    def __init__(
-        self,
-        flags: Sequence[Value],
-        function: Hashable,
-        snapshot: Snapshot,
-        sandbox: Sandbox,
-        aliases: Aliases,
-        changed: Sequence[dict[int, State]],
-        *,
-        final: bool,
-        keep_bools: bool,
-    ) -> None:
-        self._flags, self._function = flags, function
-        self._snapshot, self._sandbox = snapshot, sandbox
-        self._final, self._keep_bools = final, keep_bools
-        self._aliases, self._changed = aliases, changed
-        self.made_python_bool = False
+    def __init__(self, trace: DecidingTrace, search: Search, older: Snapshot) -> None:
+        self._trace, self._sandbox, self._aliases = trace, trace.sandbox, trace.aliases
+        self._site, self._final = search.site, search.is_root
+        self._snapshot, self._older = search.snapshot, older
+        self._flags = [path.flag for path in search.paths]
+        self._paths = search.paths
         self._done: dict[tuple[int, ...], Any] = {}
         self._arrays: list[tuple[Buffer, list[Buffer]]] = []
         self._objects: list[tuple[Any, Sequence[Any]]] = []
 
+    def select(self, choices: Sequence[Data]) -> Data:
+        merged = select(self._flags, choices)
+        if isinstance(merged, Value) and not any(merged is x for x in choices):
+            traced = [x for x in choices if isinstance(x, Value)]
+            if merged.node and not any(merged is flag for flag in self._flags):
+                self._trace.hidden.by_merge[merged] = self._site, traced
+        return merged
+
     def merge(self, values: Sequence[Any]) -> Any:
-        given = [v for v in values if not (type(v) is str and v == UNSET)] or values
-        if len(given) < len(values):
-            values = [given[0] if type(v) is str and v == UNSET else v for v in values]
+        """One value for all paths, from one for each."""
+        key = tuple(map(id, values))
+        # Where any value will do, that of another path needs no select.
+        live = [path for path, value in enumerate(values) if value is not DEAD] or [0]
+        origins = [self._paths[i if i in live else live[0]] for i in range(len(values))]
+        values = [values[live[0]] if value is DEAD else value for value in values]
         first = values[0]
         if all(value is first for value in values):
             return first
-        key = tuple(map(id, values))
         if key not in self._done:
+            if any(isinstance(value, Selection | Special) for value in values):
+                raise UnmergeableError(_differ(values))
             if any(isinstance(value, RaggedArray) for value in values):
                 self._done[key] = self._merge_ragged(values)
             elif all(map(is_numeric, values)):
-                self._done[key] = self._merge_numbers(values)
+                self._done[key] = self._merge_numbers(values, origins)
             elif any(type(value) is not type(first) for value in values):
                 raise UnmergeableError(_differ(values))
             elif is_copyable(type(first)):
-                self._merge_composites(values, key)
+                self._merge_composites(values, origins, key)
             elif all(static_key(value) == static_key(first) for value in values):
                 return first
             else:
                 raise UnmergeableError(_differ(values))
         return self._done[key]
 
-    def _merge_composites(self, values: Sequence[Any], key: tuple[int, ...]) -> None:
+    def _merge_composites(
+        self, values: Sequence[Any], origins: Sequence[Path], key: tuple[int, ...]
+    ) -> None:
         first = values[0]
         for value in values:
             self._sandbox.fetch(value, "__dict__")
-        states = [self._state_on_path(v, path) for path, v in enumerate(values)]
+        states = [
+            path.objects.get(id(obj)) or state.read(obj)
+            for obj, path in zip(values, origins, strict=True)
+        ]
         frozen = state.is_frozen(first)
         items = self.merge_states(first, states).items if frozen else ()
         merged = self._done[key] = state.blank_like(first, type(first), items)
         state.write(merged, self.merge_states(first, states))
         self._objects.append((merged, values))
 
-    def _state_on_path(self, obj: Any, path: int) -> State:
-        return self._changed[path].get(id(obj)) or state.read(obj)
-
     def merge_call(self, results: Sequence[Any]) -> tuple[Any, list[tuple[Any, State]]]:
         """The merged result, and the new state of each older object that changed."""
-        changed = self._changed
+        changed = [path.objects for path in self._paths]
         effects = []
         for key in {key: None for states in changed for key in states}:
             obj, before = self._snapshot.before(key)
@@ -148,24 +171,73 @@ class Merger:
 
     def merge_states(self, obj: Any, states: Sequence[State]) -> State:
         first = states[0]
+        if id(obj) in self._snapshot.variables and not self._final:
+            held = [each.items[0] if each.items else UNSET for each in states]
+            return State((self._merge_variable(held),), {})
         if isinstance(obj, CellType) and _is_partly_assigned(states):
             return State((_UNASSIGNED,), {})
         if isinstance(obj, dict):
             states = [self._in_order_of(first, each) for each in states]
         if any(len(each.items) != len(first.items) for each in states):
             raise UnmergeableError(f"a {type(obj).__name__} of different lengths")
-        if any(each.attributes.keys() != first.attributes.keys() for each in states):
+        can_choose = self._sandbox.sees_reads_of(obj) and not self._final
+        names = {name: None for each in states for name in each.attributes}
+        if not can_choose and any(len(each.attributes) < len(names) for each in states):
             raise UnmergeableError(f"a {type(obj).__name__} with different attributes")
         if isinstance(obj, set | frozenset):
             if any(set(each.items) != set(first.items) for each in states):
                 raise UnmergeableError("sets with different members")
             return first
         columns = zip(*(each.items for each in states), strict=True)
+        merge = self._merge_variable if can_choose else self.merge
         attributes = {
-            name: self.merge([each.attributes[name] for each in states])
-            for name in first.attributes
+            name: merge([each.attributes.get(name, UNSET) for each in states])
+            for name in names
         }
+        if any(isinstance(value, Special) for value in attributes.values()):
+            self._sandbox.before_reading = self._trace.settle_attribute
         return State(tuple(map(self.merge, columns)), attributes)
+
+    def _try_to_merge(self, values: Sequence[Any]) -> list[Any]:
+        """The merged value in a list, or an empty list and no traces of the attempt."""
+        done, arrays, objects = dict(self._done), len(self._arrays), len(self._objects)
+        try:
+            return [self.merge(values)]
+        except UnmergeableError:
+            self._done = done
+            del self._arrays[arrays:], self._objects[objects:]
+            return []
+
+    def _merge_variable(self, values: Sequence[Any]) -> Any:
+        """A `Choice` where need be: the paths part again only if it is read."""
+        if merged := self._try_to_merge(values):
+            return merged[0]
+        # Each group has at most one option of each path, and those look alike.
+        groups: defaultdict[Hashable, dict[int, tuple[Data, Any]]] = defaultdict(dict)
+        for path, value in enumerate(values):
+            options = value.options if isinstance(value, Choice) else [(_YES, value)]
+            for flag, option in options if value is not DEAD else ():
+                key = _likeness(option)
+                groups[key if path not in groups[key] else id(option)][path] = (
+                    flag,
+                    option,
+                )
+        merged_options = []
+        while groups:
+            group = groups.pop(next(iter(groups)))
+            column = [group.get(path, (_NO, DEAD)) for path in range(len(values))]
+            if merged := self._try_to_merge([option for _, option in column]):
+                flag = select(self._flags, [flag for flag, _ in column])
+                merged_options.append((data.to_value(flag), merged[0]))
+            else:
+                groups.update({object(): {path: x} for path, x in group.items()})
+        if len(merged_options) > _MOST_OPTIONS:
+            raise UnmergeableError(_differ([option for _, option in merged_options]))
+        return (
+            Choice(tuple(merged_options))
+            if merged_options[1:]
+            else merged_options[0][1]
+        )
 
     def _in_order_of(self, first: State, other: State) -> State:
         keys, theirs = first.items[::2], other.items[::2]
@@ -177,7 +249,7 @@ class Merger:
         items = tuple(part for key in keys for part in (key, values[key]))
         return State(items, other.attributes)
 
-    def _merge_numbers(self, values: Sequence[Any]) -> Any:
+    def _merge_numbers(self, values: Sequence[Any], origins: Sequence[Path]) -> Any:
         are_real = not any(isinstance(v, BatchedMatrix | np.ndarray) for v in values)
         if are_real and len(set(map(static_key, values))) == 1:
             return values[0]
@@ -187,13 +259,12 @@ class Merger:
         kinds = set(map(kind_of, matrices))
         kind: Kind = next(k for k in ("array", "scalar", "python") if k in kinds)
         dtype = self._common_dtype(matrices)
+        choices = list(map(_contents_on_path, matrices, origins))
         if dtype.kind == "b" and "array" not in kinds:
-            return self._merge_truths(matrices, kinds)
+            return self._merge_truths(choices, kinds)
         if not self._final and not self._acts_alike(matrices, kinds, dtype):
             raise UnmergeableError(_differ(values))
-        contents = select(
-            self._flags, [data.cast(contents_of(x), dtype) for x in matrices]
-        )
+        contents = self.select([data.cast(x, dtype) for x in choices])
         merged = wrap(contents, kind)
         if kind == "array":
             sources = [buffer for x in matrices if (buffer := buffer_of(x))]
@@ -211,18 +282,18 @@ class Merger:
         rows = [x._row for x in values]
         return RaggedArray(self.merge(rows), first._extent, first._axis)
 
-    def _merge_truths(self, matrices: Sequence[BatchedMatrix], kinds: set[Kind]) -> Any:
-        aliases, choices = self._aliases, list(map(contents_of, matrices))
+    def _merge_truths(self, choices: list[Data], kinds: set[Kind]) -> Any:
+        aliases = self._aliases
         if "python" in kinds and not self._final:
-            self.made_python_bool = True
-            if self._keep_bools:
+            self._trace.met_python_bool = True
+            if self._trace.lessons.keep_bools:
                 raise UnmergeableError("True on one path and False on another")
-        blamed: set[Hashable] = {self._function} if len(kinds) > 1 else set()
+        blamed: set[Hashable] = {self._site} if len(kinds) > 1 else set()
         for position, choice in enumerate(choices):
             if isinstance(choice, Value) and choice in aliases.truths:
-                blamed |= {self._function, *aliases.spoilt[choice]}
+                blamed |= {self._site, *aliases.spoilt[choice]}
                 choices[position] = aliases.truths[choice]
-        flag = select(self._flags, choices)
+        flag = self.select(choices)
         if blamed and not self._final:
             flag = aliases.truth_only(data.to_value(flag), blamed)
         return wrap(flag, "scalar" if "scalar" in kinds else "python")
@@ -260,21 +331,39 @@ class Merger:
         aliases = self._aliases
         for buffer, buffers in self._arrays:
             if any(each.frozen or each.born < start.epoch for each in buffers):
-                aliases.passing_on.add(self._function)
-            aliases.link(buffer, buffers, self._function)
+                aliases.passing_on.add(self._site)
+            aliases.link(buffer, aliases.overlapping(*buffers), self._site)
         uses = Counter(id(obj) for _, sources in self._objects for obj in sources)
         for merged, sources in self._objects:
             shared = [
                 obj
                 for obj in sources
                 if self._sandbox.is_from_outside(obj)
+                or aliases.stands_in(obj)
                 or (
                     not state.is_frozen(obj)
-                    and (obj in self._snapshot or uses[id(obj)] > 1)
+                    and (obj in self._older or uses[id(obj)] > 1)
                 )
             ]
             if shared:
-                aliases.watch(merged, shared, self._function)
+                aliases.watch(merged, shared, self._site)
+
+
+def _contents_on_path(x: BatchedMatrix, path: Path) -> Data:
+    view = x._view
+    if view.buffer in path.buffers:
+        view = View(Buffer(path.buffers[view.buffer]), view.steps)
+    return view.read()
+
+
+def _likeness(value: Any) -> Hashable:
+    """Equal for values that are likely to merge."""
+    if is_numeric(value) and not isinstance(value, RaggedArray | Selection):
+        x = as_matrix(value)
+        return x.shape, x.dtype.kind, kind_of(x) == "array"
+    if is_copyable(type(value)):
+        return id(type(value)), len(state.read(value).values)
+    return value if type(value) is str else id(value)
 
 
 def _is_partly_assigned(cells: Sequence[State]) -> bool:
@@ -293,17 +382,20 @@ def _is_small_int(x: BatchedMatrix) -> bool:
     )
 
 
-def _differ(values: Sequence[Any]) -> str:
-    def describe(value: Any) -> str:
-        if is_numeric(value):
-            x = as_matrix(value)
-            return f"{x.dtype} of shape {x.shape}"
-        return (
-            repr(value)
-            if value is None or isinstance(value, str)
-            else f"a {type(value).__name__}"
-        )
+def describe(value: Any) -> str:
+    if isinstance(value, RaggedArray | Selection):
+        return "an array whose length differs from item to item"
+    if is_numeric(value):
+        x = as_matrix(value)
+        return f"{x.dtype} of shape {x.shape}"
+    if value is None or type(value) is str:
+        return repr(value)
+    if type(value) in (list, tuple, dict):
+        return f"a {type(value).__name__} of length {len(value)}"
+    return "unset" if value is UNSET else f"a {value.__class__.__name__}"
 
+
+def _differ(values: Sequence[Any]) -> str:
     names = list(dict.fromkeys(map(describe, values)))
     return " on one path and ".join(names[:2]) + (
         " on another" if names[1:] else " that differs"

@@ -1,18 +1,20 @@
 """The search over the paths of one call, and its limits."""
 
 from collections import deque
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from batchify._control.route import Exit, Known, Position
 from batchify._ir import Source, Value
+from batchify._sandbox.snapshot import Snapshot
 from batchify._structs.state import State
 from batchify._tracing import Changes, Scope
 
 MAX_PATHS = 256
 MAX_RECURSION = 24
 _MAX_RUNS_AGAIN = 10_000
-MAX_OUTLINED_RUNS_AGAIN = 1024
 _FREE_OPERATIONS = 25_000
 _MOST_REPETITION = 24
 _OPERATIONS_PER_RUN = 30
@@ -32,7 +34,6 @@ class Effort:
         depth: Those on the way to the present point, by the longest path.
     """
 
-    max_runs_again: int = _MAX_RUNS_AGAIN
     total: int = 0
     depth: int = 0
     deepest: int = 0
@@ -49,7 +50,7 @@ class Effort:
 
     def is_spent(self) -> bool:
         allowed = _FREE_OPERATIONS + _MOST_REPETITION * max(self.deepest, self.depth)
-        return self.total > allowed or self.runs_again > self.max_runs_again
+        return self.total > allowed or self.runs_again > _MAX_RUNS_AGAIN
 
 
 class Decision(NamedTuple):
@@ -63,27 +64,34 @@ class Decision(NamedTuple):
 
 
 class Path(NamedTuple):
-    """A path that returned: who takes it, its result, and what it changed."""
+    """A path that reached the end: who takes it, its result, and what it changed."""
 
     flag: Value
     source: Source | None  # Of its last decision.
     result: Any
     buffers: Changes
     objects: dict[int, State]
+    known: Known
 
 
 @dataclass
 class Search:
-    """Runs a call once for each path. A run follows a script, then always goes left."""
+    """Runs a call or a branch once for each path.
 
-    function: Any
+    A run follows a script, and then always goes left.
+    """
+
+    site: Hashable
     frame: FrameType
     builder: Scope
+    snapshot: Snapshot
+    start: Position
     refusals: int  # How many were recorded before the call.
     script: tuple[Decision, ...] = ()
     decisions: list[Decision] = field(default_factory=list)
     pending: deque[tuple[Decision, ...]] = field(default_factory=deque)
     paths: list[Path] = field(default_factory=list)
+    exits: list[Exit] = field(default_factory=list)
     errors: list[BaseException] = field(default_factory=list)
     runs: int = 0
     met_shared: bool = False
@@ -93,10 +101,7 @@ class Search:
     @property
     def is_root(self) -> bool:
         """Whether it runs the whole function or a loop's body, and so must merge."""
-        return self.function is None
-
-    def start_over(self) -> None:
-        self.script, self.pending, self.paths, self.errors = (), deque(), [], []
+        return self.site is None
 
     def is_too_large(self, operations: int) -> bool:
         """Shallow branches go first, so `pending` soon shows paths that multiply."""

@@ -9,6 +9,7 @@ from batchify._control.branches import TRACED_TEXT
 from batchify._control.merge import is_numeric
 from batchify._ir import Source, Value
 from batchify._sandbox.sandbox import Sandbox
+from batchify._sandbox.stand_ins import Proxy
 from batchify._structs import TreeDef
 from batchify._tracing import (
     BatchedMatrix,
@@ -29,6 +30,8 @@ def split_result(
 ) -> tuple[list[tuple[Value, LeafKind]], TreeDef]:
     leaves, tree = sandbox.flatten(result)
     for path, leaf in zip(tree.paths, leaves, strict=True):
+        if isinstance(leaf, Proxy):
+            leaf.give_up()
         if not is_numeric(leaf):
             what = leaf.dtype if isinstance(leaf, np.ndarray) else type(leaf).__name__
             refuse(

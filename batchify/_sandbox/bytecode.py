@@ -1,4 +1,4 @@
-"""What little we read from bytecode. It is never changed."""
+"""What we read from the bytecode of functions that run without being rewritten."""
 
 import dis
 import re
@@ -8,6 +8,7 @@ from types import CodeType, FrameType
 from typing import Any, Literal, NamedTuple
 
 _REMEMBERED = 512
+_JUMPS = {*dis.hasjrel, *dis.hasjabs}
 # Each Python brings new opcodes. Of one that is not listed, we assume the worst.
 _CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"}
 _VARIABLES = {
@@ -33,6 +34,40 @@ def with_nested(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from with_nested(constant)
+
+
+def is_same(a: CodeType, b: CodeType, except_lines: set[int]) -> bool:
+    """Whether both were compiled from one text, but for these lines of it."""
+    if _essence(a) == _essence(b):
+        return True
+    may_be = bool(except_lines) and a.co_freevars == b.co_freevars
+    return may_be and _outline(a, except_lines) == _outline(b, except_lines)
+
+
+def _essence(code: CodeType) -> Any:
+    constants = [
+        _essence(c) if isinstance(c, CodeType) else repr(c) for c in code.co_consts
+    ]
+    names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
+    counts = code.co_argcount, code.co_kwonlyargcount, code.co_posonlyargcount
+    return code.co_code, code.co_exceptiontable, constants, names, counts
+
+
+def _outline(code: CodeType, except_lines: set[int]) -> set[Any]:
+    """The operations at each place in the text, whatever their order and numbering."""
+    found: set[Any] = set()
+    for step in (x for nested in with_nested(code) for x in _meaningful(nested)):
+        place, name, argument = step.positions, step.opname, step.argval
+        if not place or place.col_offset is None or place.lineno in except_lines:
+            continue
+        if "FAST" in name:  # Python pairs these up as their numbers allow.
+            variables = argument if isinstance(argument, tuple) else [argument]
+            found.update((place.lineno, variable) for variable in variables)
+        elif name.startswith("UNARY") or not (
+            argument is None or isinstance(argument, CodeType) or step.opcode in _JUMPS
+        ):
+            found.add((place, name, repr(argument)))
+    return found
 
 
 @lru_cache(_REMEMBERED)

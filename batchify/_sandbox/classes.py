@@ -102,12 +102,17 @@ def _keep_relations(cls: type, clone: type, sandbox: Sandbox) -> None:
 
 
 def _fetch_on_demand(clone: Any, sandbox: Sandbox) -> None:
-    """Only the attributes that the function reads are copied and guarded."""
+    """Only the attributes that the function reads are copied and guarded.
+
+    Seeing each read also lets an attribute hold one of several things until then.
+    """
 
     def __getattribute__(self: Any, name: str) -> Any:
         sandbox.fetch(self, name)
+        sandbox.before_reading(self, name)
         return super(clone, self).__getattribute__(name)
 
+    sandbox.watched_classes.add(clone)
     type.__setattr__(clone, "__getattribute__", __getattribute__)
 
 

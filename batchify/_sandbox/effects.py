@@ -46,6 +46,10 @@ def require_harmless(sandbox: Sandbox) -> None:
             refuse_change(_name(change), None)
 
 
+def only_fills_caches(sandbox: Sandbox) -> bool:
+    return all(map(_only_adds, sandbox.changes()))
+
+
 def pass_on(sandbox: Sandbox, arguments: set[int], source: Source | None) -> list[str]:
     """Apply the allowed changes, and name what may be a cache that was just filled."""
     caches = [

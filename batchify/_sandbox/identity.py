@@ -52,7 +52,8 @@ def identities(
     """`arguments` are the structs that the function was given."""
     classes = {type(x) for x in arguments if id(x) in sandbox.identified}
     rivals = [c.private for c in sandbox.captured if type(c.private) in classes]
-    originals = map(sandbox.original, [*globals_tested_with_is(sandbox), *rivals])
+    tested = [*sandbox.compared, *globals_tested_with_is(sandbox)]
+    originals = map(sandbox.original, [*tested, *rivals])
     objects = {id(original): original for original in originals}
     if not objects and not classes:
         return None
@@ -60,8 +61,8 @@ def identities(
 
 
 def globals_tested_with_is(sandbox: Sandbox) -> list[Any]:
-    """The arrays and structs that ``x is NAME`` or ``x is NAME.attribute`` has read."""
-    paths = set().union(*map(globals_beside_is, sandbox.codes))
+    """What ``x is NAME`` or ``x is NAME.attribute`` has read in code with no source."""
+    paths = set().union(*map(globals_beside_is, sandbox.with_plain_is))
     found = [
         _follow(_variable(captured, name), attributes)
         for captured in sandbox.captured

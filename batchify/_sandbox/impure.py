@@ -99,8 +99,11 @@ class Refused:
     def __init__(self, name: str, reason: Reason) -> None:
         self._cause, self._fix = reason.cause.format(name), reason.fix
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def give_up(self) -> NoReturn:
         refuse(self._cause, self._fix)
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self.give_up()
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_") and not name.startswith("__array"):

@@ -47,10 +47,14 @@ def route_nested(code: CodeType) -> CodeType:
     return code.replace(co_consts=tuple(constants))
 
 
+def runs_through(code: CodeType) -> bool:
+    """Whether it is an ordinary function, and no generator or class body."""
+    return bool(code.co_flags & inspect.CO_OPTIMIZED and not code.co_flags & _SUSPENDS)
+
+
 def _stub(code: CodeType) -> CodeType:
-    is_function = code.co_flags & inspect.CO_OPTIMIZED and not code.co_flags & _SUSPENDS
     names = (*code.co_varnames[: code.co_argcount], *code.co_freevars)
-    if not is_function or not all(name.isidentifier() for name in names):
+    if not runs_through(code) or not all(name.isidentifier() for name in names):
         return code  # A class body, a generator or a comprehension.
     parameters, args, kwargs = _signature(code)
     free = "".join(f"{name}, " for name in code.co_freevars)

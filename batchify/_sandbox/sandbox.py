@@ -18,7 +18,7 @@ from batchify._sandbox.bytecode import with_nested
 from batchify._sandbox.copyable import can_clone, is_copyable
 from batchify._sandbox.guards import Guards
 from batchify._sandbox.queries import Queries
-from batchify._sandbox.stand_ins import StandIn, TypeStandIn, real_of
+from batchify._sandbox.stand_ins import Proxy, StandIn, TypeStandIn, real_of
 from batchify._structs import TreeDef, flatten, state
 from batchify._structs.state import MISSING, State
 from batchify._tracing import BatchedMatrix, loop_type
@@ -59,9 +59,13 @@ class Sandbox:
 
     Attributes:
         codes: The code of every function that has been called.
+        with_plain_is: The part of `codes` in which no hook sees an ``is``.
+        rewritten: The ids of all the code that rewriting has made.
         fingerprints: Each library object that runs as it is, and its state at first.
         generators: Those among the arguments of the present run.
         identified: The ids of the objects that were hashed or compared by identity.
+        watched_classes: Those whose instances call `before_reading` for an attribute.
+        compared: The captured objects that ``is`` told from a part of an argument.
         unproven: The names of what may give another result each time, for all we know.
     """
 
@@ -74,6 +78,8 @@ class Sandbox:
         self.may_suppress = False  # Whether a ``with`` might swallow an exception.
         self.fetches_lazily = True
         self.codes: list[types.CodeType] = []
+        self.with_plain_is: list[types.CodeType] = []
+        self.rewritten: set[int] = set()
         self._reached: Counter[int] = Counter()
         self.guards, self.queries = Guards(), Queries()
         self.callers_errstate = np.geterr()  # Tracing itself ignores all signals.
@@ -83,6 +89,9 @@ class Sandbox:
         self.fingerprints: list[tuple[str, Any, bytes]] = []
         self.generators: list[TracedGenerator] = []
         self.identified: set[int] = set()
+        self.watched_classes: set[type] = set()
+        self.before_reading: Callable[[Any, str], None] = lambda obj, name: None
+        self.compared: list[Any] = []
         self.unproven: list[str] = []
         self.guarded_by_name: set[types.FunctionType] = set()
 
@@ -202,6 +211,9 @@ class Sandbox:
                 if value is not MISSING:
                     self.supply(private, each, value, f"{captured.name}.{each}")
 
+    def sees_reads_of(self, obj: Any) -> bool:
+        return self.fetches_lazily and type(obj) in self.watched_classes
+
     def supply(self, private: Any, attribute: str, value: Any, name: str) -> Any:
         """Give a captured object's copy an attribute, as if it had been there."""
         entered = self.enter(value, name)
@@ -231,7 +243,7 @@ class Sandbox:
         """The leaves of something private, and its structure in the user's classes."""
         return flatten(
             self.leave(struct, lambda array: array),
-            lambda obj: isinstance(obj, TracedGenerator | impure.Refused),
+            lambda obj: isinstance(obj, TracedGenerator | impure.Refused | Proxy),
             plain_objects=True,
         )
 
@@ -247,6 +259,7 @@ class Sandbox:
             if not is_copyable(type(obj)):
                 return self.original(obj)
             if not self.is_from_outside(obj):
+                self.before_reading(obj, "__dict__")
                 remember = functools.partial(done.__setitem__, id(obj))
                 return state.rebuild(obj, self.original_class(obj), convert, remember)
             done[id(obj)] = self._original[id(obj)]

@@ -12,6 +12,7 @@ from batchify._sandbox.copyable import is_copyable
 from batchify._sandbox.sandbox import ATOMS, Sandbox
 from batchify._structs import state
 from batchify._structs.state import State
+from batchify._tracing import BatchedMatrix
 from batchify._tracing.origins import is_users, package_of
 
 _UNCHANGING = (
@@ -24,22 +25,38 @@ _UNCHANGING = (
 )
 
 
+class Holder:
+    """An object of ours that the function holds in the place of its own."""
+
+    def contents(self) -> Iterable[Any]:
+        """The objects that it leads to."""
+        return ()
+
+
 class Snapshot:
     """The objects made while tracing that `roots` lead to. Captured ones are left out.
 
     Attributes:
         unrestorable: The class name of something reachable whose state we cannot
             read, such as an iterator; else empty.
+        variables: The names of the cells that only rewritten code reads, by id.
+        matrices: The traced arrays and numbers.
     """
 
     def __init__(self, roots: Iterable[Any], sandbox: Sandbox) -> None:
         self.unrestorable = ""
+        self.variables: dict[int, str] = {}
+        self.matrices: list[BatchedMatrix] = []
+        self._rewritten = sandbox.rewritten
         self._states: dict[int, tuple[Any, State]] = {}
         self._arrays: list[tuple[Any, bytes]] = []
         seen: set[int] = set()
         pending = list(roots)
         while pending:
             obj = pending.pop()
+            if isinstance(obj, BatchedMatrix):
+                self.matrices.append(obj)
+                continue
             if isinstance(obj, _UNCHANGING) or id(obj) in seen:
                 continue
             seen.add(id(obj))
@@ -52,7 +69,11 @@ class Snapshot:
             self._states[id(obj)] = obj, before
             return *before.values, type(obj)
         if isinstance(obj, types.FunctionType):
-            closure = obj.__closure__ or ()
+            closure, code = obj.__closure__ or (), obj.__code__
+            if id(code) in self._rewritten:
+                self.variables.update(
+                    zip(map(id, closure), code.co_freevars, strict=True)
+                )
             return *closure, obj.__defaults__, obj.__kwdefaults__, vars(obj)
         if isinstance(obj, types.MethodType):
             return obj.__self__, obj.__func__
@@ -60,6 +81,8 @@ class Snapshot:
             return (obj.__self__,)
         if isinstance(obj, functools.partial):
             return obj.func, obj.args, obj.keywords
+        if issubclass(type(obj), Holder):
+            return list(obj.contents())
         if isinstance(obj, np.ndarray):
             self._arrays.append((obj, obj.tobytes()))
         elif isinstance(obj, type):

@@ -6,7 +6,7 @@ import inspect
 import math
 import operator
 from collections.abc import Iterable
-from typing import Any, get_args
+from typing import Any, NoReturn, get_args
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -20,13 +20,17 @@ from batchify._tracing import (
     Function,
     as_matrix,
     call_numpy,
+    fail_if,
     is_concrete,
     kind_of,
     known_value,
     value_of,
     wrap,
 )
+from batchify._tracing.convert import split_rows
 from batchify._tracing.ragged import RaggedArray
+
+_MOST_SORTED_BY_PATHS = 5
 
 # For each clone of a class, the class that it stands for.
 ORIGINAL_OF: WeakKeyDictionary[type, type] = WeakKeyDictionary()
@@ -156,8 +160,41 @@ def _alternatives(classes: Any) -> list[Any]:
     return [cls for part in parts for cls in _alternatives(part)] or [classes]
 
 
+class Proxy:
+    """Stands for a list or a string that tracing cannot make, for some of its uses."""
+
+    def give_up(self) -> NoReturn:
+        """Called for a use that needs the real object."""
+        raise NotImplementedError
+
+
+class HasTracedLength(Proxy):
+    """Stands for a list whose length `len` cannot give as a Python int.
+
+    Attributes:
+        is_tombstone: Whether it does so from inside that list, as its only element.
+    """
+
+    is_tombstone = False
+
+    def traced_length(self) -> Any:
+        raise NotImplementedError
+
+
+def traced_length(obj: Any) -> Any:
+    """None unless `obj` is a list whose length a loop has made a traced number."""
+    first = obj[0] if type(obj) is list and obj else obj
+    if issubclass(type(first), HasTracedLength) and (
+        first is obj or first.is_tombstone
+    ):
+        return first.traced_length()
+    return None
+
+
 def _len(obj: Any, /) -> Any:
-    return obj.shape[0] if isinstance(obj, RaggedArray) else len(obj)
+    if isinstance(obj, RaggedArray):
+        return obj.shape[0]
+    return len(obj) if (length := traced_length(obj)) is None else length
 
 
 _NO_MEMORY = Reason(
@@ -200,7 +237,20 @@ def _is_number(x: Any) -> bool:
 
 
 def _sorted(values: Iterable[Any], /, **options: Any) -> Any:
-    return _comparing(sorted, list(values), options)
+    """Each order of a few elements is a path. More are sorted as an array."""
+    values = list(values)
+    if len(values) <= _MOST_SORTED_BY_PATHS or not all(map(_is_number, values)):
+        return _comparing(sorted, values, options)
+    keys = list(map(options["key"], values)) if options.get("key") else values
+    kinds = {(as_matrix(x).dtype, kind_of(x)) for x in values}
+    if len(kinds) > 1 or not all(map(_is_number, keys)) or not _is_traced(*keys):
+        return _comparing(sorted, values, options)
+    way = slice(None, None, -1 if options.get("reverse") else 1)
+    array = call_numpy(np.array, keys[way])
+    fail_if(array != array, ValueError, "sorted() has no order for a NaN")
+    order = call_numpy(np.argsort, array, kind="stable")
+    ordered = call_numpy(np.array, values[way])[order][way]
+    return split_rows(wrap(value_of(ordered), "array"), kind_of(values[0]))
 
 
 def _comparing(real: Function, values: list[Any], options: dict[str, Any]) -> Any:

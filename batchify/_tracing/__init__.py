@@ -45,11 +45,13 @@ from batchify._tracing.trace import (
     Kind,
     LeafKind,
     Mark,
+    Refusal,
     Scope,
     Trace,
     active_trace,
     current_trace,
     refuse,
+    refuse_control_flow,
 )
 
 __all__ = [
@@ -60,6 +62,7 @@ __all__ = [
     "Kind",
     "LeafKind",
     "Mark",
+    "Refusal",
     "Scope",
     "Trace",
     "active_trace",
@@ -85,6 +88,7 @@ __all__ = [
     "name_of",
     "refuse",
     "refuse_argument",
+    "refuse_control_flow",
     "registered",
     "repeat_while",
     "stand_in",

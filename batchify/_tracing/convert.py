@@ -1,7 +1,8 @@
 """Between the user's objects, traced arrays and the values of the graph."""
 
+import itertools
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -15,12 +16,14 @@ from batchify._tracing import data
 from batchify._tracing.matrix import (
     BatchedMatrix,
     as_kind,
+    class_for,
     is_concrete,
     known_value,
     wrap,
 )
 from batchify._tracing.origins import user_source
 from batchify._tracing.trace import Buffer, Data, Kind, current_trace, refuse
+from batchify._tracing.views import Reshape, Slice, View
 
 _NUMBERS = (bool, int, float, complex)
 _SUBCLASSES_ARE_WEAK = np.lib.NumpyVersion(np.__version__) < "2.1.0"
@@ -115,8 +118,57 @@ def stack_nested(obj: Any, convert: Callable[[Any], Data]) -> Data:
     """``np.array(obj)`` for nested sequences that are known to be rectangular."""
     if not isinstance(obj, _SEQUENCES) or not obj:
         return convert(obj)
-    rows = [stack_nested(element, convert) for element in obj]
-    return data.concatenate([data.reshape(row, (1, *row.shape)) for row in rows], 0)
+    if isinstance(obj[-1], _SEQUENCES) and any(map(_row_number, obj[-1])):
+        columns = [stack_nested(column, convert) for column in zip(*obj, strict=True)]
+        return data.concatenate([_with_axis(column, 1) for column in columns], 1)
+    parts = [
+        convert(element) if is_run else _with_axis(stack_nested(element, convert), 0)
+        for element, is_run in join_rows(obj)
+    ]
+    return data.concatenate(parts, 0)
+
+
+def _with_axis(x: Data, axis: int) -> Data:
+    return data.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+def split_rows(x: BatchedMatrix, kind: Kind) -> list[BatchedMatrix]:
+    """The rows of a new array, as a list of views. Nothing is emitted."""
+    cls, (count, *shape) = class_for(kind, x.dtype), x.shape
+    rest, drop_axis = tuple(map(range, shape)), Reshape(tuple(shape))
+    slices = (_Row((range(i, i + 1), *rest)) for i in range(count))
+    views = (View(x._view.buffer, (row, drop_axis)) for row in slices)
+    return [cls(view, drop_axis.shape, x.dtype) for view in views]
+
+
+def join_rows(elements: Iterable[Any]) -> Iterator[tuple[Any, bool]]:
+    """Each element, or one slice and True for a run of those from `split_rows`.
+
+    So ``np.array(xs)`` costs the same however many steps filled `xs`.
+    """
+
+    def run_of(pair: tuple[int, Any]) -> Any:
+        position, x = pair
+        row = _row_number(x)
+        return row and (x._view.buffer, row.start - position)
+
+    for key, group in itertools.groupby(enumerate(elements), run_of):
+        run = [x for _, x in group]
+        if not key:
+            yield from ((x, False) for x in run)
+            continue
+        first, *rest = run[0]._view.steps[0].ranges
+        rows = Slice((range(first.start, first.start + len(run)), *rest))
+        yield wrap(rows.read(key[0].data), "array"), True
+
+
+class _Row(Slice):
+    """Marks the views that `split_rows` makes."""
+
+
+def _row_number(x: object) -> range | None:
+    steps = x._view.steps if isinstance(x, BatchedMatrix) and not x._is_ragged else ()
+    return steps[0].ranges[0] if len(steps) == 2 and type(steps[0]) is _Row else None
 
 
 @contextmanager

@@ -23,6 +23,7 @@ from batchify._tracing.trace import (
     Data,
     Kind,
     StridedModel,
+    active_trace,
     current_trace,
     refuse,
 )
@@ -94,7 +95,7 @@ class BatchedMatrix:
         if reshaped._view.buffer is not self._view.buffer:
             raise AttributeError("Incompatible shape for in-place modification.")
         self._view.require_writeable()
-        if self._view.buffer.born < current_trace().epoch:
+        if self._view.buffer.born < current_trace().undoable_since:
             refuse("an array's shape is set in place here", "Use x = x.reshape(shape).")
         self._view, self._shape = reshaped._view, reshaped._shape
 
@@ -289,13 +290,20 @@ class BatchedMatrix:
     def __repr__(self) -> str:
         if is_concrete(self):
             return repr(known_value(self))
+        self._announce_placeholder()
         shape = ", ".join(map(str, self._shape))
         return f"BatchedMatrix({self.dtype}[{shape}])"
 
     def __format__(self, spec: str) -> str:
         if is_concrete(self):
             return format(known_value(self), spec)
+        self._announce_placeholder()
         return repr(self) if self._shape else f"<{self.dtype}>"
+
+    def _announce_placeholder(self) -> None:
+        contents = self._view.buffer.data
+        if (trace := active_trace()) and isinstance(contents, Value):
+            trace.before_text(contents)
 
     def __str__(self) -> str:
         return format(self)
@@ -390,7 +398,7 @@ class TracedScalar(_Immutable):
 
 
 @cache
-def _class_for(kind: Kind, dtype: np.dtype[Any]) -> type[BatchedMatrix]:
+def class_for(kind: Kind, dtype: np.dtype[Any]) -> type[BatchedMatrix]:
     """A number's class is registered like the real one, for ``case numbers.Real()``."""
     if kind == "array":
         return TracedArray
@@ -413,7 +421,7 @@ def wrap(
     """A new array or number. `frozen` names an array that must not be written to."""
     if layout is None and not isinstance(contents, Value):
         layout = layout_like(contents)
-    cls = _class_for(kind or ("array" if contents.shape else "scalar"), contents.dtype)
+    cls = class_for(kind or ("array" if contents.shape else "scalar"), contents.dtype)
     return cls(View(Buffer(contents, frozen, layout)), contents.shape, contents.dtype)
 
 
@@ -466,4 +474,6 @@ def known_value(x: object) -> Any:
         return x
     contents = x._read()
     known = evaluate(contents) if isinstance(contents, Value) else contents
+    if known is None:
+        current_trace().note_unknown(data.to_value(contents))
     return None if known is None else as_kind(known, x._kind)

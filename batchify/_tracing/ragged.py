@@ -29,7 +29,7 @@ from batchify._tracing import data
 from batchify._tracing.convert import fail_if, value_of
 from batchify._tracing.dispatch import call_numpy
 from batchify._tracing.matrix import BatchedMatrix, TracedArray, parameter, wrap
-from batchify._tracing.trace import Scope, current_trace, refuse
+from batchify._tracing.trace import Scope, current_trace, refuse, refuse_control_flow
 
 _ARGUMENT = "the argument"
 _SPAN = ArrayType((2,), INT64)
@@ -39,7 +39,7 @@ def refuse_ragged(what: str = "this") -> NoReturn:
     refuse(
         f"{what} is not available on a ragged array, whose length differs from item to "
         "item",
-        "Along its ragged axis use batchify.scan, elementwise operations, reductions "
+        "Along its ragged axis use a for loop, elementwise operations, reductions "
         "such as sum or max, cumsum, diff, and reads of x[i] and x[i:j]. Select with "
         "np.where; x.shape[0] is the length.",
     )
@@ -121,7 +121,11 @@ class RaggedArray(TracedArray):
         return operator.index(self.shape[0])
 
     def __iter__(self) -> Iterator[BatchedMatrix]:
-        refuse_ragged("a Python loop")
+        refuse_control_flow(
+            "a ragged array, whose length differs from item to item, is iterated over "
+            "outside a for statement or a comprehension",
+            "Write `for row in x:` in an ordinary function, or use batchify.scan.",
+        )
         yield  # Only its first step is refused, since ``iter(x)`` tests for arrays.
 
     def __bool__(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, NoReturn, Self
@@ -44,9 +44,9 @@ _KEEP_TRACED = (
 )
 AS_NUMBER = {
     "index": (
-        "a count, a shape or an index into a list",
-        "Use a fixed size with a mask, index an array (np.asarray(table)[i]), or loop "
-        "with batchify.while_loop.",
+        "a count, a shape or an index into a list of unlike things",
+        "Use a fixed size with a mask, or index an array. A range with such a bound "
+        "must be written in the for statement itself.",
     ),
     "int": ("a Python int", "Keep it traced: x.astype(int)."),
     "float": ("a Python float", _KEEP_TRACED),
@@ -60,14 +60,29 @@ AS_NUMBER = {
 _ACTIVE: ContextVar[Trace | None] = ContextVar("batchify_trace", default=None)
 
 
+class Refusal(NamedTuple):
+    """The arguments of `refuse`, for one that may never be raised."""
+
+    cause: str
+    fix: str
+    source: Source | None = None
+
+
 def refuse(cause: str, fix: str, source: Source | None = None) -> NoReturn:
     """Raise a `TraceError`, recorded first so that no ``except:`` can swallow it."""
     source = source or user_source()
     place = [f"  {quote(source)}"] if source else []
     error = TraceError("\n".join([cause.removesuffix(".") + ".", *place, fix]))
     if (trace := _ACTIVE.get()) is not None:
+        trace.before_refusal(Refusal(cause, fix, source))
         trace.refusals.append(error)
     raise error
+
+
+def refuse_control_flow(cause: str, fix: str, source: Source | None = None) -> NoReturn:
+    """As `refuse`, for what would work if a function's source text were at hand."""
+    source = source or user_source()
+    refuse(cause, current_trace().advice_on_source(source) + fix, source)
 
 
 def refuse_escaped() -> NoReturn:
@@ -93,11 +108,16 @@ class Scope(GraphBuilder):
 
     Args:
         on_use: Sees every use of a value, in a repeated operation too.
+
+    Attributes:
+        carries_writes: Whether it may write to its parent's arrays, as the body of a
+            Python loop may.
     """
 
     def __init__(self, parent: Scope | None, on_use: Callable[[Value], None]) -> None:
         super().__init__()
         self.parent, self._on_use = parent, on_use
+        self.carries_writes = False
         self._visible: dict[Value, Value] = {}
         self._emitted: dict[Hashable, tuple[Value, ...]] = {}
 
@@ -112,9 +132,10 @@ class Scope(GraphBuilder):
         if key not in self._emitted:
             self.source = user_source()
             if len(self.nodes) >= MAX_OPERATIONS:
-                refuse(
+                refuse_control_flow(
                     f"the function unrolls to more than {MAX_OPERATIONS:,} operations",
-                    "Write a long loop with batchify.scan, or work on whole arrays.",
+                    "Write a long loop over a range or an array, or with "
+                    "batchify.scan, or work on whole arrays.",
                 )
             results = self._emitted[key] = super().emit_all(op, *operands, **attrs)
             self._visible.update(zip(results, results, strict=True))
@@ -134,6 +155,31 @@ class Scope(GraphBuilder):
             else:
                 self._visible[value] = self.parent.local(value)
         return self._visible[value]
+
+    def can_write(self, owner: Scope | None) -> bool:
+        """Whether an array that was made in `owner` may be written to here."""
+        if owner is self or not (self.carries_writes and self.parent):
+            return owner is self
+        return self.parent.can_write(owner)
+
+    def outermost_with(self, values: Collection[Value]) -> Scope:
+        """Where work on `values` is done once, and not in each step of a loop."""
+        made_here = {*self.inputs, *(v for node in self.nodes for v in node.outputs)}
+        if self.parent is None or not made_here.isdisjoint(values):
+            return self
+        return self.parent.outermost_with(values)
+
+    def progress(self) -> tuple[int, int, int]:
+        return len(self.nodes), len(self._visible), len(self._emitted)
+
+    def rewind(self, progress: tuple[int, int, int]) -> None:
+        """Drop what was emitted since, so that not even its checks remain."""
+        nodes, visible, emitted = progress
+        del self.nodes[nodes:]
+        while len(self._visible) > visible:
+            self._visible.popitem()
+        while len(self._emitted) > emitted:
+            self._emitted.popitem()
 
 
 class Buffer:
@@ -172,7 +218,7 @@ class Trace:
     """Collects the graph while the function runs. Use it as a context manager.
 
     The methods from `decide` to `before_write` are hooks for a subclass that follows
-    branches.
+    branches and loops.
     """
 
     def __init__(self) -> None:
@@ -181,6 +227,7 @@ class Trace:
         self.refusals: list[TraceError] = []
         self.specialised: set[int] = set()
         self.epoch = 0  # Counts snapshots and restores, and so dates the buffers.
+        self.undoable_since = 0  # Older buffers may be put back as they were.
         self.shared_values: dict[Value, tuple[int, Any]] = {}
         self.deferred: list[tuple[Value, Failure]] | None = None
         self._journal: list[tuple[Buffer, Data]] = []
@@ -201,10 +248,14 @@ class Trace:
     @contextmanager
     def nested(self) -> Iterator[Scope]:
         """Build an open region."""
-        outer = self.builder
-        self.builder = Scope(outer, self._on_use)
-        try:
+        with self.building(Scope(self.builder, self._on_use)):
             yield self.builder
+
+    @contextmanager
+    def building(self, scope: Scope) -> Iterator[None]:
+        outer, self.builder = self.builder, scope
+        try:
+            yield
         finally:
             self.builder = outer
 
@@ -239,7 +290,8 @@ class Trace:
     def per_item_number(self, x: Value, what: str) -> Any:
         """The number to use where Python needs `x` as `what`, a key of `AS_NUMBER`."""
         use, fix = AS_NUMBER[what]
-        refuse(f"a value that differs from item to item is used as {use}", fix)
+        refusal = refuse_control_flow if what == "index" else refuse
+        refusal(f"a value that differs from item to item is used as {use}", fix)
 
     def hand_over(self, x: object) -> Any:
         """What the function gets for `x`, a traced Python bool."""
@@ -248,6 +300,27 @@ class Trace:
     def expects(self, exception: type[BaseException]) -> bool:
         """Whether the function stands ready to catch `exception` here."""
         return False
+
+    def hides(self, x: Value) -> bool:
+        """Whether `x` is traced only because a loop stayed one, as its counter is."""
+        return False
+
+    def may_overflow(self, x: Value) -> bool:
+        """Told of a Python int that may pass 64 bits. Answers whether to check it."""
+        return False
+
+    def advice_on_source(self, source: Source | None) -> str:
+        """Why the function at `source` could not be rewritten, if it could not."""
+        return ""
+
+    def note_unknown(self, x: Value) -> None:
+        """Called when the value of `x` was asked for in vain."""
+
+    def before_text(self, x: Value) -> None:
+        """Called before a placeholder is given as the text of `x`."""
+
+    def before_refusal(self, refusal: Refusal) -> None:
+        """May abandon the attempt instead, if another could do without the refusal."""
 
     def _on_use(self, value: Value) -> None:
         """Called for each operand of each operation."""
@@ -265,6 +338,15 @@ class Trace:
     def snapshot(self) -> Mark:
         self.epoch += 1
         return Mark(len(self._journal), self.epoch)
+
+    def written_since(self, mark: Mark) -> Changes:
+        """What the buffers that are older than `mark`, and written since, held then."""
+        entries = reversed(self._journal[mark.writes :])
+        return {buffer: old for buffer, old in entries if buffer.born < mark.epoch}
+
+    def now(self) -> Mark:
+        """A mark for `written_since` that sees the writes after the next snapshot."""
+        return Mark(len(self._journal), self.epoch + 1)
 
     def restore(self, mark: Mark) -> Changes:
         """Undo the writes since `mark` to buffers older than it, and return them."""

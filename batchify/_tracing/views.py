@@ -111,7 +111,7 @@ class View:
                 f"this writes to {self.buffer.frozen}",
                 "Work on a copy (x = x.copy()), or write x = x + y for x += y.",
             )
-        if self.buffer.scope is not current_trace().builder:
+        if not current_trace().builder.can_write(self.buffer.scope):
             refuse(
                 "this writes to an array made outside this call or loop body",
                 "Work on a copy, or carry the array in the loop's state.",

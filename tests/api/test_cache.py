@@ -67,9 +67,7 @@ def test_the_shape_of_the_arguments_is_part_of_the_key():
 def test_a_value_that_tracing_needs_joins_the_key(traces):
     @replayed
     def integrate(x, span, dt, gain):
-        for _ in range(int(span / dt)):
-            x = x + gain
-        return x
+        return x + np.full(int(span / dt), gain).sum()
 
     for span, gain in [(1.0, 1.0), (2.0, 1.0), (1.0, 3.0), (2.0, 0.5)]:
         result = integrate(NUMBERS, span, 0.5, gain)

@@ -530,7 +530,7 @@ def test_branches_and_failures_on_every_engine(engine):
     engine.assert_matches_loop(f, VECTORS, exact_types=False, fails=True)
 
 
-def test_a_helper_runs_once_for_each_of_its_own_paths(real_engine, capsys):
+def test_what_comes_before_a_branch_runs_once(real_engine, capsys):
     def helper(x):
         print("run")
         return x if x > 0 else -x
@@ -539,7 +539,7 @@ def test_a_helper_runs_once_for_each_of_its_own_paths(real_engine, capsys):
         return sum(helper(v[0] + i) for i in range(6))
 
     real_engine.batched(f)(real_engine.pack(VECTORS))
-    assert capsys.readouterr().out.count("run") == 12
+    assert capsys.readouterr().out.count("run") == 6
 
 
 def test_nested_functions_merge_with_no_source_text(real_engine):
@@ -576,19 +576,21 @@ def rarely_untraceable(v):
     return np.unique(v)[0] if v[0] > 10 else v[1]
 
 
-def rarely_loops(v):
-    x = v[0]
-    if x > 10:
-        while x > 1:
-            x = x / 2
-    return x
+def rarely_grows(v):
+    x = [v[0]]
+    if x[0] > 10:
+        while x[-1] > 1:
+            x.append(x[-1] / 2)
+    return sum(x)
 
 
-@pytest.mark.parametrize("f", [rarely_untraceable, rarely_loops])
+@pytest.mark.parametrize("f", [rarely_untraceable, rarely_grows])
 def test_a_refusal_on_one_path_waits_for_an_item_that_takes_it(real_engine, f):
-    real_engine.assert_matches_loop(f, VECTORS)
+    with pytest.warns(RuntimeWarning, match="(?s)cannot be traced.*differs from item"):
+        real_engine.assert_matches_loop(f, VECTORS)
     batch = real_engine.pack([np.zeros(3), np.full(3, 11.0)])
-    with pytest.raises(TraceError, match="differs from item to item") as caught:
+    refusal = pytest.raises(TraceError, match="differs from item to item")
+    with pytest.warns(RuntimeWarning), refusal as caught:
         real_engine.batched(f)(batch)
     assert caught.value.indices.tolist() == [1]
     with pytest.raises(TraceError, match="differs from item to item"):

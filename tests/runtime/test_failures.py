@@ -88,6 +88,7 @@ def test_the_error_is_of_the_first_items_class(cause, arguments):
     assert not isinstance(caught.value, ZeroDivisionError)
 
 
+@pytest.mark.filterwarnings("ignore:One side of a branch")
 def test_a_path_that_cannot_be_traced_is_refused_when_an_item_takes_it():
     def f(x):
         if x[0] < 0:

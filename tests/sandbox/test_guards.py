@@ -458,9 +458,10 @@ def test_a_cache_that_the_first_item_fills(real_engine):
     ("f", "traces"),
     [
         (lambda x, t: x * t if t > 1 else -x, 1),
-        (lambda x, t: sum(x for _ in range(int(t))), 3),
+        (lambda x, t: sum(x for _ in range(int(t))), 1),
+        (lambda x, t: np.array([x * i for i in range(int(t))]), 3),
         (lambda x, t: np.full(2, x) if t > 1 else x, 3),
-        (lambda x, t: _doublings(x, t), 3),
+        (lambda x, t: _doublings(x, t), 1),
     ],
 )
 def test_a_shared_value_joins_the_key_only_if_tracing_needs_it(f, traces, caplog):

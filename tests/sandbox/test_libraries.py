@@ -11,7 +11,6 @@ from tests.cases.libraries import CASES, normals, number, pose, rotation, screws
 from tests.support import ENGINES, Each, columns
 
 REFUSED = {
-    "modern_robotics.IKinBody": r"while loop.*\n.*while err and.*\n.*while_loop",
     "transforms3d.mat2axangle": r"differs from item to item.*\n.*axangles.py",
 }
 HEAVY = {"modern_robotics.MassMatrix", "modern_robotics.JacobianSpace"}

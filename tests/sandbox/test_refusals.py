@@ -56,19 +56,17 @@ def shared_generator():
     return np.random.default_rng()
 
 
-def while_on_a_value(v):
+WHILE_ON_A_VALUE = """def f(v):
     x = v[0]
     while abs(x) > 1e-3:
         x = x / 2
-    return x
-
-
-def while_true(v):
+    return x"""
+WHILE_TRUE = """def f(v):
     x = v[0]
     while True:
         x = x / 2
         if abs(x) < 1e-3:
-            return x
+            return x"""
 
 
 def recursion_on_a_value(v):
@@ -154,8 +152,9 @@ def raising_errstate(v):
 
 def changes_an_object_kept_in_a_global(v):
     def mark(x):
-        LOG[-1].value += 1
-        return x if x > 0 else LOG[-1].value
+        if x > 0:
+            LOG[-1].value += 1
+        return LOG[-1].value
 
     LOG.append(Holder(0.0))
     result = mark(v[0])
@@ -191,12 +190,10 @@ REFUSALS = {
     counts_in_a_scan: "changes STATE",
     counts_in_a_counter: "changes COUNTS",
     (lambda v: Tagged(v)): "cannot be done with a traced value",
-    (lambda v: v * (v.dtype.type is np.float64)): "Compare with ==",
+    without_source("f = lambda v: v * (v.dtype.type is np.float64)"): "Compare with ==",
     (lambda v: v * float(LINES.readline())): "LINES is an iterator",
     (lambda v: distance.pdist(np.outer(v, v))): "pdist cannot be batched",
-    while_on_a_value: r"while loop.*\n.*while abs\(x\).*\n.*while_loop",
-    recursion_on_a_value: r"calls itself.*\n.*split\(x / 2\).*\n.*while_loop",
-    list_grows_in_a_long_for: r"many paths.*lengths.*\n.*if v\[i.*\n.*np.where",
+    list_grows_in_a_long_for: r"length of this list.*\n.*sum\(kept\).*\n.*np.zeros",
     swallowed: "unique",
     swallowed_in_a_helper: "same numbers",
     counts_in_a_global: "changes STEPS",
@@ -206,7 +203,6 @@ REFUSALS = {
     first_item_differs: "changes STATE",
     writes_to_a_captured_array: r"captured array TABLE.*\n.*TABLE\[0\] =",
     writes_to_its_argument: r"argument v.*\n.*v \+= 1",
-    writes_to_its_argument_through_a_branch: "argument v",
     raising_errstate: "isfinite",
     Plain().accumulate: r"changes .*total",
     (lambda v: v[1:] if v[0] > 0 else v): r"shape \(2,\) on one path and .*\(3,\)",
@@ -248,9 +244,29 @@ def test_is_refused(real_engine, f):
     assert (STEPS, LOG, STATE["level"], TABLE.tolist()) == (0, [], 0.0, [0, 0, 0])
 
 
-def test_an_endless_while_with_a_branch_inside(real_engine):
-    with pytest.raises(TraceError, match=r"while loop.*\n.*while True.*\n.*while_loop"):
-        real_engine.batched(while_true)(real_engine.pack(VECTORS))
+@pytest.mark.parametrize(
+    ("f", "error", "cause"),
+    [
+        (
+            recursion_on_a_value,
+            RecursionError,
+            r"calls itself.*\n.*def split.*\n.*while loop",
+        ),
+        (writes_to_its_argument_through_a_branch, TraceError, "argument v"),
+    ],
+)
+def test_is_refused_for_the_items_that_get_there(real_engine, f, error, cause):
+    batch = real_engine.pack([np.full(3, 1e3), np.full(3, -1e3)])
+    with pytest.warns(RuntimeWarning, match=cause), pytest.raises(error) as caught:
+        real_engine.batched(f)(batch)
+    assert caught.value.indices.tolist() == [0]
+
+
+@pytest.mark.parametrize("text", [WHILE_ON_A_VALUE, WHILE_TRUE])
+def test_a_while_on_values_with_no_source_text(real_engine, text):
+    advice = r"while loop.*\n.*:3, in f\n.*source text is missing.*\n.*while_loop"
+    with pytest.raises(TraceError, match=advice):
+        real_engine.batched(without_source(text))(real_engine.pack(VECTORS))
 
 
 def test_an_if_in_a_long_for_with_no_source_text(real_engine):
@@ -261,7 +277,10 @@ def test_an_if_in_a_long_for_with_no_source_text(real_engine):
         "        if v[0] > i: total += 1\n"
         "    return total"
     )
-    with pytest.raises(TraceError, match=r"too many paths.*\n.*:4, in f\n.*np.where"):
+    with pytest.raises(
+        TraceError,
+        match=r"too many paths.*\n.*:4, in f\n.*source text is missing.*\n.*np.where",
+    ):
         real_engine.batched(f)(real_engine.pack(VECTORS))
 
 

@@ -12,6 +12,7 @@ __all__ = [
     "assert_same",
     "columns",
     "has_gpu",
+    "on_engine",
     "slow",
     "to_numpy",
 ]
@@ -20,3 +21,9 @@ __all__ = [
 def slow(*values):
     """A row of parameters that runs only with ``-m slow``."""
     return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def on_engine(engine, value, *, slow=False):
+    """A row of parameters for a test that takes the `engine` fixture indirectly."""
+    marks = [pytest.mark.gpu] * (engine.device == "cuda") + [pytest.mark.slow] * slow
+    return pytest.param(engine, value, id=f"{engine.name}-{value}", marks=marks)

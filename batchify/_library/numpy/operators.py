@@ -21,8 +21,10 @@ from batchify._tracing import (
     fail_if,
     implements,
     is_concrete,
+    known_value,
     loop_type,
     matrices_in,
+    value_of,
 )
 
 _UFUNCS: dict[Function, np.ufunc] = {
@@ -53,6 +55,10 @@ _UFUNCS: dict[Function, np.ufunc] = {
 }
 _KEEP_BOOL = (*COMPARISONS, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 _DIVIDING = (np.divide, np.floor_divide, np.remainder, np.divmod, np.power)
+_GROWING: dict[np.ufunc, Function] = {  # How to estimate the result with floats.
+    **{ufunc: ufunc for ufunc in (np.add, np.subtract, np.multiply, np.power)},
+    np.left_shift: lambda a, b: a * 2.0**b,
+}
 _NUMBERS = (BatchedMatrix, int, float, complex, np.ndarray, np.generic)
 _SEQUENCES = (list, tuple, range)
 
@@ -107,17 +113,59 @@ def _python_arithmetic(ufunc: np.ufunc, inputs: list[BatchedMatrix]) -> Any:
             as_matrix(as_python(astype(x, int))) if x.dtype == bool else x
             for x in inputs
         ]
-    if ufunc in _DIVIDING and current_trace().expects(ZeroDivisionError):
+    trace = current_trace()
+    if ufunc in _DIVIDING and (
+        trace.expects(ZeroDivisionError)
+        or (ufunc is not np.power and _is_hidden(inputs[1]))
+    ):
         a, b = map(as_array, inputs)
         by_zero = (a == 0) & (b.real < 0) if ufunc is np.power else b == 0
         fail_if(by_zero, ZeroDivisionError, "division by zero")
     if ufunc is not np.power:
         result = call_numpy(ufunc, *inputs)
-        return tuple(map(as_python, result)) if ufunc.nout > 1 else as_python(result)
-    base, exponent = inputs
-    if exponent.dtype.kind == "i" and (uniform_value(exponent) or 0) < 0:
-        exponent = as_matrix(as_python(astype(exponent, float)))
-    return as_python(_scalar_power(base, exponent))
+    else:
+        base, exponent = inputs
+        if exponent.dtype.kind == "i" and _may_be_negative(exponent):
+            exponent = as_matrix(as_python(astype(exponent, float)))
+        result = _scalar_power(base, exponent)
+    if ufunc.nout > 1:
+        return tuple(map(as_python, result))
+    if result.dtype.kind == "i" and ufunc in _GROWING:
+        _guard_overflow(ufunc, inputs, result)
+    return as_python(result)
+
+
+def _is_hidden(x: Array) -> bool:
+    return not is_concrete(x) and current_trace().hides(value_of(x))
+
+
+def _may_be_negative(exponent: Array) -> bool:
+    """Then a power of two Python ints is a float, as in ``2 ** -step``."""
+    if not _is_hidden(exponent):
+        return bool((uniform_value(exponent) or 0) < 0)
+    low, _ = current_trace().ranges.bounds(value_of(exponent))
+    return -(2**62) < low < 0 or bool(value_of(exponent).made_by("negative"))
+
+
+def _guard_overflow(ufunc: np.ufunc, inputs: list[Array], result: Array) -> None:
+    """A Python int has no limit, and a traced one has 64 bits."""
+    trace, estimate = current_trace(), _GROWING[ufunc]
+    a, b = (np.array(_bounds(x), float) for x in inputs)
+    with np.errstate(all="ignore"):
+        largest = np.abs(estimate(a[:, None], b)).max()
+    # A sum that grows by so little needs millions of steps to get there.
+    is_tally = (
+        ufunc in (np.add, np.subtract) and min(abs(a).max(), abs(b).max()) < 2**40
+    )
+    if largest >= 2**63 and not is_tally and trace.may_overflow(value_of(result)):
+        found = estimate(*(astype(x, float) for x in inputs))
+        fail_if(abs(found) >= 2.0**63, OverflowError, "a Python int has passed 64 bits")
+
+
+def _bounds(x: Array) -> tuple[float, float]:
+    if is_concrete(x):
+        return known_value(x), known_value(x)
+    return current_trace().ranges.bounds(value_of(x))
 
 
 def _scalar_power(base: Array, exponent: Array) -> Array:

@@ -1,0 +1,145 @@
+"""Lets some of the items leave the path that is being traced, by a jump or an error."""
+
+from typing import Any
+
+from batchify._control.attempts import Lessons
+from batchify._control.decisions import TOO_DEEP, DecidingTrace
+from batchify._control.merge import UnmergeableError
+from batchify._control.route import Exit, Jump, JumpKind, Target, buffers_in
+from batchify._control.variables import forget
+from batchify._errors import TraceError
+from batchify._ir import Failure, Source, Value
+from batchify._sandbox import bytecode
+from batchify._sandbox.sandbox import Sandbox
+from batchify._sandbox.snapshot import Snapshot
+from batchify._tracing import value_of
+from batchify._tracing.origins import source_of
+
+
+class ExitingTrace(DecidingTrace):
+    """Makes the exits of its `route`, and turns errors into checks.
+
+    Attributes:
+        raised: The errors that a ``raise`` in rewritten code made, by id.
+    """
+
+    def __init__(self, lessons: Lessons, sandbox: Sandbox) -> None:
+        super().__init__(lessons, sandbox)
+        self.raised: dict[int, Any] = {}
+        self._sources: dict[int, Source | None] = {}  # Of errors that checks made.
+
+    def check(self, flag: Value, failure: Failure) -> None:
+        if self.knows(flag) is False:
+            return
+        if not self.may_be_caught():
+            super().check(self.on_this_path(flag), failure)
+            return
+        error = failure.exception(failure.message)
+        self.raised[id(error)], self._sources[id(error)] = error, failure.source
+        if self.leaves_here(flag, Jump("raise", error)):
+            raise error
+
+    def leaves_here(self, flag: Value, jump: Jump) -> bool:
+        """Let the items with `flag` jump. True if this path is theirs, and must."""
+        if (known := self.knows(flag)) is not None:
+            return known
+        try:
+            self._wait(jump, flag)
+        except UnmergeableError:
+            return self.decide(flag)
+        return False
+
+    def end_path(self, jump: Jump) -> None:
+        """All items here take `jump`, or fail with its error.
+
+        Raises:
+            UnmergeableError: Their path must go on, since they cannot wait.
+        """
+        error = jump.value
+        if jump.kind != "raise" or (
+            not isinstance(error, TraceError) and self.may_be_caught()
+        ):
+            self._wait(jump)
+        else:
+            self.fail(self.route.condition() or value_of(True), error)
+
+    def fail(self, items: Value, error: BaseException) -> None:
+        message = str(error)
+        if self._placeholders and not isinstance(error, TraceError):
+            message += " (the numbers here are placeholders, not the item's own)"
+        self._placeholders = False
+        # Few items go so deep, if any, so `on_error="mask"` must not refuse them all.
+        exception = RecursionError if message.startswith(TOO_DEEP) else type(error)
+        failure = Failure(exception, message, self.source_of(error))
+        self.emit("check", items, failure=failure)
+
+    def source_of(self, error: BaseException) -> Source | None:
+        return self._sources.get(id(error)) or source_of(error)
+
+    def may_be_caught(self) -> bool:
+        """Whether the user's code might catch an exception raised here."""
+        root = next((each for each in self._searches[::-1] if each.is_root), None)
+        if root is None or self.builder is not root.builder:
+            return False
+        return bool(self._target_of("raise")) or self._is_in_a_plain_try(root.frame)
+
+    def expects(self, exception: type[BaseException]) -> bool:
+        names = [cls.__name__ for cls in exception.__mro__[:2]]
+        return self.may_be_caught() and any(
+            name in code.co_names
+            for function in self.sandbox.codes
+            for code in bytecode.with_nested(function)
+            for name in names
+        )
+
+    def _is_in_a_plain_try(self, outermost: Any) -> bool:
+        return any(
+            bytecode.may_catch(frame, self.sandbox.may_suppress)
+            for frame in self.frames_as_written(outermost)
+        )
+
+    def _target_of(self, kind: JumpKind) -> Target | None:
+        root = next(each for each in reversed(self._searches) if each.is_root)
+        reachable = self.route.targets[root.start.targets :]
+        return next((x for x in reversed(reachable) if kind in x.kinds), None)
+
+    def _wait(self, jump: Jump, flag: Value | None = None) -> None:
+        """Add an exit for the items here, or for those of them that have `flag`."""
+        target = self._target_of(jump.kind)
+        if target is None or (
+            jump.kind == "raise" and self._is_in_a_plain_try(target.frame)
+        ):
+            raise UnmergeableError("an exception that its caller may catch")
+        if target.is_barrier:
+            raise UnmergeableError(f"a {jump.kind} that other items cannot wait for")
+        older = [x.snapshot for x in self._searches[target.start.searches :]]
+        older = [target.older] if target.older else older
+        forgotten = forget(target.blocks, target.site.dead.get(jump.kind, ()))
+        positions = [generator.position for generator in self.sandbox.generators]
+        roots = [*target.blocks, jump.value, *positions]
+        roots += (obj for each in older for obj in (*each.objects(), *each.matrices))
+        objects = Snapshot(roots, self.sandbox)
+        for cell, content in forgotten:
+            cell.cell_contents = content  # The items that stay may still need it.
+        for each in (objects, *older):
+            if each.unrestorable:
+                raise UnmergeableError(f"a jump past a {each.unrestorable}")
+        if flag is None:
+            flag = self.route.condition(target.start) or value_of(True)
+        else:
+            flag = self.on_this_path(flag, target.start)
+        written = self.written_since(target.start.journal)
+        spoilt = [each for each in written if self.aliases.is_spoilt(each.data)]
+        arrays = {each: each.data for each in (*buffers_in(objects), *spoilt)}
+        self.undoable_since = self.snapshot().epoch
+        exit = Exit(jump, target, flag, objects, arrays, self.outer_state())
+        self.route.exits.append(exit)
+
+    def refuse_change_outside(self, source: Source | None) -> None:
+        """What lies outside the function has no copy for each path."""
+        self._refuse_all(
+            "the function changes something outside itself, such as a global or a "
+            "captured list, around this branch on a value",
+            "Return what it computes, and store that after the batched call.",
+            source,
+        )

@@ -1,0 +1,161 @@
+"""Keeps as arrays the lists that one loop fills, and finds how long they get."""
+
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any
+
+from batchify._control.attempts import CannotRoll
+from batchify._control.branches import BranchingTrace
+from batchify._control.rolling.forms import MisfitError, Numbers, Widener
+from batchify._control.rolling.iterables import Steps, integer, known_count
+from batchify._control.rolling.lists import (
+    LAST_ROWS,
+    VARYING_LENGTH,
+    ListInLoop,
+    ListPlan,
+    Replan,
+    Tombstone,
+)
+from batchify._control.rolling.state import KEEP_SHAPE, LoopState
+from batchify._control.rolling.tables import form_of
+from batchify._ir import INDEX_TYPE, Graph, Value
+from batchify._sandbox.snapshot import Snapshot
+from batchify._structs import state
+from batchify._structs.state import State
+from batchify._tracing import Mark, Refusal, Scope, contents_of, data
+from batchify._tracing.ragged import RowLoop
+
+_FEW_ELEMENTS = 16  # So many of a list can be carried one by one.
+_MOST_PLANS = 24
+
+
+class Filling:
+    """Args:
+    before: What was there before the loop.
+    steps: How many it takes, unless it is left early.
+    """
+
+    def __init__(
+        self, trace: BranchingTrace, site: Hashable, before: Snapshot, steps: int | None
+    ) -> None:
+        self._trace, self._site, self._before, self._steps = trace, site, before, steps
+        self._widener = Widener(trace, before, lenient=False)
+        self._plans: dict[int, ListPlan] = {}
+        self._lists: list[ListInLoop] = []
+        self._ragged: list[ListInLoop] = []
+        self._attempts = 0
+
+    def adopt(self, plan: ListPlan) -> None:
+        """Call this when all is as it was before the loop."""
+        self._attempts += 1
+        try:
+            if self._attempts > _MOST_PLANS + 3 * len(self._plans):
+                raise MisfitError("never the same")
+            plan.form = form_of(self._widener, plan.real, plan.form)
+        except MisfitError as error:
+            why = Refusal(f"the elements of a list are {error}", KEEP_SHAPE)
+            raise CannotRoll(self._site, why) from None
+        self._plans[id(plan.real)] = plan
+
+    def open_lists(self) -> None:
+        arguments = self._trace, self._site
+        self._lists = [
+            ListInLoop(*arguments, x, self._widener) for x in self._plans.values()
+        ]
+        self._replace({id(each.plan.real): each for each in self._lists})
+
+    def _replace(self, replacements: dict[int, Any]) -> None:
+        for holder in self._before.objects() if replacements else ():
+            items, attributes = state.read(holder)
+            if not replacements.keys().isdisjoint(
+                map(id, (*items, *attributes.values()))
+            ):
+                new = tuple(replacements.get(id(x), x) for x in items)
+                named = {k: replacements.get(id(x), x) for k, x in attributes.items()}
+                state.write(holder, State(new, named))
+
+    def look_for_lists(self, snapshot: Snapshot, ways_out: Collection[Any]) -> None:
+        """Start again if the step has appended to a list, or changed much of one."""
+        found = []
+        for key, now in snapshot.changed().items():
+            real, before = snapshot.before(key)
+            if type(real) is not list or key in self._plans or real not in self._before:
+                continue
+            growth = len(now.items) - len(before.items)
+            changed = sum(
+                a is not b for a, b in zip(now.items, before.items, strict=False)
+            )
+            if now.items and type(now.items[0]) is Tombstone:  # By an inner loop.
+                found.append(ListPlan(real, now.items[0].rows.plan.form, None))
+            elif growth > 0 or (growth == 0 and changed > _FEW_ELEMENTS):
+                total = len(before.items) + growth * (self._steps or 0)
+                is_known = not growth or (self._steps is not None and not ways_out)
+                form = form_of(self._widener, now.items[::-1])
+                found.append(ListPlan(real, form, total if is_known else None))
+        if found:
+            self._trace.abandon(Replan(self._site, found))
+
+    def count_links(self, start: Mark) -> int:
+        """How many arrays from before the loop are known to be in the lists."""
+        columns = [x._view.buffer for each in self._lists for x in each.columns]
+        linked = (self._trace.aliases.linked_to(buffer) for buffer in columns)
+        return sum(x.born < start.epoch for each in linked for x in each)
+
+    def close_lists(self) -> None:
+        """Give each list its elements, now that the loop has shown how many."""
+        replans, closed = [], {}
+        for each in self._lists:
+            plan, count = each.plan, contents_of(each.traced_length())
+            length = known_count(count if isinstance(count, Value) else int(count))
+            if length != plan.capacity:
+                replans.append(ListPlan(plan.real, plan.form, length))
+            elif length is None and each.needs_all:
+                raise CannotRoll(self._site, VARYING_LENGTH)
+            elif length is not None:
+                each.close(length)
+                closed[id(each)] = plan.real
+            each.is_open = False
+        if replans:
+            raise Replan(self._site, replans)
+        self._replace(closed)
+
+    # A list with one element for each row of a ragged array is a ragged array too.
+
+    def append_ragged_rows(
+        self,
+        steps: Steps | None,
+        scope: Scope,
+        step: Value,
+        loop: LoopState,
+        outputs: list[Value],
+    ) -> bool:
+        """Add the writes of such lists' rows to the body's `outputs`, if any."""
+        self._ragged = [
+            each
+            for each in self._lists
+            if isinstance(each.plan.form, Numbers)
+            and not each.head
+            and each.plan.capacity is None
+            and loop.stride_of(each.count) == 1
+        ]
+        if steps is None or steps.extent is None or not self._ragged:
+            return False
+        for each in self._ragged:
+            column = outputs[1 + loop.position_of(each.columns[0]._view.buffer)]
+            row = data.gather(column, integer("remainder", step, LAST_ROWS))
+            address = scope.input(INDEX_TYPE, batched=True)
+            outputs.append(
+                data.emit("write_row", address, steps.extent.length, step, row)
+            )
+        return True
+
+    def emit_along(
+        self, steps: Steps | None, first: list[Value], body: Graph
+    ) -> Sequence[Value]:
+        assert steps is not None and steps.extent is not None
+        types = [
+            x.plan.form.type for x in self._ragged if isinstance(x.plan.form, Numbers)
+        ]
+        last, arrays = RowLoop(steps.extent, body, types).emit(first)
+        for each, array in zip(self._ragged, arrays, strict=True):
+            each.ragged = array
+        return last

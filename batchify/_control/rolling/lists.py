@@ -1,0 +1,318 @@
+"""A list that a rolled loop appends to or assigns into, kept as the rows of arrays."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from types import CellType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from batchify._control.attempts import Signal
+from batchify._control.branches import BranchingTrace
+from batchify._control.rolling.forms import (
+    Form,
+    MisfitError,
+    Numbers,
+    Parts,
+    Struct,
+    Widener,
+    build,
+    types_of,
+)
+from batchify._control.rolling.iterables import integer
+from batchify._ir import PathStep, Value
+from batchify._sandbox.impure import Refused
+from batchify._sandbox.snapshot import Holder
+from batchify._sandbox.stand_ins import HasTracedLength
+from batchify._tracing import (
+    BatchedMatrix,
+    Data,
+    Kind,
+    Refusal,
+    call_numpy,
+    contents_of,
+    data,
+    fail_if,
+    is_concrete,
+    wrap,
+)
+from batchify._tracing.convert import split_rows, stack_nested
+from batchify._tracing.ragged import RaggedArray
+
+LAST_ROWS = 4  # How many are kept of a list whose length has no known bound.
+_AT_ROW = (PathStep("gather"),)
+_AS_AN_ARRAY = (
+    "Make an array before the loop and fill it in, as in out = np.zeros((most, n)) and "
+    "out[k] = x, and keep a count beside it."
+)
+VARYING_LENGTH = Refusal(
+    "the length of this list differs from item to item, so only its length and its "
+    f"last {LAST_ROWS} elements can be read",
+    _AS_AN_ARRAY,
+)
+
+
+@dataclass
+class ListPlan:
+    """What is known of a list. `capacity` is None if only its last rows are kept."""
+
+    real: list[Any]
+    form: Form
+    capacity: int | None
+
+
+@dataclass
+class Replan(Signal):
+    """Starts the rolling of a loop again, with these plans for some of its lists."""
+
+    site: Hashable
+    plans: list[ListPlan]
+
+
+def kinds_of(form: Form) -> list[Kind]:
+    if isinstance(form, Struct):
+        return [kind for part in form.parts for kind in kinds_of(part)]
+    return [form.kind] if isinstance(form, Numbers) else []
+
+
+def columns_of(
+    widener: Widener, form: Form, elements: Iterable[Any]
+) -> tuple[list[Data], Parts]:
+    """For each array of `form`, those of all the elements stacked."""
+    parts, elements = Parts(), list(elements)
+    if isinstance(form, Numbers):  # This is quick for a list that a loop has filled.
+        dtype = form.type.dtype
+        parts.buffers = [x._view.buffer for x in elements if form.kind == "array"]
+        if not any(isinstance(x, BatchedMatrix) for x in elements):
+            return [np.array(elements, dtype)], parts
+        return [
+            stack_nested(elements, lambda x: data.cast(contents_of(x), dtype))
+        ], parts
+    for element in elements:
+        widener.take_apart(form, element, parts)
+    width = len(types_of(form))
+    return [
+        stack_nested(parts.contents[i::width], lambda x: x) for i in range(width)
+    ], parts
+
+
+class ListInLoop(Holder, HasTracedLength):
+    """Stands for the list wherever the loop can reach it.
+
+    The real list holds a tombstone meanwhile, so that no other name for it reads on.
+
+    Attributes:
+        needs_all: Whether more than its last rows have been asked for.
+        ragged: All of its rows, if a loop along a ragged axis has appended them.
+    """
+
+    __class__ = list  # type: ignore[assignment] # For `isinstance`.
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(
+        self, trace: BranchingTrace, site: Hashable, plan: ListPlan, widener: Widener
+    ) -> None:
+        self._trace, self._site, self._widener = trace, site, widener
+        self.plan, self.head = plan, list(plan.real)
+        self.count = CellType(len(self.head))
+        self._rows = LAST_ROWS if plan.capacity is None else max(plan.capacity, 1)
+        self.needs_all = self._was_assigned = self._repeats_objects = False
+        self.is_open = True
+        self.ragged: RaggedArray | None = None
+        self.columns = [
+            wrap(np.broadcast_to(np.zeros((), dtype), (self._rows, *shape)), "array")
+            for shape, dtype in types_of(plan.form)
+        ]
+        for column in self.columns:
+            column._view.buffer.layout = None
+        if plan.capacity is None:
+            for position, element in list(enumerate(self.head))[-LAST_ROWS:]:
+                self._store(position, element)
+        elif self.head:
+            stacks, parts = columns_of(widener, plan.form, self.head)
+            for column, stack in zip(self.columns, stacks, strict=True):
+                column[: len(self.head)] = wrap(stack, "array")
+            for column in self.columns:
+                self._link(column, parts.buffers)
+            self._watch(parts.objects)
+        plan.real[:] = [Tombstone(self)]
+
+    def contents(self) -> Iterable[Any]:
+        return self.count, *self.columns
+
+    def traced_length(self) -> Any:
+        return self.count.cell_contents
+
+    def append(self, element: Any) -> None:
+        count = self.count.cell_contents
+        self._store(count, element)
+        longer = integer("add", count, 1)
+        self.count.cell_contents = (
+            wrap(longer, "python") if isinstance(longer, Value) else int(longer)
+        )
+
+    def extend(self, elements: Iterable[Any]) -> None:
+        for element in list(elements):
+            self.append(element)
+
+    def __iadd__(self, elements: Iterable[Any]) -> Any:  # type: ignore[misc]
+        self.extend(elements)
+        return self
+
+    def __getitem__(self, key: Any) -> Any:
+        row, parts = self._row(self._position(key)), Parts()
+        rows = (data.gather(column._read(), row) for column in self.columns)
+        element = build(self._trace, self.plan.form, rows, parts)
+        aliases = self._trace.aliases
+        for column, copy in zip(self.columns, parts.buffers, strict=True):
+            if copy is not None:
+                aliases.link(copy, aliases.overlapping(column._view.buffer), self._site)
+        self._watch(parts.objects)
+        return element
+
+    def __setitem__(self, key: Any, element: Any) -> None:
+        self._was_assigned = True
+        self._store(self._position(key), element)
+
+    def update(self, key: Any) -> Any:
+        """The element for ``xs[key] += ...``, which changes an array in place."""
+        if not isinstance(self.plan.form, Numbers) or self.plan.form.kind != "array":
+            return self[key]
+        return self.columns[0][wrap(self._row(self._position(key)))]
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.give_up() if self.ragged is None else self.ragged
+
+    def _position(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            self._give_up(self._unsupported("a slice"))
+        count, size = self.count.cell_contents, len(self.head)
+        if is_concrete(key) and -LAST_ROWS <= key < 0:
+            if -key > size:
+                fail_if(
+                    integer("less", count, -key), IndexError, "list index out of range"
+                )
+            return integer("add", count, key)
+        self.needs_all = True
+        if not self.is_open:
+            self._give_up(VARYING_LENGTH)
+        return position_in(count, key)
+
+    def _row(self, position: Any) -> Data:
+        if self.plan.capacity is None:
+            return integer("remainder", position, LAST_ROWS)
+        return contents_of(position)
+
+    def _store(self, position: Any, element: Any) -> None:
+        trace, parts, plan, self.ragged = self._trace, Parts(), self.plan, None
+        if isinstance(element, BatchedMatrix) and any(
+            not element._is_ragged and element._view.buffer is x._view.buffer
+            for x in self.columns
+        ):
+            return  # It came from `update`, and has been changed where it lies.
+        try:
+            form = self._widener.widen(plan.form, element)
+        except MisfitError as error:
+            self._give_up(Refusal(f"an element of this list is {error}", _AS_AN_ARRAY))
+        if form is not plan.form:
+            if not self.is_open:
+                self._give_up(VARYING_LENGTH)
+            trace.abandon(
+                Replan(self._site, [ListPlan(plan.real, form, plan.capacity)])
+            )
+        self._widener.take_apart(form, element, parts)
+        for column, contents, source in zip(
+            self.columns, parts.contents, parts.buffers, strict=True
+        ):
+            assert contents is not None
+            column._view.require_writeable()
+            changed = data.update(
+                column._read(), contents, [self._row(position)], _AT_ROW
+            )
+            trace.write(column._view.buffer, changed)
+            self._link(column, [source])
+        self._watch(parts.objects)
+
+    def _link(self, column: BatchedMatrix, sources: Iterable[Any]) -> None:
+        """A list holds the very array. If it holds one twice, rows share memory."""
+        aliases, buffer = self._trace.aliases, column._view.buffer
+        aliases.link(buffer, aliases.overlapping(*filter(None, sources)), self._site)
+
+    def _watch(self, objects: Iterable[Any]) -> None:
+        for obj in objects:
+            self._repeats_objects |= self._trace.aliases.stands_in(obj)
+            self._trace.aliases.watch(obj, [], self._site)
+
+    def close(self, count: int) -> None:
+        """Give the real list its elements back."""
+        kept = [] if self._was_assigned else self.head
+        kinds = kinds_of(self.plan.form)
+        rows = zip(*map(split_rows, self.columns, kinds), strict=True)
+        elements: Iterator[Any] = (
+            (iter(row) for row in rows) if kinds else (iter(()) for _ in range(count))
+        )
+        made = [Parts() for _ in range(count)]
+        new = [
+            build(self._trace, self.plan.form, *x)
+            for x in zip(elements, made, strict=False)
+        ]
+        self.plan.real[:] = kept + new[len(kept) :]
+        for parts in made[len(kept) :] if self._repeats_objects else made[-1:]:
+            self._watch(parts.objects)
+
+    def _give_up(self, why: Refusal) -> NoReturn:
+        self._trace.give_up(
+            {self._site} if self.is_open else {self._site, (self._site, "join")}, why
+        )
+
+    def _unsupported(self, what: str) -> Refusal:
+        cause = f"{what} of a list that a loop is filling cannot be traced"
+        return Refusal(cause, _AS_AN_ARRAY) if self.is_open else VARYING_LENGTH
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_") or not hasattr(list, name):
+            raise AttributeError(f"'list' object has no attribute {name!r}")
+        self._give_up(self._unsupported(f"the method {name}"))
+
+    def give_up(self, *args: Any) -> NoReturn:
+        self._give_up(self._unsupported("this use of the whole"))
+
+    __iter__ = __len__ = __reversed__ = __contains__ = __delitem__ = give_up
+    __add__ = __radd__ = __mul__ = __rmul__ = __imul__ = __eq__ = __ne__ = give_up
+    __lt__ = __le__ = __gt__ = __ge__ = __copy__ = __deepcopy__ = give_up
+
+
+class Tombstone(Refused, HasTracedLength):
+    """The only element of the real list, while `rows` stands for that."""
+
+    is_tombstone = True
+
+    def __init__(self, rows: ListInLoop) -> None:
+        self.rows = rows
+
+    def give_up(self) -> NoReturn:
+        self.rows.give_up()
+
+    traced_length = give_up
+
+
+def position_in(count: Any, key: Any) -> Data:
+    """``key`` as a position from 0, for a list of `count` elements."""
+    if (
+        not isinstance(key, BatchedMatrix | int | np.integer)
+        or np.ndim(key)
+        or (isinstance(key, BatchedMatrix) and key.dtype.kind not in "biu")
+    ):
+        raise TypeError("list indices must be integers or slices")
+    below = integer("less", key, integer("negative", count))
+    outside = wrap(below) | wrap(integer("less_equal", count, key))
+    fail_if(outside, IndexError, "list index out of range")
+    negative = wrap(integer("less", key, 0))
+    return contents_of(
+        call_numpy(
+            np.where,
+            negative,
+            wrap(integer("add", key, count)),
+            wrap(integer("add", key, 0)),
+        )
+    )

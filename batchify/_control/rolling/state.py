@@ -1,0 +1,311 @@
+"""Finds what a rolled loop must carry from step to step, by seeing what a step changes.
+
+A step is traced, and the objects and arrays that were there before it are compared with
+their snapshot. Each place that has changed becomes a `Field`, which is filled with the
+body's inputs when the step is traced again. That goes on until nothing new is seen.
+"""
+
+import itertools
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from types import CellType
+from typing import Any
+
+from batchify._control.attempts import ALIASED
+from batchify._control.branches import BranchingTrace
+from batchify._control.merge import is_numeric
+from batchify._control.rolling.forms import (
+    Form,
+    MisfitError,
+    Numbers,
+    Parts,
+    Same,
+    UncarriableError,
+    Widener,
+    build,
+    layout_of,
+    types_of,
+)
+from batchify._control.rolling.iterables import affine
+from batchify._control.rolling.sharing import Sharing
+from batchify._control.variables import DEAD, UNSET, Choice, Lost, content_of
+from batchify._ir import INDEX_TYPE, ArrayType, Value, fixed_difference
+from batchify._sandbox.snapshot import Snapshot
+from batchify._structs import state
+from batchify._structs.state import State
+from batchify._tracing import BatchedMatrix, Data, Mark, Refusal, value_of
+from batchify._tracing.ragged import RaggedArray
+from batchify._tracing.trace import Buffer
+
+KEEP_SHAPE = (
+    "Give it one shape before the loop and fill that in, as in out = np.zeros((most, "
+    "n)) and out[k] = x, and keep a count beside it."
+)
+
+
+@dataclass(eq=False)
+class Field:
+    """A variable, an item or an attribute that steps assign, or an array they write to.
+
+    Attributes:
+        key: The position of the item, or the name of the attribute, in `owner`.
+        is_variable: Whether every read of it is seen, so that it can hold a `Choice`.
+        stride: By how much each step raises it, if it is such a counter.
+        is_known: Whether it depends on no item, so that unrolling would tell its value.
+        lost: Why it cannot be carried, which matters only if it is read.
+    """
+
+    owner: Any
+    key: int | str
+    name: str
+    first: Any
+    form: Form
+    is_variable: bool = False
+    stride: int | None = None
+    is_known: bool = True
+    lost: Refusal | None = None
+    given: Any = field(default=None, init=False)  # What it holds as a step begins.
+
+    def get(self) -> Any:
+        if isinstance(self.owner, Buffer):
+            return self.owner.data
+        if isinstance(self.owner, CellType):
+            return content_of(self.owner)
+        held = state.read(self.owner)
+        return (
+            held.items[self.key]
+            if isinstance(self.key, int)
+            else held.attributes[self.key]
+        )
+
+    def set(self, trace: BranchingTrace, value: Any) -> None:
+        if isinstance(self.owner, Buffer):
+            trace.write(self.owner, value)
+        elif isinstance(self.key, str):
+            state.write_attribute(self.owner, self.key, value)
+        else:
+            items, attributes = state.read(self.owner)
+            changed = (*items[: self.key], value, *items[self.key + 1 :])
+            state.write(self.owner, State(changed, attributes))
+
+
+class LoopState:
+    """The fields of one loop.
+
+    Attributes:
+        has_widened: Whether the present tracing of the step has assumed too much.
+        returned: A variable of our own, for what a ``return`` in the loop gives.
+    """
+
+    def __init__(
+        self,
+        trace: BranchingTrace,
+        site: Hashable,
+        snapshot: Snapshot,
+        entry: Snapshot,
+        *,
+        lenient: bool,
+    ) -> None:
+        self._trace, self._site, self._snapshot = trace, site, snapshot
+        self._widener = Widener(trace, snapshot, lenient=lenient)
+        self._widener.older_arrays = set(map(id, snapshot.matrices))
+        self.start: Mark = trace.snapshot()
+        self._fields: dict[tuple[int, int | str], Field] = {}
+        self._sharing = Sharing(trace, site, self.start, snapshot, entry)
+        self.has_widened = False
+        self.returned = CellType(DEAD)
+        self._fields[id(self.returned), 0] = Field(
+            self.returned, 0, "the result", DEAD, None, is_variable=True
+        )
+
+    def undo(self) -> None:
+        self._trace.restore(self.start)
+        self._snapshot.restore()
+        self.returned.cell_contents = DEAD
+
+    def types(self) -> list[ArrayType]:
+        return [type for each in self._fields.values() for type in types_of(each.form)]
+
+    def stride_of(self, cell: CellType) -> int | None:
+        found = self._fields.get((id(cell), 0))
+        return found.stride if found else 0
+
+    def position_of(self, buffer: Buffer) -> int:
+        """Where an array that the steps write to lies in the loop's state."""
+        before = itertools.takewhile(
+            lambda x: x.owner is not buffer, self._fields.values()
+        )
+        return sum(len(types_of(each.form)) for each in before)
+
+    # From the places to the loop's state.
+
+    def first_contents(self) -> list[Data | None]:
+        found = {
+            each: self._take_apart(each, each.first) for each in self._fields.values()
+        }
+        self._sharing.note(found, at_first=True)
+        return [contents for parts in found.values() for contents in parts.contents]
+
+    def next_contents(self, *, goes_on: bool) -> list[Data | None]:
+        """What the places hold at the end of a step, or where it leaves the loop."""
+        self._discover()
+        found = {}
+        for each in self._fields.values():
+            value = each.get()
+            self._widen(each, value, goes_on=goes_on)
+            found[each] = self._take_apart(each, value)
+            if goes_on and each.is_known:
+                self._recheck_known(each, found[each].contents)
+        self.has_widened |= self._sharing.note(found, at_first=False)
+        return [contents for parts in found.values() for contents in parts.contents]
+
+    def _take_apart(self, each: Field, value: Any) -> Parts:
+        parts = Parts()
+        if not isinstance(each.owner, Buffer):
+            self._widener.take_apart(each.form, DEAD if each.lost else value, parts)
+        elif not each.lost:
+            parts.add(value)
+        return parts
+
+    def _discover(self) -> None:
+        for key, now in self._snapshot.changed().items():
+            owner, before = self._snapshot.before(key)
+            if isinstance(owner, CellType):
+                first = before.items[0] if before.items else UNSET
+                self._add(owner, 0, self._snapshot.variables.get(key), first)
+                continue
+            if layout_of(owner, now) != layout_of(owner, before):
+                raise MisfitError(
+                    f"a {type(owner).__name__} has other entries after a step"
+                )
+            keys = [*range(len(before.items)), *before.attributes]
+            for place, first, new in zip(keys, before.values, now.values, strict=True):
+                if new is not first:
+                    self._add(owner, place, None, first)
+        rows = {
+            x._row._view.buffer
+            for x in self._snapshot.matrices
+            if isinstance(x, RaggedArray)
+        }
+        for buffer, first in self._trace.written_since(self.start).items():
+            if buffer in rows:
+                raise UncarriableError("a ragged array is written to")
+            if (id(buffer), 0) not in self._fields:
+                form = Numbers(ArrayType(first.shape, first.dtype), "array")
+                self._fields[id(buffer), 0] = Field(buffer, 0, "an array", first, form)
+                self._start(self._fields[id(buffer), 0], [first])
+
+    def _add(
+        self, owner: Any, key: int | str, variable: str | None, first: Any
+    ) -> None:
+        if (id(owner), key) not in self._fields:
+            part = f"the attribute {key}" if isinstance(key, str) else "an entry"
+            name = variable or f"{part} of a {type(owner).__name__}"
+            form = None if first is DEAD else Same(first)
+            can_choose = isinstance(key, str) and self._trace.sandbox.sees_reads_of(
+                owner
+            )
+            if can_choose:
+                self._trace.sandbox.before_reading = self._trace.settle_attribute
+            new = Field(owner, key, name, first, form, can_choose or bool(variable))
+            new.given = first
+            self._fields[id(owner), key] = new
+            is_traced = isinstance(first, BatchedMatrix) and not first._is_ragged
+            self._start(new, [first._view.buffer.data] if is_traced else [])
+            if variable and self._holds_spoilt(first):
+                self._lose(new, ALIASED)
+
+    def _start(self, new: Field, contents: Iterable[Data]) -> None:
+        self.has_widened = True
+        self._recheck_known(new, contents)
+
+    def _recheck_known(self, each: Field, contents: Iterable[Data | None]) -> None:
+        traced = (x for x in contents if isinstance(x, Value))
+        if any(self._trace.hidden.loops_behind(x) is None for x in traced):
+            each.is_known = False
+
+    def _widen(self, each: Field, value: Any, *, goes_on: bool) -> None:
+        if each.lost:
+            return
+        before = each.form
+        if isinstance(each.owner, Buffer):
+            if any(map(self._trace.aliases.is_spoilt, (value, each.first))):
+                self._lose(each, ALIASED)
+            return
+        if each.is_variable and self._holds_spoilt(value):
+            self._lose(each, ALIASED)
+            return
+        widener, lenient = self._widener, self._widener.lenient
+        widener.lenient |= not goes_on  # No step apart would make this value fit.
+        try:
+            widen = widener.widen_variable if each.is_variable else widener.widen
+            each.form = widen(before, value)
+        except UncarriableError as error:
+            cause = (
+                f"{each.name} is {error}, which a loop cannot hand from step to step"
+            )
+            if not each.is_variable:
+                raise UncarriableError(cause) from None
+            self._lose(each, Refusal(cause, "Keep arrays and numbers in it instead."))
+        except MisfitError as error:
+            raise MisfitError(f"{each.name} is {error}") from None
+        finally:
+            widener.lenient = lenient
+        self.has_widened |= each.form is not before
+        was_fixed = isinstance(before, Same) and before.value is each.first
+        if goes_on and (was_fixed or each.stride is not None):
+            stride = _stride(each, value)
+            self.has_widened |= stride != each.stride
+            each.stride = stride if was_fixed or stride == each.stride else None
+
+    def _holds_spoilt(self, value: Any) -> bool:
+        held = value.contents() if isinstance(value, Choice) else [value]
+        arrays = (x for x in held if isinstance(x, BatchedMatrix) and not x._is_ragged)
+        return any(self._trace.aliases.is_spoilt(x._view.buffer.data) for x in arrays)
+
+    def _lose(self, each: Field, why: Refusal) -> None:
+        each.lost, each.form, each.stride, self.has_widened = why, None, None, True
+
+    # From the loop's state to the places.
+
+    def install(
+        self,
+        values: Iterator[Value],
+        step: Value | int | None,
+        *,
+        may_be_first: bool,
+        can_unroll: bool,
+    ) -> None:
+        """Fill the places. `step` is how many have been taken, if all items agree."""
+        made = {}
+        for each in self._fields.values():
+            own: list[Any] = [next(values) for _ in types_of(each.form)]
+            if each.is_known and can_unroll:
+                self._trace.hidden.by_loop.update(dict.fromkeys(own, self._site))
+            if each.stride is not None and step is not None:
+                own = [affine(each.first, each.stride, step)]
+            made[each] = Parts()
+            each.given = self._build(each, own, made[each])
+            each.set(self._trace, each.given)
+        self._sharing.apply(made, may_be_first=may_be_first)
+
+    def _build(self, each: Field, own: list[Any], parts: Parts) -> Any:
+        trace, site, why = self._trace, self._site, each.lost
+        if isinstance(each.owner, Buffer):
+            return trace.aliases.spoil(each.owner, {site}) if why else own[0]
+        if why:
+            return Lost(lambda: trace.give_up({site}, why))
+        return build(trace, each.form, iter(own), parts)
+
+
+def _stride(each: Field, value: Any) -> int | None:
+    if not isinstance(each.form, Numbers) or each.form.type != INDEX_TYPE:
+        return None
+    if each.form.kind == "array" or not is_numeric(value) or not is_numeric(each.first):
+        return None
+
+    def constant(x: Value) -> int | None:
+        node = x.made_by("constant")
+        return int(node.attrs["value"]) if node else None
+
+    return fixed_difference(value_of(value), value_of(each.given), constant)

@@ -1,0 +1,125 @@
+"""Which items are on the path that is being traced, and which have jumped ahead.
+
+After ``if x < 0: return 0``, tracing goes on with the other items. Those that returned
+wait in an `Exit`, with the state that they had, until tracing reaches their `Target`.
+"""
+
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any, Literal, NamedTuple, get_args
+
+from batchify._control.syntax import Site
+from batchify._ir import Value
+from batchify._sandbox.snapshot import Snapshot
+from batchify._tracing import Changes, Mark, Scope, current_trace
+from batchify._tracing.ragged import RaggedArray
+from batchify._tracing.trace import Buffer
+
+JumpKind = Literal["break", "continue", "return", "raise", "end"]
+"""How a block is left. A loop has the jump "end" when it runs out."""
+
+EVERY_JUMP: tuple[JumpKind, ...] = get_args(JumpKind)
+Known = Mapping[Value, bool]
+
+
+class Jump(NamedTuple):
+    kind: JumpKind
+    value: Any = None  # What is returned or raised.
+
+
+@dataclass(eq=False)
+class Target:
+    """Where jumps land: the end of a function, a loop, a step or a ``try`` block.
+
+    Attributes:
+        blocks: All that can run between a jump and its arrival here.
+        older: What was there before, if `blocks` may have let go of some of it.
+        label: Tells the targets of one site apart.
+        is_barrier: Whether no exit can wait here, so that paths must part before it.
+    """
+
+    site: Site
+    kinds: Container[JumpKind]
+    blocks: Sequence[Any]
+    older: Snapshot | None = None
+    is_barrier: bool = False
+    label: str = "join"
+    start: "Position" = field(init=False)
+    frame: FrameType = field(init=False)
+
+    @property
+    def join(self) -> Hashable:
+        """The site at which the exits are merged."""
+        return self.site, self.label
+
+
+class Position(NamedTuple):
+    """How long the lists of a `Route`, and that of searches, were at some moment."""
+
+    literals: int
+    exits: int
+    targets: int
+    searches: int
+    journal: Mark
+
+
+@dataclass(eq=False)
+class Exit:
+    """The items that have jumped, and what their objects and arrays held.
+
+    Attributes:
+        flag: True for them, among the items that were there when `target` began.
+        outer_state: The changes to captured objects at the time.
+    """
+
+    jump: Jump
+    target: Target
+    flag: Value
+    objects: Snapshot
+    arrays: Changes
+    outer_state: list[Any]
+
+    def resume(self) -> Jump:
+        self.objects.restore()
+        for buffer, contents in self.arrays.items():
+            if buffer.data is not contents:
+                current_trace().write(buffer, contents)
+        return self.jump
+
+
+def buffers_in(snapshot: Snapshot) -> list[Buffer]:
+    rows = (x._row if isinstance(x, RaggedArray) else x for x in snapshot.matrices)
+    return [x._view.buffer for x in rows if x._kind == "array"]
+
+
+class Route:
+    """An item is here if all `literals` are true for it, and it took none of `exits`.
+
+    Attributes:
+        implied: What is known of flags because the other items have left or failed.
+    """
+
+    def __init__(self, scope: Callable[[], Scope]) -> None:
+        self.literals: list[Value] = []
+        self.exits: list[Exit] = []
+        self.targets: list[Target] = []
+        self.implied: Known = {}
+        self._scope = scope
+
+    def condition(self, since: Position | None = None) -> Value | None:
+        """Whether an item that was at `since` is here. None if all of them are."""
+        literals, exits = since[:2] if since else (0, 0)
+        emit = self._scope().emit
+        stayed = [emit("invert", each.flag) for each in self.exits[exits:]]
+        condition = None
+        for flag in (*self.literals[literals:], *stayed):
+            condition = (
+                flag if condition is None else emit("bitwise_and", condition, flag)
+            )
+        return condition
+
+    def take_exits(self, since: Position) -> list[Exit]:
+        taken = self.exits[since.exits :]
+        del self.exits[since.exits :]
+        return taken
