@@ -34,9 +34,9 @@ def in_double(x, rng):
 def function_of(program):
     """From the inexact inputs and the others, to the inexact outputs."""
     namespace = {}
-    source = program.source.replace("np.float32", "np.float64")
+    source = f"{forms.PRELUDE}\n{program.source}".replace("np.float32", "np.float64")
     head, _, _ = source.rpartition("    return ")
-    exec(f"{forms.PRELUDE}\n{head}    return [{', '.join(program.outputs)}]", namespace)
+    exec(f"{head}    return [{', '.join(program.outputs)}]", namespace)
     pack, f = namespace["pack"], namespace["f"]
     names = [name for name, x in program.inputs.items() if floats_in(x)]
 
@@ -47,18 +47,24 @@ def function_of(program):
 
 
 def smooth_slopes(f, point, direction):
-    """For each result: the slope, where differences can be trusted, and its scale."""
-    ys = [value_at(f, point, direction, k * STEP) for k in (-2, -1, 0, 1, 2)]
+    """For each result: the slope, where differences can be trusted, and its scale.
+
+    They must agree on both sides, which rules out kinks, and for two steps, which rules
+    out the stairs of single precision: small integers still promote to that.
+    """
+    places = STEP * np.array([-37, -1, 0, 1, 37])
+    ys = [value_at(f, point, direction, place) for place in places]
     found = []
     for values in zip(*ys, strict=True):
-        steps = np.diff(np.array(values), axis=0) / STEP
-        slope = (steps[1] + steps[2]) / 2
-        is_single = np.finfo(steps.dtype).bits == 32
-        sizes = [
+        steps = (np.diff(values, axis=0).T / np.diff(places)).T
+        slope, wide = (steps[1] + steps[2]) / 2, (steps[0] + steps[3]) / 2
+        doubt = np.maximum(abs(steps[1] - slope), abs(wide - slope))
+        size, height = (
             np.abs(x).max(initial=1, where=np.isfinite(x)) for x in (slope, values[2])
-        ]
-        agree = abs(steps - slope).max(axis=0) < TOLERANCE * (1 + abs(slope))
-        found.append((slope, agree & (not is_single), sizes[0] + 1e-4 * sizes[1]))
+        )
+        found.append(
+            (slope, doubt < TOLERANCE / 10 * (1 + abs(slope)), size + 1e-4 * height)
+        )
     return found
 
 
@@ -91,18 +97,25 @@ def compare(engine, program):
                 np.where(*pair, 0) for pair in zip(keep, f(point, rest), strict=True)
             ]
 
-        return [jvp(kept, (point,), (direction,))[1], vjp(kept, point)[1](weights)[0]]
+        return [*jvp(kept, (point,), (direction,)), vjp(kept, point)[1](weights)[0]]
 
     result, ok = engine.batched(both_modes, on_error="mask")(engine.pack(items))
     compared = total = 0
     rows = zip(items, expected, items_of(result), ok.tolist(), strict=True)
-    for (point, _, direction, _, weights), found, (pushed, pulled), ran in rows:
+    for (point, rest, direction, _, weights), found, (
+        values,
+        pushed,
+        pulled,
+    ), ran in rows:
         total += sum(keep.sum() for _, keep, _ in found)
         if not ran:
             continue
         # A derivative may be NaN where the code takes the root of zero, say.
-        for got, (slope, keep, scale) in zip(pushed, found, strict=True):
-            counts = keep & np.isfinite(got)
+        # Where rounding decides the value itself, the slopes are of different things.
+        plain = value_at(lambda x, rest=rest: f(x, rest), point, direction, 0)
+        same = map(np.isclose, values, plain)
+        for got, is_same, (slope, keep, scale) in zip(pushed, same, found, strict=True):
+            counts = keep & is_same & np.isfinite(got)
             np.testing.assert_allclose(got[counts], slope[counts], 0, TOLERANCE * scale)
             compared += counts.sum()
         with np.errstate(all="ignore"):
