@@ -1,5 +1,6 @@
 """Graph values with operators, so that a rule reads like mathematics."""
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -33,8 +34,8 @@ _LARGEST_FOLDED_UPDATE = 1024
 class Builder:
     """Builds a graph whose regions are open. Equal expressions are one object.
 
-    Flags and indices that are known are computed at once, since they say which parts
-    of a derivative are zero.
+    What is known is computed at once: constant masks say which parts of a derivative
+    are zero, and the tangents of a unit vector are often constants.
 
     Attributes:
         reserved: The addresses of new ragged rows, which no node defines.
@@ -132,11 +133,9 @@ class Builder:
 def _folded(
     op: str, tables: list[NDArray[Any]], attrs: dict[str, Any], result: ArrayType
 ) -> NDArray[Any] | None:
-    size = int(np.prod(result.shape))
+    size = math.prod(result.shape)
     if op == "broadcast":
         return np.broadcast_to(tables[0], result.shape)
-    if result.dtype.kind not in "bi":
-        return None
     if op != "update":
         return fold(op, tables, attrs, size)
     if size > _LARGEST_FOLDED_UPDATE:
