@@ -160,7 +160,7 @@ def _has_no_remainder(x: Any, y: Any) -> Any:
 
 def _remainder(x: Any, y: Any) -> Any:
     """Exact, with ties to the even multiple."""
-    size, step = abs(x), abs(y)
+    size, step = np.copysign(x, 1.0), abs(y)  # abs would have no slope at 0.
     below = np.fmod(size, step)
     above = step - below
     odd = np.fmod(size, 2 * step) >= step

@@ -58,6 +58,13 @@ def test_the_gradient_of_a_struct_has_its_structure(real_engine):
     real_engine.assert_matches_loop(grad(loss, (1, 0)), Each([MODEL] * 2), X)
 
 
+def test_the_hessian_of_a_struct_is_a_struct_of_structs():
+    found = hessian(loss)(MODEL, X)
+    assert_same(found.weights.weights, 2 * np.outer(X, X))
+    assert_same([found.bias.weights, found.weights.bias], [4 * X] * 2)
+    assert (found.bias.bias, found.bias.name, found.degree.bias) == (8, "line", 0)
+
+
 def test_argnums_aux_and_keywords():
     def f(a, b, *, scale):
         return scale * a * b**2, {"sum": a + b, "note": "kept"}
@@ -175,6 +182,19 @@ def test_scipy_can_use_them_and_they_are_traced_once(caplog):
     )
     np.testing.assert_allclose(found.x, 1, 1e-4)
     assert len([r for r in caplog.records if "traced" in r.message]) == 2
+
+
+def test_plain_calls_on_many_lengths_do_not_warn():
+    for n in range(2, 14):
+        assert grad(rosenbrock)(np.ones(n)).tolist() == [0] * n
+
+
+def test_a_plain_call_fails_as_the_function_does():
+    with pytest.raises(
+        np.linalg.LinAlgError, match=r"^LinAlgError: Sing.*\n.*inv"
+    ) as caught:
+        grad(lambda a: np.linalg.inv(a).sum())(np.ones((2, 2)))
+    assert "on_error" not in str(caught.value)
 
 
 def test_a_plain_call_sees_a_changed_closure():

@@ -138,7 +138,7 @@ def test_memory_follows_the_items_in_flight():
     def peak(count, budget):
         config.memory_budget, config.threads = budget, 2
         x = Batched.from_arrays(np.broadcast_to(np.ones(8), (count, 8)))
-        return f.explain(x).peak_bytes - 2 * x.nbytes  # Less the input and the result.
+        return f.explain(x).peak_bytes - count * 8 * 8  # Less the result.
 
     def long(x):
         return scan(lambda v, _: (np.sin(v * x), None), x, length=10**6)[0].sum()

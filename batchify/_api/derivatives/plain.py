@@ -15,15 +15,17 @@ from batchify._api.function import BatchedFunction
 from batchify._data import Batched
 from batchify._devices import adopt, on_device
 from batchify._errors import TraceError
+from batchify._ir import Graph
 from batchify._runtime.arguments import Args, Kwargs
-from batchify._runtime.call import gather, holds_batch
+from batchify._runtime.call import Call, gather, holds_batch
+from batchify._runtime.failures import BatchError
 from batchify._runtime.program import Options, Program, map_batches
 from batchify._runtime.running import run
 from batchify._structs import flatten
 from batchify._tracing import Function
 
-# About what it takes to compile. A derivative that is used only briefly is replayed.
-_SECONDS_TO_COMPILE = 0.05
+_SECONDS_TO_COMPILE = 0.1
+_SECONDS_TO_REPLAY_AN_OPERATION = 3e-6
 _NO_BATCH = "a derivative is a function of one item, and cannot {}.\n" + (
     "Batch the derivative instead. For a parameter that the items share, "
     'batched(grad(f), reduce="sum")(theta, batch) is the gradient of the total.'
@@ -39,6 +41,8 @@ class OnOneItem:
             return traced(*args, **kwargs)
 
         self._cache = ProgramCache(call, Options("replay", "raise"))
+        # A loop over series of many lengths traces each, and deserves no warning.
+        self._cache._changes = None
         self._seconds: WeakKeyDictionary[Program, float] = WeakKeyDictionary()
         self._compiled: WeakKeyDictionary[Program, Program] = WeakKeyDictionary()
 
@@ -62,19 +66,37 @@ class OnOneItem:
                     _NO_BATCH.format("go around a batched call")
                 ) from error
             raise
-        spent = self._seconds.get(traced, 0.0)
-        program = self._compiled.get(traced, traced)
-        if program is traced and (
-            spent > _SECONDS_TO_COMPILE or traced.body.holds("loop")
-        ):
-            options = traced.options._replace(engine="auto")
-            program = Program(traced.name, traced.traced, options, call)
-            self._compiled[traced] = program
-        started = time.perf_counter()
-        with on_device(call.device):
-            result = run(program, call)
-        self._seconds[traced] = spent + time.perf_counter() - started
+        program, started = self._faster(traced, call), time.perf_counter()
+        try:
+            with on_device(call.device):
+                result = run(program, call)
+        except BatchError as error:
+            # There are no other items to speak of.
+            cause = str(error).removeprefix("item 0 failed with ").rpartition("\n")[0]
+            error.args = (cause,)
+            raise
+        self._seconds[traced] += time.perf_counter() - started
         return map_batches(itemgetter(0), result)
+
+    def _faster(self, replayed: Program, call: Call) -> Program:
+        """It is compiled once replaying it would have taken as long as that does."""
+        if replayed not in self._seconds:
+            steps = _most_operations(replayed.body)
+            self._seconds[replayed] = steps * _SECONDS_TO_REPLAY_AN_OPERATION
+        if self._seconds[replayed] < _SECONDS_TO_COMPILE:
+            return replayed
+        if replayed not in self._compiled:
+            options = replayed.options._replace(engine="auto")
+            compiled = Program(replayed.name, replayed.traced, options, call)
+            self._compiled[replayed] = compiled
+        return self._compiled[replayed]
+
+
+def _most_operations(graph: Graph) -> int:
+    return sum(
+        1 + node.attrs.get("steps", 1) * sum(map(_most_operations, node.regions))
+        for node in graph.nodes
+    )
 
 
 def _as_batch(leaf: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._library.derivatives import differentiate_as, may_vary
 from batchify._library.numpy.define import (
     Array,
     Axes,
@@ -69,7 +70,9 @@ def _slope(rows: Array, spacing: Array, edge_order: int) -> Array:
     bend = np.diff(rise, axis=0) / (h[1:] + h[:-1])
     inner = (rows[2:] - rows[:-2]) / (2 * h[1:])
     if spacing.ndim:  # Even steps leave out the centre, which may be NaN or huge.
-        inner = np.where(np.all(steps == steps[0]), inner, rise[:-1] + bend * h[:-1])
+        uneven = rise[:-1] + bend * h[:-1]
+        even = differentiate_as(inner, lambda: uneven) if may_vary(spacing) else inner
+        inner = np.where(np.all(steps == steps[0]), even, uneven)
     first, last = rise[:1], rise[-1:]
     if edge_order == 2:
         first, last = first - bend[:1] * h[:1], last + bend[-1:] * h[-1:]
@@ -125,6 +128,16 @@ def interp(
     y = slope * (x - x0) + y0
     y = np.where(np.isnan(y), slope * (x - x1) + y1, y)  # One end may be infinite.
     y = np.where((x == x0) | (np.isnan(y) & (y0 == y1)), y0, y)
+
+    def on_a_segment() -> Array:
+        """At a knot, the one that starts there, or else the last."""
+        end = np.clip(after, 1, len(xp) - 1)
+        a, b, ya, yb = (
+            np.take(v, i, mode="clip") for v in (xp, fp) for i in (end - 1, end)
+        )
+        return np.where(x == x0, ya + (yb - ya) / (b - a) * (x - a), y)
+
+    y = differentiate_as(y, on_a_segment) if len(xp) > 1 else y
     y = np.where(x < xp[0], fp[0] if left is None else left, y)
     y = np.where(x > xp[-1], fp[-1] if right is None else right, y)
     return np.where(np.isnan(x), x, y) if len(xp) > 1 else y

@@ -9,7 +9,7 @@ from itertools import compress
 from typing import NamedTuple
 
 from batchify._ir import Graph, Node, carried
-from batchify._transforms.derivatives import linear, masked, regions
+from batchify._transforms.derivatives import evaluation, masked, regions
 from batchify._transforms.derivatives.activity import (
     active_in_regions,
     has_active_arguments,
@@ -57,7 +57,7 @@ class Forward:
             return list(map(self.constant, results))
         given, found = linearise(node, values, results)
         pushed = [
-            linear.push(found, dict(zip(given, tangents, strict=True)))
+            evaluation.push(found, dict(zip(given, tangents, strict=True)))
             for tangents in zip(*(x.tangents for x in operands), strict=True)
         ]
         return list(map(Dual, results, zip(*pushed, strict=True)))

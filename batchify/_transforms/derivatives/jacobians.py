@@ -68,10 +68,8 @@ class Differentiable:
         self._given = graph.inputs
         graph, self._reserved = supply_addresses(graph)
         self._graph, self._budget, self._ragged = simplify(graph), budget, ragged
-        self._inputs, self._outputs = (
-            graph.inputs[:inputs],
-            self._graph.outputs[:outputs],
-        )
+        self._inputs = graph.inputs[:inputs]
+        self._outputs = self._graph.outputs[:outputs]
         self._input_types = [
             ragged[i].room.row if i in ragged else value.type
             for i, value in enumerate(self._inputs)
@@ -111,28 +109,25 @@ class Differentiable:
 
     def jacobian(self, mode: Mode) -> Graph:
         """A block for each output and then each input, with the output's axes first."""
-        if mode == "auto":
-            cost = (
-                _REVERSE_COST_WITH_LOOP if self._graph.holds("loop") else _REVERSE_COST
-            )
-            is_cheaper = cost * dimension(self._output_types) < dimension(
-                self._input_types
-            )
-            mode = "reverse" if is_cheaper else "forward"
-        if mode == "reverse":
+        if mode == "reverse" or (mode == "auto" and self._is_cheaper_in_reverse()):
             with contextlib.suppress(*self._forward_can_stand_in()):
                 return self._jacobian_by_reverse()
+        return self._jacobian_by_forward()
+
+    def _is_cheaper_in_reverse(self) -> bool:
+        cost = _REVERSE_COST_WITH_LOOP if self._graph.holds("loop") else _REVERSE_COST
+        return cost * dimension(self._output_types) < dimension(self._input_types)
+
+    def _jacobian_by_forward(self) -> Graph:
         g, inputs = self._start()
-        outputs, _ = (
-            self._push(g, inputs, [])
-            if self._loops_over(self._input_types)
-            else ([], [])
-        )
+        # Values cannot leave a loop over directions, so then they are computed apart.
+        in_loop = self._loops_over(self._input_types)
+        outputs = self._push(g, inputs, [])[0] if in_loop else []
 
         def push(basis: Directions) -> Directions:
-            nonlocal outputs
-            found, pushed = self._push(g, inputs, basis, checks=not outputs)
-            outputs = outputs or found
+            values, pushed = self._push(g, inputs, basis, checks=not in_loop)
+            if not in_loop:
+                outputs.extend(values)
             return pushed
 
         columns = self._over_basis(g, self._input_types, self._output_types, push)

@@ -1,7 +1,7 @@
 """The linear operations that rules are made of, each with its transpose.
 
 A rule says only how tangents go forward. Applied to symbolic `Tangent` objects it
-leaves a record of these operations, which `push` runs forward and `pull` backward.
+leaves a record of these operations, which `evaluation.py` runs forward or backward.
 
 For complex numbers the transpose is taken in the real inner product ``Re(vdot(a, b))``,
 so that of multiplying by ``c`` is multiplying by ``conj(c)``.
@@ -9,7 +9,7 @@ so that of multiplying by ``c`` is multiplying by ``conj(c)``.
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -305,47 +305,3 @@ def concatenate(parts: Sequence[Tangent], axis: int) -> Tangent:
         return [whole(masked.view("slice", cotangent, ranges=cut)) for cut in cuts]
 
     return Tangent(g, type, parts, push, pull)
-
-
-def _in_order(results: Sequence[Tangent | None]) -> list[Tangent]:
-    """All that the results depend on, operands first."""
-    found, pending = set(), [x for x in results if x]
-    while pending:
-        if (tangent := pending.pop()) not in found:
-            found.add(tangent)
-            pending += tangent.operands
-    return sorted(found, key=lambda tangent: tangent.serial)
-
-
-def push(
-    results: Sequence[Tangent | None], given: Mapping[Tangent, Derivative]
-) -> list[Derivative]:
-    """The values of `results`, where the tangents that the rule got have these."""
-    values = dict(given)
-    for tangent in _in_order(results):
-        operands = [values.get(x) for x in tangent.operands]
-        if tangent.forward and any(operands):
-            values[tangent] = tangent.forward(*operands)
-    return [values.get(x) if x else None for x in results]
-
-
-def pull(
-    results: Sequence[Tangent | None],
-    cotangents: Sequence[Pieces],
-    wanted: Sequence[Tangent],
-) -> list[Pieces]:
-    """The cotangents of the `wanted` ones among the tangents that the rule got."""
-    order, needed = _in_order(results), set(wanted)
-    for tangent in order:
-        if not needed.isdisjoint(tangent.operands):
-            needed.add(tangent)
-    sums: dict[Tangent, Pieces] = {tangent: [] for tangent in (*order, *wanted)}
-    for result, pieces in zip(results, cotangents, strict=True):
-        if result:
-            sums[result] += pieces
-    for tangent in reversed(order):
-        if tangent.backward and tangent in needed and sums[tangent]:
-            pulled = tangent.backward(sums[tangent])
-            for operand, pieces in zip(tangent.operands, pulled, strict=True):
-                sums[operand] += pieces
-    return [sums[tangent] for tangent in wanted]

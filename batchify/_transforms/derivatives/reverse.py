@@ -9,7 +9,7 @@ from functools import partial
 from itertools import compress
 
 from batchify._ir import Graph, Node, Value, carried
-from batchify._transforms.derivatives import linear, regions, rows
+from batchify._transforms.derivatives import evaluation, regions, rows
 from batchify._transforms.derivatives.activity import active_in_regions, active_values
 from batchify._transforms.derivatives.copying import copy_node
 from batchify._transforms.derivatives.expressions import Builder, Expr
@@ -95,7 +95,7 @@ class Sweep:
         wanted = list(compress(given, is_active))
         for sums in directions:
             cotangents = [sums[value] for value in node.outputs]
-            pulled = linear.pull(found[: len(cotangents)], cotangents, wanted)
+            pulled = evaluation.pull(found[: len(cotangents)], cotangents, wanted)
             for value, pieces in zip(
                 compress(node.inputs, is_active), pulled, strict=True
             ):

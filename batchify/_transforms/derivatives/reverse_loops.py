@@ -76,53 +76,49 @@ class TapedLoop:
         return [running, *last, *stacked[len(keys) :]]
 
     def pull_back(self, directions: Sequence[Sums], active: set[Value]) -> None:
-        node, body, tape, values = (
-            self._node,
-            self._body,
-            self._tape,
-            self._values,
-        )
-        is_active = [value in active for value in node.inputs]
-        (self._active,) = active_in_regions(node, is_active)
-        positions = [i for i, x in enumerate(body.inputs) if x in self._active]
-        arrays = [i for i in positions if not rows.is_address(body.inputs[i])]
-        self._state = [i for i in arrays if i < self._carried]
-        self._captured = [i for i in arrays if i >= self._carried]
-        self._written = [
-            (body.outputs[i], [sums[node.outputs[i]] for sums in directions])
-            for i in positions
-            if i < self._carried and i not in arrays
-        ]
-        self._reads = rows.reads_in_loop(node, self._operands, self._active)
-        self._directions = len(directions)
-        self._stacked = take(directions, node.outputs[self._carried :])
-        # What is captured has its cotangent added up in the state, where it lies.
-        ends = [
-            *(node.outputs[i] for i in self._state),
-            *(node.inputs[i] for i in self._captured),
-        ]
-        addresses = [
-            x for _ in directions for read in self._reads for x in read.reserve()
-        ]
-        after, count = Bundle(addresses, take(directions, ends)), values[node, None]
+        """Undo every step. `active` holds the outer sweep's active values."""
+        node, tape = self._node, self._tape
+        self._prepare(directions, active)
+        # The way back is a loop too. Its state is the cotangents of the state, the
+        # running sums for what is captured, and the addresses of rows to write.
+        sums = [node.inputs[i] for i in self._captured]
+        last = take(directions, [*(node.outputs[i] for i in self._state), *sums])
+        reads = [(own, read) for own in directions for read in self._reads]
+        after = Bundle([x for _, read in reads for x in read.reserve()], last)
+        count = self._values[node, None]
         if tape.fits:
-            stacks = {key: values[node, key] for key in tape.kept}
+            stacks = {key: self._values[node, key] for key in tape.kept}
             before = self._undo_all(stacks, count, after)
         else:
             # Rows that the loop wrote are not written again.
-            first = [
-                x.like(0) if x.value in self._g.reserved else x
-                for x in self._operands[1 : self._carried]
-            ]
+            state = self._operands[1 : self._carried]
+            first = [x.like(0) if x.value in self._g.reserved else x for x in state]
             before = undo_in_segments(
                 tape, first, count, after, self._advance, self._undo_segment
             )
-        give(directions, [node.inputs[i] for i in arrays], before.derivatives)
+        starts = [node.inputs[i] for i in self._state]
+        give(directions, [*starts, *sums], before.derivatives)
         filled = iter(before.values)
-        for sums in directions:
-            for read in self._reads:
-                term = read.stored([next(filled), next(filled)], count)
-                sums[node.inputs[read.operand]].append(term)
+        for own, read in reads:
+            term = read.stored([next(filled), next(filled)], count)
+            own[node.inputs[read.operand]].append(term)
+
+    def _prepare(self, directions: Sequence[Sums], active: set[Value]) -> None:
+        """Sort the active operands by their roles, and take what every step needs."""
+        node, body, count = self._node, self._body, self._carried
+        (self._active,) = active_in_regions(node, [x in active for x in node.inputs])
+        positions = [i for i, x in enumerate(body.inputs) if x in self._active]
+        arrays = [i for i in positions if not rows.is_address(body.inputs[i])]
+        self._state = [i for i in arrays if i < count]
+        self._captured = [i for i in arrays if i >= count]
+        self._reads = rows.reads_in_loop(node, self._operands, self._active)
+        self._written = [
+            (body.outputs[i], [sums[node.outputs[i]] for sums in directions])
+            for i in positions
+            if i < count and i not in arrays
+        ]
+        self._directions = len(directions)
+        self._stacked = take(directions, node.outputs[count:])
 
     def _run_again(
         self,
