@@ -115,7 +115,7 @@ def make_plan(program: Program, call: Call, device: str) -> Plan:
     per_item = "Fused into the kernel" if engine.name == "fused" else "Replayed"
     sections = {
         "Reads": _reads(program, call),
-        "Loops": [(quote(line), fate) for line, fate in program.traced.loops.items()],
+        "Loops": [(quote(line), fate) for line, fate in program.traced.loops],
         "Hoisted: once per call": _operations(program.prelude.walk()),
         f"{per_item}: for each item": _operations(body.walk()),
         "An item fails with": [

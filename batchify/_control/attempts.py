@@ -181,8 +181,8 @@ class Attempt(Trace):
         self._effort.add()
         if not self.uses % _USES_BETWEEN_CLOCKS:
             source = user_source()
-            if obstacle := self.advice_on_source(source):
-                self.lessons.patience.report(source, obstacle.strip())
+            if source and (why := self.obstacles.get((source.file, source.function))):
+                self.lessons.patience.report(source, why)
         if value in self.aliases.spoilt:
             self.aliases.culprits |= self.aliases.spoilt[value]
             self.check_aliases()

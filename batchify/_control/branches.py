@@ -8,6 +8,7 @@ no branches that we can see, so there the innermost call is the first to be trie
 
 import contextlib
 import functools
+import math
 import re
 import sys
 from collections.abc import Callable, Hashable
@@ -67,7 +68,7 @@ class BranchingTrace(ExitingTrace):
 
     def __init__(self, lessons: Lessons, rewrite: Callable[[CodeType], Rewritten]):
         super().__init__(lessons, Sandbox(self._prepare, make_private))
-        self.loops: dict[Source, str] = {}
+        self.loops: dict[Hashable, tuple[Source, str]] = {}
         self.arguments: dict[int, Any] = {}
         self.proxies: set[type] = set()
         self.untraceable: set[str] = set()
@@ -137,7 +138,7 @@ class BranchingTrace(ExitingTrace):
 
         Args:
             snapshot: All that `run` can change.
-            name: Of the function that it is part of, if that is not running yet.
+            name: That of the function, if `run` is the whole of a call.
             older: The part of `snapshot` that other code can reach too, if not all.
         """
         if self._stop:
@@ -150,10 +151,10 @@ class BranchingTrace(ExitingTrace):
             why = f"can change a {snapshot.unrestorable}"
         elif not (why := self._unmergeable.get(place, "")):
             try:
-                return self._explore(run, site, snapshot, older or snapshot)
+                return self._explore(run, site, snapshot, older or snapshot, bool(name))
             except UnmergeableError as error:
                 why = self._unmergeable[place] = f"gives {error}"
-        self._effort.start_run(depth, again=False)
+        self._effort.start_run(depth, again=False, is_call=bool(name))
         before = len(caller.decisions)
         try:
             return run()
@@ -164,7 +165,7 @@ class BranchingTrace(ExitingTrace):
 
     def call_root(self, run: Callable[[], Any], snapshot: Snapshot) -> Any:
         """Run the whole function, or a loop's body, whose paths must merge."""
-        return self._explore(run, None, snapshot, snapshot)
+        return self._explore(run, None, snapshot, snapshot, True)
 
     def attempt(self, run: Callable[..., Any], *args: Any) -> Any:
         """What `run` gives, or a `Jump` for what it raises or what it was refused."""
@@ -193,9 +194,9 @@ class BranchingTrace(ExitingTrace):
 
     def _refuse_if_ours(self, error: BaseException) -> None:
         """Record a refusal for an error that Python raises only because of tracing."""
-        if isinstance(error, TraceError) or id(error) in self.raised:
+        if isinstance(error, TraceError | StopIteration) or id(error) in self.raised:
             return
-        text = str(error)
+        text = self.in_words(error.__str__)
         if isinstance(error, RecursionError):
             if not self.lessons.deeper_stack:
                 self.lessons.deeper_stack = True
@@ -224,6 +225,7 @@ class BranchingTrace(ExitingTrace):
         site: Hashable,
         snapshot: Snapshot,
         older: Snapshot,
+        is_call: bool,
     ) -> Any:
         mark, effort, route = self.snapshot(), self._effort, self.route
         start, depth, deepest = effort.total, effort.depth, 0
@@ -234,10 +236,11 @@ class BranchingTrace(ExitingTrace):
             self.builder,
             snapshot,
             self.position(),
+            is_call,
             len(self.refusals),
         )
         while True:
-            effort.start_run(depth, again=bool(search.script))
+            effort.start_run(depth, again=bool(search.script), is_call=is_call)
             search.decisions, self.undoable_since = [], mark.epoch
             search.runs += 1
             self._searches.append(search)
@@ -313,10 +316,11 @@ class BranchingTrace(ExitingTrace):
 
     def _defer_missing_results(self, search: Search) -> None:
         """After ``if x > 0: ... elif x <= 0: ...`` a path is left for NaN alone."""
-        if all(path.result is None for path in search.paths):
-            return
+        missing = [self._count_nones(path.result) for path in search.paths]
+        least = min(missing, default=0)
+        complete = [x for x, n in zip(search.paths, missing, strict=True) if n == least]
         for path in search.paths:
-            if path.result is None:
+            if not any(path is each for each in complete):
                 try:
                     refuse(
                         "the function returns None on one path, and values on others",
@@ -326,7 +330,12 @@ class BranchingTrace(ExitingTrace):
                 except TraceError as error:
                     self.fail(self.on_this_path(path.flag), error)
                     del self.refusals[search.refusals :]
-        search.paths = [path for path in search.paths if path.result is not None]
+        search.paths = complete
+
+    def _count_nones(self, result: Any) -> float:
+        if result is None:
+            return math.inf
+        return sum(part is None for part in self.reach(result).values())
 
     def _merge(self, search: Search, mark: Mark, older: Snapshot) -> Any:
         paths = search.paths

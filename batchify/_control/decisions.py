@@ -1,7 +1,7 @@
 """Decides ``if`` on a value along one path, and refuses searches with no end."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NoReturn
 
 from batchify._control.attempts import Attempt, Lessons
@@ -163,6 +163,14 @@ class DecidingTrace(Attempt):
         for flag in (*self.route.literals, *waiting) if self.hidden.by_loop else ():
             if self.hides(flag):
                 self.reveal([flag], refusal, must=False)
+
+    def in_words(self, make: Callable[[], str]) -> str:
+        """Makes a text that only people will read, with placeholders if need be."""
+        outer, self.in_message = self.in_message, True
+        try:
+            return make()
+        finally:
+            self.in_message = outer
 
     def hand_over(self, x: Any) -> Any:
         """`x` for the user's code: a Python bool becomes real if that code needs it."""

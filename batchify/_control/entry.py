@@ -68,7 +68,7 @@ class Traced:
     is_current: Callable[[], bool]
     reserved: dict[Value, Reservation]
     identities: Identities | None
-    loops: dict[Source, str]
+    loops: tuple[tuple[Source, str], ...]
     untraceable: frozenset[str]
 
 
@@ -192,7 +192,7 @@ def _attempt(
         sandbox.guards.compile(),
         reserved,
         compared,
-        trace.loops,
+        tuple(dict.fromkeys(trace.loops.values())),
         frozenset(trace.untraceable),
     )
     return _Attempt(traced, caches, sandbox.unproven)

@@ -64,7 +64,7 @@ class ExitingTrace(DecidingTrace):
             self.fail(self.route.condition() or value_of(True), error)
 
     def fail(self, items: Value, error: BaseException) -> None:
-        message = str(error)
+        message = self.in_words(error.__str__)
         if self._placeholders and not isinstance(error, TraceError):
             message += " (the numbers here are placeholders, not the item's own)"
         self._placeholders = False
@@ -112,11 +112,14 @@ class ExitingTrace(DecidingTrace):
             raise UnmergeableError("an exception that its caller may catch")
         if target.is_barrier:
             raise UnmergeableError(f"a {jump.kind} that other items cannot wait for")
-        older = [x.snapshot for x in self._searches[target.start.searches :]]
-        older = [target.older] if target.older else older
         forgotten = forget(target.blocks, target.site.dead.get(jump.kind, ()))
         positions = [generator.position for generator in self.sandbox.generators]
         roots = [*target.blocks, jump.value, *positions]
+        if target.older:
+            older = [target.older]
+        else:  # What the blocks have let go of may still have a name outside them.
+            older = [x.snapshot for x in self._searches[target.start.searches :]]
+            roots += (content for _, content in forgotten)
         roots += (obj for each in older for obj in (*each.objects(), *each.matrices))
         objects = Snapshot(roots, self.sandbox)
         for cell, content in forgotten:

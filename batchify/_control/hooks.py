@@ -34,6 +34,7 @@ from batchify._control.truth import (
 )
 from batchify._control.variables import UNSET, forget
 from batchify._sandbox.copyable import is_copyable
+from batchify._sandbox.snapshot import Snapshot
 from batchify._sandbox.stand_ins import real_of
 from batchify._tracing import BatchedMatrix, buffer_of, loop_type
 
@@ -119,6 +120,17 @@ def either(site: Site, first: Any, second: Lazy) -> Any:
 
 def function(site: Site, body: Block) -> Any:
     """Runs the body of a function, and merges what its ``return`` statements give."""
+    if not (trace := following()):
+        return comprehension(site, body)
+    running = {x.start[:2] for x in trace.route.targets if x.site is site}
+    trace.limit_recursion(site, len(running - {trace.position()[:2]}))
+    snapshot = trace.reach(body)
+    run = functools.partial(comprehension, site, body, snapshot)
+    return trace.merged(site, run, snapshot, body.__name__)
+
+
+def comprehension(site: Site, body: Block, older: Snapshot | None = None) -> Any:
+    """The same for a body whose other paths are those of the code around it."""
 
     def result(jump: Jump | None) -> Any:
         forget([body], site.dead["return"])
@@ -126,12 +138,7 @@ def function(site: Site, body: Block) -> Any:
 
     if not (trace := following()):
         return result(body())
-    running = {x.start[:2] for x in trace.route.targets if x.site is site}
-    trace.limit_recursion(site, len(running - {trace.position()[:2]}))
-    snapshot = trace.reach(body)
-    target = Target(site, ("return",), [body], snapshot)
-    run = functools.partial(arrive, trace, target, body, result)
-    return trace.merged(site, run, snapshot)
+    return arrive(trace, Target(site, ("return",), [body], older), body, result)
 
 
 def statement(site: Site, block: Block) -> Any:
@@ -214,10 +221,4 @@ def raising(error: Any) -> Any:
 
 def text(make: Lazy) -> Any:
     """Makes the message of an error or a ``print``, with placeholders if need be."""
-    if not (trace := following()):
-        return make()
-    outer, trace.in_message = trace.in_message, True
-    try:
-        return make()
-    finally:
-        trace.in_message = outer
+    return trace.in_words(make) if (trace := following()) else make()

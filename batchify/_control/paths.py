@@ -15,9 +15,9 @@ from batchify._tracing import Changes, Scope
 MAX_PATHS = 256
 MAX_RECURSION = 24
 _MAX_RUNS_AGAIN = 10_000
-_FREE_OPERATIONS = 25_000
+_FREE_OPERATIONS = 40_000
 _MOST_REPETITION = 24
-_OPERATIONS_PER_RUN = 30
+_OPERATIONS_PER_CALL = 30
 _FEW_PATHS = 16
 _MAX_WHILE_DECISIONS = 32
 _MAX_WHILE_OPERATIONS = 600
@@ -43,10 +43,10 @@ class Effort:
         self.total += operations
         self.depth += operations
 
-    def start_run(self, depth: int, *, again: bool) -> None:
+    def start_run(self, depth: int, *, again: bool, is_call: bool) -> None:
         self.deepest, self.depth = max(self.deepest, self.depth), depth
-        self.runs_again += again
-        self.add(_OPERATIONS_PER_RUN)
+        self.runs_again += again and is_call
+        self.add(_OPERATIONS_PER_CALL if is_call else 1)
 
     def is_spent(self) -> bool:
         allowed = _FREE_OPERATIONS + _MOST_REPETITION * max(self.deepest, self.depth)
@@ -86,6 +86,7 @@ class Search:
     builder: Scope
     snapshot: Snapshot
     start: Position
+    is_call: bool  # And not one branch of a function.
     refusals: int  # How many were recorded before the call.
     script: tuple[Decision, ...] = ()
     decisions: list[Decision] = field(default_factory=list)

@@ -20,5 +20,5 @@ class Patience:
             self._since = now + 3 * SECONDS
             place = f"\n  {quote(loop)}" if loop else ""
             _log.warning(
-                "batchify is still unrolling a loop, step by step.%s\n%s", place, why
+                "batchify is still unrolling a loop, because %s.%s", why, place
             )

@@ -20,6 +20,7 @@ JumpKind = Literal["break", "continue", "return", "raise", "end"]
 """How a block is left. A loop has the jump "end" when it runs out."""
 
 EVERY_JUMP: tuple[JumpKind, ...] = get_args(JumpKind)
+_FEW_EXITS = 16
 Known = Mapping[Value, bool]
 
 
@@ -106,18 +107,34 @@ class Route:
         self.targets: list[Target] = []
         self.implied: Known = {}
         self._scope = scope
+        self._last_answers: dict[Hashable, tuple[list[Exit], Value | None]] = {}
 
     def condition(self, since: Position | None = None) -> Value | None:
         """Whether an item that was at `since` is here. None if all of them are."""
         literals, exits = since[:2] if since else (0, 0)
-        emit = self._scope().emit
-        stayed = [emit("invert", each.flag) for each in self.exits[exits:]]
-        condition = None
-        for flag in (*self.literals[literals:], *stayed):
-            condition = (
-                flag if condition is None else emit("bitwise_and", condition, flag)
-            )
+        condition = self._stayed(self.exits[exits:])
+        for flag in self.literals[literals:]:
+            condition = self._both(condition, flag)
         return condition
+
+    def _stayed(self, exits: list[Exit]) -> Value | None:
+        """Goes on from the last answer, since an unrolled loop may make many exits."""
+        scope = self._scope()
+        taken, stayed = self._last_answers.get((scope, *exits[:1]), ([], None))
+        if taken != exits[: len(taken)]:
+            taken, stayed = [], None
+        for each in exits[len(taken) :]:
+            stayed = self._both(stayed, scope.emit("invert", each.flag))
+        if len(exits) > _FEW_EXITS:
+            self._last_answers[scope, exits[0]] = exits, stayed
+        return stayed
+
+    def _both(self, a: Value | None, b: Value) -> Value:
+        return b if a is None else self._scope().emit("bitwise_and", a, b)
+
+    def rewind(self, since: Position, implied: Known) -> None:
+        self.take_exits(since)
+        self.implied, self._last_answers = implied, {}
 
     def take_exits(self, since: Position) -> list[Exit]:
         taken = self.exits[since.exits :]

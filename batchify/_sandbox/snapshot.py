@@ -47,7 +47,7 @@ class Snapshot:
         self.unrestorable = ""
         self.variables: dict[int, str] = {}
         self.matrices: list[BatchedMatrix] = []
-        self._rewritten = sandbox.rewritten
+        self._sandbox = sandbox
         self._states: dict[int, tuple[Any, State]] = {}
         self._arrays: list[tuple[Any, bytes]] = []
         seen: set[int] = set()
@@ -70,7 +70,7 @@ class Snapshot:
             return *before.values, type(obj)
         if isinstance(obj, types.FunctionType):
             closure, code = obj.__closure__ or (), obj.__code__
-            if id(code) in self._rewritten:
+            if id(code) in self._sandbox.rewritten:
                 self.variables.update(
                     zip(map(id, closure), code.co_freevars, strict=True)
                 )
@@ -93,6 +93,10 @@ class Snapshot:
         else:
             self.unrestorable = type(obj).__name__
         return ()
+
+    def retaken(self, *roots: Any) -> "Snapshot":
+        """A new one of the same objects, and of what they and `roots` now lead to."""
+        return Snapshot([*roots, *self.objects(), *self.matrices], self._sandbox)
 
     def __contains__(self, obj: object) -> bool:
         return id(obj) in self._states

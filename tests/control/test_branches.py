@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from batchify import BatchError, TraceError
+from batchify._control.syntax import Rewritten
 from tests.control.samples import VECTORS, Table, without_source
-from tests.support import Each
+from tests.support import ENGINES, Each
 
 matches, fails = Table(), Table()
 
@@ -513,9 +514,41 @@ def plain_mistake_on_one_path(v):
     return v[5] if v[0] > 1 else v[0]
 
 
+# They have more paths than can be followed one by one.
+NEED_THE_SOURCE = (
+    break_out_of_a_long_loop,
+    if_in_a_long_for,
+    continue_in_a_long_for,
+    long_comprehension,
+    rebinding_then_writing_in_a_long_for,
+    if_in_a_counted_while,
+    except_math_domain_error_many_times,
+)
+
+
 @matches.each
 def test_matches_the_loop(real_engine, f):
     real_engine.assert_matches_loop(f, VECTORS, exact_types=False)
+
+
+@matches.each
+def test_matches_the_loop_with_no_source_text(f, monkeypatch):
+    if f in NEED_THE_SOURCE:
+        with pytest.raises(TraceError, match="source text is missing"):
+            _run_without_source(f, monkeypatch)
+    else:
+        _run_without_source(f, monkeypatch)
+
+
+@fails.each
+def test_the_same_items_fail_with_no_source_text(f, monkeypatch):
+    _run_without_source(f, monkeypatch, fails=True)
+
+
+def _run_without_source(f, monkeypatch, **options):
+    missing = Rewritten(None, "its source text is missing")
+    monkeypatch.setattr("batchify._control.entry.rewrite", lambda *_, **__: missing)
+    ENGINES[0].assert_matches_loop(f, VECTORS, exact_types=False, **options)
 
 
 @fails.each

@@ -41,8 +41,7 @@ class Checkpoint:
         self.snapshot.restore()
         trace.builder.rewind(self._progress[0])
         trace.aliases.rewind(self._progress[1])
-        trace.route.take_exits(self._position)
-        trace.route.implied = self._implied
+        trace.route.rewind(self._position, self._implied)
         del trace.refusals[self._refusals :]
 
     def require_no_other_changes(self) -> None:

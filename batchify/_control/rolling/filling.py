@@ -1,12 +1,12 @@
 """Keeps as arrays the lists that one loop fills, and finds how long they get."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from batchify._control.attempts import CannotRoll
 from batchify._control.branches import BranchingTrace
 from batchify._control.rolling.forms import MisfitError, Numbers, Widener
-from batchify._control.rolling.iterables import Steps, integer, known_count
+from batchify._control.rolling.iterables import integer, known_count
 from batchify._control.rolling.lists import (
     LAST_ROWS,
     VARYING_LENGTH,
@@ -17,12 +17,12 @@ from batchify._control.rolling.lists import (
 )
 from batchify._control.rolling.state import KEEP_SHAPE, LoopState
 from batchify._control.rolling.tables import form_of
-from batchify._ir import INDEX_TYPE, Graph, Value
+from batchify._ir import INDEX_TYPE, ArrayType, Graph, Value
 from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import state
 from batchify._structs.state import State
-from batchify._tracing import Mark, Refusal, Scope, contents_of, data
-from batchify._tracing.ragged import RowLoop
+from batchify._tracing import Mark, Refusal, contents_of, data
+from batchify._tracing.ragged import Extent, RowLoop
 
 _FEW_ELEMENTS = 16  # So many of a list can be carried one by one.
 _MOST_PLANS = 24
@@ -41,7 +41,7 @@ class Filling:
         self._widener = Widener(trace, before, lenient=False)
         self._plans: dict[int, ListPlan] = {}
         self._lists: list[ListInLoop] = []
-        self._ragged: list[ListInLoop] = []
+        self._ragged: list[tuple[ListInLoop, ArrayType]] = []
         self._attempts = 0
 
     def adopt(self, plan: ListPlan) -> None:
@@ -73,7 +73,7 @@ class Filling:
                 named = {k: replacements.get(id(x), x) for k, x in attributes.items()}
                 state.write(holder, State(new, named))
 
-    def look_for_lists(self, snapshot: Snapshot, ways_out: Collection[Any]) -> None:
+    def look_for_lists(self, snapshot: Snapshot, has_exits: bool) -> None:
         """Start again if the step has appended to a list, or changed much of one."""
         found = []
         for key, now in snapshot.changed().items():
@@ -88,7 +88,7 @@ class Filling:
                 found.append(ListPlan(real, now.items[0].rows.plan.form, None))
             elif growth > 0 or (growth == 0 and changed > _FEW_ELEMENTS):
                 total = len(before.items) + growth * (self._steps or 0)
-                is_known = not growth or (self._steps is not None and not ways_out)
+                is_known = not growth or (self._steps is not None and not has_exits)
                 form = form_of(self._widener, now.items[::-1])
                 found.append(ListPlan(real, form, total if is_known else None))
         if found:
@@ -120,42 +120,29 @@ class Filling:
 
     # A list with one element for each row of a ragged array is a ragged array too.
 
-    def append_ragged_rows(
-        self,
-        steps: Steps | None,
-        scope: Scope,
-        step: Value,
-        loop: LoopState,
-        outputs: list[Value],
-    ) -> bool:
-        """Add the writes of such lists' rows to the body's `outputs`, if any."""
+    def write_ragged_rows(
+        self, extent: Extent, step: Value, loop: LoopState, outputs: list[Value]
+    ) -> None:
+        """Add the writes of such lists' rows to the body's `outputs`."""
         self._ragged = [
-            each
+            (each, form.type)
             for each in self._lists
-            if isinstance(each.plan.form, Numbers)
+            if isinstance(form := each.plan.form, Numbers)
             and not each.head
             and each.plan.capacity is None
             and loop.stride_of(each.count) == 1
         ]
-        if steps is None or steps.extent is None or not self._ragged:
-            return False
-        for each in self._ragged:
+        for each, _ in self._ragged:
             column = outputs[1 + loop.position_of(each.columns[0]._view.buffer)]
             row = data.gather(column, integer("remainder", step, LAST_ROWS))
-            address = scope.input(INDEX_TYPE, batched=True)
-            outputs.append(
-                data.emit("write_row", address, steps.extent.length, step, row)
-            )
-        return True
+            address = self._trace.builder.input(INDEX_TYPE, batched=True)
+            outputs.append(data.emit("write_row", address, extent.length, step, row))
 
-    def emit_along(
-        self, steps: Steps | None, first: list[Value], body: Graph
+    def emit_with_ragged_rows(
+        self, extent: Extent, first: list[Value], body: Graph
     ) -> Sequence[Value]:
-        assert steps is not None and steps.extent is not None
-        types = [
-            x.plan.form.type for x in self._ragged if isinstance(x.plan.form, Numbers)
-        ]
-        last, arrays = RowLoop(steps.extent, body, types).emit(first)
-        for each, array in zip(self._ragged, arrays, strict=True):
+        types = [type for _, type in self._ragged]
+        last, arrays = RowLoop(extent, body, types).emit(first)
+        for (each, _), array in zip(self._ragged, arrays, strict=True):
             each.ragged = array
         return last

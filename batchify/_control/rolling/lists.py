@@ -143,6 +143,10 @@ class ListInLoop(Holder, HasTracedLength):
     def traced_length(self) -> Any:
         return self.count.cell_contents
 
+    def keeps_its_length(self) -> bool:
+        count = self.count.cell_contents
+        return self.is_open and type(count) is int and count == len(self.head)
+
     def append(self, element: Any) -> None:
         count = self.count.cell_contents
         self._store(count, element)

@@ -3,26 +3,49 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+from batchify._config import config
 from batchify._control.branches import BranchingTrace
 from batchify._control.jumps import arrive
+from batchify._control.paths import MAX_PATHS
 from batchify._control.rolling.iterables import Count, Steps, integer
 from batchify._control.route import Jump, Target
 from batchify._control.syntax import Site
 from batchify._control.truth import Truth, truth
 from batchify._control.variables import forget
-from batchify._ir import Source
-from batchify._tracing import wrap
+from batchify._ir import MAX_ROWS, NO_STEP_LIMIT, Source, Value
+from batchify._tracing import value_of, wrap
+from batchify._tracing.ragged import Extent
+
+
+def too_many_steps() -> str:
+    return f"this loop did not end within config.max_steps={config.max_steps} steps"
+
+
+class Remainder(NamedTuple):
+    """The steps of a loop that follow those already `taken`.
+
+    Attributes:
+        running: Whether there is a first one.
+        length: How many there are, unless a jump leaves early. None if that is unknown.
+        is_cut_short: Whether `most_steps` comes from `config.max_steps`.
+        can_unroll: Whether unrolling them might come to an end.
+        extent: The ragged axis that they cover, from its first row to its last.
+    """
+
+    taken: int
+    running: Truth
+    length: int | None
+    most_steps: int
+    is_cut_short: bool
+    can_unroll: bool
+    extent: Extent | None
 
 
 @dataclass
 class Loop:
-    """Attributes:
-    body: That of a ``for`` takes the element.
-    steps: What a ``for`` steps along.
-    test: That of a ``while``.
-    """
+    """A ``for`` has `steps`, whose elements its `body` takes, and a ``while`` not."""
 
     trace: BranchingTrace
     site: Site
@@ -38,13 +61,42 @@ class Loop:
     def length(self) -> Count | None:
         return self.steps.length() if self.steps else None
 
+    def is_counted(self) -> bool:
+        """Whether unrolling would tell how many steps there are, or they are few."""
+        trace, length = self.trace, self.length()
+        if not isinstance(length, Value):
+            return length is not None
+        is_shared = trace.hidden.loops_behind(length) is not None
+        return is_shared or trace.ranges.bounds(length).high <= MAX_PATHS
+
+    def remainder(self, taken: int, running: Truth) -> Remainder:
+        trace, length = self.trace, self.length()
+        extent = self.steps.extent if self.steps else None
+        most = MAX_ROWS if extent else NO_STEP_LIMIT
+        if isinstance(length, Value):
+            most = min(most, int(trace.ranges.bounds(length).high))
+        elif length is not None:
+            most = length
+        is_cut = config.max_steps is not None and config.max_steps < most
+        most = config.max_steps or 0 if is_cut else most
+        is_shared = trace.hidden.loops_behind(value_of(running)) is not None
+        return Remainder(
+            taken,
+            running,
+            length - taken if isinstance(length, int) and not is_cut else None,
+            max(most - taken, 1),
+            is_cut,
+            is_shared or self.is_counted(),
+            None if taken or is_cut else extent,
+        )
+
     def goes_on(self, position: Count) -> Truth:
         """Whether there is a step at this position."""
         if self.test:
             return self.test()
         if (length := self.length()) is None:
             return True
-        if type(position) is type(length) is int:
+        if isinstance(position, int) and isinstance(length, int):
             return position < length
         return truth(wrap(integer("less", position, length)))
 
@@ -56,9 +108,8 @@ class Loop:
         if not self.site.continues:
             return self.body(*element)
         target = Target(self.site, ("continue",), self.blocks, label="continue")
-        jump: Jump | None = arrive(
-            self.trace, target, partial(self.body, *element), self._end_step
-        )
+        run = partial(self.body, *element)
+        jump: Jump | None = arrive(self.trace, target, run, self._end_step)
         return jump
 
     def _end_step(self, _: Jump | None) -> None:

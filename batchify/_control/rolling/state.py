@@ -92,9 +92,13 @@ class Field:
 class LoopState:
     """The fields of one loop.
 
+    Args:
+        snapshot: What is there when the rolled steps begin.
+        entry: What was there before any steps were unrolled.
+
     Attributes:
         has_widened: Whether the present tracing of the step has assumed too much.
-        returned: A variable of our own, for what a ``return`` in the loop gives.
+        payload: A variable of our own, for what a step returns or raises.
     """
 
     def __init__(
@@ -103,25 +107,25 @@ class LoopState:
         site: Hashable,
         snapshot: Snapshot,
         entry: Snapshot,
-        *,
+        can_unroll: bool,
         lenient: bool,
     ) -> None:
-        self._trace, self._site, self._snapshot = trace, site, snapshot
+        self._trace, self._site, self.snapshot = trace, site, snapshot
         self._widener = Widener(trace, snapshot, lenient=lenient)
         self._widener.older_arrays = set(map(id, snapshot.matrices))
         self.start: Mark = trace.snapshot()
         self._fields: dict[tuple[int, int | str], Field] = {}
         self._sharing = Sharing(trace, site, self.start, snapshot, entry)
-        self.has_widened = False
-        self.returned = CellType(DEAD)
-        self._fields[id(self.returned), 0] = Field(
-            self.returned, 0, "the result", DEAD, None, is_variable=True
+        self._can_unroll, self.has_widened = can_unroll, False
+        self.payload = CellType(DEAD)
+        self._fields[id(self.payload), 0] = Field(
+            self.payload, 0, "the result", DEAD, None, is_variable=True
         )
 
     def undo(self) -> None:
         self._trace.restore(self.start)
-        self._snapshot.restore()
-        self.returned.cell_contents = DEAD
+        self.snapshot.restore()
+        self.payload.cell_contents = DEAD
 
     def types(self) -> list[ArrayType]:
         return [type for each in self._fields.values() for type in types_of(each.form)]
@@ -168,11 +172,11 @@ class LoopState:
         return parts
 
     def _discover(self) -> None:
-        for key, now in self._snapshot.changed().items():
-            owner, before = self._snapshot.before(key)
+        for key, now in self.snapshot.changed().items():
+            owner, before = self.snapshot.before(key)
             if isinstance(owner, CellType):
                 first = before.items[0] if before.items else UNSET
-                self._add(owner, 0, self._snapshot.variables.get(key), first)
+                self._add(owner, 0, self.snapshot.variables.get(key), first)
                 continue
             if layout_of(owner, now) != layout_of(owner, before):
                 raise MisfitError(
@@ -184,7 +188,7 @@ class LoopState:
                     self._add(owner, place, None, first)
         rows = {
             x._row._view.buffer
-            for x in self._snapshot.matrices
+            for x in self.snapshot.matrices
             if isinstance(x, RaggedArray)
         }
         for buffer, first in self._trace.written_since(self.start).items():
@@ -274,13 +278,12 @@ class LoopState:
         step: Value | int | None,
         *,
         may_be_first: bool,
-        can_unroll: bool,
     ) -> None:
         """Fill the places. `step` is how many have been taken, if all items agree."""
         made = {}
         for each in self._fields.values():
             own: list[Any] = [next(values) for _ in types_of(each.form)]
-            if each.is_known and can_unroll:
+            if each.is_known and self._can_unroll:
                 self._trace.hidden.by_loop.update(dict.fromkeys(own, self._site))
             if each.stride is not None and step is not None:
                 own = [affine(each.first, each.stride, step)]

@@ -5,12 +5,17 @@ from typing import Any
 
 from batchify._control.branches import BranchingTrace
 from batchify._control.rolling.forms import Form, MisfitError, Parts, Widener, build
-from batchify._control.rolling.lists import ListInLoop, ListPlan, Replan, columns_of
+from batchify._control.rolling.lists import (
+    ListInLoop,
+    ListPlan,
+    Replan,
+    Tombstone,
+    columns_of,
+)
 from batchify._control.texts import PickedText
 from batchify._control.truth import following
 from batchify._ir import Value
 from batchify._library.numpy.keys import checked_index
-from batchify._sandbox.stand_ins import traced_length
 from batchify._tracing import (
     BatchedMatrix,
     contents_of,
@@ -82,7 +87,10 @@ def element_at(elements: Any, key: Any) -> Any:
         return elements[key]
     trace, index = following(), value_of(key)
     assert trace is not None
-    traced_length(elements)  # Refuses if a loop has taken the elements out.
+    if elements and type(tombstone := elements[0]) is Tombstone:
+        if not tombstone.rows.keeps_its_length():
+            tombstone.give_up()
+        return tombstone.rows[key]  # As in ``for i, x in enumerate(xs): xs[i] = ...``.
     if not trace.hides(index) and (
         trace.ranges.candidates(index) or known_value(key) is not None
     ):

@@ -59,7 +59,7 @@ class StatementRewriter(ExpressionRewriter):
         if isinstance(node, ast.Lambda):
             return inner.rewrite_lambda(node)
         node.decorator_list = list(map(self.visit, node.decorator_list))
-        return inner.rewrite_body(node)
+        return inner.rewrite_body(node, "function" if is_users else "comprehension")
 
     visit_FunctionDef = visit_AsyncFunctionDef = rewrite_function
 
@@ -71,7 +71,9 @@ class StatementRewriter(ExpressionRewriter):
             node.body = call(node, "merged", self.place(), body)
         return node
 
-    def rewrite_body(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> Any:
+    def rewrite_body(
+        self, node: ast.FunctionDef | ast.AsyncFunctionDef, runner: str
+    ) -> Any:
         body, parameters = node.body, set(names.parameters(node.args))
         self._globals = names.declared(ast.Global, *body)
         outer = names.declared(ast.Nonlocal, *body)
@@ -92,7 +94,7 @@ class StatementRewriter(ExpressionRewriter):
         site = self.constants.of(Site({"return": frozenset(self._private)}))
         with self.defining(node.body):
             whole = self._block(node, "function", body)
-        node.body.append(at(node, ast.Return(call(node, "function", site, whole))))
+        node.body.append(at(node, ast.Return(call(node, runner, site, whole))))
         return node
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.stmt:
