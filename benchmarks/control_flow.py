@@ -4,6 +4,7 @@ Each row times two functions in turn, and compares both with the plain loop firs
 """
 
 import argparse
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from batchify import Batched, batched, config, scan
-from benchmarks.workloads import kalman, make_kalman_filter
+from benchmarks import plain_loops as loops
+from benchmarks.workloads import FILTER_STEPS, make_kalman_filter
 
 _CHECKED_ITEMS = 3
 
@@ -36,30 +38,25 @@ def normal(*shape):
     return np.random.default_rng(0).normal(size=shape)
 
 
-def smooth(x, z):
-    return 0.9 * x + 0.1 * z
-
-
-def rows_by_scan(x, zs):
-    return scan(lambda x, z: (smooth(x, z),) * 2, x, zs)[1]
-
-
-def rows_at_the_counter(x, zs):
-    def step(state, k):
-        out, x = state
-        out[k] = x = smooth(x, zs[k])
-        return (out, x), None
-
-    return scan(step, (np.zeros(zs.shape), x), np.arange(len(zs)))[0][0]
-
-
-def rows_in_any_order(x, zs, order):
-    def step(state, k):
-        out, x = state
-        out[order[k]] = x = smooth(x, zs[k])
-        return (out, x), None
-
-    return scan(step, (np.zeros(zs.shape), x), np.arange(len(zs)))[0][0]
+def plain_loops(items):
+    """Python's own loops, against the same with `scan` or `while_loop`."""
+    series = normal(items(2500), 3), normal(items(2500), 400, 3)
+    model, angles = filter_arguments(items(500)), (normal(items(200_000)),)
+    for name, function, reference, stacks in [
+        ("Kalman filter", loops.filter_by_for, loops.filter_by_scan, model),
+        ("`xs.append(x)`", loops.rows_appended, loops.rows_by_scan, series),
+        (
+            "`xs.append(f(xs[-1]))`",
+            loops.rows_from_the_last,
+            loops.rows_by_scan,
+            series,
+        ),
+        ("Newton, `while`", loops.newton_by_while, loops.newton_by_while_loop, angles),
+        ("Newton, `break`", loops.newton_by_break, loops.newton_by_while_loop, angles),
+    ]:
+        runs = Run(function, stacks), Run(reference, stacks)
+        yield Row(name, *runs)
+        yield Row(f"{name}, replay", *runs, "replay")
 
 
 def writes(items):
@@ -68,11 +65,11 @@ def writes(items):
         count = items(1_000_000 // steps)
         stacks = normal(count, 3), normal(count, steps, 3)
         order = np.random.default_rng(0).permutation(steps)
-        reference = Run(rows_by_scan, stacks)
+        reference = Run(loops.rows_by_scan, stacks)
         yield Row(
-            f"`out[k] = x`, {steps:,} rows", Run(rows_at_the_counter, stacks), reference
+            f"`out[k] = x`, {steps:,} rows", Run(loops.rows_assigned, stacks), reference
         )
-        shuffled = Run(rows_in_any_order, stacks, (order,))
+        shuffled = Run(loops.rows_in_any_order, stacks, (order,))
         yield Row(f"`out[order[k]] = x`, {steps:,} rows", shuffled, reference)
 
 
@@ -103,19 +100,17 @@ def after_a_recurrence(x, F):
     return P @ x
 
 
-def kalman_means(x, zs, P, F, Q, H, R):
-    def step(belief, z):
-        return kalman(*belief, F, Q, H, R, z), None
-
-    return scan(step, (x, P), zs)[0][0]
+def filter_arguments(count, steps=FILTER_STEPS):
+    """``x, zs`` and the model, for each item."""
+    (x, *model, zs), _ = make_kalman_filter(np.random.default_rng(0), count, 4, float)
+    return x, np.resize(zs, (count, steps, 2)), *model
 
 
 def shared_loops(items):
     """A shared model, against the same model given to each item."""
-    count = items(2000)
-    (x, *models, zs), _ = make_kalman_filter(np.random.default_rng(0), count, 4, float)
-    shared = tuple(model[0] for model in models)
-    repeated = tuple(np.stack([model] * count) for model in shared)
+    x, zs, *model = filter_arguments(count := items(2000))
+    shared = tuple(stack[0] for stack in model)
+    repeated = tuple(np.stack([matrix] * count) for matrix in shared)
     yield Row(
         "A recurrence of 1,000 steps, then one product",
         Run(after_a_recurrence, (x,), shared[1:2]),
@@ -123,8 +118,8 @@ def shared_loops(items):
     )
     yield Row(
         "A Kalman filter of 1,000 steps, n=4",
-        Run(kalman_means, (x, zs), shared),
-        Run(kalman_means, (x, zs, *repeated)),
+        Run(loops.filter_by_scan, (x, zs), shared),
+        Run(loops.filter_by_scan, (x, zs, *repeated)),
     )
 
 
@@ -155,7 +150,7 @@ def untaken_branches(items):
 
 TABLES = {
     table.__name__: table
-    for table in (writes, histograms, shared_loops, untaken_branches)
+    for table in (plain_loops, writes, histograms, shared_loops, untaken_branches)
 }
 
 
@@ -183,20 +178,51 @@ def measure(row, repeats):
     return 1e9 * np.min(rounds, axis=0) / len(row.measured.stacks[0])
 
 
+def print_ratios(table, scale, repeats):
+    print(f"\n{table.__doc__}\n")
+    print("| Case | ns per item | Reference | Ratio |\n| --- | --: | --: | --: |")
+    for row in table(lambda count: max(round(count * scale), 2)):
+        ours, reference = measure(row, repeats)
+        figures = f"{ours:,.1f} | {reference:,.1f} | {ours / reference:.2f}"
+        print(f"| {row.name} | {figures} |", flush=True)
+
+
+def first_call(function, stacks, repeats):
+    """The best seconds to trace, compile and run, with an empty disk cache."""
+    times, arguments = [], list(map(Batched.from_arrays, stacks))
+    usual = config.cache_dir
+    for _ in range(repeats):
+        with tempfile.TemporaryDirectory() as config.cache_dir:
+            times.append(seconds(partial(batched(function), *arguments)))
+    config.cache_dir = usual
+    return min(times)
+
+
+def print_first_calls(repeats):
+    print("\nSeconds for the first call, on 8 items.\n")
+    print("| Steps | Filter, `for` | Filter, `scan` | `xs.append(x)` | `out[k] = x` |")
+    print("| --: | --: | --: | --: | --: |")
+    for steps in (100, 1000, 10_000):
+        model, series = filter_arguments(8, steps), (normal(8, 3), normal(8, steps, 3))
+        runs = [(f, model) for f in (loops.filter_by_for, loops.filter_by_scan)]
+        runs += [(f, series) for f in (loops.rows_appended, loops.rows_assigned)]
+        times = (f"{first_call(*run, repeats):.2f}" for run in runs)
+        print(f"| {steps:,} | {' | '.join(times)} |", flush=True)
+
+
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
+    names = [*TABLES, "first_calls"]
+    parser.add_argument("--tables", nargs="+", choices=names, default=names)
     parser.add_argument("--repeats", type=int, default=25)
     parser.add_argument("--scale", type=float, default=1, help="of the batch sizes")
     options = parser.parse_args(argv)
     config.threads = 1
     for name in options.tables:
-        print(f"\n{TABLES[name].__doc__}\n")
-        print("| Case | ns per item | Reference | Ratio |\n| --- | --: | --: | --: |")
-        for row in TABLES[name](lambda count: max(round(count * options.scale), 2)):
-            ours, reference = measure(row, options.repeats)
-            figures = f"{ours:,.1f} | {reference:,.1f} | {ours / reference:.2f}"
-            print(f"| {row.name} | {figures} |", flush=True)
+        if name in TABLES:
+            print_ratios(TABLES[name], options.scale, options.repeats)
+        else:
+            print_first_calls(min(options.repeats, 3))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ QUICK = ["--scale", "0", "--repeats", "1", "--tables"]
     "table",
     [
         name if name == "histograms" else pytest.param(name, marks=pytest.mark.slow)
-        for name in control_flow.TABLES
+        for name in [*control_flow.TABLES, "first_calls"]
     ],
 )
 def test_every_row_passes_its_check_and_is_timed(table, capsys):

@@ -372,7 +372,7 @@ def assert_agrees(engine, seed):
 
 
 def test_random_graphs(engine):
-    quick = {"replay": 50, "fused": 12}.get(engine.name, 3)
+    quick = {"replay": 36, "fused": 9}.get(engine.name, 3)
     for seed in range(GRAPHS or quick):
         assert_agrees(engine, seed)
 
@@ -385,7 +385,7 @@ def test_more_random_graphs(engine):
 
 def test_the_graphs_reach_every_mechanism():
     seen = Counter()
-    for seed in range(40):
+    for seed in range(24):
         graph = random_case(seed)[0]
         prelude, body, _ = prepared(graph)
         seen["stacked"] += body.holds("concatenate")

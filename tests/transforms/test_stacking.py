@@ -8,7 +8,7 @@ from tests.support import Each
 from tests.transforms.graphs import operations
 from tests.transforms.test_branching import program_of
 
-N = 24
+N = 130  # Shorter plain loops may be unrolled.
 rng = np.random.default_rng(0)
 SERIES = Each(rng.normal(size=(5, N, 3)))
 
@@ -68,7 +68,23 @@ def with_a_carried_counter(zs):
     return scan(step, (np.zeros((N + 1, 3)), np.zeros((N, 3)), np.int64(1)), zs)
 
 
+def appended(zs):
+    xs = [zs[0]]
+    for z in zs:
+        xs.append(xs[-1] / 2 + z)
+    return np.array(xs)
+
+
+def assigned_backwards(zs):
+    x = zs.copy()
+    for k in reversed(range(N - 1)):
+        if zs[k, 0] > 0:
+            x[k] += x[k + 1] / 2
+    return x
+
+
 STACKED = [
+    *(appended, assigned_backwards),
     *(rows, after_a_first_row, two_earlier_rows, from_the_end, columns),
     *(under_a_branch, with_a_carried_counter),
 ]
@@ -129,7 +145,7 @@ def test_a_filled_array_that_is_read_later_and_blanked(engine):
 @pytest.mark.parametrize("f", STACKED)
 def test_the_array_is_not_carried_and_no_index_is_checked(f):
     program = program_of(f, SERIES)
-    assert not program.body.holds("update")
+    assert program.body.holds("loop") and not program.body.holds("update")
     assert not program.failures
 
 
