@@ -11,7 +11,7 @@ import time
 
 import numpy as np
 
-from batchify import Batched, batched, hessian, scan, value_and_grad, while_loop
+from batchify import Batched, batched, hessian, value_and_grad
 
 NOISE, DRIFT = 15_099.0, 1_469.1  # The variances that fit the Nile's annual flow.
 
@@ -19,40 +19,34 @@ NOISE, DRIFT = 15_099.0, 1_469.1  # The variances that fit the Nile's annual flo
 def cost(theta: np.ndarray, flow: np.ndarray) -> float:
     """The negative log-likelihood. `theta` holds the logarithms of the variances."""
     noise, drift = np.exp(theta)
-
-    def step(state, observed):
-        level, variance, total = state
-        variance = variance + drift
+    level, variance, total = flow[0], noise, 0.0
+    for observed in flow[1:]:
+        variance += drift
         error, spread = observed - level, variance + noise
-        gain = variance / spread
-        total = total + 0.5 * (np.log(2 * np.pi * spread) + error**2 / spread)
-        return (level + gain * error, variance * (1 - gain), total), None
-
-    return scan(step, (flow[0], noise, 0.0), flow[1:])[0][2]
+        total += 0.5 * (np.log(2 * np.pi * spread) + error**2 / spread)
+        level += variance / spread * error
+        variance *= noise / spread
+    return total
 
 
 def minimise(f, x: np.ndarray) -> np.ndarray:
     """BFGS with a backtracking line search."""
-
-    def iterate(state):
-        x, value, slope, inverse, count = state
-        direction = -inverse @ slope
-        step = while_loop(
-            lambda s: f(x + s) > value + 1e-4 * (slope @ s) and s @ s > 1e-20,
-            lambda s: s / 2,
-            direction / max(1.0, np.linalg.norm(direction)),
-        )
-        new_value, new_slope = value_and_grad(f)(x + step)
-        change = new_slope - slope
+    value, slope = value_and_grad(f)(x)
+    inverse = np.eye(len(x))  # An estimate of the inverse of the Hessian.
+    for _ in range(100):
+        if abs(slope).max() < 1e-5:
+            break
+        step = -inverse @ slope
+        step /= max(1.0, np.linalg.norm(step))
+        while f(x + step) > value + 1e-4 * (slope @ step) and step @ step > 1e-20:
+            step /= 2
+        x = x + step
+        value, new_slope = value_and_grad(f)(x)
+        change, slope = new_slope - slope, new_slope
         if step @ change > 1e-12:
             v = np.eye(len(x)) - np.outer(step, change) / (step @ change)
             inverse = v @ inverse @ v.T + np.outer(step, step) / (step @ change)
-        return x + step, new_value, new_slope, inverse, count + 1
-
-    start = x, *value_and_grad(f)(x), np.eye(len(x)), 0
-    return while_loop(lambda s: abs(s[2]).max() > 1e-5 and s[4] < 100, iterate, start)[
-        0
-    ]
+    return x
 
 
 @batched

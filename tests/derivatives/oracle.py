@@ -3,14 +3,30 @@
 import warnings
 
 import numpy as np
+import pytest
 
 from batchify import jvp, vjp
+from tests.support import ENGINES
 from tests.support.engines import items_of
 from tests.support.oracle import parts_of
 
 # For a result in each precision: the step, and the error allowed beside its largest
 # slope.
 DOUBLE, SINGLE = (1e-5, 1e-6), (2e-3, 2e-3)
+
+
+def quick_on(*names):
+    """Runs a test on every engine, but on the others only with ``-m slow``."""
+    rows = [
+        pytest.param(
+            engine,
+            id=engine.name,
+            marks=[pytest.mark.gpu] * (engine.device == "cuda")
+            + [pytest.mark.slow] * (engine.name not in names),
+        )
+        for engine in ENGINES
+    ]
+    return pytest.mark.parametrize("engine", rows, indirect=True)
 
 
 def floats_in(struct):

@@ -14,6 +14,7 @@ from batchify import (
     scan,
     stop_gradient,
 )
+from tests.derivatives.oracle import quick_on
 from tests.support import assert_same
 
 
@@ -35,6 +36,7 @@ def _cube_root_jvp(primals, tangents):
     return x, tangents[0] / (3 * x**2)
 
 
+@quick_on("replay", "fused")
 def test_a_rule_serves_both_modes_and_every_order(engine):
     def f(y):
         modes = [jacobian(cube_root, mode=m)(y) for m in ("forward", "reverse")]

@@ -5,8 +5,13 @@ import pytest
 
 import batchify
 from batchify import Batched, batched, config, grad, hessian, jacobian, scan, while_loop
-from tests.derivatives.oracle import Probe, assert_match_differences, pulled_back
-from tests.support import ENGINES, Each, assert_same, columns
+from tests.derivatives.oracle import (
+    Probe,
+    assert_match_differences,
+    pulled_back,
+    quick_on,
+)
+from tests.support import ENGINES, Each, assert_same, columns, slow
 
 REPLAY = ENGINES[0]
 
@@ -96,16 +101,20 @@ def items(count=3):
     )
 
 
+@quick_on("replay", "cuda-host")
 def test_loops(engine):
     assert_match_differences(engine, *(Probe(f, *items(11)) for f in FUNCTIONS))
 
 
-def test_loops_with_no_room_for_a_tape(real_engine):
+@quick_on("fused")
+def test_loops_with_no_room_for_a_tape(engine):
     config.memory_budget = 64 * 64 * config.threads
-    assert_match_differences(real_engine, *(Probe(f, *items(11)) for f in FUNCTIONS))
+    assert_match_differences(engine, *(Probe(f, *items(11)) for f in FUNCTIONS))
 
 
-@pytest.mark.parametrize("f", FUNCTIONS)
+@pytest.mark.parametrize(
+    "f", [filtered, bounded, scattered, recurrence, *map(slow, (newton, nested, table))]
+)
 def test_second_derivatives(f):
     assert_match_differences(REPLAY, Probe(pulled_back(f), *items(1)))
 
@@ -205,6 +214,7 @@ def test_an_item_that_fails_in_a_loop_fails_its_derivative(engine):
     engine.assert_matches_loop(grad(f), Each([2.0, 0.5, 3.0]), fails=True)
 
 
+@quick_on("fused")
 def test_a_jacobian_in_each_step(engine):
     def turn(x):
         if abs(x[1]) < 1e-6:
@@ -232,6 +242,7 @@ def test_a_jacobian_in_each_step(engine):
         assert_same(ours, theirs)
 
 
+@quick_on("replay", "fused")
 def test_many_directions_become_a_loop(engine):
     def f(x):
         return np.sqrt(np.cumsum(x[::2]))[:, None] * x[1:8:2]

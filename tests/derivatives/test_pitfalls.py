@@ -9,7 +9,12 @@ import scipy.special as sp
 from numpy import linalg as la
 
 from batchify import BatchError, grad, hessian, jacobian
-from tests.derivatives.oracle import Probe, assert_match_differences, pulled_back
+from tests.derivatives.oracle import (
+    Probe,
+    assert_match_differences,
+    pulled_back,
+    quick_on,
+)
 from tests.support import ENGINES, assert_same, slow
 
 
@@ -128,14 +133,16 @@ def reverse(f):
     return jacobian(f, mode="reverse")
 
 
+@quick_on("fused")
 def test_gradients(engine):
     assert_derivatives(engine, GRADIENTS, [forward, grad])
 
 
-def test_hessians_in_every_order_of_modes(real_engine):
+@quick_on("replay")
+def test_hessians_in_every_order_of_modes(engine):
     modes = forward, reverse
     ways = [lambda f, a=a, b=b: a(b(f)) for a in modes for b in modes]
-    assert_derivatives(real_engine, HESSIANS, ways)
+    assert_derivatives(engine, HESSIANS, ways)
 
 
 def test_a_complex_argument_follows_pytorch():

@@ -6,11 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from batchify import grad, hessian, jacobian
+from batchify import Batched, grad, hessian, jacobian
+from batchify._backends.cuda import nvrtc
 from batchify._ir import SCALAR_OPS
 from batchify._ir.typing_rules import _RULES
 from batchify._transforms.derivatives.rules import FLAT_OPS, RULES, STRUCTURAL_OPS
 from benchmarks import derivatives as benchmark
+from tests.derivatives.oracle import quick_on
 from tests.support import assert_same
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -43,22 +45,22 @@ def test_the_stress_and_tangent_of_a_solid(engine):
 
 
 @pytest.mark.parametrize("mode", ["forward", "reverse"])
-def test_the_jacobian_of_a_robot_arm(real_engine, mode):
+@quick_on("replay")
+def test_the_jacobian_of_a_robot_arm(engine, mode):
     mr = pytest.importorskip("modern_robotics")
     axes = np.array([[0, 0, 1], [0, 1, 0]] * 3, float)
     places = np.outer(np.cumsum([0.15, 0.2, 0.2, 0.2, 0.2, 0.08]), [0, 0, 1])
     screws = np.hstack([axes, -np.cross(axes, places)]).T.copy()
     home = mr.RpToTrans(np.eye(3), [0, 0, 1.1])
     angles = np.random.default_rng(0).uniform(0.3, 1.3, (5, 6))
-    f = real_engine.batched(jacobian(mr.FKinSpace, 2, mode=mode))
-    for q, slopes in zip(
-        angles, f(home, screws, real_engine.wrap(angles)), strict=True
-    ):
+    f = engine.batched(jacobian(mr.FKinSpace, 2, mode=mode))
+    for q, slopes in zip(angles, f(home, screws, engine.wrap(angles)), strict=True):
         back = mr.TransInv(mr.FKinSpace(home, screws, q))
         twists = [mr.se3ToVec(slopes[..., i] @ back) for i in range(6)]
         assert_same(np.column_stack(twists), mr.JacobianSpace(screws, q))
 
 
+@quick_on("fused")
 def test_the_nile_likelihood_agrees_with_statsmodels(engine):
     api = pytest.importorskip("statsmodels.tsa.api")
     nile = runpy.run_path(str(EXAMPLES / "nile.py"))
@@ -77,6 +79,7 @@ def test_the_nile_likelihood_agrees_with_statsmodels(engine):
     np.testing.assert_allclose(curvature, len(flow) * model.hessian(variances), 1e-5)
 
 
+@quick_on("fused", "cuda-host")
 def test_the_example_finds_the_published_variances(engine):
     fit = runpy.run_path(str(EXAMPLES / "fit.py"))["fit"]
     flow = runpy.run_path(str(EXAMPLES / "nile.py"))["load_flow"]()
@@ -84,6 +87,16 @@ def test_the_example_finds_the_published_variances(engine):
     np.testing.assert_allclose(
         variances.to_list(), np.outer([1, 4], [15099, 1469.1]), 1e-3
     )
+
+
+def test_the_example_compiles_for_a_gpu():
+    pytest.importorskip("cuda.bindings.nvrtc")
+    fit = runpy.run_path(str(EXAMPLES / "fit.py"))["fit"]
+    plan = fit.explain(
+        Batched.from_list([np.ones(3), np.ones(4)], ragged=True), device="cuda"
+    )
+    assert plan.kernels == 1
+    assert nvrtc.compile_source(plan.source, "sm_90").cubin.startswith(b"\x7fELF")
 
 
 def test_the_benchmark_runs(capsys):

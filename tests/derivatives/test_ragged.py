@@ -17,7 +17,7 @@ from batchify import (
     vjp,
     while_loop,
 )
-from tests.derivatives.oracle import inner, slopes
+from tests.derivatives.oracle import inner, quick_on, slopes
 from tests.support import Each, assert_same
 
 
@@ -80,21 +80,24 @@ def test_gradients_by_parameters_and_by_the_series(engine, f):
     assert_gradients(f, zip(*gradients, strict=True), (0, 1))
 
 
-def test_gradients_with_no_room_for_a_tape(real_engine):
+@quick_on("fused")
+def test_gradients_with_no_room_for_a_tape(engine):
     config.memory_budget = 256 * 64 * config.threads
-    packed = map(real_engine.pack, (THETAS, SERIES))
-    gradients = real_engine.batched(grad(smoothed, (0, 1)))(*packed)
+    packed = map(engine.pack, (THETAS, SERIES))
+    gradients = engine.batched(grad(smoothed, (0, 1)))(*packed)
     assert_gradients(smoothed, zip(*gradients, strict=True), (0, 1))
 
 
-def test_rows_that_are_read_in_no_order(real_engine):
-    packed = list(map(real_engine.pack, (THETAS, SERIES)))
-    assert_gradients(jumping, zip(real_engine.batched(grad(jumping))(*packed)), (0,))
+@quick_on("replay")
+def test_rows_that_are_read_in_no_order(engine):
+    packed = list(map(engine.pack, (THETAS, SERIES)))
+    assert_gradients(jumping, zip(engine.batched(grad(jumping))(*packed)), (0,))
     with pytest.raises(TraceError, match=r"(?s)rows in order.*levels\[k \* k % 3\]"):
-        real_engine.batched(grad(jumping, 1))(*packed)
+        engine.batched(grad(jumping, 1))(*packed)
 
 
-def test_other_derivatives_match_those_on_fixed_shapes(real_engine):
+@quick_on("replay")
+def test_other_derivatives_match_those_on_fixed_shapes(engine):
     def residuals(theta, y):
         return np.cumsum(np.exp(theta[0] * y))[1:] - theta[1] * y[:-1]
 
@@ -110,7 +113,7 @@ def test_other_derivatives_match_those_on_fixed_shapes(real_engine):
         ]
 
     short = Series([SERIES[0], SERIES[2], SERIES[5]])
-    real_engine.assert_matches_loop(f, Each(THETAS[:3]), short, tol=1e-10)
+    engine.assert_matches_loop(f, Each(THETAS[:3]), short, tol=1e-10)
 
 
 def test_gaps_in_a_series_add_nothing(engine):

@@ -3,7 +3,12 @@
 import numpy as np
 import pytest
 
-from tests.derivatives.oracle import Probe, assert_match_differences, pulled_back
+from tests.derivatives.oracle import (
+    Probe,
+    assert_match_differences,
+    pulled_back,
+    quick_on,
+)
 from tests.library.linalg import test_functions as linalg
 from tests.library.numpy.items import ITEMS
 from tests.library.numpy.rows import function_of, inputs_of
@@ -72,11 +77,13 @@ def _ufuncs(x, y, z):
     ]
 
 
-def test_every_ufunc(real_engine):
+@quick_on("replay")
+def test_every_ufunc(engine):
     columns = ([item[name] for item in ITEMS[:3]] for name in "xyz")
-    assert_match_differences(real_engine, Probe(_ufuncs, *columns))
+    assert_match_differences(engine, Probe(_ufuncs, *columns))
 
 
+@pytest.mark.slow
 def test_second_derivatives_of_every_ufunc():
     columns = ([item[name] for item in ITEMS[:2]] for name in "xyz")
     assert_match_differences(REPLAY, Probe(pulled_back(_ufuncs), *columns))

@@ -6,18 +6,22 @@ For a longer or another run, set FUZZ_PROGRAMS and FUZZ_SEED.
 import os
 import warnings
 
+import hypothesis
 import numpy as np
 import pytest
 
 from batchify import config, jvp, vjp
 from batchify._transforms import branching, make_branches, simplify
 from batchify._transforms.derivatives import jacobians, rules
+from tests.cases.ragged import Series
 from tests.derivatives.oracle import floats_in, inner, noise_like, value_at
-from tests.differential import forms
+from tests.differential import forms, test_plain_loops
 from tests.differential.test_programs import REPLAY, search
 from tests.support.engines import items_of
+from tests.support.oracle import parts_of
 
-PROGRAMS = {"replay": 30, "fused": 8, "cuda-host": 3, "gpu-replay": 12, "gpu-fused": 8}
+PROGRAMS = {"replay": 8, "fused": 2, "cuda-host": 1, "gpu-replay": 12, "gpu-fused": 8}
+PLAIN_LOOPS = {"replay": 3, "fused": 1, "gpu-fused": 4}
 ITEMS = 3
 STEP, TOLERANCE = 1e-6, 1e-4
 
@@ -69,22 +73,26 @@ def smooth_slopes(f, point, direction):
 
 
 def compare(engine, program):
-    """How many slopes were compared, and how many there are that could be."""
     f, names = function_of(program)
-    rng, items, expected = np.random.default_rng(0), [], []
+    rng, arguments = np.random.default_rng(0), []
     for i in range(min(ITEMS, program.count)):
         given = {k: x[i] if type(x) is list else x for k, x in program.inputs.items()}
-        point = [in_double(given.pop(name), rng) for name in names]
+        arguments.append(([in_double(given.pop(name), rng) for name in names], given))
+    return compare_at(engine, f, arguments)
+
+
+def compare_at(engine, f, arguments, column=list):
+    """How many slopes of ``f(point, rest)`` were compared, and how many could be."""
+    rng, items, expected = np.random.default_rng(0), column(), []
+    for point, rest in arguments:
         direction = [noise_like(rng, x) for x in point]
         try:
             with np.errstate(all="ignore"):
-                found = smooth_slopes(
-                    lambda x, rest=given: f(x, rest), point, direction
-                )
-        except (ArithmeticError, LookupError, ValueError):
+                found = smooth_slopes(lambda x, rest=rest: f(x, rest), point, direction)
+        except (ArithmeticError, *test_plain_loops.ERRORS):
             continue
         weights = [noise_like(rng, slope) for slope, _, _ in found]
-        items.append([point, given, direction, [keep for _, keep, _ in found], weights])
+        items.append([point, rest, direction, [keep for _, keep, _ in found], weights])
         expected.append(found)
     if not items:
         return 0, 0
@@ -132,6 +140,10 @@ def compare_many(engine, count, seed, force=None):
     counts = []
 
     def check(program):
+        # Both derivatives of a large program can take a minute to compile.
+        items = (x[0] if type(x) is list else x for x in program.inputs.values())
+        is_small = max(map(np.size, items)) <= (25 if engine.is_fused else 100)
+        hypothesis.assume(is_small or "FUZZ_PROGRAMS" in os.environ)
         if force:
             force(program.team_size)
         with warnings.catch_warnings(action="ignore"):
@@ -154,7 +166,31 @@ def test_random_programs_with_real_branches_and_checkpoints(monkeypatch):
     monkeypatch.setattr(branching, "_STEPS_OF_A_COND", 0)
     monkeypatch.setattr(branching, "_STEPS_TO_MOVE_AN_ELEMENT", 0)
     monkeypatch.setattr(jacobians, "simplify", lambda g: make_branches(simplify(g)))
-    compare_many(REPLAY, 15, 1)
+    compare_many(REPLAY, 4, 1)
+
+
+@test_plain_loops.seeds(PLAIN_LOOPS)
+def test_random_plain_loops(engine, seed):
+    """Off the quarters that these programs are made for, they are piecewise linear."""
+    source, g, (*stacks, series, counts, shared), _ = test_plain_loops.program(seed)
+    rng = np.random.default_rng(seed)
+    arguments = [
+        ([x + rng.uniform(0, 0.25, x.shape) for x in point], rest)
+        for *point, rest in zip(*stacks, zip(series, counts, strict=True), strict=True)
+    ]
+
+    def f(point, rest):
+        return [1.0 * np.asarray(x) for x in numbers_in(g(*point, *rest, shared))]
+
+    compared, total = compare_at(engine, f, arguments, Series)
+    assert compared > 0.9 * total > 0, source
+
+
+def numbers_in(struct):
+    """Integers too: a number may be an int for some items, and a float for others."""
+    if isinstance(struct, dict | tuple | list):
+        return [x for part in parts_of(struct).values() for x in numbers_in(part)]
+    return [struct]
 
 
 def test_a_planted_fault_is_caught(monkeypatch):

@@ -12,6 +12,7 @@ from batchify._backends.replay.interpreter import Filler, Interpreter
 from batchify._backends.replay.library import Library
 from batchify._devices import Array, is_cupy
 from batchify._ir import Graph, GraphBuilder, Node, carried
+from batchify._transforms.derivatives import without_markers
 
 
 def evaluate_shared(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
@@ -26,6 +27,7 @@ def evaluate_shared(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
 
 @lru_cache(maxsize=256)
 def _prepare(graph: Graph, on_gpu: bool) -> tuple[Library, Interpreter]:
+    graph = without_markers(graph)  # Tracing asks from inside derivatives too.
     library = CuPyLibrary() if on_gpu else NumPyLibrary()
     kernels = {node: _as_kernel(node, library) for node in graph.nodes if carried(node)}
     compiled = {node: kernel for node, kernel in kernels.items() if kernel}

@@ -4,7 +4,6 @@ import math
 from functools import reduce
 
 import numpy as np
-from numpy.polynomial import Polynomial
 
 from batchify._transforms.derivatives.expressions import Expr
 
@@ -22,12 +21,12 @@ def polygamma(n: int, x: Expr) -> Expr:
     value = _of_positive(n, (1 - wide).where(is_negative, wide))
     # The reflection formula, psi(x) = psi(1 - x) - pi cot(pi x), differentiated n
     # times. Each derivative of cot is a polynomial in cot.
-    polynomial = Polynomial([0, math.pi])
+    polynomial = np.poly1d([math.pi, 0])
     for _ in range(n):
-        polynomial = polynomial.deriv() * Polynomial([-math.pi, 0, -math.pi])
+        polynomial = polynomial.deriv() * np.poly1d([-math.pi, 0, -math.pi])
     fraction = wide - wide.apply("rint")
     cot = 1 / (math.pi * fraction).apply("tan")
-    coefficients = polynomial.coef.astype(float).tolist()
+    coefficients = polynomial.coef[::-1].tolist()
     reflected = value * _sign(n) - _horner(coefficients, cot)
     pole = _sign(n + 1) * math.inf if n else math.nan  # As in SciPy.
     reflected = reflected.where(~fraction.equals(0), pole)
