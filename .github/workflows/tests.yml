@@ -30,6 +30,9 @@ jobs:
         if: runner.os == 'Linux'
         run: g++ --version
       - run: python -m pip install -e ".[test]"
+      - name: Install PyTorch where its default build brings no CUDA
+        if: runner.os != 'Linux' && matrix.python == '3.11'
+        run: python -m pip install torch
       - run: python -m pytest -n auto
 
   lint:

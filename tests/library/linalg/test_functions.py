@@ -1,5 +1,7 @@
 """Each function against the plain loop. Those of a group share one compile."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.linalg as sl
@@ -226,6 +228,16 @@ def test_determinants_whose_partial_products_leave_the_range(engine):
     scales = [[200, 200, -200, -200], [-200, -200, 200, 200], [300, 300, 0, 0]]
     a = Each(np.diag(10.0 ** np.array(row))[[1, 0, 2, 3]] for row in scales)
     engine.assert_matches_loop(la.det, a)
+
+
+def test_three_pivots_whose_partial_products_leave_the_range(engine):
+    scales = [[200, 200, -300], [-200, -200, 300], [300, 1, -300], [200, 200, 0]]
+    rows = {order for row in scales for order in itertools.permutations(row)}
+    a = np.array([np.diag(10.0 ** np.array(row)) for row in sorted(rows)])
+    with np.errstate(over="ignore"):
+        expected = la.det(a)
+    got = engine.batched(la.det)(engine.wrap(a))
+    np.testing.assert_allclose(got.to_list(), expected, 1e-12)
 
 
 def test_the_rank_of_a_singular_matrix_in_single_precision(real_engine):

@@ -127,8 +127,18 @@ def _product_of_pivots(a: Matrix) -> Matrix:
     # A partial product may overflow or underflow, though the whole does not.
     limit, sizes = 2.0 ** (_DOUBLE_EXPONENT / n), np.abs(pivots)
     moderate = np.all((sizes < limit) & (sizes > 1 / limit), axis=-1)
+    if n == 3:  # Cheaper than logarithms, which every item would pay for.
+        is_singular = np.any(pivots == 0, axis=-1)
+        return np.where(moderate | is_singular, product, _middle_last(pivots))[()]
     sign, logarithm = _sign_and_logarithm(pivots)
     return np.where(moderate, product, sign * np.exp(logarithm))[()]
+
+
+def _middle_last(factors: Matrix) -> Matrix:
+    """The product of three. The largest times the smallest is in range if it is."""
+    a, b, c = np.moveaxis(factors, -1, 0)
+    ab, bc, ac = abs(a) < abs(b), abs(b) < abs(c), abs(a) < abs(c)
+    return np.where(ab == bc, a * c * b, np.where(ab == ac, a * b * c, b * c * a))
 
 
 @implements(np.linalg.tensorsolve)
