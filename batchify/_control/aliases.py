@@ -25,17 +25,18 @@ class Aliases:
         culprits: The sites whose merges turned out to be wrong.
         passing_on: The sites that, on some paths, give an older array or object.
         spoilt: Contents that must not be read, each with the merges to blame.
-        truths: The real value behind each result of `truth_only`.
+        mixed_bools: Those that are a `bool` for some items and a `np.bool_` for others,
+            as after ``and``, each with the merges to blame if that matters.
     """
 
     def __init__(self) -> None:
         self.culprits: set[Hashable] = set()
         self.passing_on: set[Hashable] = set()
-        self.truths: dict[Value, Value] = {}
+        self.mixed_bools: dict[Buffer, set[Hashable]] = {}
         self.spoilt: dict[Value, set[Hashable]] = {}
         self._links: defaultdict[Buffer, dict[Buffer, int]] = defaultdict(dict)
         self._makers: dict[Buffer, Hashable] = {}
-        self._stand_ins: list[tuple[Any, Hashable]] = []
+        self._stand_ins: dict[int, tuple[Any, Hashable]] = {}
         self._objects: list[tuple[Any, State, Hashable]] = []
 
     def link(self, made: Buffer, others: Iterable[Buffer], site: Hashable) -> None:
@@ -78,28 +79,19 @@ class Aliases:
     def is_spoilt(self, contents: Data) -> bool:
         return isinstance(contents, Value) and contents in self.spoilt
 
-    def truth_only(self, flag: Value, sites: set[Hashable]) -> Value:
-        """For a `bool` on one path and a `np.bool_` on another, as after ``and``.
-
-        The two differ under ``~`` and ``+``, so only ``if`` may read the result.
-        """
-        contents = Value(flag.shape, flag.dtype, flag.batched)
-        self.truths[contents], self.spoilt[contents] = flag, sites
-        return contents
-
     def watch(self, merged: Any, older: Sequence[Any], site: Hashable) -> None:
         self.passing_on.add(site)
-        self._stand_ins.append((merged, site))
+        self._stand_ins.setdefault(id(merged), (merged, site))
         self._objects += [(x, state.read(x), site) for x in (merged, *older)]
         if state.equals_only_itself(type(merged)):  # No clone, which would report ==.
             self.culprits.add(site)
 
     def makers_of(self, ids: Container[int]) -> set[Hashable]:
         """The merges that made any of these objects in the place of older ones."""
-        return {site for obj, site in self._stand_ins if id(obj) in ids}
+        return {site for obj, site in self._stand_ins.values() if id(obj) in ids}
 
     def stands_in(self, obj: Any) -> bool:
-        return any(obj is each for each, _ in self._stand_ins)
+        return id(obj) in self._stand_ins
 
     def choosers_of(self, older: Any) -> set[Hashable]:
         """The merges that had this array or object on some path."""
@@ -118,4 +110,6 @@ class Aliases:
 
     def rewind(self, progress: tuple[int, int]) -> None:
         """Stop watching the objects of merges that have been undone."""
-        del self._stand_ins[progress[0] :], self._objects[progress[1] :]
+        while len(self._stand_ins) > progress[0]:
+            self._stand_ins.popitem()
+        del self._objects[progress[1] :]

@@ -5,7 +5,7 @@ code turns out to notice, the site is blamed, and traced the slow and exact way 
 """
 
 import itertools
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, NoReturn
@@ -26,6 +26,11 @@ from batchify._tracing.origins import user_frames
 from batchify._tracing.trace import Buffer
 
 _USES_BETWEEN_CLOCKS = 4096
+MIXED_BOOLS = Refusal(
+    "this is a Python bool for some items or steps and a NumPy bool for others, which "
+    "differ under ~, + and `is`",
+    "Give it one kind, with np.bool_(flag).",
+)
 ALIASED = Refusal(
     "this changes an array or object in place, which has a second name in some steps "
     "of a loop or for some items",
@@ -135,9 +140,9 @@ class Attempt(Trace):
         """Blame what hides these values. Unless one `must`, spare a ``while`` loop."""
         if isinstance(why, str):
             why = Refusal(why, "Keep to NumPy's operations on it.")
-        loops = set(self.hidden.by_loop.values())
+        loops = {origin.site for origin in self.hidden.by_loop.values()}
         for value in values:
-            sites = self.hidden.sites_behind(value)
+            sites = self.hidden.sites_behind(value, exits=must)
             if must or sites & loops <= self.counted:
                 self.blame(sites, why)
             else:
@@ -153,13 +158,24 @@ class Attempt(Trace):
     def hides(self, x: Value) -> bool:
         return bool(self.hidden.by_loop and self.hidden.loops_behind(x))
 
+    def prefer_known(self, x: Value, reason: str) -> None:
+        self.reveal([x], reason, must=False)
+
+    def after_operator(self, operands: Sequence[Any], result: Any) -> None:
+        mixed = self.aliases.mixed_bools
+        sites = set().union(*(mixed.get(x._view.buffer, ()) for x in operands))
+        if sites and result is None:
+            self.give_up(sites, MIXED_BOOLS)
+        elif sites and result._kind != "array":
+            mixed[result._view.buffer] = sites
+
     def may_overflow(self, x: Value) -> bool:
         if self.hides(x) or x.made_by("power", "left_shift"):
             self.reveal([x], "a Python int may pass 64 bits", must=False)
         return self.hides(x) or not self.counted.issuperset(self.rolling)
 
     def note_unknown(self, x: Value) -> None:
-        if self.hidden.by_loop or self.hidden.by_merge:
+        if self.hidden.by_loop or self.hidden.by_exit or self.hidden.by_merge:
             self._unknown.append((x, user_source()))
 
     def before_refusal(self, refusal: Refusal) -> None:

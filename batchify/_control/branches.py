@@ -63,6 +63,7 @@ class BranchingTrace(ExitingTrace):
         arguments: The parts of the function's arguments, by id.
         proxies: The classes of ours that stand for strings in this attempt.
         untraceable: The messages of the refusals that only some items run into.
+        first_verdicts: For each loop, whether it was short when it first ran.
         rolled: How many times one has stayed a loop.
     """
 
@@ -72,13 +73,14 @@ class BranchingTrace(ExitingTrace):
         self.arguments: dict[int, Any] = {}
         self.proxies: set[type] = set()
         self.untraceable: set[str] = set()
+        self.first_verdicts: dict[Hashable, bool] = {}
         self.rolled = 0
         self.reads_max_steps = False
         self._rewrite = rewrite
         self._unmergeable: dict[Hashable, str] = {}
 
     def _prepare(self, code: CodeType) -> CodeType:
-        twin, obstacle, has_plain_is = self._rewrite(code)
+        twin, obstacle, has_plain_is, usage = self._rewrite(code)
         if obstacle:
             for each in bytecode.with_nested(code):
                 self.obstacles[each.co_filename, each.co_name] = obstacle
@@ -93,7 +95,10 @@ class BranchingTrace(ExitingTrace):
                 )
         if twin is None:
             return route_nested(code)
-        self.sandbox.rewritten.update(map(id, bytecode.with_nested(twin)))
+        self.sandbox.usages[code] = usage
+        self.sandbox.rewritten.update(
+            (id(x), usage) for x in bytecode.with_nested(twin)
+        )
         return twin
 
     def review(self) -> None:

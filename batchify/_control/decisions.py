@@ -100,7 +100,6 @@ class DecidingTrace(Attempt):
 
     def settle(self, flag: Value) -> bool | Value:
         """The value of `flag` if that needs no branch, or the flag to branch on."""
-        flag = self.aliases.truths.get(flag, flag)
         if self.lessons.specialise and (known := known_value(wrap(flag))) is not None:
             return bool(known)
         if (known := self.knows(flag)) is not None:

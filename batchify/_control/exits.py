@@ -84,12 +84,15 @@ class ExitingTrace(DecidingTrace):
         return bool(self._target_of("raise")) or self._is_in_a_plain_try(root.frame)
 
     def expects(self, exception: type[BaseException]) -> bool:
-        names = [cls.__name__ for cls in exception.__mro__[:2]]
-        return self.may_be_caught() and any(
-            name in code.co_names
+        return self.may_be_caught() and self.mentions(exception)
+
+    def mentions(self, *exceptions: type[BaseException]) -> bool:
+        """Whether the code names one of these, or the class that it derives from."""
+        names = {cls.__name__ for each in exceptions for cls in each.__mro__[:2]}
+        return any(
+            not names.isdisjoint(code.co_names)
             for function in self.sandbox.codes
             for code in bytecode.with_nested(function)
-            for name in names
         )
 
     def _is_in_a_plain_try(self, outermost: Any) -> bool:

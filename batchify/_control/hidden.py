@@ -5,11 +5,20 @@ else 2``. Code that needs such a number, as ``x[:k]`` does, still runs if that l
 unrolled or that branch is not merged. So each of these values remembers its site.
 """
 
-from collections.abc import Container, Hashable
+from collections import ChainMap
+from collections.abc import Container, Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 from batchify._ir import Value
 
 Sites = frozenset[Hashable]
+
+
+class Origin(NamedTuple):
+    """Without `site`, the value would be known if its `operands` were."""
+
+    site: Hashable
+    operands: Sequence[Value] = ()
 
 
 class Hidden:
@@ -17,37 +26,42 @@ class Hidden:
 
     Args:
         shared: The inputs of the graph whose values tracing can look at.
+
+    Attributes:
+        by_loop: The counters of loops, and the state that no item affects.
+        by_exit: That state after a loop which items leave at different steps.
+        by_merge: The results of selects.
     """
 
     def __init__(self, shared: Container[Value]) -> None:
         self._shared = shared
-        self.by_loop: dict[Value, Hashable] = {}
-        self.by_merge: dict[Value, tuple[Hashable, list[Value]]] = {}
+        self.by_loop: dict[Value, Origin] = {}
+        self.by_exit: dict[Value, Origin] = {}
+        self.by_merge: dict[Value, Origin] = {}
         self._loops_behind: dict[Value, Sites | None] = {}
 
     def loops_behind(self, value: Value) -> Sites | None:
         """The loops to unroll so that `value` is known. None if that cannot help."""
-        return self._search(value, self._loops_behind, merges=False)
+        return self._search(value, self.by_loop, self._loops_behind)
 
-    def sites_behind(self, value: Value) -> Sites:
+    def sites_behind(self, value: Value, *, exits: bool = True) -> Sites:
         """The same with merges, and empty if nothing can help."""
-        if not self.by_loop and not self.by_merge:
-            return frozenset()
-        return self._search(value, {}, merges=True) or frozenset()
+        origins = ChainMap(self.by_loop, self.by_merge, self.by_exit if exits else {})
+        return (self._search(value, origins, {}) if origins else None) or frozenset()
 
     def _search(
-        self, target: Value, found: dict[Value, Sites | None], *, merges: bool
+        self,
+        target: Value,
+        origins: Mapping[Value, Origin],
+        found: dict[Value, Sites | None],
     ) -> Sites | None:
         pending = [target]
         while pending:
             value = pending[-1]
             own: set[Hashable] = set()
-            operands = list(value.node.inputs) if value.node else []
-            if value in self.by_loop:
-                own, operands = {self.by_loop[value]}, []
-            elif merges and value in self.by_merge:
-                site, operands = self.by_merge[value]
-                own = {site}
+            operands: Sequence[Value] = value.node.inputs if value.node else ()
+            if origin := origins.get(value):
+                own, operands = {origin.site}, origin.operands
             elif value.node is None and value not in self._shared:
                 found[value] = None
             if value not in found:

@@ -36,7 +36,7 @@ from batchify._control.variables import UNSET, forget
 from batchify._sandbox.copyable import is_copyable
 from batchify._sandbox.snapshot import Snapshot
 from batchify._sandbox.stand_ins import real_of
-from batchify._tracing import BatchedMatrix, buffer_of, loop_type
+from batchify._tracing import BatchedMatrix, buffer_of, loop_type, value_of
 
 # The hooks that other files define.
 __all__ = [
@@ -70,7 +70,13 @@ def is_same(a: Any, b: Any) -> Truth:
     if a is b or a is None or b is None or not (trace := following()):
         return a is b
     for x, other in ((a, b), (b, a)):
-        if isinstance(x, BatchedMatrix) and loop_type(x) is bool:
+        if not isinstance(x, BatchedMatrix) or x._is_ragged:
+            continue
+        if x.dtype == bool:
+            trace.after_operator([x], None)
+        if loop_type(x) is int and type(other) is int:
+            trace.prefer_known(value_of(x), "`is` is applied to a number")
+        if loop_type(x) is bool:
             is_bool = isinstance(other, BatchedMatrix) and loop_type(other) is bool
             return (is_bool or type(other) is bool) and truth(np.equal(x, other))
     if type(a) is not type(b) or not (

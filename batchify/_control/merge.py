@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from batchify._control.decisions import DecidingTrace
+from batchify._control.hidden import Origin
 from batchify._control.paths import Path, Search
 from batchify._control.variables import DEAD, UNSET, Choice, Special
 from batchify._ir import DTYPES, Value
@@ -113,7 +114,7 @@ class Merger:
         if isinstance(merged, Value) and not any(merged is x for x in choices):
             traced = [x for x in choices if isinstance(x, Value)]
             if merged.node and not any(merged is flag for flag in self._flags):
-                self._trace.hidden.by_merge[merged] = self._site, traced
+                self._trace.hidden.by_merge[merged] = Origin(self._site, traced)
         return merged
 
     def merge(self, values: Sequence[Any]) -> Any:
@@ -261,7 +262,7 @@ class Merger:
         dtype = self._common_dtype(matrices)
         choices = list(map(_contents_on_path, matrices, origins))
         if dtype.kind == "b" and "array" not in kinds:
-            return self._merge_truths(choices, kinds)
+            return self._merge_truths(matrices, choices, kinds)
         if not self._final and not self._acts_alike(matrices, kinds, dtype):
             raise UnmergeableError(_differ(values))
         contents = self.select([data.cast(x, dtype) for x in choices])
@@ -282,21 +283,19 @@ class Merger:
         rows = [x._row for x in values]
         return RaggedArray(self.merge(rows), first._extent, first._axis)
 
-    def _merge_truths(self, choices: list[Data], kinds: set[Kind]) -> Any:
-        aliases = self._aliases
+    def _merge_truths(
+        self, matrices: Sequence[BatchedMatrix], choices: list[Data], kinds: set[Kind]
+    ) -> Any:
         if "python" in kinds and not self._final:
             self._trace.met_python_bool = True
             if self._trace.lessons.keep_bools:
                 raise UnmergeableError("True on one path and False on another")
-        blamed: set[Hashable] = {self._site} if len(kinds) > 1 else set()
-        for position, choice in enumerate(choices):
-            if isinstance(choice, Value) and choice in aliases.truths:
-                blamed |= {self._site, *aliases.spoilt[choice]}
-                choices[position] = aliases.truths[choice]
-        flag = self.select(choices)
-        if blamed and not self._final:
-            flag = aliases.truth_only(data.to_value(flag), blamed)
-        return wrap(flag, "scalar" if "scalar" in kinds else "python")
+        merged = wrap(self.select(choices), "scalar" if "scalar" in kinds else "python")
+        mixed = self._aliases.mixed_bools
+        sites = set().union(*(mixed.get(x._view.buffer, ()) for x in matrices))
+        if (sites or len(kinds) > 1) and not self._final:
+            mixed[merged._view.buffer] = {self._site, *sites}
+        return merged
 
     def _common_dtype(self, matrices: Sequence[BatchedMatrix]) -> np.dtype[Any]:
         """A Python number takes the others' dtype if that leaves it as it is."""

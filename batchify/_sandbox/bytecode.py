@@ -1,12 +1,19 @@
-"""What we read from the bytecode of functions that run without being rewritten."""
+"""All that we read from bytecode, whose opcodes change with each Python.
+
+Beside checking a source text against its code, this serves only what is not rewritten:
+functions with no source, generators, and libraries that run as they are.
+"""
 
 import dis
+import inspect
+import itertools
 import re
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any, Literal, NamedTuple
 
+SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _REMEMBERED = 512
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 # Each Python brings new opcodes. Of one that is not listed, we assume the worst.
@@ -279,3 +286,22 @@ def only_tallies(code: CodeType, name: str) -> bool:
                 if not _TALLY.match(" ".join(map(spell, following))):
                     return False
     return True
+
+
+@lru_cache(_REMEMBERED)
+def gives_an_answer(code: CodeType) -> bool:
+    """False for a function that can only return None, and for half of a ``with``."""
+    if code.co_flags & SUSPENDS or code.co_name in ("__enter__", "__exit__"):
+        return False
+    returned = [
+        step if step.opname == "RETURN_CONST" or step.is_jump_target else before
+        for before, step in itertools.pairwise(_instructions(code).values())
+        if step.opname.startswith("RETURN")
+    ]
+    return any(step.argrepr != "None" for step in returned)
+
+
+def discards_result(caller: FrameType) -> bool:
+    opcodes = caller.f_code.co_code[caller.f_lasti + 2 :: 2]  # Each has an argument.
+    following = map(dis.opname.__getitem__, opcodes)
+    return next((name for name in following if name != "CACHE"), "") == "POP_TOP"

@@ -9,7 +9,6 @@ import copy
 from typing import Any, NoReturn
 
 from batchify._ir import Source
-from batchify._sandbox import bytecode
 from batchify._sandbox.guards import fingerprint
 from batchify._sandbox.sandbox import Change, Sandbox
 from batchify._sandbox.snapshot import Snapshot
@@ -152,8 +151,4 @@ def _is_tally(change: Change, sandbox: Sandbox) -> bool:
         return False
     else:
         names = [captured.name]
-    return all(
-        name.isidentifier()
-        and all(bytecode.only_tallies(c, name) for c in sandbox.codes)
-        for name in names
-    )
+    return all(name.isidentifier() and sandbox.only_tallies(name) for name in names)

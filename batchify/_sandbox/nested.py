@@ -8,9 +8,9 @@ import inspect
 from types import CodeType, FunctionType
 from typing import Any
 
+from batchify._sandbox.bytecode import SUSPENDS
 from batchify._tracing import active_trace
 
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _PLACEHOLDER = "the forwarder goes here"
 
 
@@ -49,7 +49,7 @@ def route_nested(code: CodeType) -> CodeType:
 
 def runs_through(code: CodeType) -> bool:
     """Whether it is an ordinary function, and no generator or class body."""
-    return bool(code.co_flags & inspect.CO_OPTIMIZED and not code.co_flags & _SUSPENDS)
+    return bool(code.co_flags & inspect.CO_OPTIMIZED and not code.co_flags & SUSPENDS)
 
 
 def _stub(code: CodeType) -> CodeType:

@@ -9,7 +9,6 @@ The calls are seen through Python's profiling hook. Unlike a proxy around each o
 that changes nothing that the function or the library can see.
 """
 
-import dis
 import functools
 import inspect
 import itertools
@@ -20,6 +19,8 @@ from dataclasses import dataclass
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, Self
 
+from batchify._sandbox import bytecode
+from batchify._sandbox.usage import Usage, place_of
 from batchify._structs.state import Namespace
 from batchify._tracing.origins import is_compiled, is_standard, package_of
 
@@ -36,7 +37,6 @@ _GAUGES |= {"get_stats", "get_objects", "get_traced_memory", "get_tracemalloc_me
 _SYSTEM = {"posix", "nt", "io", "_io", "_socket", "_ssl", "select", "time", "_sqlite3"}
 _SYSTEM |= {"_queue", "_multiprocessing", "_winapi", "_asyncio", "_thread"}
 _MOST_STEPS = 1000  # Calls and returns in a query, which every batched call pays for.
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 @dataclass
@@ -67,7 +67,8 @@ class Queries:
         forwarded: Library code that the function calls through a stand-in.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, rewritten: Mapping[int, Usage]) -> None:
+        self._rewritten = rewritten
         self.found: dict[Hashable, Query] = {}
         self.subjects: dict[int, Any] = {}
         self.callers: set[CodeType] = set()
@@ -131,9 +132,14 @@ class Queries:
         return (
             caller is not None
             and self._is_users(caller)
-            and _gives_an_answer(frame.f_code)
-            and not _discards_result(caller)
+            and bytecode.gives_an_answer(frame.f_code)
+            and not self._discards_result(caller)
         )
+
+    def _discards_result(self, caller: FrameType) -> bool:
+        if usage := self._rewritten.get(id(caller.f_code)):
+            return place_of(caller) in usage.discarded
+        return bytecode.discards_result(caller)
 
     def _is_users(self, frame: FrameType) -> bool:
         return isinstance(frame.f_globals, Namespace) or frame.f_code in self.callers
@@ -231,23 +237,3 @@ def _same_call(frame: FrameType) -> functools.partial[Any]:
     args += values[rest] if rest else ()
     kwargs |= values[others] if others else {}
     return functools.partial(function, *args, **kwargs)
-
-
-@functools.lru_cache(512)
-def _gives_an_answer(code: CodeType) -> bool:
-    """False for a function that can only return None, and for half of a ``with``."""
-    if code.co_flags & _SUSPENDS or code.co_name in ("__enter__", "__exit__"):
-        return False
-    steps = list(dis.get_instructions(code))
-    returned = [
-        step if step.opname == "RETURN_CONST" or step.is_jump_target else before
-        for before, step in itertools.pairwise(steps)
-        if step.opname.startswith("RETURN")
-    ]
-    return any(step.argrepr != "None" for step in returned)
-
-
-def _discards_result(caller: FrameType) -> bool:
-    opcodes = caller.f_code.co_code[caller.f_lasti + 2 :: 2]  # Each has an argument.
-    following = map(dis.opname.__getitem__, opcodes)
-    return next((name for name in following if name != "CACHE"), "") == "POP_TOP"

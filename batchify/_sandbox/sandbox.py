@@ -14,11 +14,12 @@ import numpy as np
 
 from batchify._library.random.generator import Stream, TracedGenerator
 from batchify._sandbox import impure
-from batchify._sandbox.bytecode import with_nested
+from batchify._sandbox.bytecode import only_tallies, with_nested
 from batchify._sandbox.copyable import can_clone, is_copyable
 from batchify._sandbox.guards import Guards
 from batchify._sandbox.queries import Queries
 from batchify._sandbox.stand_ins import Proxy, StandIn, TypeStandIn, real_of
+from batchify._sandbox.usage import Usage
 from batchify._structs import TreeDef, flatten, state
 from batchify._structs.state import MISSING, State
 from batchify._tracing import BatchedMatrix, loop_type
@@ -60,7 +61,8 @@ class Sandbox:
     Attributes:
         codes: The code of every function that has been called.
         with_plain_is: The part of `codes` in which no hook sees an ``is``.
-        rewritten: The ids of all the code that rewriting has made.
+        rewritten: The usage of each piece of code that rewriting has made, by id.
+        usages: The same for the part of `codes` that was rewritten.
         fingerprints: Each library object that runs as it is, and its state at first.
         generators: Those among the arguments of the present run.
         identified: The ids of the objects that were hashed or compared by identity.
@@ -79,9 +81,10 @@ class Sandbox:
         self.fetches_lazily = True
         self.codes: list[types.CodeType] = []
         self.with_plain_is: list[types.CodeType] = []
-        self.rewritten: set[int] = set()
+        self.rewritten: dict[int, Usage] = {}
+        self.usages: dict[types.CodeType, Usage] = {}
         self._reached: Counter[int] = Counter()
-        self.guards, self.queries = Guards(), Queries()
+        self.guards, self.queries = Guards(), Queries(self.rewritten)
         self.callers_errstate = np.geterr()  # Tracing itself ignores all signals.
         self._private: dict[int, tuple[Any, Any]] = {}
         self._original: dict[int, Any] = {}
@@ -116,6 +119,15 @@ class Sandbox:
             for name in (*nested.co_names, *nested.co_consts)
             if isinstance(name, str)
         }
+
+    def only_tallies(self, name: str) -> bool:
+        """Whether the code reads that outer variable only to append or to count."""
+        return all(
+            name not in self.usages[code].read
+            if code in self.usages
+            else only_tallies(code, name)
+            for code in self.codes
+        )
 
     def times_reached(self, original: Any) -> int:
         """By how many routes it was entered. Closures may share a cell by one name."""

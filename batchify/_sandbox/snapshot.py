@@ -25,6 +25,9 @@ _UNCHANGING = (
 )
 
 
+_PLAIN = {int, float, bool, str, type(None), np.float64}  # Quicker to test for.
+
+
 class Holder:
     """An object of ours that the function holds in the place of its own."""
 
@@ -67,7 +70,7 @@ class Snapshot:
         if is_copyable(type(obj)):
             before = state.read(obj)
             self._states[id(obj)] = obj, before
-            return *before.values, type(obj)
+            return type(obj), *(x for x in before.values if type(x) not in _PLAIN)
         if isinstance(obj, types.FunctionType):
             closure, code = obj.__closure__ or (), obj.__code__
             if id(code) in self._sandbox.rewritten:

@@ -180,6 +180,9 @@ class HasTracedLength(Proxy):
     def traced_length(self) -> Any:
         raise NotImplementedError
 
+    def as_ragged(self) -> RaggedArray | None:
+        return None
+
 
 def traced_length(obj: Any) -> Any:
     """None unless `obj` is a list whose length a loop has made a traced number."""

@@ -28,6 +28,7 @@ from batchify._tracing.views import Reshape, Slice, View
 _NUMBERS = (bool, int, float, complex)
 _SUBCLASSES_ARE_WEAK = np.lib.NumpyVersion(np.__version__) < "2.1.0"
 _SEQUENCES = (list, tuple, deque)
+_CONTAINERS = (*_SEQUENCES, slice)
 OUTSIDE_ARRAY = "an array that was made outside the function"
 _FOR_A_KERNEL = ContextVar("batchify_for_a_kernel", default=False)
 
@@ -38,7 +39,10 @@ def matrices_in(obj: object) -> Iterator[BatchedMatrix]:
         yield obj
     elif isinstance(obj, _SEQUENCES):
         for element in obj:
-            yield from matrices_in(element)
+            if isinstance(element, BatchedMatrix):
+                yield element
+            elif isinstance(element, _CONTAINERS):
+                yield from matrices_in(element)
     elif isinstance(obj, slice):
         yield from matrices_in((obj.start, obj.stop, obj.step))
 

@@ -23,12 +23,13 @@ def evaluate(target: Value) -> NDArray[Any] | None:
     trace = current_trace()
     if target.batched:
         return None
-    target = trace.builder.local(target)
+    return _evaluate(trace.builder.local(target))
 
-    builder = GraphBuilder()
+
+def _evaluate(target: Value) -> NDArray[Any] | None:
+    trace, builder = current_trace(), GraphBuilder()
     copies: dict[Value, Value] = {}
     inputs: dict[int, Any] = {}
-    unfinished: list[Value] = []
     pending = [target]
     while pending:
         value = pending.pop()
@@ -36,19 +37,17 @@ def evaluate(target: Value) -> NDArray[Any] | None:
             continue
         node = value.node
         if node and node.regions:
-            node, result = _part_that_gives(node, value)
-        needs = node.inputs if node else ()
-        if any(operand.batched for operand in needs):
-            return None
-        if missing := [operand for operand in needs if operand not in copies]:
-            pending += [value, *missing]
+            if value not in trace.loop_results:  # Each of its rows may be asked for.
+                trace.loop_results[value] = _run_loop(node, value)
+            if (result := trace.loop_results[value]) is None:
+                return None
+            copies[value] = builder.constant(result)
         elif node is not None:
-            results = builder.repeat(node, [copies[operand] for operand in needs])
-            copies.update(zip(node.outputs, results, strict=True))
-            if node.regions:
-                copies[value] = copies[result]
-                was_cut = node.attrs.get("steps") == _MOST_STEPS
-                unfinished += results[:1] if was_cut else ()
+            if missing := [operand for operand in node.inputs if operand not in copies]:
+                pending += [value, *missing]
+            else:
+                results = builder.repeat(node, [copies[x] for x in node.inputs])
+                copies.update(zip(node.outputs, results, strict=True))
         elif value in trace.shared_values:
             position, given = trace.shared_values[value]
             copies[value] = builder.input(value.type, batched=False)
@@ -57,9 +56,21 @@ def evaluate(target: Value) -> NDArray[Any] | None:
             return None
 
     trace.specialised.update(inputs)
-    graph = builder.finish([copies[target], *unfinished])
-    found, *flags = evaluate_shared(graph, list(inputs.values()))
-    return None if any(flags) else np.array(found)
+    (found,) = evaluate_shared(builder.finish([copies[target]]), list(inputs.values()))
+    return np.array(found)
+
+
+def _run_loop(loop: Node, value: Value) -> NDArray[Any] | None:
+    node, result = _part_that_gives(loop, value)
+    builder, operands = GraphBuilder(), []
+    for operand in node.inputs:
+        if operand.batched or (known := _evaluate(operand)) is None:
+            return None
+        operands.append(builder.constant(known))
+    results = builder.repeat(node, operands)
+    graph = builder.finish([results[node.outputs.index(result)], results[0]])
+    found, is_running = evaluate_shared(graph, [])
+    return None if node.attrs.get("steps") == _MOST_STEPS and is_running else found
 
 
 def _part_that_gives(node: Node, value: Value) -> tuple[Node, Value]:

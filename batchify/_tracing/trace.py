@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, NoReturn, Self
@@ -229,6 +229,7 @@ class Trace:
         self.epoch = 0  # Counts snapshots and restores, and so dates the buffers.
         self.undoable_since = 0  # Older buffers may be put back as they were.
         self.shared_values: dict[Value, tuple[int, Any]] = {}
+        self.loop_results: dict[Value, NDArray[Any] | None] = {}
         self.deferred: list[tuple[Value, Failure]] | None = None
         self._journal: list[tuple[Buffer, Data]] = []
 
@@ -305,9 +306,15 @@ class Trace:
         """Whether `x` is traced only because a loop stayed one, as its counter is."""
         return False
 
+    def prefer_known(self, x: Value, reason: str) -> None:
+        """Called where only the value of `x` would give exactly what Python gives."""
+
     def may_overflow(self, x: Value) -> bool:
         """Told of a Python int that may pass 64 bits. Answers whether to check it."""
         return False
+
+    def after_operator(self, operands: Sequence[Any], result: Any) -> None:
+        """Told of an operator on bools. `result` is None unless it is logical."""
 
     def advice_on_source(self, source: Source | None) -> str:
         """Why the function at `source` could not be rewritten, if it could not."""

@@ -319,6 +319,74 @@ def temporaries_of_any_kind(y):
     return total
 
 
+@rolls
+def windows_that_fit(y):
+    return np.array([y[i : i + 5].mean() for i in range(len(y) - 4)])
+
+
+@rolls
+def a_python_zero_in_the_first_step(y):
+    total, level, t, spread = 0.0, 0.0, 0, 0.0
+    for i, a in enumerate(y):
+        try:
+            spread += 1 / level
+        except ZeroDivisionError:
+            spread -= 1
+        pair = np.array([t, 1])
+        pair[1] = 2.5
+        total += (
+            pair[1] + isinstance(t, int) + (y[t] if i == 0 and type(t) is int else 0)
+        )
+        level, t = level + abs(a) + 1, t + 0.5
+    return total, spread
+
+
+@rolls
+def a_flag_of_two_kinds(y):
+    done, i = False, 0
+    while not done and i < 200:
+        if y[i] > 0:
+            done = y[i] > 2
+        i += 1
+    return done, i
+
+
+@rolls
+def a_list_of_zeros_is_filled_backwards(y):
+    xs = [0] * len(y)
+    for i in range(len(y) - 2, -1, -1):
+        xs[i] = y[i] - xs[i + 1] / 2
+    return np.array(xs)
+
+
+@unrolls
+def windows_cut_short(y):
+    return np.array([y[i : i + 5].mean() for i in range(240, len(y))])
+
+
+@unrolls
+def one_array_many_times_in_a_list(y):
+    xs = [np.zeros(2)] * 60
+    for i in range(60):
+        xs[i] += np.sin(y[:2] * i)
+    return np.array(xs)
+
+
+@unrolls
+def arithmetic_on_a_flag_of_two_kinds(y):
+    flag, total = True, 0
+    for a in y[:60]:
+        total += (flag + flag) * np.exp(a)
+        flag = a > 0
+    return total
+
+
+@unrolls
+def complex_powers_and_identity(y):
+    last = 59
+    return sum(y[k] * (-1) ** (k / 50) + (k is last) for k in range(60))
+
+
 @unrolls
 def slices_that_grow(y):
     return sum(y[: i + 1].max() for i in range(40))

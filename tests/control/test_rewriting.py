@@ -5,6 +5,7 @@ import functools
 import importlib.util
 import logging
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -92,17 +93,6 @@ def annotations_imports_and_del(v):
         return total + step  # noqa: F821
     except UnboundLocalError:
         return -total
-
-
-@matches
-def finally_swallows(v):
-    for x in v:
-        try:
-            return math.sqrt(x)
-        finally:
-            if x < 0:
-                continue  # noqa: B012
-    return -1.0
 
 
 @matches
@@ -219,13 +209,35 @@ def f(x):
     return x
 """
 NUMBERS = Batched.from_list([0.5, 12.0])
+SWALLOWS = """\
+import math
+
+def f(v):
+    for x in v:
+        try:
+            return math.sqrt(x)
+        finally:
+            if x < 0:
+                continue
+    return -1.0
+"""
+
+
+def imported(path, text):
+    path.write_text(text)
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+
+
+def test_a_jump_in_finally_swallows_the_error(real_engine, tmp_path):
+    with warnings.catch_warnings(action="ignore"):  # Python 3.14 advises against it.
+        module = imported(tmp_path / "swallows.py", SWALLOWS)
+    real_engine.assert_matches_loop(module.f, VECTORS)
 
 
 def test_an_edited_file_is_not_taken_for_the_source(tmp_path):
-    path = tmp_path / "halving.py"
-    path.write_text(HALVING)
-    spec = importlib.util.spec_from_file_location("halving", path)
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    module = imported(path := tmp_path / "halving.py", HALVING)
     path.write_text(HALVING.replace("x / 2", "x / 4 "))
     with pytest.raises(TraceError, match="missing or was edited"):
         batched(module.f, engine="replay")(NUMBERS)
@@ -311,6 +323,34 @@ def test_a_list_along_a_ragged_axis_is_a_ragged_array(engine):
 
     series = Series(np.arange(n) / 7 for n in (5, 0, 1, 12))
     engine.assert_matches_loop(smooth, series, series, exact_types=False)
+
+
+def test_ragged_lists_with_a_head_and_by_index(engine):
+    def f(y):
+        out = [y[0]]
+        for t in range(1, len(y)):
+            out.append(0.9 * out[-1] + 0.1 * y[t])
+        steps = [b - a for a, b in zip(y, y[1:], strict=False)]  # noqa: RUF007
+        return np.array(out), np.array(steps), max(out) + sum(steps)
+
+    series = Series(np.arange(n) ** 2 / 7 for n in (5, 0, 1, 12))
+    engine.assert_matches_loop(f, series, exact_types=False, fails=True)
+
+
+@pytest.mark.parametrize("change", ["assign", "write"])
+def test_a_ragged_list_that_is_changed_later_is_refused(change):
+    def f(y):
+        out, total = [], np.zeros(2)
+        for a in y:
+            out.append(total := total + a)
+            if change == "assign":
+                out[-1] = 2 * total
+        total *= 0
+        return np.array(out)
+
+    batch = Batched.from_list([np.ones(3), np.ones(2)], ragged=True)
+    with pytest.raises(TraceError, match="length of this list"):
+        batched(f, engine="replay")(batch)
 
 
 def grows(x):

@@ -8,6 +8,7 @@ import numpy as np
 
 from batchify._control.attempts import CannotRoll, Signal
 from batchify._control.branches import deliver
+from batchify._control.hidden import Origin
 from batchify._control.jumps import exits_for, run_towards
 from batchify._control.merge import select
 from batchify._control.rolling.filling import Filling
@@ -60,8 +61,8 @@ class Body:
         trace, state = self._trace, self._state
         types: list[ArrayType] = []
         for _ in range(_MOST_PASSES):
-            before, types = types, [*state.types(), *[_WAY_OUT] * bool(self.ways_out)]
-            first = self._first_state(types)
+            first = self._first_state()
+            before, types = types, [value.type for value in first]
             if types != before:
                 self._twins = _find_twins([0] * len(first), first)
             watched, state.has_widened = trace.aliases.progress(), False
@@ -85,11 +86,12 @@ class Body:
         """
         return [values[position] for position in self._twins]
 
-    def _first_state(self, types: Sequence[ArrayType]) -> list[Value]:
+    def _first_state(self) -> list[Value]:
         try:
             given = [*self._state.first_contents(), None]
         except MisfitError as error:
             self._give_up(error)
+        types = [*self._state.types(), *[_WAY_OUT] * bool(self.ways_out)]
         return [
             data.to_value(np.zeros(*type) if contents is None else contents)
             for type, contents in zip(types, given, strict=False)
@@ -100,7 +102,7 @@ class Body:
         with trace.loop_body(rest.most_steps) as (scope, step):
             scope.carries_writes = True
             if rest.can_unroll:
-                trace.hidden.by_loop[step] = self._site
+                trace.hidden.by_loop[step] = Origin(self._site)
             given = self.with_twins([scope.input(x, batched=True) for x in types])
             state.install(iter(given), step, may_be_first=True)
             position = data.to_value(affine(rest.taken, 1, step))

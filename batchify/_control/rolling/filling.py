@@ -6,7 +6,7 @@ from typing import Any
 from batchify._control.attempts import CannotRoll
 from batchify._control.branches import BranchingTrace
 from batchify._control.rolling.forms import MisfitError, Numbers, Widener
-from batchify._control.rolling.iterables import integer, known_count
+from batchify._control.rolling.iterables import integer, known_count, rows_dropped
 from batchify._control.rolling.lists import (
     LAST_ROWS,
     VARYING_LENGTH,
@@ -18,11 +18,12 @@ from batchify._control.rolling.lists import (
 from batchify._control.rolling.state import KEEP_SHAPE, LoopState
 from batchify._control.rolling.tables import form_of
 from batchify._ir import INDEX_TYPE, ArrayType, Graph, Value
+from batchify._ir.cuts import Cut
 from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import state
 from batchify._structs.state import State
-from batchify._tracing import Mark, Refusal, contents_of, data
-from batchify._tracing.ragged import Extent, RowLoop
+from batchify._tracing import Mark, Refusal, cast, contents_of, data, fail_if, wrap
+from batchify._tracing.ragged import Extent, RaggedArray, RowLoop, shift_rows
 
 _FEW_ELEMENTS = 16  # So many of a list can be carried one by one.
 _MOST_PLANS = 24
@@ -42,6 +43,7 @@ class Filling:
         self._plans: dict[int, ListPlan] = {}
         self._lists: list[ListInLoop] = []
         self._ragged: list[tuple[ListInLoop, ArrayType]] = []
+        self._appended: dict[int, RaggedArray] = {}
         self._attempts = 0
 
     def adopt(self, plan: ListPlan) -> None:
@@ -114,6 +116,8 @@ class Filling:
                 each.close(length)
                 closed[id(each)] = plan.real
             each.is_open = False
+            if (rows := self._appended.pop(id(each), None)) is not None:
+                each.ragged = rows, each.columns[0]._view.buffer.data
         if replans:
             raise Replan(self._site, replans)
         self._replace(closed)
@@ -128,13 +132,14 @@ class Filling:
             (each, form.type)
             for each in self._lists
             if isinstance(form := each.plan.form, Numbers)
-            and not each.head
+            and len(each.head) <= (rows_dropped(extent) or 0)
             and each.plan.capacity is None
             and loop.stride_of(each.count) == 1
         ]
         for each, _ in self._ragged:
             column = outputs[1 + loop.position_of(each.columns[0]._view.buffer)]
-            row = data.gather(column, integer("remainder", step, LAST_ROWS))
+            position = integer("add", step, len(each.head))
+            row = data.gather(column, integer("remainder", position, LAST_ROWS))
             address = self._trace.builder.input(INDEX_TYPE, batched=True)
             outputs.append(data.emit("write_row", address, extent.length, step, row))
 
@@ -143,6 +148,21 @@ class Filling:
     ) -> Sequence[Value]:
         types = [type for _, type in self._ragged]
         last, arrays = RowLoop(extent, body, types).emit(first)
-        for (each, _), array in zip(self._ragged, arrays, strict=True):
-            each.ragged = array
+        for (each, type), rows in zip(self._ragged, arrays, strict=True):
+            self._appended[id(each)] = _after_head(each.head, rows, type)
         return last
+
+
+def _after_head(head: list[Any], rows: RaggedArray, type: ArrayType) -> RaggedArray:
+    """``head + rows``, which is no longer than the argument that `rows` came from."""
+    if not head:
+        return rows
+    source, whole = rows._extent[:2]
+    dropped = rows_dropped(rows._extent) or 0
+    problem = "a list that began with some elements is longer than its series"
+    fail_if(wrap(whole) < dropped, ValueError, problem)
+    extent = Extent(source, whole, (), whole).after(Cut(dropped - len(head), None, 1))
+    rows = RaggedArray(rows._row, extent)
+    for element in reversed(head):
+        rows = shift_rows(rows, -1, cast(element, type.dtype))
+    return rows

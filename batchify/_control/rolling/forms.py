@@ -124,10 +124,15 @@ class Widener:
     Args:
         older: The objects that are there before the loop, and so in every step.
         lenient: Whether a Python int and a float, say, may both become floats.
+
+    Attributes:
+        may_convert: Whether the 0 that a sum starts from may take the sum's type.
+        has_converted: Whether a Python float or bool has been taken for NumPy's.
     """
 
     def __init__(self, trace: BranchingTrace, older: Snapshot, *, lenient: bool):
         self._trace, self._older, self.lenient = trace, older, lenient
+        self.may_convert, self.has_converted = True, False
         self.older_arrays: Container[int] = ()  # Those that may stay what they are.
 
     def widen(self, form: Form, value: Any) -> Form:
@@ -237,7 +242,14 @@ class Widener:
         (shape, dtype), x = form.type, as_matrix(value)
         kind = form.kind if kind_of(x) == "python" else kind_of(x)
         if x._shape == shape and (form.kind == "array") == (kind_of(x) == "array"):
-            if x.dtype == dtype or _is_exact_in(dtype, x):
+            is_alike = x.dtype == dtype and (
+                form.kind == kind_of(x) or dtype.kind in "bfc"
+            )
+            may_convert = self.may_convert or self.lenient
+            if is_alike or (
+                may_convert and (x.dtype == dtype or _is_exact_in(dtype, x))
+            ):
+                self.has_converted |= form.kind != kind_of(x)
                 return form if kind == form.kind else Numbers(form.type, kind)
             # An array of integers truncates what is written to it.
             kinds = {x.dtype.kind, dtype.kind}

@@ -3,15 +3,16 @@
 import itertools
 import operator
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from batchify._control.truth import following
-from batchify._ir import INT64, NO_STEP_LIMIT, Value
+from batchify._ir import INT64, NO_STEP_LIMIT, Value, fixed_difference
+from batchify._ir.cuts import Cut
 from batchify._sandbox.snapshot import Holder
-from batchify._sandbox.stand_ins import real_of, traced_length
+from batchify._sandbox.stand_ins import HasTracedLength, real_of, traced_length
 from batchify._tracing import (
     BatchedMatrix,
     Data,
@@ -37,7 +38,7 @@ class Steps(Holder):
         at: The element at a position that is less than the length.
         real: Makes Python's own iterable, for code that cannot use this.
         sources: The objects that it reads.
-        extent: The ragged axis whose rows it takes in order, if it does.
+        extent: A ragged axis that is exactly as long, if there is one.
     """
 
     length: Callable[[], Count | None]
@@ -86,6 +87,8 @@ def steps_of(obj: Any, element_at: Callable[[Any, Any], Any]) -> Steps | None:
         return obj
     if type(obj) is range and max(abs(obj.start), abs(obj.stop)) < NO_STEP_LIMIT // 2:
         return _progression(obj.start, obj.step, len(obj), lambda: obj)
+    if issubclass(type(obj), HasTracedLength) and (rows := obj.as_ragged()) is not None:
+        return _ragged_rows(rows)
     if isinstance(obj, RaggedArray):
         return None if obj._axis else _ragged_rows(obj)
     is_array = isinstance(obj, BatchedMatrix) and obj._kind == "array" and obj.ndim
@@ -173,7 +176,37 @@ def _traced_range(args: tuple[Any, ...], real: Callable[[], Any]) -> Steps | Non
         length = integer(
             "negative", integer("floor_divide", integer("negative", length), stride)
         )
-    return _progression(start, stride, _count(length), real)
+    steps = _progression(start, stride, _count(length), real)
+    return replace(steps, extent=_extent_as_long_as(value_of(length)))
+
+
+def _extent_as_long_as(length: Value) -> Extent | None:
+    """For ``range(1, len(y))``, that of ``y[1:]``."""
+    trace = following()
+    for x in trace.arguments.values() if trace else ():
+        if isinstance(x, RaggedArray):
+            fewer = constant_difference(x._extent.length, length)
+            if fewer is not None and fewer >= 0:
+                return x._extent.after(Cut(fewer, None, 1))
+    return None
+
+
+def rows_dropped(extent: Extent) -> int | None:
+    """By how many it is shorter than its argument, if always by the same."""
+    match extent.cuts:
+        case ():
+            return 0
+        case [Cut(int(dropped), None, 1)] if dropped >= 0:
+            return dropped
+    return None
+
+
+def constant_difference(a: Value, b: Value) -> int | None:
+    def constant(x: Value) -> int | None:
+        node = x.made_by("constant")
+        return int(node.attrs["value"]) if node else None
+
+    return fixed_difference(a, b, constant)
 
 
 def _zipped(
@@ -195,12 +228,23 @@ def _zipped(
         for other in lengths[1:]:
             differs = integer("not_equal", lengths[0], other)
             fail_if(differs, ValueError, "zip() arguments differ in length")
-    extents = (part.extent for part in parts if part.extent)
-    extent = next((x for x in extents if x.length is length() or strict), None)
+    extents = [part.extent for part in parts if part.length() is not None]
+    extent = _shortest(extents, strict)
     sources = tuple(parts)
     return Steps(
         length, lambda at: tuple([x.at(at) for x in parts]), real, sources, extent
     )
+
+
+def _shortest(extents: list[Extent | None], are_equal: bool) -> Extent | None:
+    """As long as the shortest of these, if that is the same one for every item."""
+    known = [x for x in extents if x]
+    if not known or are_equal or len(set(extents)) == 1:
+        return next(iter(known), None)
+    dropped = [
+        rows_dropped(x) if x and x.source == known[0].source else None for x in extents
+    ]
+    return None if None in dropped else max(known, key=lambda x: rows_dropped(x) or 0)
 
 
 def _reversed(part: Steps, real: Callable[[], Any]) -> Steps | None:
@@ -214,7 +258,7 @@ def _reversed(part: Steps, real: Callable[[], Any]) -> Steps | None:
             _count(integer("subtract", integer("subtract", length, 1), position))
         )
 
-    return Steps(lambda: length, at, real, (part,))
+    return Steps(lambda: length, at, real, (part,), part.extent)
 
 
 def known_count(count: Count) -> int | None:

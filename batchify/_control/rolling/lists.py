@@ -9,6 +9,7 @@ import numpy as np
 
 from batchify._control.attempts import Signal
 from batchify._control.branches import BranchingTrace
+from batchify._control.merge import is_numeric
 from batchify._control.rolling.forms import (
     Form,
     MisfitError,
@@ -20,7 +21,7 @@ from batchify._control.rolling.forms import (
     types_of,
 )
 from batchify._control.rolling.iterables import integer
-from batchify._ir import PathStep, Value
+from batchify._ir import INDEX_TYPE, PathStep, Value
 from batchify._sandbox.impure import Refused
 from batchify._sandbox.snapshot import Holder
 from batchify._sandbox.stand_ins import HasTracedLength
@@ -29,6 +30,7 @@ from batchify._tracing import (
     Data,
     Kind,
     Refusal,
+    as_matrix,
     call_numpy,
     contents_of,
     data,
@@ -103,7 +105,8 @@ class ListInLoop(Holder, HasTracedLength):
 
     Attributes:
         needs_all: Whether more than its last rows have been asked for.
-        ragged: All of its rows, if a loop along a ragged axis has appended them.
+        ragged: All its rows if a loop along a ragged axis has appended them, and
+            what its last rows were then.
     """
 
     __class__ = list  # type: ignore[assignment] # For `isinstance`.
@@ -118,7 +121,7 @@ class ListInLoop(Holder, HasTracedLength):
         self._rows = LAST_ROWS if plan.capacity is None else max(plan.capacity, 1)
         self.needs_all = self._was_assigned = self._repeats_objects = False
         self.is_open = True
-        self.ragged: RaggedArray | None = None
+        self.ragged: tuple[RaggedArray, Data] | None = None
         self.columns = [
             wrap(np.broadcast_to(np.zeros((), dtype), (self._rows, *shape)), "array")
             for shape, dtype in types_of(plan.form)
@@ -132,8 +135,12 @@ class ListInLoop(Holder, HasTracedLength):
             stacks, parts = columns_of(widener, plan.form, self.head)
             for column, stack in zip(self.columns, stacks, strict=True):
                 column[: len(self.head)] = wrap(stack, "array")
+            arrays = [x for x in trace.reach(self.head).matrices if x._kind == "array"]
+            has_repeats = len(set(map(id, arrays))) < len(arrays)  # As in ``[a] * n``.
             for column in self.columns:
-                self._link(column, parts.buffers)
+                self._link(
+                    column, [*parts.buffers, has_repeats and column._view.buffer]
+                )
             self._watch(parts.objects)
         plan.real[:] = [Tombstone(self)]
 
@@ -185,7 +192,18 @@ class ListInLoop(Holder, HasTracedLength):
         return self.columns[0][wrap(self._row(self._position(key)))]
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.give_up() if self.ragged is None else self.ragged
+        rows = self.as_ragged()
+        return self.give_up() if rows is None else rows
+
+    def as_ragged(self) -> RaggedArray | None:
+        """A copy of all its rows, if they are those that a ragged loop appended."""
+        if self.ragged is None or self._was_assigned:
+            return None
+        rows, last_rows = self.ragged
+        is_intact = self.columns[0]._view.buffer.data is last_rows
+        if not is_intact or self._trace.aliases.is_spoilt(last_rows):
+            return None
+        return RaggedArray(wrap(rows._row._read(), "array"), rows._extent)
 
     def _position(self, key: Any) -> Any:
         if isinstance(key, slice):
@@ -217,7 +235,15 @@ class ListInLoop(Holder, HasTracedLength):
         try:
             form = self._widener.widen(plan.form, element)
         except MisfitError as error:
-            self._give_up(Refusal(f"an element of this list is {error}", _AS_AN_ARRAY))
+            form = (
+                self._widener.describe(element)
+                if self._may_start_over(element)
+                else None
+            )
+            if form is None:
+                self._give_up(
+                    Refusal(f"an element of this list is {error}", _AS_AN_ARRAY)
+                )
         if form is not plan.form:
             if not self.is_open:
                 self._give_up(VARYING_LENGTH)
@@ -236,6 +262,11 @@ class ListInLoop(Holder, HasTracedLength):
             trace.write(column._view.buffer, changed)
             self._link(column, [source])
         self._watch(parts.objects)
+
+    def _may_start_over(self, element: Any) -> bool:
+        """For ``[0] * n``, whose elements are going to be floats."""
+        is_float = is_numeric(element) and as_matrix(element).dtype.kind == "f"
+        return is_float and self.plan.form == Numbers(INDEX_TYPE, "python")
 
     def _link(self, column: BatchedMatrix, sources: Iterable[Any]) -> None:
         """A list holds the very array. If it holds one twice, rows share memory."""

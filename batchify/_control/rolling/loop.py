@@ -31,7 +31,7 @@ class Remainder(NamedTuple):
         length: How many there are, unless a jump leaves early. None if that is unknown.
         is_cut_short: Whether `most_steps` comes from `config.max_steps`.
         can_unroll: Whether unrolling them might come to an end.
-        extent: The ragged axis that they cover, from its first row to its last.
+        extent: A ragged axis with one row for each of them.
     """
 
     taken: int

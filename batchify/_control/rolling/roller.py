@@ -3,14 +3,15 @@
 from typing import Any, NamedTuple
 
 from batchify._control.attempts import CannotRoll
-from batchify._control.rolling.body import Body
+from batchify._control.branches import BranchingTrace
+from batchify._control.rolling.body import Body, Misfit
 from batchify._control.rolling.checkpoint import Checkpoint
 from batchify._control.rolling.filling import Filling
 from batchify._control.rolling.lists import Replan
 from batchify._control.rolling.loop import Loop, Remainder, too_many_steps
 from batchify._control.rolling.state import LoopState
 from batchify._control.route import Jump
-from batchify._ir import Value, emit_loop
+from batchify._ir import Graph, Value, emit_loop
 from batchify._sandbox.snapshot import Snapshot
 from batchify._tracing import Refusal, fail_if, value_of, wrap
 
@@ -49,7 +50,7 @@ def roll(loop: Loop, rest: Remainder, entry: Snapshot, *, lenient: bool) -> Roll
             filling.open_lists()
             before = start.snapshot.retaken(*loop.blocks)
             state = LoopState(trace, site, before, entry, rest.can_unroll, lenient)
-            rolled = _emit(loop, rest, state, filling, start)
+            rolled = _emit(loop, rest, state, filling, start, lenient)
             filling.close_lists()
             return rolled
         except (Replan, CannotRoll) as signal:
@@ -64,15 +65,28 @@ def roll(loop: Loop, rest: Remainder, entry: Snapshot, *, lenient: bool) -> Roll
 
 
 def _emit(
-    loop: Loop, rest: Remainder, state: LoopState, filling: Filling, start: Checkpoint
+    loop: Loop,
+    rest: Remainder,
+    state: LoopState,
+    filling: Filling,
+    start: Checkpoint,
+    lenient: bool,
 ) -> Rolled:
     trace, body = loop.trace, Body(loop, rest, state, filling)
     first, graph = body.settle()
     start.require_no_other_changes()
-    why = trace.reluctant.pop(loop.site, None)
-    if why and trace.hidden.loops_behind(graph.outputs[0]) is not None:
-        raise CannotRoll(loop.site, why)  # No item affects when it ends.
+    if (
+        not lenient
+        and (name := state.mixes_floats())
+        and _tells_floats_apart(trace, graph)
+    ):
+        cause = f"{name} is a Python float in one step and a NumPy float in another"
+        raise Misfit(loop.site, Refusal(cause, "Start it as np.float64(...)."))
     running, is_counted = value_of(rest.running), rest.length and not body.ways_out
+    flags = running, graph.outputs[0]
+    in_step = all(trace.hidden.loops_behind(flag) is not None for flag in flags)
+    if (why := trace.reluctant.pop(loop.site, None)) and in_step:
+        raise CannotRoll(loop.site, why)  # No item affects when it ends.
     if not is_counted:
         running = trace.on_this_path(running)  # Items on other paths must not spin.
     if rest.extent and len(graph.outputs) > 1 + len(first):
@@ -84,10 +98,19 @@ def _emit(
             fail_if(unfinished, RuntimeError, too_many_steps())
     taken = rest.length if is_counted else None
     state.install(
-        iter(body.with_twins(last)), taken, may_be_first=rest.running is not True
+        iter(body.with_twins(last)),
+        taken,
+        may_be_first=rest.running is not True,
+        in_step=in_step,
     )
     exits = [
         (value_of(wrap(last[-1]) == number), jump)
         for number, jump in enumerate(body.ways_out.values(), start=1)
     ]
     return Rolled(exits, state.payload.cell_contents)
+
+
+def _tells_floats_apart(trace: BranchingTrace, body: Graph) -> bool:
+    """A Python float leaves float32 as it is, and raises where NumPy's gives inf."""
+    is_single = any(value.dtype.char in "fF" for value in body.values())
+    return is_single or trace.mentions(ZeroDivisionError, OverflowError)

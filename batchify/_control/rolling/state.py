@@ -6,13 +6,14 @@ body's inputs when the step is traced again. That goes on until nothing new is s
 """
 
 import itertools
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from types import CellType
 from typing import Any
 
 from batchify._control.attempts import ALIASED
 from batchify._control.branches import BranchingTrace
+from batchify._control.hidden import Origin
 from batchify._control.merge import is_numeric
 from batchify._control.rolling.forms import (
     Form,
@@ -26,10 +27,11 @@ from batchify._control.rolling.forms import (
     layout_of,
     types_of,
 )
-from batchify._control.rolling.iterables import affine
+from batchify._control.rolling.iterables import affine, constant_difference
 from batchify._control.rolling.sharing import Sharing
+from batchify._control.syntax import Site
 from batchify._control.variables import DEAD, UNSET, Choice, Lost, content_of
-from batchify._ir import INDEX_TYPE, ArrayType, Value, fixed_difference
+from batchify._ir import FLAG_TYPE, INDEX_TYPE, ArrayType, Value
 from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import state
 from batchify._structs.state import State
@@ -52,6 +54,7 @@ class Field:
         is_variable: Whether every read of it is seen, so that it can hold a `Choice`.
         stride: By how much each step raises it, if it is such a counter.
         is_known: Whether it depends on no item, so that unrolling would tell its value.
+        has_two_kinds: Whether it is a Python number in some steps only.
         lost: Why it cannot be carried, which matters only if it is read.
     """
 
@@ -63,6 +66,7 @@ class Field:
     is_variable: bool = False
     stride: int | None = None
     is_known: bool = True
+    has_two_kinds: bool = False
     lost: Refusal | None = None
     given: Any = field(default=None, init=False)  # What it holds as a step begins.
 
@@ -104,7 +108,7 @@ class LoopState:
     def __init__(
         self,
         trace: BranchingTrace,
-        site: Hashable,
+        site: Site,
         snapshot: Snapshot,
         entry: Snapshot,
         can_unroll: bool,
@@ -116,6 +120,7 @@ class LoopState:
         self.start: Mark = trace.snapshot()
         self._fields: dict[tuple[int, int | str], Field] = {}
         self._sharing = Sharing(trace, site, self.start, snapshot, entry)
+        self._sums = site.sums
         self._can_unroll, self.has_widened = can_unroll, False
         self.payload = CellType(DEAD)
         self._fields[id(self.payload), 0] = Field(
@@ -129,6 +134,11 @@ class LoopState:
 
     def types(self) -> list[ArrayType]:
         return [type for each in self._fields.values() for type in types_of(each.form)]
+
+    def mixes_floats(self) -> str:
+        """The name of a field that is a Python float in some steps only, if any."""
+        mixed = (x for x in self._fields.values() if x.has_two_kinds)
+        return next((x.name for x in mixed if FLAG_TYPE not in types_of(x.form)), "")
 
     def stride_of(self, cell: CellType) -> int | None:
         found = self._fields.get((id(cell), 0))
@@ -144,9 +154,13 @@ class LoopState:
     # From the places to the loop's state.
 
     def first_contents(self) -> list[Data | None]:
-        found = {
-            each: self._take_apart(each, each.first) for each in self._fields.values()
-        }
+        """What the places hold before the loop. Call this after `undo`."""
+        found = {}
+        for each in self._fields.values():
+            if each.is_variable and each.form and self._holds_spoilt(each.first):
+                self._lose(each, ALIASED)
+            found[each] = self._take_apart(each, each.first)
+            self._recheck_known(each, found[each].contents)
         self._sharing.note(found, at_first=True)
         return [contents for parts in found.values() for contents in parts.contents]
 
@@ -165,6 +179,7 @@ class LoopState:
 
     def _take_apart(self, each: Field, value: Any) -> Parts:
         parts = Parts()
+        self._widener.may_convert = True  # That has been decided by now.
         if not isinstance(each.owner, Buffer):
             self._widener.take_apart(each.form, DEAD if each.lost else value, parts)
         elif not each.lost:
@@ -197,7 +212,7 @@ class LoopState:
             if (id(buffer), 0) not in self._fields:
                 form = Numbers(ArrayType(first.shape, first.dtype), "array")
                 self._fields[id(buffer), 0] = Field(buffer, 0, "an array", first, form)
-                self._start(self._fields[id(buffer), 0], [first])
+                self.has_widened = True
 
     def _add(
         self, owner: Any, key: int | str, variable: str | None, first: Any
@@ -214,14 +229,7 @@ class LoopState:
             new = Field(owner, key, name, first, form, can_choose or bool(variable))
             new.given = first
             self._fields[id(owner), key] = new
-            is_traced = isinstance(first, BatchedMatrix) and not first._is_ragged
-            self._start(new, [first._view.buffer.data] if is_traced else [])
-            if variable and self._holds_spoilt(first):
-                self._lose(new, ALIASED)
-
-    def _start(self, new: Field, contents: Iterable[Data]) -> None:
-        self.has_widened = True
-        self._recheck_known(new, contents)
+            self.has_widened = True
 
     def _recheck_known(self, each: Field, contents: Iterable[Data | None]) -> None:
         traced = (x for x in contents if isinstance(x, Value))
@@ -241,6 +249,9 @@ class LoopState:
             return
         widener, lenient = self._widener, self._widener.lenient
         widener.lenient |= not goes_on  # No step apart would make this value fit.
+        is_ours = isinstance(each.owner, CellType) and not each.is_variable
+        widener.may_convert = is_ours or each.name in self._sums
+        widener.has_converted = False
         try:
             widen = widener.widen_variable if each.is_variable else widener.widen
             each.form = widen(before, value)
@@ -256,6 +267,16 @@ class LoopState:
         finally:
             widener.lenient = lenient
         self.has_widened |= each.form is not before
+        is_mixed = (
+            isinstance(value, BatchedMatrix)
+            and not value._is_ragged
+            and value._view.buffer in self._trace.aliases.mixed_bools
+        )
+        if (
+            (widener.has_converted and not widener.may_convert) or is_mixed
+        ) and not each.has_two_kinds:
+            each.has_two_kinds = True
+            self.has_widened |= FLAG_TYPE in types_of(each.form)
         was_fixed = isinstance(before, Same) and before.value is each.first
         if goes_on and (was_fixed or each.stride is not None):
             stride = _stride(each, value)
@@ -278,13 +299,20 @@ class LoopState:
         step: Value | int | None,
         *,
         may_be_first: bool,
+        in_step: bool = True,
     ) -> None:
-        """Fill the places. `step` is how many have been taken, if all items agree."""
-        made = {}
+        """Fill the places.
+
+        Args:
+            step: How many have been taken, if that is at hand.
+            in_step: Whether all the items here have taken equally many.
+        """
+        made, hidden = {}, self._trace.hidden
         for each in self._fields.values():
             own: list[Any] = [next(values) for _ in types_of(each.form)]
             if each.is_known and self._can_unroll:
-                self._trace.hidden.by_loop.update(dict.fromkeys(own, self._site))
+                origins = hidden.by_loop if in_step else hidden.by_exit
+                origins.update(dict.fromkeys(own, Origin(self._site)))
             if each.stride is not None and step is not None:
                 own = [affine(each.first, each.stride, step)]
             made[each] = Parts()
@@ -298,7 +326,14 @@ class LoopState:
             return trace.aliases.spoil(each.owner, {site}) if why else own[0]
         if why:
             return Lost(lambda: trace.give_up({site}, why))
-        return build(trace, each.form, iter(own), parts)
+        built = build(trace, each.form, iter(own), parts)
+        if (
+            each.has_two_kinds
+            and isinstance(built, BatchedMatrix)
+            and built.dtype == bool
+        ):
+            trace.aliases.mixed_bools[built._view.buffer] = {site}
+        return built
 
 
 def _stride(each: Field, value: Any) -> int | None:
@@ -306,9 +341,4 @@ def _stride(each: Field, value: Any) -> int | None:
         return None
     if each.form.kind == "array" or not is_numeric(value) or not is_numeric(each.first):
         return None
-
-    def constant(x: Value) -> int | None:
-        node = x.made_by("constant")
-        return int(node.attrs["value"]) if node else None
-
-    return fixed_difference(value_of(value), value_of(each.given), constant)
+    return constant_difference(value_of(value), value_of(each.given))

@@ -103,18 +103,26 @@ class _Statement:
             self._report(f"unrolled: {_IS_SHORT}")
         length = loop.length()
         is_tiny = isinstance(length, int) and length <= _ALWAYS_UNROLLED
-        entry = None if is_tiny else Checkpoint(trace, self._site, loop.blocks)
+        # A checkpoint costs more than a short loop, which an outer one may run often.
+        was_short = trace.first_verdicts.get(self._site, False)
+        entry = None if is_tiny or was_short else self._checkpoint()
         for position in itertools.count():
             if (running := loop.goes_on(position)) is False:
                 break
-            if entry and (running is not True or self._is_too_long(position)):
-                if position and entry.can_rewind():
+            if not is_tiny and (running is not True or self._is_too_long(position)):
+                trace.first_verdicts.setdefault(self._site, False)
+                if position and entry and entry.can_rewind():
                     entry.rewind()
                     position, running = 0, loop.goes_on(0)
-                return self._roll(position, running, entry)
+                return self._roll(position, running, entry or self._checkpoint())
             if jump := self._step(position, running, _IS_SHORT):
                 return jump
+        if entry:
+            trace.first_verdicts.setdefault(self._site, True)
         return _END
+
+    def _checkpoint(self) -> Checkpoint:
+        return Checkpoint(self._trace, self._site, self._loop.blocks)
 
     # Unrolling.
 
@@ -139,7 +147,7 @@ class _Statement:
     def _before_step(self, position: int, why: str) -> None:
         if position == config.max_steps:
             raise RuntimeError(too_many_steps())
-        if position > _ALWAYS_UNROLLED:
+        if position > _SHORT:
             self._trace.lessons.patience.report(self._loop.source, why)
 
     def _unroll(self, first: int, running: Truth, why: Refusal) -> Jump:
@@ -194,7 +202,7 @@ class _Statement:
             return False
         length, (exits, decisions) = self._loop.length(), self._exits_and_decisions()
         if not isinstance(length, int):
-            return bool(exits) or taken >= _SHORT or size > _LARGE_CODE
+            return bool(exits or decisions) or taken >= _SHORT or size > _LARGE_CODE
         is_straight = not (exits or decisions) and trace.rolled == self._rolled
         most = _LARGE_CODE if is_straight and length <= _SHORT else _SMALL_CODE
         return size * length > taken * most

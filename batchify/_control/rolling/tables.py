@@ -4,7 +4,14 @@ import contextlib
 from typing import Any
 
 from batchify._control.branches import BranchingTrace
-from batchify._control.rolling.forms import Form, MisfitError, Parts, Widener, build
+from batchify._control.rolling.forms import (
+    Form,
+    MisfitError,
+    Parts,
+    Widener,
+    build,
+    types_of,
+)
 from batchify._control.rolling.lists import (
     ListInLoop,
     ListPlan,
@@ -26,6 +33,7 @@ from batchify._tracing import (
 )
 
 _MOST_BRANCHES = 32
+_MOST_COLUMNS = 8
 _SEQUENCES = (list, tuple, str)
 
 
@@ -129,7 +137,12 @@ def form_of(widener: Widener, elements: Any, form: Form = None) -> Form:
 
 def _look_up(trace: BranchingTrace, elements: Any, key: BatchedMatrix) -> Any:
     widener = Widener(trace, trace.reach(), lenient=False)
+    widener.may_convert = False
     form = form_of(widener, elements)
+    if widener.has_converted:
+        raise MisfitError("Python numbers and NumPy numbers")
+    if len(types_of(form)) > _MOST_COLUMNS:
+        raise MisfitError("elements with many parts")
     needed = [x._view for x in trace.reach(elements).matrices]
     values: list[Any] = [view.buffer.data for view in needed]
     values += [getattr(step, "indices", None) for view in needed for step in view.steps]

@@ -9,10 +9,17 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
-from batchify._control.syntax import source
+from batchify._control.syntax import names, source
 from batchify._control.syntax.statements import StatementRewriter
-from batchify._control.syntax.templates import PREFIX, Constants, at, define
+from batchify._control.syntax.templates import (
+    PREFIX,
+    Constants,
+    at,
+    define,
+    fill_in_places,
+)
 from batchify._sandbox.bytecode import with_nested
+from batchify._sandbox.usage import Usage, usage_of
 
 _NO_SOURCE = (
     "its source text is missing or was edited since it was loaded: define it in a file "
@@ -37,6 +44,7 @@ class Rewritten(NamedTuple):
     code: CodeType | None
     obstacle: str = ""
     has_plain_is: bool = False
+    usage: Usage = Usage(frozenset(), frozenset())
 
 
 def rewrite(code: CodeType, hooks: object) -> Rewritten:
@@ -50,7 +58,10 @@ def _rewrite(code: CodeType, file: str, hooks: object) -> Rewritten:
         return Rewritten(None)
     if (found := source.find(code)) is None:
         return Rewritten(None, _NO_SOURCE)
-    tree, nodes = pickle.loads(pickle.dumps(found.tree)), list(ast.walk(found.tree))
+    tree, nodes = (
+        pickle.loads(pickle.dumps(found.tree)),
+        list(names.walk(found.tree, stop=())),
+    )
     if seen := {name for node in nodes if (name := _name_that_sees_the_frame(node))}:
         return Rewritten(None, f"it calls {min(seen)}(), which reads its variables")
     if any(isinstance(node, ast.TryStar) for node in nodes):
@@ -60,8 +71,9 @@ def _rewrite(code: CodeType, file: str, hooks: object) -> Rewritten:
         tree = define(tree, f"{PREFIX}lambda", tree.args, body)
     constants = Constants(hooks)
     tree = StatementRewriter(constants, set(), None).rewrite_function(tree)
+    fill_in_places(tree)
     twin = _finish(found.compile(tree), code.co_name, constants.objects)
-    return Rewritten(twin, has_plain_is=any(map(_is_plain_is, nodes)))
+    return Rewritten(twin, "", any(map(_is_plain_is, nodes)), usage_of(nodes))
 
 
 def _is_straight(code: CodeType) -> bool:

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from typing import Any
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 SCOPES = (*FUNCTIONS, ast.ClassDef)
@@ -11,32 +12,56 @@ _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 FOLDS = ("sum", "any", "all", "min", "max")
 
 
+def children(node: ast.AST) -> list[ast.AST]:
+    """Like `ast.iter_child_nodes`, but much quicker, and without leaves like `Load`."""
+    found = []
+    for name in node._fields:
+        value: Any = getattr(node, name, None)
+        if type(value) is list:
+            found += [each for each in value if isinstance(each, ast.AST)]
+        elif getattr(value, "_fields", None):
+            found.append(value)
+    return found
+
+
 def walk(*nodes: ast.AST, stop: tuple[type, ...] = SCOPES) -> Iterator[ast.AST]:
     """Like `ast.walk`, but not into the nodes of the `stop` classes."""
     pending = list(nodes)
     while pending:
         yield (node := pending.pop())
         if not isinstance(node, stop):
-            pending += ast.iter_child_nodes(node)
+            pending += children(node)
+
+
+def statements(*nodes: ast.AST) -> Iterator[ast.AST]:
+    """Those of one scope, at any depth."""
+    return walk(*nodes, stop=(*SCOPES, ast.expr, ast.Assign, ast.Expr))
 
 
 def assigned(*nodes: ast.AST) -> set[str]:
     """The names that these statements bind or delete in their function."""
-    names: set[str | None] = set()
-    for node in walk(*nodes, stop=SCOPES + _COMPREHENSIONS):
-        if isinstance(node, ast.Name):
-            names.add(None if isinstance(node.ctx, ast.Load) else node.id)
-        elif isinstance(node, ast.alias):
-            names.add(node.asname or node.name.partition(".")[0])
-        elif isinstance(node, _COMPREHENSIONS):
-            names.update(x.target.id for x in walk(node) if type(x) is ast.NamedExpr)
-        else:
-            names.add(getattr(node, "name", None) or getattr(node, "rest", None))
-    return {name for name in names if name}
+    return set().union(*map(_assigned, nodes))
+
+
+def _assigned(node: ast.AST) -> set[str]:
+    """Each node remembers the answer, which so outlasts the rewriting of its parts."""
+    if isinstance(node, ast.Name):
+        return set() if isinstance(node.ctx, ast.Load) else {node.id}
+    if isinstance(node, ast.alias):
+        return {node.asname or node.name.partition(".")[0]}
+    if isinstance(node, _COMPREHENSIONS):
+        return {x.target.id for x in walk(node) if type(x) is ast.NamedExpr}
+    if "assigns" not in vars(node):
+        own = getattr(node, "name", None) or getattr(node, "rest", None)
+        parts = () if isinstance(node, SCOPES) else children(node)
+        vars(node)["assigns"] = assigned(*parts) | (
+            {own} if type(own) is str else set()
+        )
+    return vars(node)["assigns"]  # type: ignore[no-any-return]
 
 
 def declared(kind: type[ast.Global | ast.Nonlocal], *nodes: ast.AST) -> set[str]:
-    return {name for x in walk(*nodes) if isinstance(x, kind) for name in x.names}
+    return {name for x in statements(*nodes) if isinstance(x, kind) for name in x.names}
 
 
 def parameters(arguments: ast.arguments) -> list[str]:
@@ -55,6 +80,26 @@ def read(*nodes: ast.AST | None) -> set[str]:
             names.add(node.target.id)
         elif isinstance(node, ast.Nonlocal):
             names.update(node.names)
+    return names
+
+
+def used(loop: ast.AST) -> set[str]:
+    """The names that are read for more than ``s += x``, ``s = s + x`` or ``s < x``.
+
+    For those alone it makes no difference whether `s` starts as 0 or as 0.0.
+    """
+    harmless: set[ast.AST] = set()
+    names = set()
+    for node in walk(loop, stop=()):  # A node comes before its parts.
+        match node:
+            case ast.Assign([ast.Name(name)], ast.BinOp(ast.Name(same) as left)):
+                harmless |= {left} if name == same else set()
+            case ast.Compare(
+                left, [ast.Lt() | ast.LtE() | ast.Gt() | ast.GtE()], [right]
+            ):
+                harmless |= {left, right}
+            case ast.Name(name, ast.Load()) if node not in harmless:
+                names.add(name)
     return names
 
 

@@ -16,6 +16,7 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any
 
+from batchify._control.syntax.names import children, walk
 from batchify._control.syntax.templates import at
 from batchify._sandbox import bytecode
 
@@ -41,7 +42,7 @@ class Found:
 
     def compile(self, tree: Definition) -> CodeType:
         """The code of `tree`, with the nesting and the closure of the original."""
-        inner: Any = ast.Expr(tree) if isinstance(tree, ast.Lambda) else tree
+        inner: Any = at(tree, ast.Expr(tree)) if isinstance(tree, ast.Lambda) else tree
         functions = [x for x in self.around if not isinstance(x, ast.ClassDef)]
         if self.code.co_freevars and not functions:  # It has `__class__`.
             inner = _function("method", self.code.co_freevars, inner)
@@ -53,8 +54,9 @@ class Found:
             else:
                 free = self.code.co_freevars if outer is functions[-1] else ()
                 inner = _function(name, free, inner)
-        imports = [ast.Import([ast.alias(name)]) for name in self.imported]
-        module = ast.fix_missing_locations(ast.Module([*imports, inner], []))
+        aliases = [at(tree, ast.alias(name)) for name in self.imported]
+        imports = [at(tree, ast.Import(aliases))] if aliases else []
+        module = ast.Module([*imports, inner], [])
         flags = self.code.co_flags & _ANNOTATIONS
         with warnings.catch_warnings(action="ignore"):  # Importing it has shown them.
             whole = compile(module, self.code.co_filename, "exec", flags, True)
@@ -98,7 +100,7 @@ def _lines_of_asserts(tree: Definition) -> set[int]:
     """Test runners compile an ``assert`` their own way, for a better message."""
     return {
         line
-        for node in ast.walk(tree)
+        for node in walk(tree, stop=(ast.expr,))
         if isinstance(node, ast.Assert)
         for line in range(node.lineno, (node.end_lineno or node.lineno) + 1)
     }
@@ -107,7 +109,7 @@ def _lines_of_asserts(tree: Definition) -> set[int]:
 def _function(name: str, parameters: tuple[str, ...], inner: ast.stmt) -> Any:
     shell: Any = ast.parse("def _(): pass").body[0]
     shell.name, shell.body = name, [inner]
-    shell.args.args = [ast.arg(parameter) for parameter in parameters]
+    shell.args.args = [at(shell, ast.arg(parameter)) for parameter in parameters]
     return shell
 
 
@@ -123,7 +125,7 @@ def _parse(
             pending: list[tuple[ast.AST, _Nesting]] = [(ast.parse(text), ())]
     except (SyntaxError, ValueError):
         return {}, ()
-    has_lambdas = "lambda" in text
+    lines = text.split("\n")
     while pending:
         node, around = pending.pop()
         if isinstance(node, ast.alias) and not around and node.name != "*":
@@ -132,14 +134,17 @@ def _parse(
             first = [*getattr(node, "decorator_list", ()), node][0]
             name = getattr(node, "name", "<lambda>")
             definitions[name, first.lineno].append((node, around))
-        is_scope = isinstance(node, Definition | ast.ClassDef)
-        for field, value in ast.iter_fields(node):
-            # Decorators and defaults are evaluated outside the definition.
-            inside: Any = (*around, node) if is_scope and field == "body" else around
-            pending += [
-                (child, inside)
-                for child in (value if isinstance(value, list) else [value])
-                if isinstance(child, ast.AST)
-                and (has_lambdas or not isinstance(child, ast.expr))
-            ]
+        if isinstance(node, ast.stmt) and not hasattr(node, "body"):
+            has_more = isinstance(node, ast.Import | ast.ImportFrom) or any(
+                "lambda" in line for line in lines[node.lineno - 1 : node.end_lineno]
+            )
+            if not has_more:
+                continue
+        inside: Any = around
+        if isinstance(node, Definition | ast.ClassDef):
+            inside = (*around, node)
+        # Decorators and defaults are evaluated outside the definition.
+        body = getattr(node, "body", [])
+        own = set(map(id, body if isinstance(body, list) else [body]))
+        pending += [(x, inside if id(x) in own else around) for x in children(node)]
     return definitions, tuple(imported)

@@ -150,9 +150,13 @@ class StatementRewriter(ExpressionRewriter):
         points = self._live.at.get(node, {})
         dead = {point: changed - live for point, live in points.items()}
         is_loop = isinstance(node, ast.For | ast.While)
-        inside = names.walk(node) if is_loop else ()
+        inside = names.statements(node) if is_loop else ()
         continues = any(isinstance(each, ast.Continue) for each in inside)
-        return self.constants.of(Site(dead, continues))
+        return self.constants.of(
+            Site(
+                dead, continues, changed - names.used(node) if is_loop else frozenset()
+            )
+        )
 
     # Statements that are rewritten in every kind of scope.
 
@@ -247,7 +251,7 @@ class StatementRewriter(ExpressionRewriter):
     def _try(self, node: ast.Try) -> ast.stmt:
         site = self._site(node)
         jumps = (ast.Return, ast.Break, ast.Continue)
-        swallows = any(isinstance(x, jumps) for x in names.walk(*node.finalbody))
+        swallows = any(isinstance(x, jumps) for x in names.statements(*node.finalbody))
         blocks = [
             self._block(node, "try", node.body),
             self._handlers(node) if node.handlers else _NONE,

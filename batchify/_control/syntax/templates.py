@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from batchify._control.syntax.names import children
+
 Node = TypeVar("Node", bound=ast.AST)
 
 PREFIX = "_batchify_"  # Of every name that the rewrite adds.
@@ -20,10 +22,12 @@ class Site:
         dead: For each of its points that `Liveness` names, the variables that it
             assigns and that nothing reads from there on.
         continues: Whether it is a loop that may hold a ``continue``.
+        sums: The variables that such a loop only adds to or compares.
     """
 
     dead: Mapping[str, frozenset[str]]
     continues: bool = False
+    sums: frozenset[str] = frozenset()
 
 
 class Constants:
@@ -46,6 +50,17 @@ def at(place: ast.AST, node: Node) -> Node:
     vars(node).update(lineno=line, end_lineno=line)
     vars(node).update(col_offset=column, end_col_offset=column)
     return node
+
+
+def fill_in_places(tree: ast.AST) -> None:
+    """Give each new node the place of its parent."""
+    pending = [tree]
+    while pending:
+        parent = pending.pop()
+        for child in children(parent):
+            if not hasattr(child, "lineno"):
+                at(parent, child)
+            pending.append(child)
 
 
 def hook(name: str) -> ast.expr:

@@ -108,6 +108,9 @@ def _window(x: BatchedMatrix, axis: int, taken: slice) -> Array:
     if length is None or not 0 <= length <= size:
         _refuse_slice()
     start, stop = astype(start, np.int64), astype(stop, np.int64)
+    low, high = current_trace().ranges.bounds(value_of(start))
+    if low < 0 or high > size - length:
+        current_trace().prefer_known(value_of(start), "a slice may be cut short")
     cut_short = (
         (start < -size) | (start > size - length) | ((start < 0) & (start >= -length))
     )
@@ -194,6 +197,8 @@ def checked_index(index: Any, length: int, axis: int = 0) -> Array:
         low, high = current_trace().ranges.bounds(contents)
         if low >= 0 and high < length:
             return astype(index, np.int64)
+    elif not contents.size or 0 <= contents.min() <= contents.max() < length:
+        return astype(index, np.int64)
     outside = (index < -length) | (index >= length)
     problem = f"an index is out of bounds for axis {axis} with size {length}"
     fail_if(outside, IndexError, problem)

@@ -77,6 +77,19 @@ def _apply(function: Function, *operands: Any) -> Any:
         if not isinstance(x, _NUMBERS) and not _takes_sequence(function, x, operands):
             return NotImplemented
     inputs = list(map(as_matrix, operands))
+    if all(x.dtype == bool for x in inputs):
+        is_logical = ufunc in _KEEP_BOOL
+        result = _apply_to_matrices(ufunc, inputs, operands)
+        current_trace().after_operator(
+            inputs, as_matrix(result) if is_logical else None
+        )
+        return result
+    return _apply_to_matrices(ufunc, inputs, operands)
+
+
+def _apply_to_matrices(
+    ufunc: np.ufunc, inputs: list[Array], operands: tuple[Any, ...]
+) -> Any:
     if _is_python_arithmetic(inputs):
         return _python_arithmetic(ufunc, inputs)
     if ufunc is np.power and all(x._kind != "array" for x in inputs):
@@ -128,6 +141,8 @@ def _python_arithmetic(ufunc: np.ufunc, inputs: list[BatchedMatrix]) -> Any:
         if exponent.dtype.kind == "i" and _may_be_negative(exponent):
             exponent = as_matrix(as_python(astype(exponent, float)))
         result = _scalar_power(base, exponent)
+        if result.dtype.kind == "f":
+            _guard_power(base, exponent, result)
     if ufunc.nout > 1:
         return tuple(map(as_python, result))
     if result.dtype.kind == "i" and ufunc in _GROWING:
@@ -147,6 +162,20 @@ def _may_be_negative(exponent: Array) -> bool:
     return -(2**62) < low < 0 or bool(value_of(exponent).made_by("negative"))
 
 
+def _guard_power(base: Array, exponent: Array, result: Array) -> None:
+    """Where Python gives a complex number or raises, and NumPy gives NaN or inf."""
+    trace = current_trace()
+    if exponent.dtype.kind == "f" and _bounds(base)[0] < 0 and _is_hidden(result):
+        if is_concrete(base):
+            trace.prefer_known(value_of(result), "a power may be a complex number")
+        is_complex = (base < 0) & (exponent != np.floor(exponent))
+        problem = "a power of a negative number is complex: write complex(x) ** y"
+        fail_if(is_complex, ValueError, problem)
+    if trace.expects(OverflowError):
+        is_finite = np.isfinite(base) & np.isfinite(exponent) & (base != 0)
+        fail_if(is_finite & np.isinf(result), OverflowError, "result out of range")
+
+
 def _guard_overflow(ufunc: np.ufunc, inputs: list[Array], result: Array) -> None:
     """A Python int has no limit, and a traced one has 64 bits."""
     trace, estimate = current_trace(), _GROWING[ufunc]
@@ -159,7 +188,11 @@ def _guard_overflow(ufunc: np.ufunc, inputs: list[Array], result: Array) -> None
     )
     if largest >= 2**63 and not is_tally and trace.may_overflow(value_of(result)):
         found = estimate(*(astype(x, float) for x in inputs))
-        fail_if(abs(found) >= 2.0**63, OverflowError, "a Python int has passed 64 bits")
+        fail_if(
+            abs(found) >= 2.0**63,
+            OverflowError,
+            "a Python int has passed 64 bits: start it as a float, such as 1.0",
+        )
 
 
 def _bounds(x: Array) -> tuple[float, float]:

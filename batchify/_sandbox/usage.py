@@ -1,0 +1,56 @@
+"""What a function's source text says of its use of outer variables and of calls.
+
+For code with no source, `bytecode` answers the same questions.
+"""
+
+import ast
+import itertools
+from collections.abc import Iterable
+from types import FrameType
+from typing import Any, NamedTuple
+
+Place = tuple[Any, ...]  # The line and the column at which an expression ends.
+
+
+class Usage(NamedTuple):
+    """The facts about one function, with those that it defines.
+
+    Attributes:
+        read: The names and attributes that it reads, but for keeping a tally in them.
+        discarded: The places of the calls whose results it drops.
+    """
+
+    read: frozenset[str]
+    discarded: frozenset[Place]
+
+
+def usage_of(nodes: Iterable[ast.AST]) -> Usage:
+    """`nodes` are all of its nodes, each before its parts."""
+    tallies: set[ast.AST] = set()
+    read, discarded = set(), set()
+    for node in nodes:
+        match node:
+            case ast.Expr(ast.Call() as call):
+                discarded.add((call.end_lineno, call.end_col_offset))
+            case ast.Call(ast.Attribute(target, "append")):
+                tallies.add(target)
+            case ast.AugAssign(
+                ast.Subscript(target, ast.Constant()), ast.Add(), ast.Constant(int())
+            ):
+                tallies.add(target)
+            case ast.AugAssign(ast.Name(), ast.Add(), ast.Constant(int())):
+                pass
+            case ast.AugAssign(ast.Name(name) | ast.Attribute(_, name)):
+                read.add(name)
+            case ast.Name(name, ast.Load()) | ast.Attribute(_, name, ast.Load()) if (
+                node not in tallies
+            ):
+                read.add(name)
+    return Usage(frozenset(read), frozenset(discarded))
+
+
+def place_of(frame: FrameType) -> Place:
+    """Where the expression ends that the frame is evaluating."""
+    positions = frame.f_code.co_positions()
+    _, line, _, column = next(itertools.islice(positions, frame.f_lasti // 2, None))
+    return line, column
