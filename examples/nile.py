@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from batchify import Batched, batched, scan
+from batchify import Batched, batched
 
 
 def load_flow() -> np.ndarray:
@@ -24,16 +24,13 @@ def load_flow() -> np.ndarray:
 @batched
 def log_likelihood(noise: float, drift: float, flow: np.ndarray) -> float:
     """Of all years but the first, at which the level starts."""
-
-    def step(state, observed):
-        level, variance, total = state
+    level, variance, total = flow[0], noise, 0.0
+    for observed in flow[1:]:
         variance = variance + drift
         error, spread = observed - level, variance + noise
         gain = variance / spread
-        total = total - 0.5 * (math.log(2 * math.pi * spread) + error**2 / spread)
-        return (level + gain * error, variance * (1 - gain), total), None
-
-    (_, _, total), _ = scan(step, (flow[0], noise, 0.0), flow[1:])
+        total -= 0.5 * (math.log(2 * math.pi * spread) + error**2 / spread)
+        level, variance = level + gain * error, variance * (1 - gain)
     return total
 
 

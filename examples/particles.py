@@ -12,7 +12,7 @@ import argparse
 
 import numpy as np
 
-from batchify import Batched, batched, scan
+from batchify import Batched, batched
 
 DECAY, SHOCK, DRIFT, NOISE = 0.8, 0.5, 0.05, 1.0  # The last three are variances.
 
@@ -25,9 +25,9 @@ def log_normal(error, variance):
 def log_likelihood(
     bend: float, series: np.ndarray, rng: np.random.Generator, count: int = 256
 ) -> float:
-    def step(state, observed):
-        particles, total = state
-        u, level, variance = particles.T
+    u, level, variance = np.zeros((3, count))
+    total = 0.0
+    for observed in series:
         u = DECAY * u + np.sqrt(SHOCK) * rng.standard_normal(count)
         variance = variance + DRIFT
         error, spread = observed - level - u - bend * np.sin(u), variance + NOISE
@@ -36,11 +36,10 @@ def log_likelihood(
 
         logs = log_normal(error, spread)
         weights = np.exp(logs - logs.max())
+        total += logs.max() + np.log(weights.mean())
         ladder = (np.arange(count) + rng.random()) / count  # Systematic resampling.
         ancestors = np.searchsorted(np.cumsum(weights)[:-1], ladder * weights.sum())
-        return (particles[ancestors], total + logs.max() + np.log(weights.mean())), None
-
-    (_, total), _ = scan(step, (np.zeros((count, 3)), 0.0), series)
+        u, level, variance = particles[ancestors].T
     return total
 
 
@@ -59,8 +58,9 @@ def exact_log_likelihood(series: np.ndarray) -> float:
 
 def simulate(steps: int, rng: np.random.Generator) -> np.ndarray:
     """A series with no bend."""
-    shocks = rng.normal(0, np.sqrt(SHOCK), steps)
-    _, u = scan(lambda u, shock: (DECAY * u + shock,) * 2, 0.0, shocks)
+    u = rng.normal(0, np.sqrt(SHOCK), steps)
+    for t in range(1, steps):
+        u[t] += DECAY * u[t - 1]
     level = rng.normal(0, np.sqrt(DRIFT), steps).cumsum()
     return level + u + rng.normal(0, np.sqrt(NOISE), steps)
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from batchify import Batched, batched, scan
+from batchify import Batched, batched
 
 
 @dataclass
@@ -38,10 +38,9 @@ TRACKING = Model(
 @batched
 def smooth(model: Model, measured: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """Each state's mean and covariance given the track, and the log-likelihood."""
-    F = model.F
-
-    def forward(state, z):
-        x, P, total = state
+    F, x, P, total = model.F, model.x0, model.P0, 0.0
+    xs, Ps = [], []
+    for z in measured:
         seen = ~np.isnan(z)  # A missing coordinate says nothing about the state.
         H = model.H * seen[:, None]
         S = H @ P @ H.T + np.where(np.outer(seen, seen), model.R, np.eye(len(z)))
@@ -49,19 +48,17 @@ def smooth(model: Model, measured: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
         surprise = np.log(np.linalg.det(S)) + error @ inverse @ error
         total -= 0.5 * (seen.sum() * np.log(2 * np.pi) + surprise)
         K = P @ H.T @ inverse
-        x, P = x + K @ error, P - K @ S @ K.T
-        return (F @ x, F @ P @ F.T + model.Q, total), (x, P)
+        xs.append(x := x + K @ error)
+        Ps.append(P := P - K @ S @ K.T)
+        x, P = F @ x, F @ P @ F.T + model.Q
 
-    def backward(later, filtered):  # Rauch, Tung and Striebel's smoother.
-        x, P = filtered
-        predicted = F @ P @ F.T + model.Q
-        G = np.linalg.solve(predicted, F @ P).T
-        now = x + G @ (later[0] - F @ x), P + G @ (later[1] - predicted) @ G.T
-        return now, now
-
-    (x, P, total), filtered = scan(forward, (model.x0, model.P0, 0.0), measured)
-    _, (means, covariances) = scan(backward, (x, P), filtered, reverse=True)
-    return means, covariances, total
+    means, covariances = [], []  # Rauch, Tung and Striebel's smoother, backwards.
+    for mean, cov in zip(reversed(xs), reversed(Ps), strict=True):
+        predicted = F @ cov @ F.T + model.Q
+        G = np.linalg.solve(predicted, F @ cov).T
+        means.append(x := mean + G @ (x - F @ mean))
+        covariances.append(P := cov + G @ (P - predicted) @ G.T)
+    return np.array(means)[::-1], np.array(covariances)[::-1], total
 
 
 def simulate(count: int, rng: np.random.Generator) -> tuple[list, list]:
