@@ -328,10 +328,17 @@ class Merger:
     def report(self, start: Mark) -> None:
         """Tell `aliases` which merged objects stand for others still in use."""
         aliases = self._aliases
-        for buffer, buffers in self._arrays:
-            if any(each.frozen or each.born < start.epoch for each in buffers):
+        # After a swap on one path, two results share memory on neither.
+        on_path = [[aliases.overlapping(x) for x in xs] for _, xs in self._arrays]
+        earlier: defaultdict[tuple[int, Buffer], list[Buffer]] = defaultdict(list)
+        for (buffer, sources), overlaps in zip(self._arrays, on_path, strict=True):
+            if any(each.frozen or each.born < start.epoch for each in sources):
                 aliases.passing_on.add(self._site)
-            aliases.link(buffer, aliases.overlapping(*buffers), self._site)
+            places = [(path, x) for path, each in enumerate(overlaps) for x in each]
+            twins = [twin for place in places for twin in earlier.get(place, ())]
+            aliases.link(buffer, [*(x for _, x in places), *twins], self._site)
+            for place in enumerate(sources):
+                earlier[place].append(buffer)
         uses = Counter(id(obj) for _, sources in self._objects for obj in sources)
         for merged, sources in self._objects:
             shared = [

@@ -126,6 +126,16 @@ def last_elements_of_an_endless_list(y):
 
 
 @rolls
+def a_list_that_is_whole_unless_the_loop_returns(y):
+    xs = [0.0]
+    for a in y:
+        if a > 2.9:
+            return np.full(STEPS + 1, xs[-1])
+        xs.append(xs[-1] / 2 + a)
+    return np.array(xs)
+
+
+@rolls
 def every_tenth(y):
     kept, x = [], np.zeros(2)
     for i, a in enumerate(y):
@@ -225,6 +235,16 @@ def two_buffers_that_swap(y):
         v[1:-1] = (u[:-2] + u[2:]) / 2
         u, v = v, u
     return u, v
+
+
+@rolls
+def two_arrays_that_swap_for_some_items(y):
+    low, high = y[:2].copy(), y[2:4].copy()
+    for a in y:
+        low += a
+        if low[0] > high[0]:
+            low, high = high, low
+    return low, high
 
 
 @rolls

@@ -44,6 +44,7 @@ class Filling:
         self._lists: list[ListInLoop] = []
         self._ragged: list[tuple[ListInLoop, ArrayType]] = []
         self._appended: dict[int, RaggedArray] = {}
+        self._at_the_end: list[tuple[ListInLoop, int]] = []
         self._attempts = 0
 
     def adopt(self, plan: ListPlan) -> None:
@@ -102,25 +103,41 @@ class Filling:
         linked = (self._trace.aliases.linked_to(buffer) for buffer in columns)
         return sum(x.born < start.epoch for each in linked for x in each)
 
-    def close_lists(self) -> None:
-        """Give each list its elements, now that the loop has shown how many."""
-        replans, closed = [], {}
+    def close_lists(self, loop: LoopState, *, only_jumps_end_it: bool) -> None:
+        """Give each list its elements, now that the loop has shown how many.
+
+        If only a ``return`` or an error can end the loop early, the length is known
+        for the other items. `close_after_exits` is then for when they are alone.
+        """
+        replans, known, self._at_the_end = [], [], []
         for each in self._lists:
             plan, count = each.plan, contents_of(each.traced_length())
-            length = known_count(count if isinstance(count, Value) else int(count))
-            if length != plan.capacity:
-                replans.append(ListPlan(plan.real, plan.form, length))
-            elif length is None and each.needs_all:
+            capacity = known_count(count if isinstance(count, Value) else int(count))
+            growth = loop.stride_of(each.count) if only_jumps_end_it else None
+            if capacity is not None:
+                known.append((each, capacity))
+            elif growth is not None and self._steps is not None:
+                length = len(each.head) + growth * self._steps
+                self._at_the_end.append((each, length))
+                capacity = length + LAST_ROWS  # A step that jumps may append more.
+            if capacity != plan.capacity:
+                replans.append(ListPlan(plan.real, plan.form, capacity))
+            elif capacity is None and each.needs_all:
                 raise CannotRoll(self._site, VARYING_LENGTH)
-            elif length is not None:
-                each.close(length)
-                closed[id(each)] = plan.real
             each.is_open = False
             if (rows := self._appended.pop(id(each), None)) is not None:
                 each.ragged = rows, each.columns[0]._view.buffer.data
         if replans:
             raise Replan(self._site, replans)
-        self._replace(closed)
+        self._close(known)
+
+    def close_after_exits(self) -> None:
+        self._close(self._at_the_end)
+
+    def _close(self, lists: list[tuple[ListInLoop, int]]) -> None:
+        for each, length in lists:
+            each.close(length)
+        self._replace({id(each): each.plan.real for each, _ in lists})
 
     # A list with one element for each row of a ragged array is a ragged array too.
 

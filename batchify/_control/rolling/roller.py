@@ -1,5 +1,6 @@
 """Turns the steps that are left of a Python loop into a ``loop`` node."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from batchify._control.attempts import CannotRoll
@@ -22,10 +23,12 @@ class Rolled(NamedTuple):
     Attributes:
         exits: Each jump, and whether an item took it.
         payload: What was returned, or the ``args`` and attributes of what was raised.
+        finish: To be called once those items have gone their way.
     """
 
     exits: list[tuple[Value, Jump]]
     payload: Any
+    finish: Callable[[], None]
 
 
 def roll(loop: Loop, rest: Remainder, entry: Snapshot, *, lenient: bool) -> Rolled:
@@ -50,9 +53,10 @@ def roll(loop: Loop, rest: Remainder, entry: Snapshot, *, lenient: bool) -> Roll
             filling.open_lists()
             before = start.snapshot.retaken(*loop.blocks)
             state = LoopState(trace, site, before, entry, rest.can_unroll, lenient)
-            rolled = _emit(loop, rest, state, filling, start, lenient)
-            filling.close_lists()
-            return rolled
+            exits = _emit(loop, rest, state, filling, start, lenient)
+            breaks = any(jump.kind == "break" for _, jump in exits)
+            filling.close_lists(state, only_jumps_end_it=not breaks)
+            return Rolled(exits, state.payload.cell_contents, filling.close_after_exits)
         except (Replan, CannotRoll) as signal:
             if signal.site is not site:
                 raise
@@ -71,7 +75,7 @@ def _emit(
     filling: Filling,
     start: Checkpoint,
     lenient: bool,
-) -> Rolled:
+) -> list[tuple[Value, Jump]]:
     trace, body = loop.trace, Body(loop, rest, state, filling)
     first, graph = body.settle()
     start.require_no_other_changes()
@@ -103,11 +107,10 @@ def _emit(
         may_be_first=rest.running is not True,
         in_step=in_step,
     )
-    exits = [
+    return [
         (value_of(wrap(last[-1]) == number), jump)
         for number, jump in enumerate(body.ways_out.values(), start=1)
     ]
-    return Rolled(exits, state.payload.cell_contents)
 
 
 def _tells_floats_apart(trace: BranchingTrace, body: Graph) -> bool:

@@ -241,7 +241,7 @@ class _Statement:
             return self._step(taken, running, "") or _END
         (trace.counted.add if loop.is_counted() else trace.counted.discard)(site)
         rest = loop.remainder(taken, running)
-        exits, payload = roll(loop, rest, entry.snapshot, lenient=lenient)
+        exits, payload, finish = roll(loop, rest, entry.snapshot, lenient=lenient)
         trace.rolled += 1
         self._report("stays a loop" + f", from step {taken + 1} on" * bool(taken))
         for flag, jump in exits:
@@ -250,6 +250,7 @@ class _Statement:
                 outcome: Jump | None = branch(site, truth(wrap(flag)), take, None)
                 if outcome:
                     return outcome
+        finish()
         return _END
 
     def _take_jump(self, jump: Jump, payload: Any) -> Jump:
