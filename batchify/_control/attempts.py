@@ -205,9 +205,13 @@ class Attempt(Trace):
 
     def before_write(self, buffer: Buffer) -> None:
         for other, contents in self.aliases.spoilt_by_writing(buffer):
-            self.write(other, contents)
+            if not self._is_on_another_path(other):
+                self.write(other, contents)
         if self.aliases.culprits:
             self.check_aliases()
+
+    def _is_on_another_path(self, buffer: Buffer) -> bool:
+        return False
 
     def check_aliases(self) -> None:
         self.aliases.check_objects()

@@ -247,7 +247,10 @@ class BranchingTrace(ExitingTrace):
         while True:
             effort.start_run(depth, again=bool(search.script), is_call=is_call)
             search.decisions, self.undoable_since = [], mark.epoch
-            search.runs += 1
+            search.runs, search.earlier_runs = (
+                search.runs + 1,
+                range(mark.epoch, self.epoch),
+            )
             self._searches.append(search)
             try:
                 outcome = self.attempt(run)

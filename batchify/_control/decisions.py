@@ -29,6 +29,7 @@ from batchify._tracing import (
     user_source,
     wrap,
 )
+from batchify._tracing.trace import Buffer
 
 _SHALLOW_RECURSION = 6
 TOO_DEEP = (
@@ -170,6 +171,9 @@ class DecidingTrace(Attempt):
             return make()
         finally:
             self.in_message = outer
+
+    def _is_on_another_path(self, buffer: Buffer) -> bool:
+        return any(buffer.born in search.earlier_runs for search in self._searches)
 
     def hand_over(self, x: Any) -> Any:
         """`x` for the user's code: a Python bool becomes real if that code needs it."""

@@ -340,10 +340,10 @@ class Merger:
             for place in enumerate(sources):
                 earlier[place].append(buffer)
         uses = Counter(id(obj) for _, sources in self._objects for obj in sources)
-        for merged, sources in self._objects:
+        for merged, originals in self._objects:
             shared = [
                 obj
-                for obj in sources
+                for obj in originals
                 if self._sandbox.is_from_outside(obj)
                 or aliases.stands_in(obj)
                 or (
