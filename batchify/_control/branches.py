@@ -9,7 +9,6 @@ no branches that we can see, so there the innermost call is the first to be trie
 import contextlib
 import functools
 import math
-import re
 import sys
 from collections.abc import Callable, Hashable
 from types import CodeType, FunctionType
@@ -17,9 +16,11 @@ from typing import Any
 
 from batchify._control.attempts import ALIASED, Lessons, Signal
 from batchify._control.exits import ExitingTrace
-from batchify._control.merge import Merger, UnmergeableError
+from batchify._control.merge import Merger
+from batchify._control.numbers import UnmergeableError
 from batchify._control.paths import Path, Search
 from batchify._control.route import Jump
+from batchify._control.symptoms import is_due_to_tracing
 from batchify._control.syntax import Rewritten
 from batchify._errors import TraceError
 from batchify._ir import InvalidGraphError, Source
@@ -35,16 +36,6 @@ from batchify._tracing.origins import source_of
 
 _SAME_RESULT = (
     "Return the same structure and shapes on every path: fill with NaN, and add a flag."
-)
-TRACED_TEXT = re.compile(r"BatchedMatrix|<(bool|u?int|float|complex)\d*>")
-_TRACED_CLASS = re.compile(
-    "Traced(Array|Scalar|Number|Generator)|ListInLoop|PickedText"
-)
-# What a traced value cannot do only where the real one cannot, such as len(1.0).
-_ALSO_IN_THE_LOOP = re.compile(
-    r"object is not (callable|iterable|reversible|subscriptable)|has no len\(\)"
-    r"|support item (assignment|deletion)|unhashable type|define __round__"
-    r"|must be an iterable|non-iterable"
 )
 
 
@@ -208,17 +199,14 @@ class BranchingTrace(ExitingTrace):
                 self.retry_afresh()
             cause = "calls nest too deeply: tracing takes several frames for each"
             fix = "Write it as a loop, or raise sys.setrecursionlimit."
-        elif _ALSO_IN_THE_LOOP.search(text):
-            return
-        elif _TRACED_CLASS.search(text) or (
-            TRACED_TEXT.search(text) and not bytecode.was_raised(error)
-        ):
-            cause = f"this cannot be done with a traced value ({error!r})"
+        elif is_due_to_tracing(error, text):
+            shown = self.in_words(error.__repr__)
+            cause = f"this cannot be done with a traced value ({shown})"
             fix = "Keep to NumPy's operations on it, or do this outside the function."
             # Compiled code does not say which value it was.
-            self.blame(self.proxies, Refusal(cause, fix, source_of(error)))
-            suspects = [*self.hidden.by_loop, *self.hidden.by_merge][::-1]
-            self.reveal(suspects, Refusal(cause, fix, source_of(error)), must=False)
+            why, hidden = Refusal(cause, fix, source_of(error)), self.hidden
+            self.blame(self.proxies, why)
+            self.reveal([*hidden.by_loop, *hidden.by_merge][::-1], why, must=False)
         else:
             return
         with contextlib.suppress(TraceError):

@@ -4,7 +4,7 @@ from typing import Any
 
 from batchify._control.attempts import Lessons
 from batchify._control.decisions import TOO_DEEP, DecidingTrace
-from batchify._control.merge import UnmergeableError
+from batchify._control.numbers import UnmergeableError
 from batchify._control.route import Exit, Jump, JumpKind, Target, buffers_in
 from batchify._control.variables import forget
 from batchify._errors import TraceError

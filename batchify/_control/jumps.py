@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from batchify._control.branches import BranchingTrace, deliver
-from batchify._control.merge import UnmergeableError
+from batchify._control.numbers import UnmergeableError
 from batchify._control.route import Exit, Jump, Target
 from batchify._tracing import user_source
 

@@ -9,9 +9,17 @@ import numpy as np
 
 from batchify._control.decisions import DecidingTrace
 from batchify._control.hidden import Origin
+from batchify._control.numbers import (
+    UnmergeableError,
+    acts_alike,
+    common_dtype,
+    describe,
+    is_numeric,
+    select,
+)
 from batchify._control.paths import Path, Search
 from batchify._control.variables import DEAD, UNSET, Choice, Special
-from batchify._ir import DTYPES, Value
+from batchify._ir import Value
 from batchify._library.numpy.selection import Selection
 from batchify._sandbox import impure
 from batchify._sandbox.copyable import is_copyable
@@ -26,9 +34,7 @@ from batchify._tracing import (
     as_matrix,
     buffer_of,
     data,
-    is_concrete,
     kind_of,
-    known_value,
     wrap,
 )
 from batchify._tracing.ragged import RaggedArray
@@ -44,49 +50,6 @@ _UNASSIGNED = impure.Refused(
         "Give it a value before the branch.",
     ),
 )
-
-
-class UnmergeableError(Exception):
-    """The paths differ in more than values. The message says how."""
-
-
-def is_numeric(obj: object) -> bool:
-    if isinstance(obj, np.generic) or type(obj) is np.ndarray:
-        return obj.dtype in DTYPES
-    if type(obj) is int:
-        return -(2**63) <= obj < 2**63
-    return isinstance(obj, BatchedMatrix) or type(obj) in (bool, float, complex)
-
-
-def select(flags: Sequence[Value], choices: Sequence[Data]) -> Data:
-    """The choice whose flag is true, else the last."""
-    contents = {c if isinstance(c, Value) else c.tobytes() for c in choices}
-    if len(contents) == 1:
-        return choices[0]
-    default = result = data.to_value(choices[-1])
-    for flag, choice in zip(flags[:-1], choices, strict=False):
-        if (value := data.to_value(choice)) is not default:
-            result = _select(flag, value, result)
-    return result
-
-
-def _select(flag: Value, yes: Value, no: Value) -> Value:
-    """A choice of truth values stays logic, so that later branches can see into it."""
-    if yes.type == flag.type:
-        fixed = [
-            x.node.attrs["value"].item() if x.node and not x.node.inputs else None
-            for x in (yes, no)
-        ]
-        match fixed:
-            case True, False:
-                return flag
-            case False, True:
-                return data.emit("invert", flag)
-            case True, None:
-                return data.emit("bitwise_or", flag, no)
-            case None, False:
-                return data.emit("bitwise_and", flag, yes)
-    return data.to_value(data.select(flag, yes, no))
 
 
 class Merger:
@@ -259,11 +222,11 @@ class Merger:
             raise UnmergeableError(_differ(values))
         kinds = set(map(kind_of, matrices))
         kind: Kind = next(k for k in ("array", "scalar", "python") if k in kinds)
-        dtype = self._common_dtype(matrices)
+        dtype = common_dtype(matrices, final=self._final)
         choices = list(map(_contents_on_path, matrices, origins))
         if dtype.kind == "b" and "array" not in kinds:
             return self._merge_truths(matrices, choices, kinds)
-        if not self._final and not self._acts_alike(matrices, kinds, dtype):
+        if not self._final and not acts_alike(matrices, kinds, dtype):
             raise UnmergeableError(_differ(values))
         contents = self.select([data.cast(x, dtype) for x in choices])
         merged = wrap(contents, kind)
@@ -296,34 +259,6 @@ class Merger:
         if (sites or len(kinds) > 1) and not self._final:
             mixed[merged._view.buffer] = {self._site, *sites}
         return merged
-
-    def _common_dtype(self, matrices: Sequence[BatchedMatrix]) -> np.dtype[Any]:
-        """A Python number takes the others' dtype if that leaves it as it is."""
-        exact = np.result_type(*(x.dtype for x in matrices))
-        weak = [x for x in matrices if kind_of(x) == "python"]
-        if len(weak) == len(matrices) or not all(map(is_concrete, weak)):
-            return exact
-        numbers = list(map(known_value, weak))
-        narrow = np.result_type(
-            *numbers, *(x.dtype for x in matrices if kind_of(x) != "python")
-        )
-        with np.errstate(all="ignore"):
-            kept = [np.array(n).astype(narrow).item() for n in numbers]
-        unchanged = all(a == b or a != a for a, b in zip(numbers, kept, strict=True))
-        return narrow if unchanged or (self._final and narrow.kind in "fc") else exact
-
-    def _acts_alike(
-        self, matrices: Sequence[BatchedMatrix], kinds: set[Kind], dtype: np.dtype[Any]
-    ) -> bool:
-        """Whether later code gives the same numbers for the merged value."""
-        if "array" in kinds and len(kinds) > 1:
-            return False
-        if dtype.kind in "biu":
-            return all(x.dtype == dtype for x in matrices)
-        return all(
-            x.dtype.kind == dtype.kind or (dtype.kind == "f" and _is_small_int(x))
-            for x in matrices
-        )
 
     def report(self, start: Mark) -> None:
         """Tell `aliases` which merged objects stand for others still in use."""
@@ -377,28 +312,6 @@ def _is_partly_assigned(cells: Sequence[State]) -> bool:
     values = [cell.items[0] if cell.items else _UNASSIGNED for cell in cells]
     # ``is None`` is the one use that the stand-in could not refuse.
     return any(v is _UNASSIGNED for v in values) and all(v is not None for v in values)
-
-
-def _is_small_int(x: BatchedMatrix) -> bool:
-    """Such as the 0 of ``x if x > 0 else 0``."""
-    return (
-        x.dtype.kind in "iu"
-        and is_concrete(x)
-        and np.all(abs(known_value(x)) < 2**24).item()
-    )
-
-
-def describe(value: Any) -> str:
-    if isinstance(value, RaggedArray | Selection):
-        return "an array whose length differs from item to item"
-    if is_numeric(value):
-        x = as_matrix(value)
-        return f"{x.dtype} of shape {x.shape}"
-    if value is None or type(value) is str:
-        return repr(value)
-    if type(value) in (list, tuple, dict):
-        return f"a {type(value).__name__} of length {len(value)}"
-    return "unset" if value is UNSET else f"a {value.__class__.__name__}"
 
 
 def _differ(values: Sequence[Any]) -> str:

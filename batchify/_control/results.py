@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from batchify._control.branches import TRACED_TEXT
-from batchify._control.merge import is_numeric
+from batchify._control.numbers import is_numeric
+from batchify._control.symptoms import TRACED_TEXT
 from batchify._ir import Source, Value
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.stand_ins import Proxy

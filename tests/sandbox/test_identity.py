@@ -27,6 +27,7 @@ class Sensor:
 Kind = enum.Enum("Kind", "NEAR FAR")
 Pair = namedtuple("Pair", "low high")
 AIR, GROUND = Mode(1.0), Mode(2.0)
+MODES = [GROUND, AIR]
 WIDE, NARROW = Pair(0.0, 9.0), Pair(1.0, 2.0)
 EYE, ONES = np.eye(3), np.ones((3, 3))
 GPS, RADAR = Sensor(1.0), Sensor(2.0)
@@ -105,6 +106,14 @@ def many_choices_beside_calls_on_generators(v):
 
 
 @matches
+def many_choices_beside_an_equality_of_dataclasses(v):
+    """From Python 3.13 the generated ``__eq__`` begins with an ``is``."""
+    for i in range(20):
+        v = choose(v - i / 10, v, -v)
+    return v * (Mode(1.0) == AIR)
+
+
+@matches
 def a_bool_on_the_right(v):
     flag = float(v[0]) > 0
     return v if flag is True else -v
@@ -149,6 +158,8 @@ def closure_over(air):
         (lambda v, modes: v * (AIR is modes.get("now")), {"now": AIR}),
         (lambda v, mode: v * (mode is (AIR if v.ndim else GROUND)), AIR),
         (lambda v, mode: v * (AIR is mode is not None), AIR),
+        (lambda v, mode, usual=AIR: v * (mode is usual), AIR),
+        (lambda v, mode: v * any(mode is each for each in MODES), AIR),
         (lambda v, q: v * (q is EYE), EYE),
         (lambda v, sensor: v + OFFSETS.get(sensor, 0.0), GPS),
         (lambda v, sensors: v * (sensors[0] == sensors[1]), [GPS, GPS]),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from batchify._control.branches import BranchingTrace
-from batchify._control.merge import is_numeric
+from batchify._control.numbers import is_numeric
 from batchify._ir import ArrayType, Value
 from batchify._structs import StructureError, TreeDef, join_path
 from batchify._tracing import (

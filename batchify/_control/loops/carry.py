@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from batchify._control.branches import BranchingTrace
-from batchify._control.merge import is_numeric
+from batchify._control.numbers import is_numeric
 from batchify._ir import ArrayType, Value
 from batchify._sandbox import effects
 from batchify._sandbox.snapshot import Snapshot

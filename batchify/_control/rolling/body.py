@@ -10,12 +10,12 @@ from batchify._control.attempts import CannotRoll, Signal
 from batchify._control.branches import deliver
 from batchify._control.hidden import Origin
 from batchify._control.jumps import exits_for, run_towards
-from batchify._control.merge import select
+from batchify._control.numbers import select
 from batchify._control.rolling.filling import Filling
-from batchify._control.rolling.forms import MisfitError, UncarriableError
 from batchify._control.rolling.iterables import affine, integer
 from batchify._control.rolling.loop import Loop, Remainder
 from batchify._control.rolling.state import KEEP_SHAPE, LoopState
+from batchify._control.rolling.widening import MisfitError, UncarriableError
 from batchify._control.route import Jump, JumpKind, Target
 from batchify._control.truth import Truth
 from batchify._control.variables import DEAD

@@ -5,7 +5,7 @@ from typing import Any
 
 from batchify._control.attempts import CannotRoll
 from batchify._control.branches import BranchingTrace
-from batchify._control.rolling.forms import MisfitError, Numbers, Widener
+from batchify._control.rolling.forms import Numbers
 from batchify._control.rolling.iterables import integer, known_count, rows_dropped
 from batchify._control.rolling.lists import (
     LAST_ROWS,
@@ -17,6 +17,7 @@ from batchify._control.rolling.lists import (
 )
 from batchify._control.rolling.state import KEEP_SHAPE, LoopState
 from batchify._control.rolling.tables import form_of
+from batchify._control.rolling.widening import MisfitError, Widener
 from batchify._ir import INDEX_TYPE, ArrayType, Graph, Value
 from batchify._ir.cuts import Cut
 from batchify._sandbox.snapshot import Snapshot

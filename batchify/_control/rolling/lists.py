@@ -9,18 +9,17 @@ import numpy as np
 
 from batchify._control.attempts import Signal
 from batchify._control.branches import BranchingTrace
-from batchify._control.merge import is_numeric
+from batchify._control.numbers import is_numeric
 from batchify._control.rolling.forms import (
     Form,
-    MisfitError,
     Numbers,
     Parts,
     Struct,
-    Widener,
     build,
     types_of,
 )
 from batchify._control.rolling.iterables import integer
+from batchify._control.rolling.widening import MisfitError, Widener
 from batchify._ir import INDEX_TYPE, PathStep, Value
 from batchify._sandbox.impure import Refused
 from batchify._sandbox.snapshot import Holder

@@ -14,21 +14,19 @@ from typing import Any
 from batchify._control.attempts import ALIASED
 from batchify._control.branches import BranchingTrace
 from batchify._control.hidden import Origin
-from batchify._control.merge import is_numeric
+from batchify._control.numbers import is_numeric
 from batchify._control.rolling.forms import (
     Form,
-    MisfitError,
     Numbers,
     Parts,
     Same,
-    UncarriableError,
-    Widener,
     build,
     layout_of,
     types_of,
 )
 from batchify._control.rolling.iterables import affine, constant_difference
 from batchify._control.rolling.sharing import Sharing
+from batchify._control.rolling.widening import MisfitError, UncarriableError, Widener
 from batchify._control.syntax import Site
 from batchify._control.variables import DEAD, UNSET, Choice, Lost, content_of
 from batchify._ir import FLAG_TYPE, INDEX_TYPE, ArrayType, Value

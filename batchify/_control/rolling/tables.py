@@ -4,14 +4,7 @@ import contextlib
 from typing import Any
 
 from batchify._control.branches import BranchingTrace
-from batchify._control.rolling.forms import (
-    Form,
-    MisfitError,
-    Parts,
-    Widener,
-    build,
-    types_of,
-)
+from batchify._control.rolling.forms import Form, Parts, build, types_of
 from batchify._control.rolling.lists import (
     ListInLoop,
     ListPlan,
@@ -19,6 +12,7 @@ from batchify._control.rolling.lists import (
     Tombstone,
     columns_of,
 )
+from batchify._control.rolling.widening import MisfitError, Widener
 from batchify._control.texts import PickedText
 from batchify._control.truth import following
 from batchify._ir import Value
