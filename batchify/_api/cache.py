@@ -28,7 +28,10 @@ _log = logging.getLogger("batchify")
 
 
 class ProgramCache:
-    def __init__(self, f: Callable[..., Any], options: Options) -> None:
+    def __init__(
+        self, f: Callable[..., Any], options: Options, *, warns: bool = True
+    ) -> None:
+        """With `warns`, it says so if one argument keeps making it trace again."""
         self.f, self.options = f, options
         self.name: str = getattr(
             f, "__qualname__", getattr(f, "__name__", type(f).__name__)
@@ -36,7 +39,8 @@ class ProgramCache:
         self._programs: dict[tuple[Any, ...], tuple[Program, ...]] = {}
         self._clock = itertools.count()
         self._facts: dict[str, Any] | None = None
-        self._changes: Counter[str] | None = Counter()  # None once it has warned.
+        # None once it has warned, or if it never should.
+        self._changes: Counter[str] | None = Counter() if warns else None
 
     def __len__(self) -> int:
         return sum(map(len, list(self._programs.values())))

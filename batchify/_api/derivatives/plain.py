@@ -40,9 +40,8 @@ class OnOneItem:
         def call(*args: Any, _batch: Any, **kwargs: Any) -> Any:
             return traced(*args, **kwargs)
 
-        self._cache = ProgramCache(call, Options("replay", "raise"))
         # A loop over series of many lengths traces each, and deserves no warning.
-        self._cache._changes = None
+        self._cache = ProgramCache(call, Options("replay", "raise"), warns=False)
         self._seconds: WeakKeyDictionary[Program, float] = WeakKeyDictionary()
         self._compiled: WeakKeyDictionary[Program, Program] = WeakKeyDictionary()
 
