@@ -166,7 +166,7 @@ class Attempt(Trace):
         sites = set().union(*(mixed.get(x._view.buffer, ()) for x in operands))
         if sites and result is None:
             self.give_up(sites, MIXED_BOOLS)
-        elif sites and result._kind != "array":
+        elif sites:
             mixed[result._view.buffer] = sites
 
     def may_overflow(self, x: Value) -> bool:

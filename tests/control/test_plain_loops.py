@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
+import pytest
 from filterpy.kalman import KalmanFilter
 
 from tests.control.samples import Table
-from tests.support import Each
+from tests.support import ENGINES, Each, on_engine
 
 STEPS = 300
 SERIES = Each(np.random.default_rng(0).normal(size=(11, STEPS)))
@@ -530,25 +531,33 @@ def a_failed_item_does_not_spin(y):
     return x
 
 
-def loops_of(engine, f):
-    return str(engine.batched(f).explain(engine.pack(SERIES)))
+def on_every_engine(table):
+    """Compiling takes most of the time, so by default only some are compiled."""
+    every = {"replay": 1, "fused": 4, "cuda-host": 16}
+    rows = [
+        on_engine(engine, f.__name__, slow=i % every.get(engine.name, 1) > 0)
+        for i, f in enumerate(table)
+        for engine in ENGINES
+    ]
+    return pytest.mark.parametrize(("engine", "name"), rows, indirect=["engine"])
 
 
-@rolls.each
-def test_a_long_loop_stays_a_loop(real_engine, f):
+@on_every_engine(rolls)
+def test_a_long_loop_stays_a_loop(engine, name):
+    f = globals()[name]
     tol = 1e-6 if f is float32_settles else 1e-11
-    real_engine.assert_matches_loop(f, SERIES, exact_types=False, tol=tol)
-    if real_engine.name == "replay":
-        plan = loops_of(real_engine, f)
+    engine.assert_matches_loop(f, SERIES, exact_types=False, tol=tol)
+    if engine.name == "replay":
+        plan = str(engine.batched(f).explain(engine.pack(SERIES)))
         assert "stays a loop" in plan
         assert plan.count("unrolled: ") == plan.count("unrolled: it is short")
 
 
-@unrolls.each
-def test_a_loop_that_cannot_stay_one_is_unrolled(real_engine, f):
-    real_engine.assert_matches_loop(f, SERIES, exact_types=False, tol=1e-11)
+@on_every_engine(unrolls)
+def test_a_loop_that_cannot_stay_one_is_unrolled(engine, name):
+    engine.assert_matches_loop(globals()[name], SERIES, exact_types=False, tol=1e-11)
 
 
-@fails.each
-def test_the_same_items_fail(real_engine, f):
-    real_engine.assert_matches_loop(f, SERIES, exact_types=False, fails=True)
+@on_every_engine(fails)
+def test_the_same_items_fail(engine, name):
+    engine.assert_matches_loop(globals()[name], SERIES, exact_types=False, fails=True)

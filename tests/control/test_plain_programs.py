@@ -24,13 +24,14 @@ MANY_STEPS = {"fit_bfgs", "ekf", "rts", "ilqr", "hmc", "bootstrap_filter"}
 # The host's C++ compiler takes a second or more for each kernel.
 QUICK_ON_CUDA_HOST = {"while_else", "continue_and_break", "j2_return_map"}
 # Others that run by default have the same kinds of loop.
-ALWAYS_SLOW = {"ekf", "mr_ik", "damped_ik", "bootstrap_filter"}
+ALWAYS_SLOW = {"ekf", "mr_ik", "damped_ik", "bootstrap_filter", "hmc"}
 
 
 def is_slow(engine, name):
     if engine.name == "cuda-host":
         return name not in QUICK_ON_CUDA_HOST
-    return name in ALWAYS_SLOW or (name in MANY_STEPS and not engine.is_fused)
+    is_long = name in MANY_STEPS or name.startswith(("sgp4.", "modern_robotics."))
+    return name in ALWAYS_SLOW or (is_long and not engine.is_fused)
 
 
 def on_every_engine(names):

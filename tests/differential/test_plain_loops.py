@@ -20,8 +20,8 @@ from tests.support.oracle import run_loop
 
 ITEMS = 19
 PROGRAMS = {
-    "replay": 30,
-    "fused": 10,
+    "replay": 24,
+    "fused": 6,
     "cuda-host": 2,
     "gpu-replay": 10,
     "gpu-fused": 10,

@@ -184,6 +184,7 @@ def writes_under_a_slice_of_either(y):
         (lambda y: np.stack([y, y], 1).cumsum(), "several axes as one"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:One side of a branch")
 def test_refusals(f, message):
     with pytest.raises(TraceError, match=message):
         batched(f)(Batched.from_list(series(), ragged=True))

@@ -1,5 +1,6 @@
 """Past a limit comes a refusal or an eviction, and memory stays flat."""
 
+import itertools
 import os
 import stat
 import sys
@@ -59,12 +60,13 @@ def test_memory_stays_flat(run_python, work, count, allowed):
 
 
 @pytest.mark.parametrize("around", ["nothing", "a branch", "a bare except"])
+@pytest.mark.filterwarnings("ignore:One side of a branch")
 def test_a_loop_that_unrolls_without_end_is_refused(monkeypatch, around):
     def f(x):
         if around == "a branch" and x[0] > 0:
             return x
         try:
-            for _ in range(10**9):
+            for _ in itertools.repeat(None, 10**9):
                 x = np.sin(x)
         except Exception:
             if around != "a bare except":

@@ -13,7 +13,11 @@ from tests.support import ENGINES, Each, columns
 REFUSED = {
     "transforms3d.mat2axangle": r"differs from item to item.*\n.*axangles.py",
 }
-HEAVY = {"modern_robotics.MassMatrix", "modern_robotics.JacobianSpace"}
+HEAVY = {
+    "modern_robotics.IKinBody",
+    "modern_robotics.MassMatrix",
+    "modern_robotics.JacobianSpace",
+}
 
 
 def arguments(make, count):

@@ -77,7 +77,7 @@ def _apply(function: Function, *operands: Any) -> Any:
         if not isinstance(x, _NUMBERS) and not _takes_sequence(function, x, operands):
             return NotImplemented
     inputs = list(map(as_matrix, operands))
-    if all(x.dtype == bool for x in inputs):
+    if all(x.dtype == bool and x._kind != "array" for x in inputs):
         is_logical = ufunc in _KEEP_BOOL
         result = _apply_to_matrices(ufunc, inputs, operands)
         current_trace().after_operator(
