@@ -92,6 +92,9 @@ class BranchingTrace(ExitingTrace):
         )
         return twin
 
+    def enter(self, function: Callable[..., Any]) -> Any:
+        return self.sandbox.enter(function, getattr(function, "__name__", "self"))
+
     def review(self) -> None:
         """Abandon an attempt whose merges the code could tell apart by identity."""
         tests = set().union(*map(bytecode.identity_tests, self.sandbox.with_plain_is))

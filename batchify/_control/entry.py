@@ -103,9 +103,7 @@ def trace_function(f: Function, treedef: TreeDef, leaves: Sequence[Any]) -> Trac
 
 def trace_inline(f: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call `f` as part of the function that is being traced."""
-    if isinstance(trace := current_trace(), BranchingTrace):
-        f = trace.sandbox.enter(f, getattr(f, "__name__", "self"))
-    return f(*args, **kwargs)
+    return current_trace().enter(f)(*args, **kwargs)
 
 
 def _source_of(f: Any) -> Source | None:

@@ -19,6 +19,7 @@ from batchify._structs.state import is_written_in_python
 
 _STANDARD = "the standard library"
 _STANDARD_NAMES = sys.stdlib_module_names - {"colorsys", "statistics"}  # Plain maths.
+_TEXTBOOK = "batchify._library.textbook."  # Ours, but traced as the user's code is.
 _EXTENSIONS = tuple(importlib.machinery.EXTENSION_SUFFIXES)
 _FOLDERS_OF_INSTALLED = {"site-packages", "dist-packages"}
 
@@ -54,13 +55,17 @@ def is_compiled_function(obj: object) -> bool:
 
 def package_of(obj: object) -> str:
     """The top-level package that defines a function or class, or an object's class."""
+    return _module_of(obj).partition(".")[0]
+
+
+def _module_of(obj: object) -> str:
     if isinstance(obj, types.FunctionType):
         module = obj.__globals__.get("__name__")
     elif is_compiled_function(obj):
         module = getattr(obj, "__module__", None) or type(obj).__module__
     else:
         module = (obj if isinstance(obj, type) else type(obj)).__module__
-    return module.partition(".")[0] if isinstance(module, str) else ""
+    return module if isinstance(module, str) else ""
 
 
 @cache
@@ -81,7 +86,9 @@ def is_users(obj: object) -> bool:
         return is_written_in_python(cls) and not hasattr(
             sys.modules[package], cls.__name__
         )
-    return not (package == "batchify" or is_standard(package) or is_compiled(package))
+    if package == "batchify":
+        return _module_of(obj).startswith(_TEXTBOOK)
+    return not (is_standard(package) or is_compiled(package))
 
 
 @cache

@@ -217,7 +217,7 @@ class Mark(NamedTuple):
 class Trace:
     """Collects the graph while the function runs. Use it as a context manager.
 
-    The methods from `decide` to `before_write` are hooks for a subclass that follows
+    The methods from `enter` to `before_write` are hooks for a subclass that follows
     branches and loops.
     """
 
@@ -276,6 +276,10 @@ class Trace:
             yield self.deferred
         finally:
             self.deferred = outer
+
+    def enter(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """The version of a plain Python function whose loops and branches we follow."""
+        return function
 
     def decide(self, flag: Value) -> bool:
         """The outcome of ``if flag``, which is refused where no branch is followed."""
