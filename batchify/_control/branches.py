@@ -132,6 +132,7 @@ class BranchingTrace(ExitingTrace):
         snapshot: Snapshot,
         name: str = "",
         older: Snapshot | None = None,
+        flag: Hashable = None,
     ) -> Any:
         """What `run` gives, merged over its paths if that can be done.
 
@@ -139,11 +140,12 @@ class BranchingTrace(ExitingTrace):
             snapshot: All that `run` can change.
             name: That of the function, if `run` is the whole of a call.
             older: The part of `snapshot` that other code can reach too, if not all.
+            flag: What `run` decides, where one site decides several in a row.
         """
         if self._stop:
             raise self._stop
         caller, depth = self._searches[-1], self._effort.depth
-        place = site, tuple(self.route.literals), depth  # The same when run again.
+        place = site, flag, tuple(self.route.literals), depth  # To know it when rerun.
         if site in self.lessons.blamed:
             why = "cannot be merged: " + self.lessons.blamed[site].cause
         elif snapshot.unrestorable:

@@ -79,4 +79,5 @@ def _join(trace: BranchingTrace, exit: Exit, outcome: Any, then: Continuation) -
     older = [*target.blocks, *(target.older.objects() if target.older else ())]
     everything = trace.reach(*older, outcome, *exit.objects.objects())
     everything.variables.update(exit.objects.variables)
-    return trace.merged(target.join, either, everything, older=trace.reach(*older))
+    before = trace.reach(*older)
+    return trace.merged(target.join, either, everything, older=before, flag=exit.flag)

@@ -100,3 +100,9 @@ def test_short_loops_and_branches_need_no_source(engine, seed):
 
 def test_items_fail_in_some_programs_and_not_in_most():
     assert 5 <= sum(program(seed)[-1] for seed in range(40)) <= 20
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1056, 1791])
+def test_programs_that_were_once_refused(engine, seed):
+    compare(engine, seed, with_source=True)

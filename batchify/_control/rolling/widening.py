@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from batchify._control.branches import BranchingTrace
-from batchify._control.numbers import describe, is_numeric
+from batchify._control.numbers import describe, is_numeric, select
 from batchify._control.rolling.forms import (
     Form,
     Numbers,
@@ -39,6 +39,7 @@ from batchify._tracing.ragged import RaggedArray
 
 _MOST_OPTIONS = 4
 _DEEPEST = 16
+_SEVERAL = "one of several things that cannot be merged"
 
 
 class MisfitError(Exception):
@@ -200,6 +201,14 @@ class Widener:
             case _ if value is DEAD:
                 for _ in types_of(form):
                     parts.add(None)
+            case Numbers(_, "array") | Struct() if isinstance(value, Choice):
+                raise MisfitError(_SEVERAL)
+            case Numbers(type) if isinstance(value, Choice):  # Such as 0 or 0.5.
+                flags, numbers = zip(*value.options, strict=True)
+                each = [
+                    data.cast(contents_of(as_matrix(x)), type.dtype) for x in numbers
+                ]
+                parts.add(select(flags, each))
             case Numbers(type):
                 x = as_matrix(value)
                 parts.add(data.cast(contents_of(x), type.dtype), buffer_of(x))
@@ -215,7 +224,7 @@ class Widener:
                     mine = [x for x in left if self.fits(option, x[1])]
                     left = [x for x in left if not any(x is each for each in mine)]
                     if mine[1:]:
-                        raise MisfitError("one of several things that cannot be merged")
+                        raise MisfitError(_SEVERAL)
                     flag, held = mine[0] if mine else (np.array(False), DEAD)
                     parts.add(flag)
                     self.take_apart(option, held, parts)
