@@ -11,6 +11,7 @@ from batchify._ir import DTYPES, native
 from batchify._library.random.generator import TracedGenerator
 from batchify._sandbox import classes, functions, impure, uncopied
 from batchify._sandbox.copyable import can_clone, is_copyable
+from batchify._sandbox.distributions import enter_distribution
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.stand_ins import (
     STAND_INS,
@@ -54,6 +55,8 @@ def make_private(value: Any, name: str, sandbox: Sandbox) -> Any:
                 seed if isinstance(seed, TracedGenerator) else refused()
             )
         return refused
+    if (distribution := enter_distribution(value, name, sandbox)) is not None:
+        return distribution
     if isinstance(value, np.ndarray):
         return _copy_array(value, name, sandbox)
     if is_copyable(type(value)):

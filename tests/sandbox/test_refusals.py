@@ -230,7 +230,7 @@ REFUSALS = {
     (lambda v: v + uuid.uuid4().int % 7): "same numbers",
     (lambda v: v + __import__("random").random()): "same numbers",
     (lambda v: v + stats.norm.rvs()): r"norm.*\n.*\n.*Generator",
-    (lambda v: v + stats.bernoulli.rvs(1e-12)): "another result each time",
+    (lambda v: v + stats.bernoulli.rvs(1e-12)): "same numbers",
     (lambda v: v + Rotation.random().as_rotvec()): "another result each time",
     Plain().noisy: "same numbers",
 }

@@ -44,6 +44,13 @@ def by_row(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     return _on_rows(function, args, kwargs, axis)
 
 
+def elementwise_by_row(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """`by_row` for a function of ours that broadcasts all its arguments."""
+    axis = _probe(np.broadcast_arrays, (*args, *kwargs.values()), {})
+    assert axis is not None
+    return _on_rows(function, args, kwargs, axis)
+
+
 def product(function: Function, a: Any, b: Any) -> Any:
     if (axis := _probe(function, (a, b), {})) is not None:
         return _on_rows(partial(call_numpy, function), (a, b), {}, axis)

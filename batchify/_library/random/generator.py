@@ -36,7 +36,7 @@ def draw_key(generator: Any) -> NDArray[np.uint32]:
     return generator.integers(2**32, size=2, dtype=np.uint32)  # type: ignore[no-any-return]
 
 
-def _shape(size: Any, *parameters: Any) -> Shape:
+def shape_of_draws(size: Any, *parameters: Any) -> Shape:
     shapes = [parameter.shape for parameter in parameters]
     if size is None:
         return np.broadcast_shapes(*shapes)
@@ -133,19 +133,19 @@ class TracedGenerator:
         return 0 - np.log(1 - self._uniform(shape, dtype))
 
     def random(self, size: Any = None, dtype: Any = float, out: Any = None) -> Any:
-        shape = _shape(size, *[out] * (out is not None))
+        shape = shape_of_draws(size, *[out] * (out is not None))
         return _floats(self._uniform(shape, dtype), size, out)
 
     def standard_normal(
         self, size: Any = None, dtype: Any = float, out: Any = None
     ) -> Any:
-        shape = _shape(size, *[out] * (out is not None))
+        shape = shape_of_draws(size, *[out] * (out is not None))
         return _floats(self._normal(shape, dtype), size, out)
 
     def standard_exponential(
         self, size: Any = None, dtype: Any = float, method: str = "zig", out: Any = None
     ) -> Any:
-        shape = _shape(size, *[out] * (out is not None))
+        shape = shape_of_draws(size, *[out] * (out is not None))
         return _floats(self._exponential(shape, dtype), size, out)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
@@ -153,18 +153,20 @@ class TracedGenerator:
         width = cast(high, float) - low
         fail_if(~np.isfinite(width), OverflowError, "high - low exceeds valid bounds")
         width = _non_negative(width, "high - low")
-        return _floats(low + width * self._uniform(_shape(size, width)), size)
+        return _floats(low + width * self._uniform(shape_of_draws(size, width)), size)
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         loc, scale = cast(loc, float), _non_negative(scale, "scale")
-        return _floats(loc + scale * self._normal(_shape(size, loc, scale)), size)
+        return _floats(
+            loc + scale * self._normal(shape_of_draws(size, loc, scale)), size
+        )
 
     def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
         return _floats(np.exp(self.normal(mean, sigma, size)), size)
 
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
         scale = _non_negative(scale, "scale")
-        return _floats(scale * self._exponential(_shape(size, scale)), size)
+        return _floats(scale * self._exponential(shape_of_draws(size, scale)), size)
 
     def integers(
         self,
@@ -190,7 +192,7 @@ class TracedGenerator:
         fail_if(last > most, ValueError, f"high is out of bounds for {dtype}")
         first = cast(low, np.uint64)
         span = cast(last, np.uint64) - first + np.uint64(1)
-        shape = _shape(size, span)
+        shape = shape_of_draws(size, span)
         a, b, c, d = self._blocks(math.prod(shape))
         top, bottom = joined(a, b).reshape(shape), joined(c, d).reshape(shape)
         middle = top * span
@@ -229,7 +231,7 @@ class TracedGenerator:
                     "covariance is not symmetric positive-semidefinite.",
                 )
             root = (axes * np.sqrt(abs(variances))) @ axes.T
-        return mean + self._normal(_shape(size) + mean.shape) @ root.T
+        return mean + self._normal(shape_of_draws(size) + mean.shape) @ root.T
 
     def permutation(self, x: Any, axis: int = 0) -> Any:
         values = _population(x)
@@ -244,7 +246,7 @@ class TracedGenerator:
         p: Any = None,
         axis: int = 0,
     ) -> Any:
-        values, shape = _population(a), _shape(size)
+        values, shape = _population(a), shape_of_draws(size)
         count = values.shape[axis]
         if p is not None:
             precision = np.float32 if as_matrix(p).dtype == np.float32 else float

@@ -15,7 +15,14 @@ SECTIONS = {
     "numpy.ndarray": "Methods of arrays",
     "numpy.ufunc": "Methods of ufuncs",
 }
-NOT_LISTED = ("batchify.", "operator.", "builtins.", "numpy.flatiter", "numpy.float16")
+NOT_LISTED = (
+    "batchify.",
+    "operator.",
+    "builtins.",
+    "numpy.flatiter",
+    "numpy.float16",
+    "scipy._",
+)
 
 
 def supported_names():

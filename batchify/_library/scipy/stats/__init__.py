@@ -1,0 +1,4 @@
+"""The methods of ``scipy.stats`` distributions, for traced arguments.
+
+`_sandbox/distributions.py` leads the calls here.
+"""

@@ -1,0 +1,113 @@
+"""The ways in which a function comes by a distribution, and what is refused."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from batchify import Batched, TraceError, batched
+from tests.cases.ragged import Series
+from tests.support import Each
+
+XS = Each([-1.5, 0.25, 2.0])
+PRIOR = stats.norm(np.array([0.0, 1.0]), scale=2)
+CLOUD = stats.multivariate_normal([0, 1], [[2, 1], [1, 2]])
+density = stats.expon.pdf
+
+
+def spellings(x, law):
+    own = stats.norm(x, scale=1 + x * x)
+    assert isinstance(PRIOR.dist, stats.rv_continuous)
+    return [
+        *(stats.norm.cdf(x), stats.norm.sf(x=x, scale=2), density(x), PRIOR.logpdf(x)),
+        *(stats.norm(1, 2).pdf(x), own.cdf(x=[0, 1]), own.mean(), own.std()),
+        *(own.args[0], law.cdf(x), CLOUD.logpdf([x, 0]), CLOUD.mean * x),
+        x * stats.levy.entropy(),
+    ]
+
+
+def test_frozen_or_not(real_engine):
+    real_engine.assert_matches_loop(spellings, XS, stats.laplace(1))
+
+
+def test_a_method_is_the_batched_function(real_engine):
+    real_engine.assert_matches_loop(stats.norm.cdf, XS, XS[0], Each([1.0, 2.0, -1.0]))
+
+
+def test_frozen_in_branches_and_loops(real_engine):
+    def f(x):
+        law = stats.norm(x) if x > 0 else stats.laplace(scale=-x)
+        total = law.logpdf(1.0)
+        for i in range(30):
+            step = stats.norm(total / 100, 2)
+            total += step.logpdf(i / 10)
+        return total, step.cdf(x)
+
+    real_engine.assert_matches_loop(f, XS)
+
+
+def test_a_ragged_sample(real_engine):
+    def f(ys, scale):
+        pairs = np.stack([ys, ys * ys], -1)
+        return stats.norm(1, scale).logpdf(ys).sum() + CLOUD.logpdf(pairs).sum()
+
+    series = Series([np.arange(3.0), np.ones(0), np.ones(5)])
+    real_engine.assert_matches_loop(f, series, Each([1.0, 2.0, 3.0]))
+
+
+def test_a_trace_follows_the_parameters_and_nothing_else():
+    law, cloud, traces = stats.norm(np.zeros(1)), stats.multivariate_normal([0.0]), []
+
+    def f(x):
+        traces.append(1)
+        return law.pdf(x)[0] + cloud.pdf(x)
+
+    fast, items = batched(f, engine="replay"), Batched.from_list(XS)
+    changes = [
+        lambda: None,
+        lambda: law.args[0].fill(1),
+        lambda: law.kwds.update(scale=3),
+        lambda: cloud.mean.fill(2),
+    ]
+    for change in changes:
+        change()
+        np.testing.assert_allclose(fast(items).arrays, [f(x) for x in XS])
+    traces.clear()
+    np.random.random()
+    fast(items)
+    assert not traces
+
+
+def test_any_method_works_on_shared_values(real_engine):
+    def f(x, df):
+        return (
+            x + stats.t.moment(2, df) + stats.t(df).moment(2) + stats.nct.sf(1, df, 1)
+        )
+
+    real_engine.assert_matches_loop(f, XS, 5.0)
+
+
+def sets_the_mean(x):
+    CLOUD.mean = np.array([x, x])
+    return CLOUD.pdf([0, 0])
+
+
+HISTOGRAM = stats.rv_histogram(([1, 2], [0, 1, 2]))
+REFUSALS = [
+    (lambda x: stats.norm.fit([x, 1]), r"scipy.stats.norm.fit cannot.*\n.*\nWrite its"),
+    (lambda x: stats.norm(x).moment(3), "scipy.stats.norm.moment cannot"),
+    (lambda x: stats.nct.cdf(x, 3, 1), "scipy.stats.nct.cdf cannot"),
+    (lambda x: CLOUD.cdf([x, x]), "scipy.stats.multivariate_normal.cdf cannot"),
+    (lambda x: stats.wishart(3, x).pdf(1), "scipy.stats.wishart.pdf cannot"),
+    (lambda x: HISTOGRAM.cdf(x), "rv_histogram.cdf cannot"),
+    (lambda x: stats.norm.pdf(x * 1j), "norm.pdf cannot.*must be real"),
+    (lambda x: stats.norm(x), "the result holds a frozen scipy.stats.norm"),
+    (lambda x: stats.norm(x).rvs(), r"norm.rvs.*\n.*\n.*random_state"),
+    (lambda x: stats.norm.rvs(x, random_state=1), "must be a Generator argument"),
+    (sets_the_mean, "sets mean of scipy.stats.multivariate_normal"),
+]
+
+
+@pytest.mark.parametrize(("f", "message"), REFUSALS)
+def test_is_refused(f, message):
+    with pytest.raises(TraceError, match=message):
+        batched(f, engine="replay")(Batched.from_list(XS))
