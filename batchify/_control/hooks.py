@@ -15,7 +15,8 @@ from batchify._control.attempts import ALIASED
 from batchify._control.branches import BranchingTrace, deliver
 from batchify._control.jumps import arrive
 from batchify._control.reading import is_none, read
-from batchify._control.rolling.folds import Comprehension, collect, fold
+from batchify._control.rolling import folds
+from batchify._control.rolling.folds import Comprehension, fold
 from batchify._control.rolling.iterables import describe_call
 from batchify._control.rolling.statement import for_loop, while_loop
 from batchify._control.rolling.tables import element_at, indexed, updated
@@ -33,6 +34,7 @@ from batchify._control.truth import (
     truth,
 )
 from batchify._control.variables import UNSET, forget
+from batchify._library.numpy.selection import LONGEST_BRANCHED, Selection, whole_of
 from batchify._sandbox.copyable import is_copyable
 from batchify._sandbox.snapshot import Snapshot
 from batchify._sandbox.stand_ins import real_of
@@ -46,7 +48,6 @@ __all__ = [
     "as_bool",
     "branch",
     "choose",
-    "collect",
     "fails",
     "fold",
     "for_loop",
@@ -62,6 +63,15 @@ __all__ = [
 AssertionError = builtins.AssertionError
 iterable = functools.partial(describe_call, element_at)
 Lazy = Callable[[], Any]
+
+
+def collect(comprehension: Comprehension) -> Any:
+    """A list from a short selection is made for each count, so that all is readable."""
+    values = comprehension.iterable
+    if isinstance(values, Selection) and len(whole_of(values)) <= LONGEST_BRANCHED:
+        comprehension = comprehension._replace(iterable=list(values))
+    return folds.collect(comprehension)
+
 
 # Truth values.
 

@@ -15,12 +15,13 @@ from batchify._control.numbers import (
     common_dtype,
     describe,
     is_numeric,
+    padded,
     select,
 )
 from batchify._control.paths import Path, Search
 from batchify._control.variables import DEAD, UNSET, Choice, Special
-from batchify._ir import Value
-from batchify._library.numpy.selection import Selection
+from batchify._ir import BOOL, Value
+from batchify._library.numpy.selection import Selection, masks_of, selected, whole_of
 from batchify._sandbox import impure
 from batchify._sandbox.copyable import is_copyable
 from batchify._sandbox.snapshot import Snapshot
@@ -91,9 +92,11 @@ class Merger:
         if all(value is first for value in values):
             return first
         if key not in self._done:
-            if any(isinstance(value, Selection | Special) for value in values):
+            if all(isinstance(value, Selection) for value in values):
+                self._done[key] = self._merge_selections(values, origins)
+            elif any(isinstance(value, Selection | Special) for value in values):
                 raise UnmergeableError(_differ(values))
-            if any(isinstance(value, RaggedArray) for value in values):
+            elif any(isinstance(value, RaggedArray) for value in values):
                 self._done[key] = self._merge_ragged(values)
             elif all(map(is_numeric, values)):
                 self._done[key] = self._merge_numbers(values, origins)
@@ -246,6 +249,26 @@ class Merger:
         rows = [x._row for x in values]
         return RaggedArray(self.merge(rows), first._extent, first._axis)
 
+    def _merge_selections(self, values: Sequence[Any], origins: Sequence[Path]) -> Any:
+        """Each is padded to the longest, with elements that its masks leave out."""
+        wholes = list(map(whole_of, values))
+        dtypes = {x.dtype for x in wholes if x.size} or {wholes[0].dtype}
+        if len(dtypes) > 1 or len({x.ndim for x in wholes}) > 1:
+            raise UnmergeableError(_differ(values))
+        shape = tuple(map(max, zip(*(x.shape for x in wholes), strict=True)))
+        masks: list[Value | None] = []
+        for axis, bound in enumerate(shape):
+            own = [masks_of(x)[axis] for x in values]
+            flags = [
+                padded(mask or np.ones(x.shape[axis], bool), (bound,), BOOL)
+                for mask, x in zip(own, wholes, strict=True)
+            ]
+            masks.append(data.to_value(self.select(flags)))
+        parts = map(_contents_on_path, wholes, origins)
+        merged = wrap(self.select([padded(x, shape, *dtypes) for x in parts]), "array")
+        self._arrays.append((merged._view.buffer, [x._view.buffer for x in wholes]))
+        return selected(merged, masks)
+
     def _merge_truths(
         self, matrices: Sequence[BatchedMatrix], choices: list[Data], kinds: set[Kind]
     ) -> Any:
@@ -299,7 +322,7 @@ def _contents_on_path(x: BatchedMatrix, path: Path) -> Data:
 
 def _likeness(value: Any) -> Hashable:
     """Equal for values that are likely to merge."""
-    if is_numeric(value) and not isinstance(value, RaggedArray | Selection):
+    if is_numeric(value) and not isinstance(value, RaggedArray):
         x = as_matrix(value)
         return x.shape, x.dtype.kind, kind_of(x) == "array"
     if is_copyable(type(value)):

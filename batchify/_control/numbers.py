@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from batchify._control.variables import UNSET
-from batchify._ir import DTYPES, Value
+from batchify._ir import DTYPES, Shape, Value
 from batchify._library.numpy.selection import Selection
 from batchify._tracing import (
     BatchedMatrix,
@@ -30,7 +30,9 @@ def is_numeric(obj: object) -> bool:
         return obj.dtype in DTYPES
     if type(obj) is int:
         return -(2**63) <= obj < 2**63
-    return isinstance(obj, BatchedMatrix) or type(obj) in (bool, float, complex)
+    if isinstance(obj, BatchedMatrix):
+        return not isinstance(obj, Selection)
+    return type(obj) in (bool, float, complex)
 
 
 def select(flags: Sequence[Value], choices: Sequence[Data]) -> Data:
@@ -62,6 +64,16 @@ def _select(flag: Value, yes: Value, no: Value) -> Value:
             case None, False:
                 return data.emit("bitwise_and", flag, yes)
     return data.to_value(data.select(flag, yes, no))
+
+
+def padded(x: Data, shape: Shape, dtype: np.dtype[Any]) -> Data:
+    """`x` at the front of each axis of an array of zeros."""
+    if not x.size:
+        return np.zeros(shape, dtype)
+    for axis, length in enumerate(shape):
+        gap = (*x.shape[:axis], length - x.shape[axis], *x.shape[axis + 1 :])
+        x = data.concatenate([x, np.zeros(gap, dtype)], axis)
+    return x
 
 
 def _is_small_int(x: BatchedMatrix) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from batchify._control.numbers import is_numeric
 from batchify._control.symptoms import TRACED_TEXT
 from batchify._ir import Source, Value
+from batchify._library.numpy.selection import Selection, refuse_result
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.stand_ins import Proxy
 from batchify._structs import TreeDef
@@ -32,6 +33,8 @@ def split_result(
     for path, leaf in zip(tree.paths, leaves, strict=True):
         if isinstance(leaf, Proxy):
             leaf.give_up()
+        if isinstance(leaf, Selection):
+            refuse_result(leaf, f"the result{f' at {path}' if path else ''}")
         if not is_numeric(leaf):
             what = leaf.dtype if isinstance(leaf, np.ndarray) else type(leaf).__name__
             refuse(

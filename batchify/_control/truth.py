@@ -25,7 +25,7 @@ def truth(x: Any) -> Truth:
     """``bool(x)``, without the branch that this would be for a traced value."""
     if type(x) is bool:
         return x
-    if (length := traced_length(x)) is not None:
+    if not isinstance(x, BatchedMatrix) and (length := traced_length(x)) is not None:
         x = length
     is_number = isinstance(x, BatchedMatrix) and not x._is_ragged and x.size == 1
     if not is_number or not (trace := following()):

@@ -7,6 +7,7 @@ from collections import ChainMap, Counter, UserDict, UserList
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from batchify._library.numpy.selection import Selection
 from batchify._structs.state import BUILT_IN_BASES, Storage
 from batchify._tracing.origins import is_users, package_of
 
@@ -17,6 +18,7 @@ _CONTAINERS = (
     Counter,
     UserDict,
     UserList,
+    Selection,  # A loop carries it as its whole and its masks.
 )
 _METACLASSES = (type, abc.ABCMeta, type(typing.Protocol))
 _MARKS_OF_STRUCTS = ("_fields", "__dataclass_fields__", "__attrs_attrs__")

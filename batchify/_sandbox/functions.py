@@ -10,12 +10,12 @@ from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from batchify._errors import TraceError
-from batchify._sandbox.nested import call_merging
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.stand_ins import StandIn
 from batchify._structs.state import MISSING, Namespace
 from batchify._tracing import (
     Function,
+    call_merging,
     call_numpy,
     current_trace,
     is_concrete,

@@ -9,15 +9,9 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from batchify._sandbox.bytecode import SUSPENDS
-from batchify._tracing import active_trace
+from batchify._tracing import call_merging
 
 _PLACEHOLDER = "the forwarder goes here"
-
-
-def call_merging(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Call a Python function, so that its branches merge when it returns."""
-    call = getattr(active_trace(), "call", None)
-    return call(function, args, kwargs) if call else function(*args, **kwargs)
 
 
 class _Forwarder:

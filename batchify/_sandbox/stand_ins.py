@@ -12,13 +12,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from batchify._library.math_functions import TRACED_MATH, to_complex, to_float, to_int
+from batchify._library.numpy.selection import Selection
 from batchify._library.random.generator import TracedGenerator
 from batchify._sandbox.impure import Reason, Refused
-from batchify._sandbox.nested import call_merging
 from batchify._tracing import (
     BatchedMatrix,
     Function,
     as_matrix,
+    call_merging,
     call_numpy,
     fail_if,
     is_concrete,
@@ -185,7 +186,10 @@ class HasTracedLength(Proxy):
 
 
 def traced_length(obj: Any) -> Any:
-    """None unless `obj` is a list whose length a loop has made a traced number."""
+    """None unless `obj` is a selection, or a list whose length a loop has traced."""
+    if isinstance(obj, Selection):
+        length = obj.shape[0]
+        return None if type(length) is int else length
     first = obj[0] if type(obj) is list and obj else obj
     if issubclass(type(first), HasTracedLength) and (
         first is obj or first.is_tombstone
@@ -264,6 +268,8 @@ def _extreme(real: Function, beats: Function) -> Function:
     """`min` or `max` with no branch. The first of equals wins; NaN beats nothing."""
 
     def call(*args: Any, **options: Any) -> Any:
+        if len(args) == 1 and _is_selected_vector(*args) and "key" not in options:
+            return _extreme_of_selection(real, *args, **options)
         numbers = list(*args) if len(args) == 1 else list(args)
         if options.get("key") or not all(map(_is_number, numbers)):
             return _comparing(real, numbers, options)
@@ -280,6 +286,20 @@ def _extreme(real: Function, beats: Function) -> Function:
         return best
 
     return call
+
+
+def _is_selected_vector(x: Any) -> bool:
+    return isinstance(x, Selection) and x.ndim == 1 and x.dtype.kind != "c"
+
+
+def _extreme_of_selection(real: Function, x: Any, **options: Any) -> Any:
+    def pick() -> Any:
+        if options and not x.size:
+            return real((), **options)
+        best = (np.nanmax if real is max else np.nanmin)(x)
+        return np.where(x[0] != x[0], x[0], best)[()]
+
+    return call_merging(pick)
 
 
 def _fold(real: Function, reduce: Function) -> Function:

@@ -4,21 +4,10 @@ _SHAPE = "the shape of what {name} returns differs from item to item"
 _UNKNOWN = "{name} cannot be batched"
 _REWRITES = [
     (
-        "argwhere",
+        "unique_values unique_counts unique_inverse unique_all union1d intersect1d "
+        "setdiff1d setxor1d",
         _SHAPE,
-        "Keep the mask and select with np.where(mask, a, b), or take its first true "
-        "position with np.argmax(mask).",
-    ),
-    (
-        "trim_zeros",
-        _SHAPE,
-        "Keep the shape and select instead: np.where(mask, x, 0.0).",
-    ),
-    (
-        "unique unique_values unique_counts unique_inverse unique_all union1d "
-        "intersect1d setdiff1d setxor1d",
-        _SHAPE,
-        "Sort and mark repeats instead: s = np.sort(x); new = s[1:] != s[:-1].",
+        "Write it with np.unique and np.isin, as in np.unique(a[np.isin(a, b)]).",
     ),
     (
         "zeros ones empty eye identity tri indices",

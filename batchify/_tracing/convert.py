@@ -22,7 +22,14 @@ from batchify._tracing.matrix import (
     wrap,
 )
 from batchify._tracing.origins import user_source
-from batchify._tracing.trace import Buffer, Data, Kind, current_trace, refuse
+from batchify._tracing.trace import (
+    Buffer,
+    Data,
+    Kind,
+    active_trace,
+    current_trace,
+    refuse,
+)
 from batchify._tracing.views import Reshape, Slice, View
 
 _NUMBERS = (bool, int, float, complex)
@@ -272,6 +279,12 @@ def repeat_while(
         body = trace.finish([value_of(x) for x in step(*carried)])
     _, *last = emit_loop(trace.emit, value_of(running), first, body, steps=max_steps)
     return tuple(map(wrap, last))
+
+
+def call_merging(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a Python function, so that its branches merge when it returns."""
+    call = getattr(active_trace(), "call", None)
+    return call(function, args, kwargs) if call else function(*args, **kwargs)
 
 
 def fail_if(condition: Any, exception: type[BaseException], message: str) -> None:

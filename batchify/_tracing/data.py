@@ -85,9 +85,18 @@ def gather(x: Data, indices: Data) -> Data:
     """``x[indices]``, with indices clipped to the first axis."""
     if indices.size == 0 or x.size == 0:
         return np.zeros(indices.shape + x.shape[1:], x.dtype)
+    if isinstance(x, Value) and takes_all_rows(indices, x.shape[0]):
+        return reshape(x, indices.shape + x.shape[1:])
     if isinstance(x, Value) or isinstance(indices, Value):
         return emit("gather", x, indices)
     return np.asarray(x.take(indices, 0, mode="clip"))
+
+
+def takes_all_rows(indices: Data, count: int) -> bool:
+    """Whether these are known to be 0, 1, 2 and so on, up to `count`."""
+    if isinstance(indices, Value) or indices.size != count:
+        return False
+    return np.array_equal(indices.ravel(), np.arange(count))
 
 
 def update(x: Data, part: Data, indices: Sequence[Data], path: Path) -> Data:

@@ -135,6 +135,13 @@ SUMS = [
     "np.searchsorted([-1, 0.1, 1], {r})",
     "np.interp({r}, [-1, 0.1, 1], np.resize(tame({f}), 3))",
     "scipy.special.logsumexp(tame({f}), {axis})",
+    "{a}[{b}].sum(0)",
+    "{f}[{f} > 0.1].mean()",
+    "{r}[{b}].max(initial=0)",
+    "len({a}[{b}])",
+    "np.cumsum({a}[{b}][::-1][:3]).sum()",
+    "{m}[rows({a}, {m})].T @ {m}[rows({a}, {m})]",
+    "np.sort({f}[np.nonzero({f} < 0.1)])[1:].sum()",
 ]
 
 # Only results that leave no choice of sign or basis.
@@ -158,6 +165,8 @@ FACTORISATIONS = [
     "scipy.linalg.cho_solve(scipy.linalg.cho_factor(definite({m})), tame({a})).copy()",
     "scipy.linalg.lu_solve(scipy.linalg.lu_factor(definite({m})), tame({a})).copy()",
     "scipy.linalg.expm(tame({m}) / len({m})).copy()",
+    "np.linalg.inv(definite({m})[np.ix_(*[rows({a}, {m})] * 2)]).sum()",
+    "np.linalg.det(definite({m}[rows({a}, {m})][:3]))",
 ]
 
 WRITES = [
@@ -169,6 +178,8 @@ WRITES = [
     "{w}[..., {i} % {w}.shape[-1]] -= {a}",
     "{w}[{b}] = {number}",
     "{w}[{w}.real > 0] *= 2",
+    "{w}[rows({a}, {w})] = {w}[rows({a}, {w})][::-1]",
+    "{w}[np.flatnonzero(rows({a}, {w}))[:2]] += 1",
     "{w} += {w}.T",
     "{w} -= {w}[::-1]",
     "{w} *= {a}",
@@ -192,6 +203,9 @@ def tame(x):
 def definite(x):
     x = tame(x)
     return x @ x.conj().T + np.eye(len(x), dtype=x.dtype)
+
+def rows(x, matrix):
+    return np.resize(np.real(x), len(matrix)) > 0.1
 
 def square_root(values, vectors):
     return vectors * np.sqrt(values) @ vectors.conj().T

@@ -8,6 +8,7 @@ import numpy as np
 from batchify._control.branches import BranchingTrace
 from batchify._control.numbers import is_numeric
 from batchify._ir import ArrayType, Value
+from batchify._library.numpy.selection import Selection, refuse_result
 from batchify._structs import StructureError, TreeDef, join_path
 from batchify._tracing import (
     as_matrix,
@@ -51,6 +52,9 @@ class Struct:
     def __init__(self, struct: Any, name: str) -> None:
         self.leaves, self.tree = branching_trace().sandbox.flatten(struct)
         self.name = name
+        for i, leaf in enumerate(self.leaves):
+            if isinstance(leaf, Selection):
+                refuse_result(leaf, f"{self.place(i)} of a derivative")
         self.inexact = [i for i, leaf in enumerate(self.leaves) if is_inexact(leaf)]
 
     def place(self, position: int) -> str:

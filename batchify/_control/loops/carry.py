@@ -9,6 +9,7 @@ import numpy as np
 from batchify._control.branches import BranchingTrace
 from batchify._control.numbers import is_numeric
 from batchify._ir import ArrayType, Value
+from batchify._library.numpy.selection import Selection, refuse_result
 from batchify._sandbox import effects
 from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import StructureError, TreeDef, join_path
@@ -60,6 +61,8 @@ class LoopState:
     def split(self, struct: Any, name: str) -> tuple[list[BatchedMatrix], TreeDef]:
         leaves, tree = self._trace.sandbox.flatten(struct)
         for path, leaf in zip(tree.paths, leaves, strict=True):
+            if isinstance(leaf, Selection):
+                refuse_result(leaf, f"the loop's {join_path(name, path)}")
             if not is_numeric(leaf):
                 refuse(
                     f"the loop's {join_path(name, path)} is a {type(leaf).__name__}",

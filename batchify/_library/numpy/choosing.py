@@ -15,10 +15,10 @@ from batchify._library.numpy.define import (
     store,
 )
 from batchify._library.numpy.keys import checked_index
-from batchify._library.numpy.selection import allow_selections, nonzero
 from batchify._library.numpy.shapes import diagonal_view, moveaxis, reshaped
 from batchify._tracing import (
     as_matrix,
+    call_numpy,
     contents_of,
     data,
     fail_if,
@@ -33,7 +33,7 @@ from batchify._tracing.views import Reshape
 @implements(np.where)
 def where(condition: Any, /, *choices: Any) -> Array:
     if not choices:
-        return nonzero(condition)
+        return call_numpy(np.nonzero, condition)
     inputs = [as_matrix(x) for x in (condition, *choices)]
     with np.errstate(all="ignore"):
         model = np.where(*map(stand_in, inputs))
@@ -46,9 +46,6 @@ def where(condition: Any, /, *choices: Any) -> Array:
     else:
         chosen = data.select(flag, yes, no)
     return wrap(chosen, "array", layout=result_layout(inputs))
-
-
-allow_selections(np.where)
 
 
 @defines(np.select, arrays="*condlist", operands="*choicelist default")
@@ -131,18 +128,6 @@ def choose(result: Array, a: Array, choices: list[Array], mode: str = "raise") -
     for position, choice in enumerate(choices[1:], 1):
         chosen = np.where(a >= position, choice, chosen)
     return chosen
-
-
-@defines(np.compress, arrays="a")
-def compress(condition: Any, a: Array, axis: int | None = None) -> Array:
-    """The condition must be the same for every item."""
-    return take(a, as_array(np.flatnonzero(condition)), axis)
-
-
-@defines(np.extract, arrays="arr")
-def extract(condition: Any, arr: Array) -> Array:
-    """The condition must be the same for every item."""
-    return compress(condition, arr)
 
 
 @defines(np.put, arrays="a ind v")

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from batchify._ir import DTYPES
-from batchify._library.numpy.define import Array, as_array, astype, defines, make, zeros
+from batchify._library.numpy.define import Array, astype, defines, make, zeros
 from batchify._library.numpy.indexing import assignable, warn_of_lost_imaginary_part
-from batchify._library.numpy.selection import allow_selections
 from batchify._library.numpy.shapes import diagonal, diagonal_view, reshaped
 from batchify._tracing import (
     BatchedMatrix,
@@ -84,9 +83,6 @@ def astype_(x: Array, dtype: Any, *args: Any, **kwargs: Any) -> Array:
         return x
     kind: Any = "array" if x._kind == "array" else "scalar"
     return make(data.cast(x._read(), model.dtype), kind, layout_like(model))
-
-
-allow_selections(np.astype, np.ndarray.astype)
 
 
 def _construct_scalar(dtype: np.dtype[Any], x: Any) -> Array:
@@ -199,20 +195,6 @@ def meshgrid(result: Any, xi: list[Array], indexing: str = "xy") -> list[Array]:
         )
         for x, axis, like in zip(xi, axes, result, strict=True)
     ]
-
-
-@implements(np.ix_)
-def ix_(*args: Any) -> tuple[Array, ...]:
-    def positions(x: Array) -> Array:
-        if x.dtype == bool:
-            return as_array(np.flatnonzero(static_value(x, "a mask of numpy.ix_")))
-        return x if x.size else astype(x, np.intp)
-
-    vectors = [positions(as_array(x)) for x in args]
-    models = np.ix_(*map(stand_in, vectors))
-    return tuple(
-        reshaped(x, like.shape) for x, like in zip(vectors, models, strict=True)
-    )
 
 
 @defines(np.diag, arrays="v", views=True)

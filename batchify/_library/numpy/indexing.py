@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._ir import Shape, Value
-from batchify._library.numpy.define import Array, make, store
+from batchify._ir import Shape
+from batchify._library.numpy.define import Array, make
 from batchify._library.numpy.keys import (
     are_adjacent,
     checked_index,
     is_basic,
     is_integer,
-    is_traced_mask,
     parse_key,
     rehearse,
     spell_out,
+    varies_in_length,
 )
 from batchify._library.numpy.operators import require_integer
-from batchify._library.numpy.selection import Selection, refuse_mask
+from batchify._library.numpy.selection import call_masked, selections_in
 from batchify._tracing import (
     BatchedMatrix,
     Data,
@@ -36,7 +36,6 @@ from batchify._tracing import (
     user_source,
     value_of,
     view_of,
-    wrap,
 )
 from batchify._tracing.trace import StridedModel
 from batchify._tracing.views import Gather, Reshape, Slice, Step, Transpose, layout_like
@@ -60,13 +59,13 @@ class _Place(NamedTuple):
 
 @implements(operator.getitem)
 def getitem(x: BatchedMatrix, key: Any) -> Array:
+    if _holds_selection(key):
+        return call_masked(operator.getitem, x, key)
     x, entries = parse_key(x, key, resolve_masks=True)
-    if any(map(is_traced_mask, entries)):
-        view, mask, trailing = _masked(x, entries)
-        whole = wrap(value_of(view), "array")
-        return Selection(whole, mask, trailing, user_source())
+    if any(map(varies_in_length, entries)):
+        return call_masked(operator.getitem, x, tuple(entries))
     model = rehearse(x, entries)
-    place = _locate(x, entries)
+    place = locate(x, entries)
     if place.rows is not None:
         rows = data.gather(place.view._read(), place.rows)
         if not isinstance(model, np.ndarray):
@@ -77,24 +76,22 @@ def getitem(x: BatchedMatrix, key: Any) -> Array:
 
 
 @implements(operator.setitem)
-def setitem(x: BatchedMatrix, key: Any, value: Any) -> None:
+def setitem(x: BatchedMatrix, key: Any, value: Any) -> Any:
     x._view.require_writeable()
+    if _holds_selection((key, value)):
+        return call_masked(operator.setitem, x, key, value)
     x, entries = parse_key(x, key, resolve_masks=False)
-    if any(map(is_traced_mask, entries)) and _fits_any_length(x, entries, value):
-        view, mask, trailing = _masked(x, entries)
-        selection = Selection(view, mask, trailing, user_source())
-        new = _fit(assignable(selection._align(value), x.dtype), view.shape)
-        store(view, np.where(selection._spread_mask(), wrap(new), view))
-        return
+    if any(map(varies_in_length, entries)) and _fits_any_length(entries, value):
+        return call_masked(operator.setitem, x, tuple(entries), value)
     x, entries = parse_key(x, tuple(entries), resolve_masks=True)
     model = rehearse(x, entries)
     if not isinstance(model, np.ndarray):
         np.empty(1, x.dtype)[0] = map_matrices(stand_in, value)
-    new = _fit(assignable(value, x.dtype), np.shape(model))
-    place = _locate(x, entries)
+    new = fit(assignable(value, x.dtype), np.shape(model))
+    place = locate(x, entries)
     if place.rows is not None:
         new = data.transpose(new, tuple(np.argsort(place.order).tolist()))
-    place.view._view.write(new, place.rows)
+    return place.view._view.write(new, place.rows)
 
 
 def assignable(value: Any, dtype: np.dtype[Any], *, warn: bool = True) -> Data:
@@ -122,7 +119,7 @@ def warn_of_lost_imaginary_part() -> None:
     warnings.warn_explicit(message, np.exceptions.ComplexWarning, file, line)
 
 
-def _fit(value: Data, shape: Shape) -> Data:
+def fit(value: Data, shape: Shape) -> Data:
     """Broadcast as assignment does, which also drops leading axes of length one."""
     spare = max(value.ndim - len(shape), 0)
     kept = value.shape[spare:]
@@ -135,34 +132,24 @@ def _fit(value: Data, shape: Shape) -> Data:
     return data.broadcast(data.reshape(value, kept), shape)
 
 
-def _fits_any_length(x: BatchedMatrix, entries: list[Any], value: Any) -> bool:
+def _holds_selection(objects: Any) -> bool:
+    return next(selections_in(objects), None) is not None
+
+
+def _fits_any_length(entries: list[Any], value: Any) -> bool:
     """Whether to assign by selecting. If not, a shared mask's value is needed."""
-    masks = list(filter(is_traced_mask, entries))
-    if any(value_of(mask).batched for mask in masks):
+    masks = list(filter(varies_in_length, entries))
+    if any(isinstance(x, slice) or value_of(x).batched for x in masks):
         return True
     simple = all(is_basic(e) or e is masks[0] for e in entries)
     return simple and not as_matrix(value).shape
-
-
-def _masked(x: BatchedMatrix, entries: list[Any]) -> tuple[Array, Value, int]:
-    """The view that a traced mask picks from, the mask, and the axes after its own."""
-    mask = next(filter(is_traced_mask, entries))
-    arrays = [e for e in entries if not is_basic(e) and not is_integer(e)]
-    if len(arrays) > 1 or not are_adjacent(entries):
-        refuse_mask()
-    rehearse(x, entries)
-    spelled = spell_out(x, entries)
-    at = next(i for i, entry in enumerate(spelled) if entry is mask)
-    trailing = sum(map(is_basic, spelled[at + 1 :]))
-    spelled[at : at + 1] = [slice(None)] * mask.ndim
-    return _locate(x, spelled).view, value_of(mask), trailing
 
 
 def _layout_at(x: BatchedMatrix, entries: list[Any]) -> StridedModel:
     return np.asarray(x._view.layout()[map_matrices(stand_in, tuple(entries))])
 
 
-def _locate(x: BatchedMatrix, entries: list[Any]) -> _Place:
+def locate(x: BatchedMatrix, entries: list[Any]) -> _Place:
     ranges: list[range] = []
     shape: list[int] = []
     indices: dict[int, Array] = {}  # By the axis of `shape` that they index.

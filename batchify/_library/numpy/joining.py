@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from batchify._library.numpy.define import Array, as_array, astype, defines
+from batchify._library.numpy.selection import refuse_varying, selections_in
 from batchify._library.numpy.shapes import along, reshaped
 from batchify._tracing import (
     BatchedMatrix,
@@ -13,7 +14,6 @@ from batchify._tracing import (
     call_numpy,
     contents_of,
     data,
-    implements,
     map_matrices,
     refuse_argument,
     stand_in,
@@ -89,8 +89,8 @@ def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Arra
     return concatenate([arr, values], None)[picks]
 
 
-@implements(np.delete)
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
+    """``np.delete``, where each item loses equally many."""
     arr, axis = as_array(arr), static_value(axis, "the axis of numpy.delete")
     if axis is None:
         arr, axis = arr.ravel(), 0
@@ -180,6 +180,8 @@ class _Concatenator:
         self._real = real
 
     def __getitem__(self, key: Any) -> Array:
+        if next(selections_in(key), None) is not None:
+            return self._join_selections(key if isinstance(key, tuple) else (key,))
         pieces = [
             static_value(piece, "a range in np.r_")
             if isinstance(piece, slice)
@@ -200,6 +202,17 @@ class _Concatenator:
         return call_numpy(
             np.copy, flat.reshape(picks.shape) if in_order else flat[picks]
         )
+
+    def _join_selections(self, pieces: tuple[Any, ...]) -> Array:
+        if any(isinstance(piece, str | slice) for piece in pieces):
+            refuse_varying("a range or a directive in np.r_ or np.c_")
+        # As in NumPy, a Python number takes the dtype of the arrays.
+        arrays: list[Array] = list(map(as_matrix, pieces))
+        dtype = np.result_type(
+            *(stand_in(x) if x._kind == "python" else x.dtype for x in arrays)
+        )
+        arrays = [np.atleast_1d(as_array(x)).astype(dtype) for x in arrays]
+        return (np.concatenate if self._real is np.r_ else np.column_stack)(arrays)
 
 
 register_substitute("r_", _Concatenator(np.r_))

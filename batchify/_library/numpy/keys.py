@@ -6,7 +6,7 @@ import numpy as np
 
 from batchify._ir import Value, fixed_difference
 from batchify._library.numpy.define import Array, as_array, astype
-from batchify._library.numpy.selection import TruePositions
+from batchify._library.numpy.selection import may_vary
 from batchify._library.numpy.shapes import moveaxis
 from batchify._tracing import (
     BatchedMatrix,
@@ -32,52 +32,25 @@ def parse_key(
 ) -> tuple[BatchedMatrix, list[Any]]:
     """The array to index and the entries: real where they are known, else traced.
 
-    A slice that starts at a traced position has already been taken from that array.
+    A window that starts at a traced position has already been taken from that array.
     """
-    given, restored = _with_masks(list(key) if isinstance(key, tuple) else [key])
+    given = key if isinstance(key, tuple) else (key,)
     entries = [_simplified(entry, resolve_masks) for entry in given]
-    for i in restored:
-        x, entries[i] = _cut_to_one_shape(x, _first_axis(x, entries, i), entries[i])
     for i, entry in enumerate(entries):
         if isinstance(entry, slice) and next(matrices_in(entry), None) is not None:
             rehearse(x, [slice(None) if isinstance(e, slice) else e for e in entries])
-            x = _window(x, _first_axis(x, entries, i), entry)
-            entries[i] = slice(None)
+            if (window := _window(x, _first_axis(x, entries, i), entry)) is not None:
+                x, entries[i] = window, slice(None)
+            elif not all(may_vary(end, "this slice") for end in matrices_in(entry)):
+                _refuse_slice()
     return x, entries
 
 
 def _first_axis(x: BatchedMatrix, entries: list[Any], position: int) -> int:
     """The first axis of `x` that the entry at `position` indexes."""
     if any(entry is ... for entry in entries[:position]):
-        return x.ndim - sum(map(_axes_used, entries[position:]))
-    return sum(map(_axes_used, entries[:position]))
-
-
-def _with_masks(entries: list[Any]) -> tuple[list[Any], list[int]]:
-    """Put masks back in the place of the arrays from ``np.nonzero``, and say where."""
-    restored = []
-    for i, first in enumerate(entries):
-        if isinstance(first, TruePositions):
-            run = entries[i : i + first._mask.ndim]
-            found = [(e._mask, e._axis) for e in run if isinstance(e, TruePositions)]
-            if found != [(first._mask, axis) for axis in range(first._mask.ndim)]:
-                first._read()
-            entries[i : i + len(run)] = [as_matrix(first._mask)]
-            restored.append(i)
-    return entries, restored
-
-
-def _cut_to_one_shape(x: Array, axis: int, mask: Array) -> tuple[Array, Array]:
-    """Unlike a mask, its true positions may index axes of any length."""
-    lengths = x.shape[axis : axis + mask.ndim]
-    if axis < 0 or len(lengths) < mask.ndim or lengths == mask.shape:
-        return x, mask
-    common = tuple(slice(min(pair)) for pair in zip(lengths, mask.shape, strict=True))
-    if (kept := mask[common]).size < mask.size:
-        problem = f"an index is out of bounds for axes with sizes {lengths}"
-        fail_if(kept.sum() < mask.sum(), IndexError, problem)
-        mask = kept
-    return x[(slice(None),) * axis + common], mask
+        return x.ndim - sum(map(axes_used, entries[position:]))
+    return sum(map(axes_used, entries[:position]))
 
 
 def _simplified(entry: Any, resolve_masks: bool) -> Any:
@@ -100,13 +73,13 @@ def _slice_bound(bound: BatchedMatrix) -> Any:
 
 
 def _window(x: BatchedMatrix, axis: int, taken: slice) -> Array:
-    """The view ``x[i : i + length]`` on `axis`, for a traced ``i``."""
+    """The view ``x[i : i + length]`` on `axis`, for a traced ``i``, or else None."""
     start, stop, step = taken.start, taken.stop, 1 if taken.step is None else taken.step
     if start is None or stop is None or not is_concrete(step) or step < 1:
-        _refuse_slice()
+        return None
     length, size = _slice_length(value_of(start), value_of(stop)), x.shape[axis]
     if length is None or not 0 <= length <= size:
-        _refuse_slice()
+        return None
     start, stop = astype(start, np.int64), astype(stop, np.int64)
     low, high = current_trace().ranges.bounds(value_of(start))
     if low < 0 or high > size - length:
@@ -152,7 +125,10 @@ def rehearse(x: BatchedMatrix, entries: list[Any]) -> Any:
     return blank[map_matrices(stand_in, tuple(entries))]
 
 
-def is_traced_mask(entry: Any) -> bool:
+def varies_in_length(entry: Any) -> bool:
+    """Whether it is a traced mask, or a slice that is no window."""
+    if isinstance(entry, slice):
+        return next(matrices_in(entry), None) is not None
     return isinstance(entry, BatchedMatrix) and entry.dtype == bool
 
 
@@ -173,7 +149,7 @@ def are_adjacent(entries: list[Any]) -> bool:
     return picking[-1] - picking[0] < len(picking)
 
 
-def _axes_used(entry: Any) -> int:
+def axes_used(entry: Any) -> int:
     if entry is None or entry is ...:
         return 0
     if isinstance(entry, slice) or is_integer(entry):
@@ -185,7 +161,7 @@ def _axes_used(entry: Any) -> int:
 def spell_out(x: BatchedMatrix, entries: list[Any]) -> list[Any]:
     """The entries with a slice for each axis that they leave out."""
     at = next((i for i, entry in enumerate(entries) if entry is ...), len(entries))
-    missing = x.ndim - sum(map(_axes_used, entries))
+    missing = x.ndim - sum(map(axes_used, entries))
     return [*entries[:at], *[slice(None)] * missing, *entries[at + 1 :]]
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from batchify._library.derivatives import differentiate_as
 from batchify._library.numpy.arithmetic import make_complex
 from batchify._library.numpy.define import Array, astype, defines, store
-from batchify._library.numpy.selection import allow_selections
 
 _SINC = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(9))]
 
@@ -124,8 +123,3 @@ def array_equiv(a1: Array, a2: Array) -> Array:
     except ValueError:
         return False
     return np.all(a1 == a2)
-
-
-allow_selections(
-    np.clip, np.round, np.around, np.angle, np.sinc, np.nan_to_num, np.isclose
-)

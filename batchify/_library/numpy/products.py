@@ -185,7 +185,7 @@ def _contract(a: _Term, b: _Term, kept: set[Hashable]) -> _Term:
 
 @defines(np.einsum, nested="operands", ignore="optimize order", views=True)
 def einsum(result: Array, operands: tuple[Any, ...]) -> Array:
-    terms, output = _parse(operands, result.dtype)
+    terms, output = parse_subscripts(operands, result.dtype)
     terms = list(map(_without_repeats, terms))
     lengths: dict[Hashable, int] = {}
     for term in terms:
@@ -227,7 +227,9 @@ def _without_repeats(term: _Term) -> _Term:
     return _Term(array, labels)
 
 
-def _parse(operands: tuple[Any, ...], dtype: Any) -> tuple[list[_Term], list[Hashable]]:
+def parse_subscripts(
+    operands: tuple[Any, ...], dtype: Any
+) -> tuple[list[_Term], list[Hashable]]:
     """The terms and the labels of the result. An ellipsis counts from the last axis."""
     if isinstance(operands[0], str):
         left, arrow, right = operands[0].replace(" ", "").partition("->")

@@ -9,6 +9,7 @@ import numpy as np
 from batchify._library.numpy.ragged_reductions import REDUCTIONS
 from batchify._library.numpy.ragged_rows import by_row, product
 from batchify._library.numpy.ragged_series import RUNNING, accumulate, diff, sliced
+from batchify._library.numpy.selection import selections_in
 from batchify._tracing import (
     BatchedMatrix,
     Function,
@@ -57,6 +58,8 @@ _FORWARDING = _named(
 @implements(RaggedArray)
 def call_ragged(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """`function`, of which some argument is a ragged array."""
+    if next(selections_in((*args, *kwargs.values())), None) is not None:
+        refuse_ragged("a mask that differs from item to item")
     is_operator = (
         getattr(function, "__module__", "") == "_operator" or function is divmod
     )

@@ -93,6 +93,8 @@ def _on_rows(function: Function, args: Any, kwargs: dict[str, Any], axis: int) -
         trace.check(_in_any_row(flag, extent), failure)
 
     def whole(row: Any) -> Any:
+        if as_matrix(row)._is_ragged:
+            refuse_ragged("a mask that differs from item to item")
         same = (x for x in ragged if x._row is row)  # As with out=x.
         return next(same, RaggedArray(as_matrix(row), extent, axis))
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from batchify._ir import Shape, Value
 from batchify._library.numpy.define import Array, astype, make, result_layout, store
-from batchify._library.numpy.selection import Selection
 from batchify._tracing import (
     BatchedMatrix,
     Data,
@@ -64,13 +63,6 @@ def _call(
     inputs = list(map(as_matrix, args[: ufunc.nin]))
     outs = [*args[ufunc.nin :], *(out if isinstance(out, tuple) else [out])]
     outs = (outs + [None] * ufunc.nout)[: ufunc.nout]
-    selection = next((x for x in inputs if isinstance(x, Selection)), None)
-    if selection is not None:
-        inputs = list(map(selection._align, inputs))
-        outs = [None if o is None else selection._align(o) for o in outs]
-        if inputs[-1].dtype.kind in "iu":  # What the mask leaves out must not fail.
-            inputs[-1] = _masked_integers(inputs[-1], selection)
-
     dtypes = _loop_dtypes(ufunc, inputs, outs, dtype, casting)
     targets = [o for o in outs if o is not None]
     shape = _common_shape(
@@ -86,7 +78,7 @@ def _call(
         wrap(data.broadcast(convert_operand(x, loop), shape))
         for x, loop in zip(inputs, dtypes, strict=False)
     ]
-    if where is not True and operands[-1].dtype.kind == "i":  # As for a selection.
+    if where is not True and operands[-1].dtype.kind == "i":  # The rest must not fail.
         operands[-1] = np.where(where, operands[-1], operands[-1].dtype.type(1))
     computed = rule(*operands)
 
@@ -104,12 +96,8 @@ def _call(
                 result = np.where(where, astype(result, target.dtype), target)
             store(target, result)
             result = target
-        results.append(result if selection is None else selection._like(result))
+        results.append(result)
     return tuple(results) if ufunc.nout > 1 else results[0]
-
-
-def _masked_integers(x: BatchedMatrix, selection: Selection) -> Array:
-    return np.where(selection._spread_mask(), x, x.dtype.type(1)) if x.shape else x
 
 
 def _loop_dtypes(

@@ -96,22 +96,12 @@ np.bincount(I, minlength=3)
 """.strip().splitlines()
 
 REFUSALS = {
-    "x[m]": r"length of x\[mask\] differs(.|\n)*np.where",
-    "x[m].sum()": r"length of x\[mask\]",
-    "len(x[m])": r"length of x\[mask\]",
-    "M[v > 0, [0]]": r"length of x\[mask\]",
-    "a = x.copy(); a[m] = y[x > 0]; a": r"length of x\[mask\]",
-    "a = x.copy(); a[m] = y; a": r"length of x\[mask\]",
-    "x[: abs(k)]": r"slice(.|\n)*np.arange",
-    "np.nonzero(m)": r"number of true elements(.|\n)*np.argmax",
-    "np.where(m)[0][0]": "number of true elements",
-    "M[np.where(M > 0)[::-1]]": "number of true elements",
-    "x[m.nonzero()]": r"length of x\[mask\]",
-    "(i,) = np.where(m); i += 1; x": "writes to the positions",
-    "np.argwhere(m)": "shape of what numpy.argwhere",
+    "x[m]": r"length differs from item to item(.|\n)*np.where",
+    "x[: abs(k)]": "length differs from item to item",
+    "np.nonzero(m)": "length differs from item to item",
+    "np.union1d(d, I)": r"shape of what numpy.union1d(.|\n)*np.unique",
+    "np.unique(d, return_index=True)": "numpy.unique cannot be batched with",
     "np.bincount(d)": "minlength",
-    "x[k : 2 * k]": "length of this slice",
-    "np.unique(d)": "shape of what numpy.unique",
     "np.arange(s)": r"numpy.arange(.|\n)*np.linspace",
     "np.zeros(abs(k))": "differs from item to item",
     "np.repeat(x, abs(I))": "repeats of numpy.repeat differs",
@@ -173,15 +163,6 @@ def test_a_refusal_names_the_cause_and_the_line(row, message):
     with pytest.raises(TraceError, match=message) as caught:
         REPLAY.batched(function_of(row))(REPLAY.pack(items_for(row)))
     assert ":1, in row" in str(caught.value)
-
-
-def test_a_masked_selection_is_refused_where_it_was_made():
-    def gate(z):
-        kept = z[z < 3.0]
-        return kept.mean()
-
-    with pytest.raises(TraceError, match=r"in gate:  kept = z\[z < 3.0\]"):
-        REPLAY.batched(gate)(REPLAY.pack(Each([np.ones(3)])))
 
 
 def test_a_window_whose_bounds_overflow_fails_its_item():

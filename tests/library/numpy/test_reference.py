@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 
+from tests.library.masks.table import ANY_LENGTH as MASKS
 from tests.library.numpy import reference
 from tests.library.numpy.table import TABLES
 from tests.library.numpy.test_edge_values import UFUNCS
@@ -30,7 +31,7 @@ def test_the_page_of_functions_is_current():
 
 
 def test_every_numpy_function_has_a_row():
-    rows = [row for table in [*TABLES.values(), MISTAKES] for row in table]
+    rows = [row for table in [*TABLES.values(), MISTAKES, MASKS] for row in table]
     tested = {*words(" ".join(rows)), *(ufunc.__name__ for ufunc in UFUNCS)}
     untested = [
         name
