@@ -8,7 +8,7 @@ from batchify._control.numbers import UnmergeableError
 from batchify._control.route import Exit, Jump, JumpKind, Target, buffers_in
 from batchify._control.variables import forget
 from batchify._errors import TraceError
-from batchify._ir import Failure, Source, Value
+from batchify._ir import Failure, Source, UncatchableFailure, Value
 from batchify._sandbox import bytecode
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.snapshot import Snapshot
@@ -31,7 +31,7 @@ class ExitingTrace(DecidingTrace):
     def check(self, flag: Value, failure: Failure) -> None:
         if self.knows(flag) is False:
             return
-        if not self.may_be_caught():
+        if isinstance(failure, UncatchableFailure) or not self.may_be_caught():
             super().check(self.on_this_path(flag), failure)
             return
         error = failure.exception(failure.message)

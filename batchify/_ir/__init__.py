@@ -12,6 +12,7 @@ from batchify._ir.graph import (
     Node,
     Reservation,
     Source,
+    UncatchableFailure,
     Value,
 )
 from batchify._ir.keys import graph_key, node_key
@@ -75,6 +76,7 @@ __all__ = [
     "Reservation",
     "Shape",
     "Source",
+    "UncatchableFailure",
     "Value",
     "as_slices",
     "carried",

@@ -48,6 +48,10 @@ class Failure(NamedTuple):
     source: Source | None
 
 
+class UncatchableFailure(Failure):
+    """One that the loop does not have, so no ``except`` may turn it into a result."""
+
+
 class Reservation(NamedTuple):
     """An operand of a loop that is to be the address of new rows of type `row`.
 

@@ -261,6 +261,30 @@ def _svd(a: ArrayType, *, vectors: bool, complete: bool) -> Results:
 
 
 @_primitive
+def _eig(a: ArrayType, *, vectors: bool) -> Results:
+    """Complex eigenvalues, by falling real part; then unit vectors, if asked for.
+
+    Of a conjugate pair, the one above the real axis is first. The largest element of a
+    vector is positive. Where input is not finite or QR does not converge, all is NaN.
+    """
+    stack, n, _ = _matrices(a, square=True)
+    dtype = np.promote_types(a.dtype, np.complex64)
+    return [ArrayType((*stack, n), dtype), *[a._replace(dtype=dtype)] * vectors]
+
+
+@_primitive
+def _schur(a: ArrayType, *, vectors: bool, triangular: bool, permute: bool) -> Results:
+    """``T``; then ``Z``, if asked for. Both are NaN where ``eig`` would be.
+
+    They are complex if T must be `triangular`. Without `permute`, the diagonal blocks
+    of a block triangular matrix keep their places.
+    """
+    _matrices(a, square=True)
+    dtype = np.promote_types(a.dtype, np.complex64) if triangular else a.dtype
+    return [a._replace(dtype=dtype)] * (1 + vectors)
+
+
+@_primitive
 def _loop(
     *operands: ArrayType,
     regions: tuple[Graph],

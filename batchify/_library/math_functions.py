@@ -21,6 +21,7 @@ from batchify._tracing import (
     bind,
     cast,
     fail_if,
+    kind_of,
     value_of,
     wrap,
 )
@@ -49,7 +50,9 @@ def _scalar(x: Any, dtype: type) -> Any:
             return _scalar(x.reshape(()), dtype)
         raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
     if x.dtype.kind == "c" and dtype is not complex:
-        raise TypeError("must be a real number, not complex")
+        if kind_of(x) != "scalar":
+            raise TypeError("must be a real number, not complex")
+        x = x.real  # A NumPy scalar only warns.
     return wrap(value_of(cast(x, dtype)), "scalar")
 
 

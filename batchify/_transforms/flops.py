@@ -11,7 +11,7 @@ _STEPS_OF_A_LIBM_CALL = 20
 # Small factorisations wait for divisions and square roots, or iterate.
 _STEPS_PER_FLOP = {
     **dict.fromkeys(("cholesky", "lu", "triangular_solve", "qr"), 4),
-    **dict.fromkeys(("eigh", "svd"), 10),
+    **dict.fromkeys(("eigh", "svd", "eig", "schur"), 10),
 }
 
 
@@ -19,7 +19,7 @@ def count_flops(graph: Graph) -> int:
     """Real floating-point operations for one item.
 
     A libm call counts as one, a loop that may stop early as a single step, and a branch
-    as both its sides. The figures for ``eigh`` and ``svd``, which iterate, are typical.
+    as both its sides. The figures for factorisations that iterate are typical.
     """
     return round(sum(map(flops_of, graph.nodes)))
 
@@ -78,5 +78,6 @@ def _matrix_flops(node: Node) -> float:
         "lu": 2 * n**3 / 3,
         "qr": 2 * householder,
         "eigh": 9 * n**3 if vectors else 4 * n**3 / 3,
+        **dict.fromkeys(("eig", "schur"), (25 if vectors else 10) * n**3),
         "svd": 14 * long * short**2 + 8 * short**3 if vectors else 2 * householder,
     }.get(node.op, 0)

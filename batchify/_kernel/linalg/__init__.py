@@ -7,9 +7,11 @@ node's attributes. The caller adds the closing barrier.
 from collections.abc import Callable
 
 from batchify._kernel.linalg.cholesky import cholesky
+from batchify._kernel.linalg.eig import eig
 from batchify._kernel.linalg.eigh import eigh
 from batchify._kernel.linalg.lu import lu
 from batchify._kernel.linalg.qr import qr
+from batchify._kernel.linalg.schur import schur
 from batchify._kernel.linalg.svd import svd
 from batchify._kernel.linalg.triangular import triangular_solve
 
@@ -20,4 +22,6 @@ FACTORISATIONS: dict[str, Callable[..., None]] = {
     "qr": qr,
     "eigh": eigh,
     "svd": svd,
+    "eig": eig,
+    "schur": schur,
 }

@@ -26,6 +26,7 @@ from batchify._kernel.indexing import (
     to_scalar,
 )
 from batchify._kernel.ir import INDEX_DTYPE
+from batchify._kernel.linalg.scaling import magnitude
 from batchify._kernel.scalars import Scalar, fma, select
 from batchify._kernel.tensors import Stored, Tensor, elementwise
 from batchify._kernel.workspace import Workspace
@@ -62,10 +63,10 @@ def lu(w: Workspace, a: Tensor, factors: Stored, order: Stored, swaps: Stored) -
 
 def _pivot_row(w: Workspace, factors: Stored, j: At) -> At:
     n = factors.shape[0]
-    largest = w.variable(_magnitude(factors[j, j]))
+    largest = w.variable(magnitude(factors[j, j]))
     row = w.variable(to_scalar(w.builder, j))
     for i in w.range(j + 1, n):
-        size = _magnitude(factors[i, j])
+        size = magnitude(factors[i, j])
         larger = size > largest[()]
         largest[()] = select(larger, size, largest[()])
         row[()] = select(larger, to_scalar(w.builder, i), row[()])
@@ -108,7 +109,7 @@ def _products_equal(a: Scalar, d: Scalar, b: Scalar, c: Scalar) -> Scalar:
     """Whether ``a * d == b * c`` before rounding, by Kahan's 2 by 2 determinant."""
     product = a * d
     determinant = fma(a, d, -product) - fma(b, c, -product)
-    return determinant.equals(0) & (_magnitude(product) > _SMALLEST_EXACT_PRODUCT)
+    return determinant.equals(0) & (magnitude(product) > _SMALLEST_EXACT_PRODUCT)
 
 
 def _spans(w: Workspace, start: At, stop: int) -> Iterable[list[At]]:
@@ -116,8 +117,3 @@ def _spans(w: Workspace, start: At, stop: int) -> Iterable[list[At]]:
     if w.unrolled:
         return [list(w.range(start, stop))]
     return ([k] for k in w.range(start, stop))
-
-
-def _magnitude(x: Scalar) -> Scalar:
-    """LAPACK's measure, so that the same rows are chosen."""
-    return abs(x.real) + abs(x.imag) if x.im else abs(x)

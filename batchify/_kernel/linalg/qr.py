@@ -32,16 +32,17 @@ def triangularise(w: Workspace, a: Stored) -> Stored:
     taus = w.allocate((min(m, n),), a.dtype)
     with w.operation(_steps(w, a, min(m, n))):
         for j in w.range(min(m, n)):
-            tau = _make_reflector(w, a, j)
+            tau = make_reflector(w, a, j)
             w.put(taus, (j,), tau)
             w.barrier()
             for column in tasks_between(w, j + 1, n):
-                _reflect(w, a, j, tau.conj(), a, column, a[j, column])
+                reflect(w, a, j, tau.conj(), a, column, a[j, column])
             w.barrier()
     return taus
 
 
-def _make_reflector(w: Workspace, a: Stored, j: At) -> Scalar:
+def make_reflector(w: Workspace, a: Stored, j: At) -> Scalar:
+    """Overwrite column `j`, from the diagonal down, and return `tau`."""
     m, zero = a.shape[0], w.constant(0, real_dtype(a.dtype))
     below = w.variable(abs(a[j, j].imag))
     for i in w.range(j + 1, m):
@@ -65,7 +66,7 @@ def _make_reflector(w: Workspace, a: Stored, j: At) -> Scalar:
     return select(already_reduced, 0, (beta - alpha) / beta)
 
 
-def _reflect(
+def reflect(
     w: Workspace, a: Tensor, j: At, tau: Scalar, x: Stored, column: At, head: Scalar
 ) -> None:
     """Apply reflector `j` of `a` to a column of `x`, whose row `j` is `head`."""
@@ -94,7 +95,7 @@ def form_q(w: Workspace, a: Tensor, taus: Tensor, q: Stored) -> None:
             j = count - 1 - done
             tau = taus[j]
             for column in tasks_between(w, j + 1, width):
-                _reflect(w, a, j, tau, q, column, zero)
+                reflect(w, a, j, tau, q, column, zero)
             for i in tasks_between(w, j + 1, m):
                 q[i, j] = -tau * a[i, j]
             w.put(q, (j, j), 1 - tau)

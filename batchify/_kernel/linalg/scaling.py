@@ -14,6 +14,11 @@ class Scale(NamedTuple):
     inverse: Scalar
 
 
+def magnitude(x: Scalar) -> Scalar:
+    """LAPACK's cheap measure of size. With it, LU chooses the same rows."""
+    return abs(x.real) + abs(x.imag) if x.im else abs(x)
+
+
 def largest_part(x: Scalar, so_far: Scalar) -> Scalar:
     """The greatest of `so_far` and the sizes of the parts of `x`. NaN wins."""
     largest = apply("maximum", so_far, abs(x.real))

@@ -1,3 +1,13 @@
 """``scipy.linalg`` and ``scipy.special`` on traced arrays. SciPy is never imported."""
 
-from batchify._library.scipy import basics, decompositions, expm, solvers, special  # noqa: F401
+from batchify._library.scipy import (  # noqa: F401
+    basics,
+    decompositions,
+    eigenvalues,
+    expm,
+    matrix_equations,
+    matrix_functions,
+    signal,
+    solvers,
+    special,
+)

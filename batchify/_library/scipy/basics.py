@@ -28,6 +28,19 @@ def norm(
     return cast(scale * norms.norm(a / scale), np.float64).item()
 
 
+@implements("scipy.linalg.toeplitz")
+def toeplitz(c: Any, r: Any = None) -> Matrix:
+    column: Matrix = np.atleast_1d(as_matrix(c))
+    row: Matrix = column.conj() if r is None else np.atleast_1d(as_matrix(r))
+    stack = np.broadcast_shapes(column.shape[:-1], row.shape[:-1])
+    parts = column[..., ::-1], row[..., 1:]
+    line = np.concatenate(
+        [np.broadcast_to(x, (*stack, x.shape[-1])) for x in parts], -1
+    )
+    rows, columns = np.indices((column.shape[-1], row.shape[-1]))
+    return line[..., column.shape[-1] - 1 - rows + columns]
+
+
 @implements("scipy.linalg.block_diag")
 def block_diag(*arrs: Any) -> Matrix:
     blocks: list[Matrix] = [np.atleast_2d(as_matrix(x)) for x in arrs]

@@ -56,6 +56,24 @@ def qr(
     return (r,) if mode == "r" else (q, r)
 
 
+@implements("scipy.linalg.rq")
+def rq(
+    a: Any,
+    overwrite_a: bool = False,
+    lwork: int | None = None,
+    mode: str = "full",
+    check_finite: bool = True,
+) -> Any:
+    """QR, from the last row and column to the first."""
+    if mode not in ("full", "r", "economic"):
+        raise ValueError("Mode argument should be one of ['full', 'r', 'economic']")
+    (a,) = scipy_operands(a, check_finite=check_finite)
+    require_matrices(a, ValueError)
+    factors = householder_qr(adjoint(a[..., ::-1, ::-1]), complete=mode != "economic")
+    q, r = (adjoint(x[..., ::-1, ::-1]).copy() for x in factors)
+    return r if mode == "r" else (r, q)
+
+
 def _generalised_eigen(a: Matrix, b: Matrix, kind: int, lower: bool) -> list[Matrix]:
     """Solve ``a x = w b x`` (kind 1), ``a b x = w x`` (2) or ``b a x = w x`` (3)."""
     require_square(b, ValueError)

@@ -26,6 +26,7 @@ FLAT_OPS = frozenset(
         *("equal", "not_equal", "less", "less_equal", "constant", "check", "alarm"),
         *("bitwise_and", "bitwise_or", "bitwise_xor", "invert"),
         *("left_shift", "right_shift"),
+        *("eig", "schur"),  # Their callers give a rule for the whole.
     }
 )
 # The two modes each follow these in their own way.

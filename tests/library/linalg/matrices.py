@@ -85,3 +85,30 @@ def svd_errors(a, u, s, vh):
     k = s.shape[-1]
     rebuilt = residual(a, u[..., :k], as_diagonal(s), vh[..., :k, :])
     return [rebuilt, *map(departure_from_orthonormal, (u, adjoint(vh)))]
+
+
+def hard_for_eigenvalues(n, dtype, repeats=1):
+    """Defective, repeated, badly scaled, reducible, and those on which shifts cycle."""
+    rng, eps = np.random.default_rng(n), float(np.finfo(dtype).eps)
+    eye, shift, cycle = np.eye(n), np.eye(n, k=1), np.roll(np.eye(n), 1, axis=0)
+    d = np.geomspace(1, eps**-1.5, n)
+    found = [shift, shift.T, shift.T + eye, cycle, shift - shift.T, shift + shift.T]
+    for _ in range(repeats):
+        g = gaussian(rng, dtype, n, n)
+        q, sparse = np.linalg.qr(g).Q, rng.random((n, n)) < 0.4
+        found += [g, q, g - g.T, g + g.T, np.triu(g), np.tril(g), np.outer(g[0], g[-1])]
+        found += [q @ x @ adjoint(q) for x in (shift, shift + eye, eye)]
+        found += [g * d / d[:, None], g / d * d[:, None], g * sparse, eye + g * eps]
+        found += [rng.integers(-1, 2, (n, n)) * sparse, eye[rng.permutation(n)]]
+        found += [x * 10 ** rng.uniform(-8, 0, n) for x in (cycle, shift - shift.T)]
+        found += [np.vstack([-np.poly(rng.integers(-2, 3, n))[1:], eye[:-1]])]
+    others = hard_matrices(n, n, dtype, repeats=1)
+    return np.concatenate([np.array(found).astype(dtype), others])
+
+
+def eig_residual(a, values, vectors):
+    """``|a V - V W| / |a|`` for each matrix."""
+    size = np.abs(a).max(axis=(-2, -1), keepdims=True).astype(float)
+    size[size == 0] = 1
+    misfit = a / size @ vectors - vectors * (values[..., None, :] / size)
+    return np.abs(misfit).max(axis=(-2, -1))

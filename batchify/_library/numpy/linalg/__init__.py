@@ -2,6 +2,7 @@
 
 from batchify._library.numpy.linalg import (  # noqa: F401
     decompositions,
+    eigenvalues,
     least_squares,
     norms,
     products,

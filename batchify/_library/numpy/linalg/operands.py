@@ -55,7 +55,12 @@ def require_finite(x: Matrix) -> None:
         value = _before_transposes(value_of(x))
         # What is not finite anywhere in a Cholesky factor reaches its diagonal.
         x = diagonal(wrap(value)) if value.made_by("cholesky") else wrap(value)
-    fail_if(np.sum(x * 0) != 0, ValueError, "array must not contain infs or NaNs")
+    fail_if(is_not_finite(x), ValueError, "array must not contain infs or NaNs")
+
+
+def is_not_finite(x: Matrix) -> Matrix:
+    """Anywhere in `x`."""
+    return np.sum(x * 0) != 0
 
 
 def _before_transposes(value: Value) -> Value:
