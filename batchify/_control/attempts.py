@@ -18,9 +18,8 @@ from batchify._errors import TraceError
 from batchify._ir import Source, Value
 from batchify._sandbox import effects
 from batchify._sandbox.nested import runs_through
-from batchify._sandbox.sandbox import Sandbox
+from batchify._sandbox.sandbox import Sandbox, are_equal
 from batchify._sandbox.snapshot import Snapshot
-from batchify._structs.state import identical
 from batchify._tracing import Refusal, Trace, refuse, user_source
 from batchify._tracing.origins import user_frames
 from batchify._tracing.trace import Buffer
@@ -47,6 +46,7 @@ class Lessons:
         blamed: The branches not to merge and the loops to unroll, each with the cause.
         specialise: Whether to decide conditions on shared values by their value.
         keep_bools: Whether code with no source has ``is True``, and needs real bools.
+        watch_settings: Whether a search must note the outer state as it begins.
         deeper_stack: Whether the frames that tracing adds need more room.
         depths: How far to follow each recursion that tracing cannot see the end of.
         refused_loops: Those that cannot be rolled, and have no end in sight either.
@@ -57,6 +57,7 @@ class Lessons:
     effort: Effort = field(default_factory=Effort)
     specialise: bool = False
     keep_bools: bool = False
+    watch_settings: bool = False
     deeper_stack: bool = False
     depths: dict[Hashable, int] = field(default_factory=dict)
     refused_loops: dict[Hashable, Refusal | None] = field(default_factory=dict)
@@ -232,7 +233,7 @@ class Attempt(Trace):
     def has_changed_outside(self, before: list[Any]) -> bool:
         """Since `outer_state` gave `before`. To fill a cache does not count."""
         now = self.outer_state()
-        if identical(before, now):
+        if are_equal(before, now):
             return False
         has_only_grown = set(map(id, before)) <= set(map(id, now))
         return not (has_only_grown and effects.only_fills_caches(self.sandbox))

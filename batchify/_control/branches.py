@@ -26,9 +26,10 @@ from batchify._errors import TraceError
 from batchify._ir import InvalidGraphError, Source
 from batchify._sandbox import bytecode
 from batchify._sandbox.copying import make_private
+from batchify._sandbox.functions import copy_function
 from batchify._sandbox.identity import globals_tested_with_is
 from batchify._sandbox.nested import route_nested, runs_through
-from batchify._sandbox.sandbox import Sandbox
+from batchify._sandbox.sandbox import Sandbox, are_equal
 from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import state
 from batchify._tracing import Mark, Refusal, refuse, user_source
@@ -94,6 +95,10 @@ class BranchingTrace(ExitingTrace):
 
     def enter(self, function: Callable[..., Any]) -> Any:
         return self.sandbox.enter(function, getattr(function, "__name__", "self"))
+
+    def enter_library(self, function: FunctionType) -> Any:
+        """A library's own Python, to be traced as the user's is."""
+        return copy_function(function, self.sandbox)
 
     def review(self) -> None:
         """Abandon an attempt whose merges the code could tell apart by identity."""
@@ -237,6 +242,8 @@ class BranchingTrace(ExitingTrace):
             is_call,
             len(self.refusals),
         )
+        if self.lessons.watch_settings:
+            search.outer_state = self.outer_state()
         while True:
             effort.start_run(depth, again=bool(search.script), is_call=is_call)
             search.decisions, self.undoable_since = [], mark.epoch
@@ -276,7 +283,11 @@ class BranchingTrace(ExitingTrace):
         """Note how a path ended, and undo it."""
         self.check_aliases()
         snapshot, source = search.snapshot, search.decisions[-1].source
-        unchanged = state.identical(search.outer_state, self.outer_state())
+        unchanged = are_equal(search.outer_state, self.outer_state())
+        if not unchanged and search.outer_state and not self.lessons.watch_settings:
+            # What was set before the first decision may have been put back since.
+            self.lessons.watch_settings = True
+            self.retry_afresh()
         if not unchanged or snapshot.arrays_changed():
             flags = [decision.flag for decision in search.decisions]
             self._retry_knowing(flags, "a branch on it changes something outside")

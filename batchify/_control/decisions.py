@@ -232,7 +232,8 @@ class DecidingTrace(Attempt):
         if self.builder is not search.builder:
             super().decide(decision.flag)
         if not search.decisions:
-            search.outer_state = self.outer_state()
+            if search.outer_state is None:
+                search.outer_state = self.outer_state()
             same = [each for each in self._searches if each.site == search.site]
             if search.site is not None:
                 self.limit_recursion(search.site, sum(bool(x.decisions) for x in same))

@@ -1,5 +1,6 @@
 """Traces a function for given arguments."""
 
+import contextlib
 import functools
 import inspect
 import sys
@@ -74,7 +75,7 @@ class Traced:
 
 class _Attempt(NamedTuple):
     traced: Traced
-    caches: list[str]  # What it changed outside that may be a cache.
+    effects: effects.Effects
     unproven: list[str]  # What it called that may be random.
 
 
@@ -82,17 +83,24 @@ def trace_function(f: Function, treedef: TreeDef, leaves: Sequence[Any]) -> Trac
     """Trace ``f(*args, **kwargs)``, where `treedef` flattens ``(args, kwargs)``."""
     lessons, source = Lessons(), _source_of(f)
     first = _trace(f, treedef, leaves, lessons)
-    if not first.caches and not first.unproven:
+    changed = first.effects.caches + first.effects.serial_numbers
+    if not changed and not first.unproven:
         return first.traced
-    # The second item finds the caches filled, and must do what the first did.
-    before = impure.global_random_state()
-    second = _trace(f, treedef, leaves, lessons)
-    drew = first.unproven and impure.global_random_state() != before
-    same = graph_key(first.traced.graph) == graph_key(second.traced.graph)
-    if same and not (second.caches or drew):
-        return second.traced
-    if first.caches and not drew:
-        effects.refuse_change((second.caches or first.caches)[0], source)
+    with contextlib.ExitStack() as if_refused:
+        if_refused.callback(first.effects.undo)
+        # The second item finds the caches filled, and must do what the first did.
+        before = impure.global_random_state()
+        second = _trace(f, treedef, leaves, lessons)
+        drew = first.unproven and impure.global_random_state() != before
+        same = graph_key(first.traced.graph) == graph_key(second.traced.graph)
+        if first.effects.reverse:  # A name or a setting may be part of the result.
+            same = same and first.traced.result_tree == second.traced.result_tree
+        if same and not (second.effects.caches or drew):
+            if_refused.pop_all()
+            return second.traced
+        second.effects.undo()
+    if changed and not drew:
+        effects.refuse_change((second.effects.caches or changed)[0], source)
     refuse(
         "the function gives another result each time, "
         f"perhaps through {first.unproven[0]}",
@@ -177,7 +185,7 @@ def _attempt(
     graph, reserved = supply_addresses(trace.finish([value for value, _ in found]))
     kinds = tuple(kind for _, kind in found)
     compared = identities(sandbox, structs, source)
-    caches = effects.pass_on(sandbox, statics, source)
+    passed_on = effects.pass_on(sandbox, statics, source)
     uncopied.guard_queries(sandbox)
     if trace.reads_max_steps:
         sandbox.guards.require("{}.max_steps == {}", config, config.max_steps)
@@ -193,4 +201,4 @@ def _attempt(
         tuple(dict.fromkeys(trace.loops.values())),
         frozenset(trace.untraceable),
     )
-    return _Attempt(traced, caches, sandbox.unproven)
+    return _Attempt(traced, passed_on, sandbox.unproven)

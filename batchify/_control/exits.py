@@ -12,7 +12,7 @@ from batchify._ir import Failure, Source, UncatchableFailure, Value
 from batchify._sandbox import bytecode
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.snapshot import Snapshot
-from batchify._tracing import value_of
+from batchify._tracing import user_source, value_of
 from batchify._tracing.origins import source_of
 
 
@@ -138,8 +138,17 @@ class ExitingTrace(DecidingTrace):
         spoilt = [each for each in written if self.aliases.is_spoilt(each.data)]
         arrays = {each: each.data for each in (*buffers_in(objects), *spoilt)}
         self.undoable_since = self.snapshot().epoch
-        exit = Exit(jump, target, flag, objects, arrays, self.outer_state())
+        outer = self.outer_state()
+        changes = list(self.sandbox.changes()) if outer else []
+        exit = Exit(jump, target, flag, objects, arrays, outer, changes)
         self.route.exits.append(exit)
+
+    def resume(self, exit: Exit) -> Jump:
+        """Go on with the items that wait there, and with the settings that they had."""
+        is_changed = self.has_changed_outside(exit.outer_state)
+        if is_changed and not self.sandbox.put_back(exit.changes):
+            self.refuse_change_outside(user_source())
+        return exit.resume()
 
     def refuse_change_outside(self, source: Source | None) -> None:
         """What lies outside the function has no copy for each path."""

@@ -43,13 +43,15 @@ def arrive(
     waiting = exits_for(trace, target)
     while waiting:
         exit = waiting.pop()
-        if trace.has_changed_outside(exit.outer_state):
+        # A ``finally`` puts a setting back for the other items, and then for these.
+        is_finally = "end" in target.kinds and "return" in target.kinds
+        if not is_finally and trace.has_changed_outside(exit.outer_state):
             trace.refuse_change_outside(user_source())
         is_over = type(outcome) is Jump and _could_end_path(trace, outcome)
         route.exits.remove(exit)
         route.implied = implied
         if is_over:  # The items of this exit are the only ones left.
-            outcome = trace.attempt(then, exit.resume())
+            outcome = trace.attempt(then, trace.resume(exit))
         else:
             outcome = trace.attempt(_join, trace, exit, outcome, then)
         if trace.knows(exit.flag):  # The paths have parted, and this is the exit's.
@@ -72,7 +74,7 @@ def _join(trace: BranchingTrace, exit: Exit, outcome: Any, then: Continuation) -
     target = exit.target
 
     def either() -> Any:
-        return then(exit.resume()) if trace.decide(exit.flag) else deliver(outcome)
+        return then(trace.resume(exit)) if trace.decide(exit.flag) else deliver(outcome)
 
     if type(outcome) is Jump:
         return either()

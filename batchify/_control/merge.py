@@ -39,6 +39,7 @@ from batchify._tracing import (
     wrap,
 )
 from batchify._tracing.ragged import RaggedArray
+from batchify._tracing.subarray import Subarray, plain
 from batchify._tracing.trace import Buffer
 from batchify._tracing.views import View
 
@@ -83,6 +84,9 @@ class Merger:
 
     def merge(self, values: Sequence[Any]) -> Any:
         """One value for all paths, from one for each."""
+        if self._final and self._trace.builder.parent is None:
+            # The function's result holds no subclass of ndarray.
+            values = [plain(x) if isinstance(x, Subarray) else x for x in values]
         key = tuple(map(id, values))
         # Where any value will do, that of another path needs no select.
         live = [path for path, value in enumerate(values) if value is not DEAD] or [0]

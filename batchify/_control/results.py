@@ -24,12 +24,14 @@ from batchify._tracing import (
     value_of,
 )
 from batchify._tracing.ragged import RaggedArray, as_output
+from batchify._tracing.subarray import plain
 
 
 def split_result(
     result: Any, sandbox: Sandbox, source: Source | None
 ) -> tuple[list[tuple[Value, LeafKind]], TreeDef]:
     leaves, tree = sandbox.flatten(result)
+    leaves = plain(list(leaves))  # A batch holds no subclass of ndarray.
     for path, leaf in zip(tree.paths, leaves, strict=True):
         if isinstance(leaf, Proxy):
             leaf.give_up()

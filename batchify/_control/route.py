@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from batchify._control.syntax import Site
 from batchify._ir import Value
+from batchify._sandbox.sandbox import Change
 from batchify._sandbox.snapshot import Snapshot
 from batchify._tracing import Changes, Mark, Scope, current_trace
 from batchify._tracing.ragged import RaggedArray
@@ -72,6 +73,7 @@ class Exit:
     Attributes:
         flag: True for them, among the items that were there when `target` began.
         outer_state: The changes to captured objects at the time.
+        changes: The same in a form that can be put back.
     """
 
     jump: Jump
@@ -80,6 +82,7 @@ class Exit:
     objects: Snapshot
     arrays: Changes
     outer_state: list[Any]
+    changes: list[Change]
 
     def resume(self) -> Jump:
         self.objects.restore()

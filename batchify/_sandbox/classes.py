@@ -9,9 +9,12 @@ import sys
 import types
 from typing import Any
 
+import numpy as np
+
 from batchify._sandbox.copyable import can_clone, library_metaclass
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.stand_ins import ORIGINAL_OF
+from batchify._sandbox.subclasses import ArrayBase
 from batchify._structs import state
 
 _AT_CREATION = ("__module__", "__doc__", "__slots__", "__orig_bases__", "_is_protocol")
@@ -31,6 +34,8 @@ def handles_attributes(cls: type) -> bool:
 
 def clone_class(cls: type, sandbox: Sandbox) -> type:
     def related(other: type) -> Any:
+        if other is np.ndarray:
+            return ArrayBase
         return sandbox.enter(other, other.__name__) if can_clone(other) else other
 
     bases, metaclass = tuple(map(related, cls.__bases__)), related(type(cls))
@@ -44,7 +49,7 @@ def clone_class(cls: type, sandbox: Sandbox) -> type:
     sandbox.remember(cls, clone)
     ORIGINAL_OF[clone] = cls
 
-    sandbox.guards.require("{} == {}", vars(cls), dict(vars(cls)))
+    variables = sandbox.guards.members(cls)
     for name, member in members.items():
         if name in _LEFT_OUT or isinstance(member, _PER_CLASS):
             continue
@@ -53,7 +58,7 @@ def clone_class(cls: type, sandbox: Sandbox) -> type:
             member = {key: _private_field(f, sandbox) for key, f in member.items()}
         elif is_code or not (name.startswith("__") or name in _OF_NAMED_TUPLES):
             if not is_code:  # The comparison above takes 1 for 1.0 and for True.
-                sandbox.guards.entry(vars(cls), name)
+                sandbox.guards.entry(variables, name)
             member = sandbox.enter(member, f"{cls.__name__}.{name}")
         type.__setattr__(clone, name, member)
     if not issubclass(cls, type) and not handles_attributes(cls):
@@ -130,3 +135,13 @@ def _report_identity_tests(clone: Any, sandbox: Sandbox) -> None:
 
     type.__setattr__(clone, "__eq__", __eq__)
     type.__setattr__(clone, "__hash__", __hash__)
+
+
+def copy_subarray(array: Any, contents: Any, name: str, sandbox: Sandbox) -> Any:
+    """A captured instance of a subclass of ndarray, around its plain `contents`."""
+    private = object.__new__(sandbox.class_for(array))
+    sandbox.remember(array, private)
+    state.write_attribute(private, "_plain_array", contents)
+    sandbox.track(array, private, name).unread = True
+    sandbox.fetch(private, "__dict__")
+    return private

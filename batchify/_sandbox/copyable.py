@@ -7,6 +7,8 @@ from collections import ChainMap, Counter, UserDict, UserList
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from batchify._library.numpy.selection import Selection
 from batchify._structs.state import BUILT_IN_BASES, Storage
 from batchify._tracing.origins import is_users, package_of
@@ -39,6 +41,9 @@ def is_copyable(cls: type) -> bool:
 
 
 def can_clone(cls: type) -> bool:
+    if issubclass(cls, np.ndarray):
+        bases = (base for base in cls.__mro__ if package_of(base) == "numpy")
+        return is_users(cls) and list(bases) == [np.ndarray] and type(cls) is type
     return is_users(cls) and (issubclass(cls, type) or is_copyable(cls))
 
 

@@ -12,6 +12,7 @@ from batchify._library.random.generator import TracedGenerator
 from batchify._sandbox import classes, functions, impure, uncopied
 from batchify._sandbox.copyable import can_clone, is_copyable
 from batchify._sandbox.distributions import enter_distribution
+from batchify._sandbox.numba_ufuncs import enter_vectorized
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.stand_ins import (
     STAND_INS,
@@ -96,10 +97,12 @@ def _copy_class(cls: type, name: str, sandbox: Sandbox) -> Any:
 def _copy_array(array: Any, name: str, sandbox: Sandbox) -> Any:
     sandbox.guards.array(array)
     copy = array.copy("K")
-    if type(array) in (np.ndarray, np.memmap):
+    is_subclass = can_clone(type(array))
+    if type(array) in (np.ndarray, np.memmap) or is_subclass:
         plain = np.asarray(copy, native(array.dtype))
         if plain.dtype in DTYPES:
-            return wrap(plain, "array", frozen=f"the captured array {name}")
+            x = wrap(plain, "array", frozen=f"the captured array {name}")
+            return classes.copy_subarray(array, x, name, sandbox) if is_subclass else x
     if array.dtype == object:
         for index in np.ndindex(array.shape):
             copy[index] = sandbox.enter(array[index], f"{name}[...]")
@@ -188,4 +191,6 @@ def _copy_wrapper(value: Any, name: str, sandbox: Sandbox) -> Any:
         return vectorize(enter(value.pyfunc), value.otypes)
     if package_of(value) == "numba" and hasattr(value, "py_func"):
         return enter(value.py_func)
+    if package_of(value) == "numba":
+        return enter_vectorized(value, name, sandbox)
     return None

@@ -2,15 +2,16 @@
 
 The loop makes them once for each item, and tracing once. That gives the loop's results
 for a tally that the function never reads, and for a cache that the first item fills.
-Both are passed on to the real objects. Anything else is refused.
+So it does for a setting that the first item changes for good, and for a serial number
+that only goes into names. These are passed on to the real objects. All else is refused.
 """
 
 import copy
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from batchify._ir import Source
 from batchify._sandbox.guards import fingerprint
-from batchify._sandbox.sandbox import Change, Sandbox
+from batchify._sandbox.sandbox import Change, Sandbox, changes_settings
 from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import state
 from batchify._structs.state import MISSING, Namespace, State, is_cached_property
@@ -49,12 +50,33 @@ def only_fills_caches(sandbox: Sandbox) -> bool:
     return all(map(_only_adds, sandbox.changes()))
 
 
-def pass_on(sandbox: Sandbox, arguments: set[int], source: Source | None) -> list[str]:
-    """Apply the allowed changes, and name what may be a cache that was just filled."""
+class Effects(NamedTuple):
+    """The changes that are harmless only if the next item does what this one did.
+
+    Attributes:
+        caches: The names of those that the next item must not make again.
+        serial_numbers: The names of those that it may.
+        reverse: Changes that put the settings and serial numbers back.
+    """
+
+    caches: list[str]
+    serial_numbers: list[str]
+    reverse: list[Change]
+
+    def undo(self) -> None:
+        for change in self.reverse:
+            _apply(change)
+
+
+def pass_on(sandbox: Sandbox, arguments: set[int], source: Source | None) -> Effects:
+    """Apply the allowed changes."""
     caches = [
         name for name, obj, before in sandbox.fingerprints if fingerprint(obj) != before
     ]
-    updates = []
+    updates = list(sandbox.changes(serial_numbers=True))
+    effects = Effects(caches, list(map(_name, updates)), list(map(_reverse, updates)))
+    for change in updates:
+        sandbox.guards.release(change.captured.original, change.attributes)
     for change in list(sandbox.changes()):
         original = change.captured.original
         if id(original) in arguments and not (
@@ -68,6 +90,9 @@ def pass_on(sandbox: Sandbox, arguments: set[int], source: Source | None) -> lis
             sandbox.guards.release(original, change.attributes)
         elif _only_adds(change):
             caches.append(_name(change))
+        elif change.items is None and changes_settings(change):
+            caches.append(_name(change))
+            effects.reverse.append(_reverse(change))
         else:
             refuse_change(_name(change), source)
 
@@ -82,7 +107,14 @@ def pass_on(sandbox: Sandbox, arguments: set[int], source: Source | None) -> lis
         updates.append(Change(change.captured, *parts))
     for update in updates:
         _apply(update)
-    return caches
+    return effects
+
+
+def _reverse(change: Change) -> Change:
+    before = change.captured.pristine.attributes
+    return change._replace(
+        attributes={name: before[name] for name in change.attributes}
+    )
 
 
 def _apply(change: Change) -> None:

@@ -22,6 +22,7 @@ from batchify._tracing import (
     matrices_in,
 )
 from batchify._tracing.origins import is_users
+from batchify._tracing.subarray import plain
 
 _READ_BY_THE_INTERPRETER = ("__name__", "__package__", "__spec__", "__file__")
 
@@ -245,6 +246,7 @@ def copy_if_traced(original: FunctionType, sandbox: Sandbox) -> Function:
     """A function of a compiled package runs as it is, unless it gets traced values."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = plain(args), {k: plain(x) for k, x in kwargs.items()}
         if not all(map(is_concrete, matrices_in((*args, *kwargs.values())))):
             refusals = current_trace().refusals
             before = len(refusals)

@@ -27,6 +27,7 @@ class Guards:
 
     def __init__(self) -> None:
         self._conditions: dict[str, tuple[Any, ...]] = {}
+        self._members: dict[int, tuple[Any, dict[str, Any]]] = {}
 
     def require(self, template: str, *objects: Any) -> None:
         names = [f"_{id(obj)}" for obj in objects]
@@ -84,6 +85,12 @@ class Guards:
         values = tuple(mapping.values())
         self.require("all(map({}, {}.values(), {}))", operator.is_, mapping, values)
 
+    def members(self, cls: type) -> Any:
+        """``vars(cls)``, which must stay equal."""
+        view, copy = self._members[id(cls)] = vars(cls), dict(vars(cls))
+        self.require("{} == {}", view, copy)
+        return view
+
     def array(self, array: NDArray[Any]) -> None:
         self.require(
             "{0}.shape == {1} and {0}.dtype == {2} and {0}.tobytes() == {3}",
@@ -92,6 +99,13 @@ class Guards:
 
     def release(self, obj: object, keys: Collection[str]) -> None:
         """Drop the conditions on `obj`, or only those on these `keys` of it."""
+        if id(obj) in self._members:
+            obj, copy = self._members[id(obj)]
+            self._conditions.pop(f"_{id(obj)} == _{id(copy)}", None)
+            for key in keys:
+                copy.pop(key, None)
+            self.require(f"len({{}}) == {len(obj)}", obj)
+            self.require("{}.items() >= {}.items()", obj, copy)
         for condition, objects in list(self._conditions.items()):
             names = [each for each in objects if isinstance(each, str)]
             if any(each is obj for each in objects) and (

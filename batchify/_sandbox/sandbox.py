@@ -20,10 +20,11 @@ from batchify._sandbox.guards import Guards
 from batchify._sandbox.queries import Queries
 from batchify._sandbox.stand_ins import Proxy, StandIn, TypeStandIn, real_of
 from batchify._sandbox.usage import Usage
-from batchify._structs import TreeDef, flatten, state
+from batchify._structs import TreeDef, flatten, state, static_key
 from batchify._structs.state import MISSING, State
 from batchify._tracing import BatchedMatrix, loop_type
 from batchify._tracing.origins import package_of
+from batchify._tracing.subarray import Subarray
 
 ATOMS = (
     *(type(None), type(...), type(NotImplemented), bool, int, float, complex),
@@ -127,6 +128,16 @@ class Sandbox:
             if code in self.usages
             else only_tallies(code, name)
             for code in self.codes
+        )
+
+    def is_serial_number(self, name: str) -> bool:
+        """Whether the code only counts in it, for names like ``f"node {count}"``."""
+        usages = [self.usages[code] for code in self.codes if code in self.usages]
+        unseen = (x for c in self.codes if c not in self.usages for x in with_nested(c))
+        return (
+            any(name in usage.read for usage in usages)
+            and not any(name in usage.computed_with for usage in usages)
+            and not any(name in code.co_names for code in unseen)
         )
 
     def times_reached(self, original: Any) -> int:
@@ -233,39 +244,90 @@ class Sandbox:
         self._captured[id(private)].pristine.attributes[attribute] = entered
         return entered
 
-    def changes(self) -> Iterator[Change]:
-        """How the copies of captured objects differ from what was handed over."""
+    def changes(self, *, serial_numbers: bool = False) -> Iterator[Change]:
+        """How the copies of captured objects differ from what was handed over.
+
+        Serial numbers are left out, or else are all that is given.
+        """
         for captured in self.captured:
             now, before = state.read(captured.private), captured.pristine
             if now.is_same(before):
                 continue
+            self._recall(captured, now)
             attributes = {
                 name: now.attributes.get(name, MISSING)
                 for name in (*before.attributes, *now.attributes)
-                if now.attributes.get(name, MISSING)
-                is not before.attributes.get(name, MISSING)
+                if not is_equal(
+                    now.attributes.get(name, MISSING),
+                    before.attributes.get(name, MISSING),
+                )
                 and name
                 not in ("__warningregistry__", "__slotnames__", "__annotations__")
             }
-            items = None if state.identical(now.items, before.items) else now.items
+            attributes = {
+                name: value
+                for name, value in attributes.items()
+                if serial_numbers
+                == (
+                    type(value) is type(before.attributes.get(name)) is int
+                    and self.is_serial_number(name)
+                )
+            }
+            is_same = serial_numbers or are_equal(now.items, before.items)
+            items = None if is_same else now.items
             if attributes or items is not None:
                 yield Change(captured, items, attributes)
+
+    def put_back(self, changes: list[Change]) -> bool:
+        """Return to the time of these `changes`, if only settings have differed."""
+        present = list(self.changes())
+        if not all(map(changes_settings, (*present, *changes))):
+            return False
+        for captured, items, attributes in present:
+            before = captured.pristine
+            former = {name: before.attributes[name] for name in attributes}
+            _write(Change(captured, items and before.items, former))
+        for change in changes:
+            _write(change)
+        return True
+
+    def _recall(self, captured: Captured, now: State) -> None:
+        """Look up the former value of each setting that was written without a read."""
+        original, before = captured.original, captured.pristine.attributes
+        is_globals = isinstance(captured.private, state.Namespace)
+        for name in now.attributes.keys() - before.keys():
+            present = original if is_globals else state.read(original).attributes
+            if is_setting(now.attributes[name]) and is_setting(
+                present.get(name, MISSING)
+            ):
+                read = self.guards.entry if is_globals else self.guards.attribute
+                before[name] = read(original, name)
 
     def flatten(self, struct: Any) -> tuple[list[Any], TreeDef]:
         """The leaves of something private, and its structure in the user's classes."""
         return flatten(
-            self.leave(struct, lambda array: array),
-            lambda obj: isinstance(obj, TracedGenerator | impure.Refused | Proxy),
+            self.leave(struct, lambda array: array, keeps_subarrays=True),
+            lambda obj: isinstance(
+                obj, TracedGenerator | impure.Refused | Proxy | Subarray
+            ),
             plain_objects=True,
         )
 
-    def leave(self, value: Any, array: Callable[[BatchedMatrix], Any]) -> Any:
+    def leave(
+        self,
+        value: Any,
+        array: Callable[[BatchedMatrix], Any],
+        *,
+        keeps_subarrays: bool = False,
+    ) -> Any:
         """`value` in the user's own classes, with `array` applied to traced arrays."""
         done: dict[int, Any] = {}
 
         def convert(obj: Any) -> Any:
             if isinstance(obj, BatchedMatrix):
                 return array(obj)
+            if isinstance(obj, Subarray):
+                return obj if keeps_subarrays else self._real_subarray(obj, convert)
             if id(obj) in done:
                 return done[id(obj)]
             if not is_copyable(type(obj)):
@@ -281,6 +343,53 @@ class Sandbox:
             return done[id(obj)]
 
         return convert(value)
+
+    def _real_subarray(self, obj: Subarray, convert: Callable[[Any], Any]) -> Any:
+        if self.is_from_outside(obj):
+            return self.original(obj)
+        attributes = {k: convert(x) for k, x in state.read(obj).attributes.items()}
+        if isinstance(array := attributes.pop("_plain_array"), np.ndarray):
+            array = array.view(self.original_class(obj))
+            state.storage_of(array).assign(array, attributes.items())
+        return array
+
+
+def _write(change: Change) -> None:
+    private = change.captured.private
+    if change.items is not None:
+        state.write(private, State(change.items, state.read(private).attributes))
+    for name, value in change.attributes.items():
+        state.write_attribute(private, name, value)
+
+
+def changes_settings(change: Change) -> bool:
+    """Whether it only puts plain values in the place of others."""
+    before = change.captured.pristine
+    pairs = [
+        (before.attributes.get(k, MISSING), x) for k, x in change.attributes.items()
+    ]
+    if change.items is not None:
+        if len(change.items) != len(before.items):
+            return False
+        pairs += zip(before.items, change.items, strict=True)
+    return all(a is b or (is_setting(a) and is_setting(b)) for a, b in pairs)
+
+
+def is_setting(value: Any) -> bool:
+    """Whether it is a plain value, of which an equal one is as good."""
+    if type(value) is tuple:
+        return all(map(is_setting, value))
+    return type(value) in (type(None), bool, int, float, str, bytes)
+
+
+def is_equal(a: Any, b: Any) -> bool:
+    return a is b or (
+        is_setting(a) and is_setting(b) and static_key(a) == static_key(b)
+    )
+
+
+def are_equal(these: Any, those: Any) -> bool:
+    return len(these) == len(those) and all(map(is_equal, these, those))
 
 
 def _may_suppress(value: Any) -> bool:

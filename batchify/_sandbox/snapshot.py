@@ -71,6 +71,9 @@ class Snapshot:
             before = state.read(obj)
             self._states[id(obj)] = obj, before
             return type(obj), *(x for x in before.values if type(x) not in _PLAIN)
+        if state.holds_objects(obj):
+            self._states[id(obj)] = obj, state.read(obj)
+            return obj.base, *obj.flat
         if isinstance(obj, types.FunctionType):
             closure, code = obj.__closure__ or (), obj.__code__
             if id(code) in self._sandbox.rewritten:

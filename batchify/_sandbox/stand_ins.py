@@ -15,6 +15,7 @@ from batchify._library.math_functions import TRACED_MATH, to_complex, to_float, 
 from batchify._library.numpy.selection import Selection
 from batchify._library.random.generator import TracedGenerator
 from batchify._sandbox.impure import Reason, Refused
+from batchify._sandbox.subclasses import ArrayBase, unbound_methods
 from batchify._tracing import (
     BatchedMatrix,
     Function,
@@ -28,8 +29,10 @@ from batchify._tracing import (
     value_of,
     wrap,
 )
+from batchify._tracing.calls import dispatch
 from batchify._tracing.convert import split_rows
 from batchify._tracing.ragged import RaggedArray
+from batchify._tracing.subarray import Subarray, plain
 
 _MOST_SORTED_BY_PATHS = 5
 
@@ -75,7 +78,8 @@ class TypeStandIn(type):
 
     def __new__(cls, name: str, bases: tuple[Any, ...], body: dict[str, Any]) -> Any:
         if bases:  # The function defines a subclass.
-            return type(name, tuple(map(real_of, bases)), body)
+            real = (ArrayBase if x is np.ndarray else x for x in map(real_of, bases))
+            return type(name, tuple(real), body)
         return super().__new__(cls, name, bases, body)
 
     def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
@@ -91,6 +95,8 @@ class TypeStandIn(type):
         return _isinstance(obj, cls.__wrapped__)
 
     def __subclasscheck__(cls, subclass: type) -> bool:
+        if cls.__wrapped__ is np.ndarray and issubclass(real_of(subclass), Subarray):
+            return True
         return issubclass(real_of(subclass), cls.__wrapped__)
 
     def __eq__(cls, other: object) -> bool:
@@ -117,7 +123,7 @@ def _call_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         return obj.__wrapped__ if isinstance(obj, TypeStandIn) else obj
 
     kwargs = {name: real_type(value) for name, value in kwargs.items()}
-    return call_numpy(function, *map(real_type, args), **kwargs)
+    return dispatch(call_numpy, function, tuple(map(real_type, args)), kwargs)
 
 
 def numpy_function(function: Any) -> StandIn:
@@ -130,6 +136,7 @@ def _is_traced(*operands: Any) -> bool:
 
 def _if_traced(real: Function, traced: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
+        args = plain(args)
         if _is_traced(*args, *kwargs.values()):
             return traced(*args, **kwargs)
         return real(*map(known_value, args), **kwargs)
@@ -149,6 +156,10 @@ def _isinstance(obj: object, classes: Any) -> bool:
     if isinstance(obj, BatchedMatrix):
         asks_for_ours = BatchedMatrix in _alternatives(classes)
         return asks_for_ours or _isinstance(obj._specimen(), classes)
+    if isinstance(obj, Subarray) and any(
+        x is np.ndarray for x in _alternatives(classes)
+    ):
+        return True
     if isinstance(obj, TracedGenerator):
         return issubclass(np.random.Generator, classes)
     # What uncopied code holds, such as an enum, is of the original class.
@@ -378,5 +389,7 @@ STAND_INS: dict[Any, Any] = {
     complex: _number_type(complex, to_complex),
     np.vectorize: type_stand_in(np.vectorize, vectorize),
     type: type_stand_in(type, _type),
-    np.ndarray: type_stand_in(np.ndarray, functools.partial(_call_numpy, np.ndarray)),
+    np.ndarray: type_stand_in(
+        np.ndarray, functools.partial(_call_numpy, np.ndarray), **unbound_methods()
+    ),
 }

@@ -17,18 +17,24 @@ class Usage(NamedTuple):
 
     Attributes:
         read: The names and attributes that it reads, but for keeping a tally in them.
+        computed_with: Those that it reads, but for counting and for making text.
         discarded: The places of the calls whose results it drops.
     """
 
     read: frozenset[str]
     discarded: frozenset[Place]
+    computed_with: frozenset[str] = frozenset()
 
 
 def usage_of(nodes: Iterable[ast.AST]) -> Usage:
     """`nodes` are all of its nodes, each before its parts."""
     tallies: set[ast.AST] = set()
-    read, discarded = set(), set()
+    texts: set[ast.AST] = set()
+    read, discarded, computed_with = set(), set(), set()
     for node in nodes:
+        texts.update(_put_into_text(node))
+        if node not in texts and (name := _computed_with(node)):
+            computed_with.add(name)
         match node:
             case ast.Expr(ast.Call() as call):
                 discarded.add((call.end_lineno, call.end_col_offset))
@@ -46,7 +52,29 @@ def usage_of(nodes: Iterable[ast.AST]) -> Usage:
                 node not in tallies
             ):
                 read.add(name)
-    return Usage(frozenset(read), frozenset(discarded))
+    return Usage(frozenset(read), frozenset(discarded), frozenset(computed_with))
+
+
+def _put_into_text(node: ast.AST) -> list[ast.expr]:
+    match node:
+        case ast.FormattedValue(value) | ast.Call(ast.Name("str"), [value]):
+            return [value]
+        case ast.Call(ast.Attribute(ast.Constant(str()), "format"), args):
+            return args
+        case ast.BinOp(ast.Constant(str()), ast.Mod(), values):
+            return values.elts if isinstance(values, ast.Tuple) else [values]
+    return []
+
+
+def _computed_with(node: ast.AST) -> str | None:
+    match node:
+        case ast.AugAssign(_, ast.Add(), ast.Constant(int())):
+            return None
+        case ast.AugAssign(ast.Name(name) | ast.Attribute(_, name)):
+            return name
+        case ast.Name(name, ast.Load()) | ast.Attribute(_, name, ast.Load()):
+            return name
+    return None
 
 
 def place_of(frame: FrameType) -> Place:

@@ -16,6 +16,8 @@ from itertools import chain
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 MISSING: Any = object()
 
 BUILT_IN_BASES = (
@@ -125,6 +127,11 @@ def is_cached_property(cls: type | None, name: str) -> bool:
     return in_slot or isinstance(getattr(cls, name, None), functools.cached_property)
 
 
+def holds_objects(obj: Any) -> bool:
+    """Whether it is an array of Python objects, which are then its items."""
+    return type(obj) is np.ndarray and obj.dtype == object
+
+
 def read_items(obj: Any) -> tuple[Any, ...]:
     base = storage_of(obj).base
     if base is types.CellType:
@@ -142,6 +149,8 @@ def read(obj: Any) -> State:
         return State((), dict(dict.items(obj)))
     if issubclass(type(obj), type):
         return State((), dict(vars(obj)))
+    if holds_objects(obj):
+        return State(tuple(obj.flat), {})
     return State(read_items(obj), storage_of(obj).attributes(obj))
 
 
@@ -156,6 +165,10 @@ def write_attribute(obj: Any, name: str, value: Any) -> None:
 
 def write(obj: Any, state: State) -> None:
     """Make `obj` hold `state`. The items of a tuple stay as they are."""
+    if holds_objects(obj):
+        for index, item in zip(np.ndindex(obj.shape), state.items, strict=True):
+            obj[index] = item
+        return
     storage = storage_of(obj)
     base = storage.base
     if base is types.CellType:

@@ -22,6 +22,7 @@ from batchify._tracing.matrix import (
     wrap,
 )
 from batchify._tracing.origins import user_source
+from batchify._tracing.subarray import plain
 from batchify._tracing.trace import (
     Buffer,
     Data,
@@ -100,6 +101,8 @@ def _is_weak(obj: object) -> bool:
 def as_matrix(obj: Any) -> BatchedMatrix:
     """An operand as a `BatchedMatrix`. A Python number stays weak."""
     if isinstance(obj, BatchedMatrix):
+        return obj
+    if isinstance(obj := plain(obj), BatchedMatrix):
         return obj
     if _is_weak(obj):
         return wrap(np.asarray(obj), "python")

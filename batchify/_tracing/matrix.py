@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from batchify._ir import BOOL, ArrayType, Shape, Value
 from batchify._tracing import data
+from batchify._tracing.calls import dispatch
 from batchify._tracing.known import evaluate
 from batchify._tracing.origins import is_users_frame
 from batchify._tracing.registry import Function, lookup
@@ -34,12 +35,16 @@ PYTHON_TYPES = {"b": bool, "i": int, "u": int, "O": int, "f": float, "c": comple
 
 def _call(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call a NumPy function. `dispatch.py` registers the choice of how to do that."""
-    return _implementation(BatchedMatrix)(function, *args, **kwargs)
+    return dispatch(_implementation(BatchedMatrix), function, args, kwargs)
 
 
 def _operate(function: Function, *operands: Any) -> Any:
+    return dispatch(_apply, function, operands, {})
+
+
+def _apply(function: Function, *operands: Any) -> Any:
     if any(isinstance(x, BatchedMatrix) and x._is_ragged for x in operands):
-        return _call(function, *operands)
+        return _implementation(BatchedMatrix)(function, *operands)
     return _implementation(function)(*operands)
 
 

@@ -145,11 +145,6 @@ def writes_to_its_argument_through_a_branch(v):
     return w
 
 
-def raising_errstate(v):
-    with np.errstate(divide="raise"):
-        return 1 / v
-
-
 def changes_an_object_kept_in_a_global(v):
     def mark(x):
         if x > 0:
@@ -178,18 +173,10 @@ def counts_in_a_counter(v):
     return v * COUNTS["a"]
 
 
-class Tagged(np.ndarray):
-    def __new__(cls, array):
-        if not isinstance(array, np.ndarray):
-            raise TypeError(f"not an array: {type(array)}")
-        return array.view(cls)
-
-
 REFUSALS = {
     changes_an_object_kept_in_a_global: "outside itself",
     counts_in_a_scan: "changes STATE",
     counts_in_a_counter: "changes COUNTS",
-    (lambda v: Tagged(v)): "cannot be done with a traced value",
     without_source("f = lambda v: v * (v.dtype.type is np.float64)"): "Compare with ==",
     (lambda v: v * float(LINES.readline())): "LINES is an iterator",
     (lambda v: distance.pdist(np.outer(v, v))): "pdist cannot be batched",
@@ -203,7 +190,6 @@ REFUSALS = {
     first_item_differs: "changes STATE",
     writes_to_a_captured_array: r"captured array TABLE.*\n.*TABLE\[0\] =",
     writes_to_its_argument: r"argument v.*\n.*v \+= 1",
-    raising_errstate: "isfinite",
     Plain().accumulate: r"changes .*total",
     (lambda v: v[1:] if v[0] > 0 else v): r"shape \(2,\) on one path and .*\(3,\)",
     (lambda v: None if v[0] > 0 else v): "None on one path",

@@ -11,9 +11,9 @@ from batchify._control.numbers import is_numeric
 from batchify._ir import ArrayType, Value
 from batchify._library.numpy.selection import Selection, refuse_result
 from batchify._sandbox import effects
+from batchify._sandbox.sandbox import are_equal
 from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import StructureError, TreeDef, join_path
-from batchify._structs.state import identical
 from batchify._tracing import (
     BatchedMatrix,
     Function,
@@ -116,7 +116,7 @@ class LoopState:
     def run(self, body: Callable[[], Any]) -> Any:
         before = self._trace.outer_state()
         result = self._trace.call_root(body, self._snapshot)
-        if not identical(before, self._trace.outer_state()):
+        if not are_equal(before, self._trace.outer_state()):
             effects.require_harmless(self._trace.sandbox)
         held = self._snapshot.unrestorable
         if held or self._snapshot.changed() or self._snapshot.arrays_changed():

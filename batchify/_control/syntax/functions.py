@@ -28,7 +28,7 @@ _NO_SOURCE = (
 _SEE_THE_FRAME = {"locals", "vars", "eval", "exec", "dir"}
 _WORTH_REWRITING = re.compile(
     r"\b(if|for|while|try|with|match|and|or|not|is|in|assert|raise"
-    r"|sum|any|all|min|max)\b|\[[^]]*[^\d\s\],:.-]|[<>].*[<>]"
+    r"|sum|any|all|min|max)\b|\[[^]]*[^\d\s\],:.-]|[<>].*[<>]|\+= 1\b"
 )
 
 

@@ -1,5 +1,6 @@
 """The methods of arrays and numbers, in terms of the functions."""
 
+import inspect
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -23,6 +24,7 @@ from batchify._tracing import (
 )
 from batchify._tracing.matrix import PYTHON_TYPES, TracedArray
 from batchify._tracing.registry import register_substitute
+from batchify._tracing.subarray import Subarray, instance_of
 from batchify._tracing.trace import Buffer
 
 for _name in (
@@ -124,9 +126,18 @@ def is_integer(x: Array, /) -> Array:
 
 
 @implements(np.ndarray.view, views=True)
-def view(x: Array, /, dtype: Any = np.ndarray) -> Array:
+def view(x: Array, /, dtype: Any = None, type: Any = None) -> Array:
     """Not as another dtype."""
-    if dtype is not np.ndarray and np.dtype(dtype) != x.dtype:
+    dtype, type = (getattr(each, "__wrapped__", each) for each in (dtype, type))
+    if inspect.isclass(dtype) and issubclass(dtype, np.ndarray | Subarray):
+        dtype, type = None, dtype
+    if type not in (None, np.ndarray):
+        if issubclass(type, Subarray):
+            return instance_of(type, as_array(view(x, dtype)), x)
+        if not is_concrete(x):
+            refuse_argument(np.ndarray.view, f"the class {type.__name__}")
+        return call_concretely(np.ndarray.view, x, dtype or x.dtype, type)
+    if dtype is not None and np.dtype(dtype) != x.dtype:
         if is_concrete(x):
             return call_concretely(np.ndarray.view, x, dtype)
         refuse_argument(np.ndarray.view, "another dtype")

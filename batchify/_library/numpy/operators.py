@@ -53,6 +53,7 @@ _UFUNCS: dict[Function, np.ufunc] = {
     operator.invert: np.invert,
     divmod: np.divmod,
 }
+_IN_PLACE: dict[Function, np.ufunc] = {}
 _KEEP_BOOL = (*COMPARISONS, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 _DIVIDING = (np.divide, np.floor_divide, np.remainder, np.divmod, np.power)
 _GROWING: dict[np.ufunc, Function] = {  # How to estimate the result with floats.
@@ -61,6 +62,13 @@ _GROWING: dict[np.ufunc, Function] = {  # How to estimate the result with floats
 }
 _NUMBERS = (BatchedMatrix, int, float, complex, np.ndarray, np.generic)
 _SEQUENCES = (list, tuple, range)
+
+
+def ufunc_of(function: Function) -> np.ufunc | None:
+    """The ufunc that `function` is, or that this operator calls."""
+    if isinstance(function, np.ufunc):
+        return function
+    return _UFUNCS.get(function) or _IN_PLACE.get(function)
 
 
 def _apply(function: Function, *operands: Any) -> Any:
@@ -219,6 +227,7 @@ def _apply_in_place(function: Function, target: Array, other: Any) -> Any:
 for _function in _UFUNCS:
     implements(_function)(partial(_apply, _function))
     if _in_place := getattr(operator, f"i{_function.__name__.rstrip('_')}", None):
+        _IN_PLACE[_in_place] = _UFUNCS[_function]
         implements(_in_place)(partial(_apply_in_place, _function))
 
 

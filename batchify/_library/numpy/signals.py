@@ -19,7 +19,7 @@ from batchify._library.numpy.define import (
 )
 from batchify._library.numpy.shapes import along, reshaped
 from batchify._library.numpy.sorting import searchsorted
-from batchify._tracing import as_matrix, implements, refuse
+from batchify._tracing import as_matrix, fail_if, implements, known_value, refuse
 
 _LONGEST_TRANSFORM = 1024  # A transform is a product with an n-by-n matrix.
 
@@ -212,6 +212,20 @@ def _combine_polynomials(ufunc: np.ufunc, result: Array, a1: Array, a2: Array) -
 
 defines(np.polyadd, operands="a1 a2")(partial(_combine_polynomials, np.add))
 defines(np.polysub, operands="a1 a2")(partial(_combine_polynomials, np.subtract))
+
+
+def _without_leading_zeros(p: Any) -> Array:
+    if (known := known_value(p := np.atleast_1d(as_array(p)))) is not None:
+        return as_array(np.poly1d(known).coeffs)
+    problem = "a leading coefficient of np.polymul is zero: np.convolve keeps it"
+    fail_if((p[0] == 0) & (len(p) > 1), ValueError, problem)
+    return p
+
+
+@implements(np.polymul)
+def polymul(a1: Any, a2: Any) -> Array:
+    """An item fails where NumPy would drop a leading zero."""
+    return np.convolve(_without_leading_zeros(a1), _without_leading_zeros(a2))
 
 
 def _transform(

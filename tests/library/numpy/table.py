@@ -258,6 +258,7 @@ np.convolve(e, [1, 2]), np.convolve(m, m), np.correlate(x, v), np.correlate(v, z
 np.polyval(v, s), np.polyval([1, 0, -2], x), np.polyval(I, k), np.polyval([0.5, 2], f)
 np.polyder(x), np.polyder(I, 2), np.polyint(v), np.polyadd(x, v), np.polysub(v, I)
 np.sort(np.roots(x).real), abs(np.roots(z)).max(), np.real_if_close(x + 1e-17j), np.real_if_close(x)
+np.polymul(x, v), np.polymul([0, 1, 2], s)
 np.polyfit(np.arange(4), x, 2), np.polyfit([0, 1, 3], M, 1, w=abs(v) + 1), np.polynomial.polynomial.polyval(x, v)
 np.fft.fft(x), np.fft.ifft(z, 6), np.fft.rfft(M, axis=0, norm="ortho"), np.fft.irfft(z), np.fft.fft(f)
 np.fft.fftshift(M), np.fft.ifftshift(v)
