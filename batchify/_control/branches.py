@@ -19,7 +19,7 @@ from batchify._control.exits import ExitingTrace
 from batchify._control.merge import Merger
 from batchify._control.numbers import UnmergeableError
 from batchify._control.paths import Path, Search
-from batchify._control.route import Jump
+from batchify._control.route import Jump, Route
 from batchify._control.symptoms import is_due_to_tracing
 from batchify._control.syntax import Rewritten
 from batchify._errors import TraceError
@@ -172,6 +172,13 @@ class BranchingTrace(ExitingTrace):
     def call_root(self, run: Callable[[], Any], snapshot: Snapshot) -> Any:
         """Run the whole function, or a loop's body, whose paths must merge."""
         return self._explore(run, None, snapshot, snapshot, True)
+
+    def call_apart(self, run: Callable[[], Any]) -> Any:
+        outer, self.route = self.route, Route(lambda: self.builder)
+        try:
+            return self.call_root(run, self.reach())
+        finally:
+            self.route = outer
 
     def attempt(self, run: Callable[..., Any], *args: Any) -> Any:
         """What `run` gives, or a `Jump` for what it raises or what it was refused."""

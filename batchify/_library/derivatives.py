@@ -18,11 +18,13 @@ from batchify._tracing import (
     active_trace,
     as_matrix,
     bind,
+    call_numpy,
     cast,
     contents_of,
     current_trace,
     data,
     kind_of,
+    lookup,
     value_of,
     wrap,
 )
@@ -65,6 +67,33 @@ def differentiate_as(x: Any, model: Callable[[], Any]) -> Any:
         return x
     like = np.broadcast_to(cast(model(), x.dtype), x.shape)
     return _marked("differentiate_as", x, like)
+
+
+def without_derivative(x: Any, where: Any = True) -> Any:
+    """`x`, whose derivatives are NaN `where` they are not known.
+
+    That holds for all that `x` is computed from, even if it is only compared with.
+    """
+    if not may_vary(x):
+        return x
+    seen, pending, total = set(), [value_of(x)], 0.0
+    while pending:
+        if (value := pending.pop()) not in seen:
+            seen.add(value)
+            if value.node:
+                pending += value.node.inputs
+            elif value.batched and value.dtype.kind in "fc":
+                total = total + np.sum(wrap(value).real)
+    # Unlike a multiple of the total, this is NaN in every order.
+    unknown = call_numpy(np.where, where, np.exp(np.nan * total), 0.0)
+    return differentiate_as(x, lambda: x + unknown)
+
+
+def exact_jacobian(function: Callable[[Any], Any], x: Any) -> Any:
+    """``batchify.jacobian(function)(x)``, which a later layer registers for us."""
+    implementation = lookup(exact_jacobian)
+    assert implementation is not None
+    return implementation(function, x)
 
 
 def root_of_squares(squares: Any) -> Any:

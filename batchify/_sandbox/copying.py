@@ -9,7 +9,8 @@ import numpy as np
 
 from batchify._ir import DTYPES, native
 from batchify._library.random.generator import TracedGenerator
-from batchify._sandbox import classes, functions, impure, uncopied
+from batchify._library.twins import Twin, twin_for
+from batchify._sandbox import callbacks, classes, functions, impure, twins, uncopied
 from batchify._sandbox.copyable import can_clone, is_copyable
 from batchify._sandbox.distributions import enter_distribution
 from batchify._sandbox.numba_ufuncs import enter_vectorized
@@ -60,6 +61,8 @@ def make_private(value: Any, name: str, sandbox: Sandbox) -> Any:
         return distribution
     if isinstance(value, np.ndarray):
         return _copy_array(value, name, sandbox)
+    if twin_for(type(value)):
+        return twins.copy_instance(value, name, sandbox)
     if is_copyable(type(value)):
         return _copy_composite(value, name, sandbox)
     if isinstance(value, types.FunctionType):
@@ -87,6 +90,10 @@ def _copy_class(cls: type, name: str, sandbox: Sandbox) -> Any:
         return type_stand_in(cls, impure.Refused(name, reason))
     if clocks := impure.clock_methods(cls):
         return type_stand_in(cls, cls, **clocks)
+    if twin := twin_for(cls):
+        return sandbox.enter(twin, name)
+    if can_clone(cls) and issubclass(cls, Twin):
+        return twins.clone_twin(cls, sandbox)
     if can_clone(cls):
         return classes.clone_class(cls, sandbox)
     sandbox.remember(cls, cls)
@@ -143,6 +150,8 @@ def _copy_function(function: types.FunctionType, sandbox: Sandbox) -> Any:
         return functions.copy_dispatcher(function, sandbox)
     if functions.wrapped_users_code(function):
         return functions.copy_decorator(function, sandbox)
+    if callbacks.is_solver(function):
+        return callbacks.solver(function, sandbox)
     uncopied.note_library(function, function.__name__, sandbox)
     if package == "numpy" or lookup(function):
         return uncopied.noting_getter(function, numpy_function(function), sandbox)
@@ -151,6 +160,8 @@ def _copy_function(function: types.FunctionType, sandbox: Sandbox) -> Any:
     if not is_compiled(package):
         return function
     private = functions.copy_if_traced(function, sandbox)
+    if package == "scipy":
+        private = callbacks.refusing_by_name(function, private)
     return uncopied.noting_getter(function, private, sandbox)
 
 

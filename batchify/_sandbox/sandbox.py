@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchify._library.random.generator import Stream, TracedGenerator
+from batchify._library.twins import Twin
 from batchify._sandbox import impure
 from batchify._sandbox.bytecode import only_tallies, with_nested
 from batchify._sandbox.copyable import can_clone, is_copyable
@@ -166,6 +167,8 @@ class Sandbox:
         return self._original.get(id(private), real_of(private))
 
     def original_class(self, obj: Any) -> Any:
+        if issubclass(type(obj), Twin):
+            return obj.__class__
         return self.original(
             loop_type(obj) if isinstance(obj, BatchedMatrix) else type(obj)
         )
@@ -332,6 +335,11 @@ class Sandbox:
                 return done[id(obj)]
             if not is_copyable(type(obj)):
                 return self.original(obj)
+            if issubclass(type(obj), Twin):
+                if self.is_from_outside(obj):
+                    return self.original(obj)
+                keys, values = list(vars(obj)), list(map(convert, vars(obj).values()))
+                return obj._kind.build(obj.__class__, keys, values, None)
             if not self.is_from_outside(obj):
                 self.before_reading(obj, "__dict__")
                 remember = functools.partial(done.__setitem__, id(obj))

@@ -95,7 +95,7 @@ def attribute_reader(real: Any, sandbox: Sandbox) -> StandIn:
 
 
 def guard_object(obj: Any, name: str, sandbox: Sandbox) -> None:
-    guards, package = sandbox.guards, package_of(obj)
+    package = package_of(obj)
     sandbox.remember(obj, obj)
     note_library(obj, name, sandbox)
     if is_users(type(obj)):
@@ -114,14 +114,18 @@ def guard_object(obj: Any, name: str, sandbox: Sandbox) -> None:
             is_standard(package) or package == "batchify" or isinstance(obj, enum.Enum)
         )
     ):
-        held: list[Any] = []
-        before = fingerprint(obj, held)
-        guards.require("{}({}) == {}", fingerprint, obj, before)
-        sandbox.fingerprints.append((name, obj, before))
-        for function in held:
-            guard_all(function, name, sandbox)
+        guard_pickled_state(obj, name, sandbox)
     elif not (package == "batchify" or _is_constant(obj) or inspect.isroutine(obj)):
         sandbox.queries.subjects[id(obj)] = obj
+
+
+def guard_pickled_state(obj: Any, name: str, sandbox: Sandbox) -> None:
+    held: list[Any] = []
+    before = fingerprint(obj, held)
+    sandbox.guards.require("{}({}) == {}", fingerprint, obj, before)
+    sandbox.fingerprints.append((name, obj, before))
+    for function in held:
+        guard_all(function, name, sandbox)
 
 
 def guard_class(cls: type, sandbox: Sandbox) -> None:

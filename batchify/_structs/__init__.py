@@ -4,6 +4,7 @@ from batchify._structs.kinds import (
     StructKind,
     keys_of,
     plain_struct_kind,
+    register_foreign,
     register_struct,
     struct_kind,
 )
@@ -28,6 +29,7 @@ __all__ = [
     "join_path",
     "keys_of",
     "plain_struct_kind",
+    "register_foreign",
     "register_struct",
     "static_key",
     "struct_kind",

@@ -28,6 +28,10 @@ class StructKind:
     has_attributes = False  # Whether the keys are attribute names.
     is_custom = False  # Whether the user's functions split and build it.
 
+    def class_of(self, obj: Any) -> Any:
+        """The class that `build` is to be given."""
+        return type(obj)
+
     def split(self, obj: Any) -> tuple[Parts, Any]:
         """The children, which must not be changed, and any static extra."""
         return obj, None
@@ -163,6 +167,7 @@ _registered: dict[type, StructKind] = {
 }
 _BUILT_IN = frozenset(_registered)
 _remembered: dict[type, StructKind | None] = {}
+_foreign: dict[tuple[str, str], tuple[StructKind, bool]] = {}
 
 
 def struct_kind(cls: type) -> StructKind | None:
@@ -178,7 +183,7 @@ def struct_kind(cls: type) -> StructKind | None:
 
 def plain_struct_kind(cls: type) -> StructKind | None:
     """As `struct_kind`, but the user's other classes come apart by attribute."""
-    if kind := struct_kind(cls):
+    if kind := struct_kind(cls) or _foreign_kind(cls)[0]:
         return kind
     special = {"__call__", "__array__", "__array_ufunc__", "__dlpack__"}
     plain = cls is types.SimpleNamespace or not (
@@ -230,6 +235,22 @@ def register_struct(
     return cls
 
 
+def register_foreign(
+    package: str, name: str, kind: StructKind, *, anywhere: bool
+) -> None:
+    """Give a kind to a class of a package that need not be imported.
+
+    Unless `anywhere`, only `plain_struct_kind` knows it.
+    """
+    _foreign[package, name] = kind, anywhere
+    _remembered.clear()
+
+
+def _foreign_kind(cls: type) -> tuple[StructKind | None, bool]:
+    package = str(cls.__module__).partition(".")[0]
+    return _foreign.get((package, cls.__name__), (None, False))
+
+
 def _columns(parts: list[Parts], keys: Sequence[Any]) -> Columns | None:
     if set(map(len, parts)) != {len(keys)}:
         return None
@@ -242,6 +263,9 @@ def _columns(parts: list[Parts], keys: Sequence[Any]) -> Columns | None:
 def _classify(cls: type) -> StructKind | None:
     if cls in _registered:
         return _registered[cls]
+    kind, anywhere = _foreign_kind(cls)
+    if anywhere:
+        return kind
     if issubclass(cls, tuple):
         return _NamedTuple(cls) if hasattr(cls, "_fields") else None
     declared = dataclasses.is_dataclass(cls) or hasattr(cls, "__attrs_attrs__")

@@ -225,7 +225,7 @@ def _visit(
         else:
             children.append(_visit(parts[key], is_leaf, classify, leaves, parents))
         parents.pop()
-    return TreeDef(type(node), kind, keys, tuple(children), extra)
+    return TreeDef(kind.class_of(node), kind, keys, tuple(children), extra)
 
 
 def _too_deep(parents: list[tuple[Any, StructKind, Any]]) -> str:

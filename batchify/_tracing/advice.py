@@ -25,6 +25,27 @@ _REWRITES = [
         "For a symmetric or Hermitian matrix use np.linalg.eigh or eigvalsh.",
     ),
     (
+        "fsolve root root_scalar brenth ridder toms748 fixed_point leastsq",
+        _UNKNOWN,
+        "Use scipy.optimize.brentq or newton for one unknown, and least_squares for "
+        "several.",
+    ),
+    (
+        "minimize_scalar fmin fmin_bfgs fminbound brent golden",
+        _UNKNOWN,
+        "Use scipy.optimize.minimize, or brentq on the function's batchify.grad.",
+    ),
+    (
+        "odeint",
+        _UNKNOWN,
+        "Use scipy.integrate.solve_ivp with t_eval. Its function takes (t, y).",
+    ),
+    (
+        "dblquad tplquad nquad quad_vec",
+        _UNKNOWN,
+        "Use scipy.integrate.quad, once for each variable or component.",
+    ),
+    (
         "tobytes tofile dump dumps byteswap getfield setfield",
         "{name} needs an array's memory, which a traced array does not have",
         "Convert values with .astype(dtype), and do input and output outside.",

@@ -40,19 +40,25 @@ def implements(*functions: Function | str, views: bool = False) -> Callable[[F],
 def lookup(function: object) -> Function | None:
     if function not in _BY_FUNCTION:
         for name, implementation in list(_NOT_YET_IMPORTED.items()):
-            if (found := _imported(name)) is not None:
+            if (found := imported(name)) is not None:
                 _BY_FUNCTION[found] = implementation
                 _NOT_YET_IMPORTED.pop(name, None)
     return _BY_FUNCTION.get(function)
 
 
-def _imported(name: str) -> object:
+def imported(name: str) -> Any:
+    """What has this dotted name, or None if its module has not been imported."""
     module, _, attribute = name.rpartition(".")
     return getattr(sys.modules.get(module), attribute, None)
 
 
 def makes_views(implementation: Function) -> bool:
     return implementation in _MAKE_VIEWS
+
+
+def list_as(name: str, implementation: Function) -> None:
+    """Add to `registered` what is not found through `lookup`."""
+    _BY_NAME[name] = implementation
 
 
 def registered() -> dict[str, Function]:

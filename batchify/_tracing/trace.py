@@ -281,6 +281,10 @@ class Trace:
         """The version of a plain Python function whose loops and branches we follow."""
         return function
 
+    def call_apart(self, run: Callable[[], Any]) -> Any:
+        """What `run` gives, whatever path led here. It must change nothing older."""
+        return run()
+
     def decide(self, flag: Value) -> bool:
         """The outcome of ``if flag``, which is refused where no branch is followed."""
         refuse(

@@ -9,8 +9,17 @@ from batchify._api.derivatives.recording import Recording, operand_for
 from batchify._api.derivatives.structs import Struct, build, row_type
 from batchify._control import trace_inline
 from batchify._ir import Value
+from batchify._library.derivatives import exact_jacobian
 from batchify._runtime.arguments import Args, Kwargs, named_arguments
-from batchify._tracing import Function, as_matrix, cast, refuse, value_of, wrap
+from batchify._tracing import (
+    Function,
+    as_matrix,
+    cast,
+    implements,
+    refuse,
+    value_of,
+    wrap,
+)
 from batchify._tracing.ragged import RaggedArray, common_extent
 from batchify._transforms.derivatives import Differentiable, Mode
 
@@ -129,6 +138,11 @@ def jacobians(call: Call, mode: Mode, *, single: bool) -> tuple[Any, Any]:
             row.append(build(argument.tree, leaves))
         rows.append(row[0] if single else tuple(row))
     return build(recording.result.tree, rows), aux
+
+
+@implements(exact_jacobian)
+def _exact_jacobian(f: Function, x: Any) -> Any:
+    return jacobians(Call(f, (x,), {}, [0]), "auto", single=True)[0]
 
 
 def _mode_for_ragged(recording: Recording, mode: Mode) -> Mode:

@@ -1,0 +1,9 @@
+"""Refuses an option of one of SciPy's functions by its name."""
+
+from typing import NoReturn
+
+from batchify._tracing import refuse
+
+
+def refuse_option(function: str, option: str, fix: str) -> NoReturn:
+    refuse(f"{function} cannot be batched with {option}", fix)

@@ -1,0 +1,43 @@
+"""The derivatives of a solution, from the equation that it solves.
+
+If ``F(x, p) = 0`` defines x, then ``dx = -J^-1 dF``, where J is the Jacobian by x and
+dF comes from p alone: the implicit function theorem. That is also the derivative of one
+Newton step from the solution, ``x - J^-1 F(x, p)``, if x and J are held constant. So p
+need not be known, and may be anything that F closes over. Each further step with the
+same J makes one more order of derivatives exact.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from batchify._library.derivatives import (
+    derivative_order,
+    differentiate_as,
+    exact_jacobian,
+    may_vary,
+    stopped,
+    without_derivative,
+)
+
+
+def solution_of(
+    equation: Callable[[Any], Any], x: Any, converged: Any, slack: Any
+) -> Any:
+    """`x`, a scalar or a vector, with derivatives that ignore how it was found.
+
+    They are NaN unless it has `converged`, and a Newton step would move it by at most
+    `slack`. A solver also stops at a jump or a kink, where the theorem does not hold.
+    """
+    if not may_vary(x):
+        return x
+    if np.iscomplexobj(x):
+        return without_derivative(x)
+    x = stopped(x)
+    slope = stopped(exact_jacobian(equation, x))
+    inverse = np.linalg.inv(slope) if np.ndim(x) else 1 / slope
+    for _ in range(derivative_order()):
+        step = np.dot(inverse, equation(x))
+        x = differentiate_as(x, lambda: x - step)  # noqa: B023
+    return without_derivative(x, ~np.all((np.abs(step) <= slack) & converged))

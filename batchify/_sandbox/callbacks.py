@@ -1,0 +1,106 @@
+"""Calls of SciPy's functions that are given a function of the user's.
+
+All arguments of ``brentq(lambda x: x * x - a, 0, 9)`` are concrete, but `a` may differ
+from item to item. Only what the callback returns tells whether SciPy can do the work.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from batchify._library.scipy.problems import Solver
+from batchify._sandbox.sandbox import Sandbox
+from batchify._sandbox.snapshot import Snapshot
+from batchify._sandbox.stand_ins import StandIn
+from batchify._tracing import (
+    BatchedMatrix,
+    Function,
+    call_concretely,
+    current_trace,
+    is_concrete,
+    known_value,
+    lookup,
+    map_matrices,
+    matrices_in,
+    value_of,
+    wrap,
+)
+from batchify._tracing.dispatch import refuse_function
+from batchify._tracing.origins import source_of
+
+
+class _DiffersError(BaseException):
+    """Ends SciPy's run, once a callback has given what differs between items."""
+
+
+def is_solver(function: Function) -> bool:
+    return isinstance(lookup(function), Solver)
+
+
+def solver(real: Function, sandbox: Sandbox) -> StandIn:
+    """SciPy's own solver where no item affects the problem, and otherwise ours."""
+    ours: Any = lookup(real)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given = (*args, *kwargs.values())
+        reached = [x for x in Snapshot(given, sandbox).matrices if not is_concrete(x)]
+        if not reached:
+            sandbox.unproven.append(ours.name)  # A callback may be any compiled code.
+            return call_concretely(real, *args, **kwargs)
+        traced = [x for x in matrices_in(given) if not is_concrete(x)]
+        # To read a shared argument is to compile again for each of its values, so that
+        # is not done on the mere chance that no item has a say.
+        if not (traced and any(map(_is_per_item, reached))) and _are_known(traced):
+            named = {name: _watched(value) for name, value in kwargs.items()}
+            try:
+                return call_concretely(real, *map(_watched, args), **named)
+            except _DiffersError:
+                pass
+        return ours(*args, **kwargs)
+
+    return StandIn(real, call)
+
+
+def _is_per_item(x: BatchedMatrix) -> bool:
+    # The tracer notes what was asked for in vain, and may unroll a loop to know it.
+    return x._is_ragged or (value_of(x).batched and known_value(x) is None)
+
+
+def _are_known(matrices: Any) -> bool:
+    return all(not x._is_ragged and known_value(x) is not None for x in matrices)
+
+
+def _watched(callback: Any) -> Any:
+    if not callable(callback) or isinstance(callback, type):
+        return callback
+
+    def writable(x: Any) -> Any:
+        """Only an array of ours can have a traced value written into its copy."""
+        return wrap(x.copy(), "array") if type(x) is np.ndarray else x
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = callback(*map(writable, args), **kwargs)
+        if not _are_known(matrices_in(result)):
+            raise _DiffersError
+        return map_matrices(lambda x: np.array(known_value(x))[()], result)
+
+    return functools.update_wrapper(call, callback, updated=())
+
+
+def refusing_by_name(real: Function, private: Function) -> StandIn:
+    """`private`, but if SciPy cannot take a callback's result, the error names it."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        refusals = current_trace().refusals
+        before = len(refusals)
+        try:
+            return private(*args, **kwargs)
+        except Exception as error:
+            has_callback = any(map(callable, (*args, *kwargs.values())))
+            if not (has_callback and refusals[before:]) or source_of(error):
+                raise
+        del refusals[before:]
+        refuse_function(real)
+
+    return StandIn(real, call)
