@@ -28,6 +28,7 @@ from batchify._tracing import (
     value_of,
     wrap,
 )
+from batchify._transforms.derivatives import Differentiable
 from batchify._transforms.derivatives.expressions import Builder, Expr
 
 _OPEN: ContextVar[tuple[Trace | None, int]] = ContextVar("open", default=(None, 0))
@@ -140,6 +141,26 @@ def attach_rule(
     (closed,), captured = close([rule])
     custom = CustomRule(closed, len(operands) - len(rule.outputs), users_call)
     return current_trace().emit("custom_jvp", *operands, *captured, rule=custom)
+
+
+def partial_derivative(
+    function: Callable[..., Any], arguments: Sequence[Any], position: int
+) -> Any:
+    """For a rule: the slopes of an elementwise function by one argument.
+
+    They are found in forward mode, so its loops need no tape. The result is None if
+    that argument is a constant.
+    """
+    trace, x = current_trace(), arguments[position]
+    if not isinstance(contents := contents_of(x), Value) or not contents.batched:
+        return None
+    with trace.nested() as scope, changed_order(1):
+        given = list(arguments)
+        given[position] = wrap(scope.input(contents.type, batched=True))
+        (graph,), captured = close([trace.finish([value_of(function(*given))])])
+    pushed = Differentiable(graph, 1, 1, budget=0).jvp()
+    ones = value_of(np.ones(x.shape, x.dtype))
+    return wrap(inline(pushed, [contents, *captured, ones])[1])
 
 
 def apply_expression(function: Callable[[Expr], Expr], x: Any) -> Any:

@@ -115,7 +115,7 @@ def _has_no_power(x: Any, y: Any) -> Any:
 _FACTORIALS = np.array([math.factorial(n) for n in range(23)], float)
 
 
-def _gamma(x: Any) -> Any:
+def gamma_of(x: Any) -> Any:
     negative = (x < 0) & (np.floor(x) % 2 == 1)
     rounded = np.where(negative, -1.0, 1.0) * np.exp(bind("gammaln", x))
     listed = (np.floor(x) == x) & (x >= 1) & (x <= len(_FACTORIALS))
@@ -147,7 +147,10 @@ _real(math.acosh, np.arccosh, lambda x: x < 1)
 _real(math.atanh, np.arctanh, lambda x: abs(x) >= 1)
 _real(math.pow, np.float_power, _has_no_power, overflows=True)
 _real(
-    math.gamma, _gamma, lambda x: _is_pole_of_gamma(x) | (x == -np.inf), overflows=True
+    math.gamma,
+    gamma_of,
+    lambda x: _is_pole_of_gamma(x) | (x == -np.inf),
+    overflows=True,
 )
 _real(
     math.lgamma,

@@ -12,7 +12,7 @@ from batchify._data import Batched
 from batchify._devices import Array, adopt, is_dask
 from batchify._errors import TraceError
 from batchify._ir import DTYPES, INDEX_TYPE, ArrayType, native
-from batchify._library.random.generator import Stream
+from batchify._library.random.stream import Stream
 from batchify._structs import LEAF, TreeDef, flatten, join_path, static_key
 from batchify._tracing import LeafKind
 

@@ -10,7 +10,7 @@ from batchify._data.casting import as_dtype
 from batchify._data.ragged import Ragged
 from batchify._devices import Array, all_true, array_module, fresh_copy, move
 from batchify._ir import Shape
-from batchify._library.random.generator import draw_key
+from batchify._library.random.stream import draw_key
 from batchify._runtime.blocks import Job, Target
 from batchify._runtime.call import Call
 from batchify._runtime.failures import failure_error, find_failed

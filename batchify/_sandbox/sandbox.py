@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._library.random.generator import Stream, TracedGenerator
+from batchify._library.random.generator import TracedGenerator
+from batchify._library.random.stream import Stream
 from batchify._library.twins import Twin
 from batchify._sandbox import impure
 from batchify._sandbox.bytecode import only_tallies, with_nested

@@ -208,7 +208,7 @@ def test_a_bad_parameter_fails_its_item(real_engine, f, message):
 @pytest.mark.parametrize(
     ("f", "message"),
     [
-        (lambda rng: rng.gamma(2.0), r"Generator.gamma.*\n.*\n.*standard_normal"),
+        (lambda rng: rng.zipf(2.0), r"Generator.zipf.*\n.*\n.*standard_normal"),
         (lambda rng: rng, "holds TracedGenerator"),
         (lambda rng: scan(lambda s, _: (s, None), rng, length=2), "a generator too"),
     ],

@@ -1,172 +1,43 @@
-"""What a function sees for a `np.random.Generator` argument: one stream per item.
-
-An item's n-th block of 128 bits is Philox of the counter (n, the item's index) under
-the call's key. So the draws depend on no engine, device, thread count or chunking.
-"""
+"""What a function sees for a `np.random.Generator` argument."""
 
 import math
 import operator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from batchify._ir import Shape, ceil_div
-from batchify._library.math_functions import to_float
-from batchify._library.random.philox import halves, joined, multiply_high, philox
-from batchify._tracing import as_matrix, call_numpy, cast, fail_if, refuse, wrap
+from batchify._ir import ceil_div
+from batchify._library.random.distributions import Distributions
+from batchify._library.random.philox import joined, multiply_high
+from batchify._library.random.stream import (
+    array,
+    non_negative,
+    shape_of_draws,
+    whole_numbers,
+)
+from batchify._library.textbook import sampling
+from batchify._tracing import as_matrix, cast, current_trace, fail_if, refuse, wrap
 
-
-@dataclass
-class Stream:
-    """Takes the place of a generator in the arguments of one call.
-
-    Attributes:
-        key: Shared, from `draw_key`.
-        index: Batched: the item's flat position in the whole batch.
-    """
-
-    key: Any
-    index: Any
+_SMALL_POPULATION = 256
+_MOST_PASSES = 100  # Over the population. More take longer than to sort it.
 
 
-def draw_key(generator: Any) -> NDArray[np.uint32]:
-    """The key of one call. This advances the generator."""
-    return generator.integers(2**32, size=2, dtype=np.uint32)  # type: ignore[no-any-return]
+class TracedGenerator(Distributions):
+    """Has the methods of `np.random.Generator`."""
 
-
-def shape_of_draws(size: Any, *parameters: Any) -> Shape:
-    shapes = [parameter.shape for parameter in parameters]
-    if size is None:
-        return np.broadcast_shapes(*shapes)
-    shape = tuple(map(operator.index, size if np.iterable(size) else [size]))
-    if np.broadcast_shapes(shape, *shapes) != shape:
-        raise ValueError(f"Output size {shape} is not compatible with shapes {shapes}.")
-    return shape
-
-
-def _precision(dtype: Any) -> np.dtype[Any]:
-    if np.dtype(dtype) not in (np.float32, np.float64):
-        raise TypeError(f"Unsupported dtype {np.dtype(dtype)!r} for random numbers")
-    return np.dtype(dtype)  # type: ignore[no-any-return]
-
-
-def _floats(draws: Any, size: Any, out: Any = None) -> Any:
-    """As NumPy gives them: a Python float unless a shape was asked for."""
-    if out is not None:
-        out[...] = draws
-        return out
-    return to_float(draws) if size is None and not draws.shape else _array(draws)
-
-
-def _array(x: Any) -> Any:
-    return call_numpy(np.asarray, x)
-
-
-def _non_negative(parameter: Any, name: str) -> Any:
-    parameter = cast(parameter, float)
-    fail_if(parameter < 0, ValueError, f"{name} < 0")
-    return parameter
-
-
-class TracedGenerator:
-    """Has the methods of `np.random.Generator` that need no rejection sampling.
-
-    Attributes:
-        position: How many blocks the item has used. It is an array, so that branches
-            merge it as they do any other. Loops carry it.
-    """
-
-    __slots__ = ("_index", "_key", "position")
-
-    def __init__(self, stream: Stream) -> None:
-        self._key, self._index = stream.key, halves(cast(stream.index, np.uint64))
-        self.position = wrap(np.zeros(1, np.uint64))
+    __slots__ = ()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.random.Generator, name):
             raise AttributeError(f"'Generator' object has no attribute {name!r}")
         known = [
-            each for each in vars(TracedGenerator) if hasattr(np.random.Generator, each)
+            each for each in dir(TracedGenerator) if hasattr(np.random.Generator, each)
         ]
         refuse(
             f"Generator.{name} cannot be batched",
             f"Build it from {', '.join(n for n in known if not n.startswith('_'))}, "
             "or draw outside the function and pass a batch in.",
         )
-
-    def _blocks(self, count: int) -> list[Any]:
-        """The four words of each of the next `count` blocks."""
-        numbers = self.position + np.arange(count, dtype=np.uint64)
-        self.position += np.uint64(count)
-        return philox([*halves(numbers), *self._index], self._key)
-
-    def _units(self, count: int, dtype: np.dtype[Any]) -> list[Any]:
-        """Vectors of numbers in [0, 1), an even number of them, with `count` in all."""
-        if dtype == np.float32:
-            words = self._blocks(ceil_div(count, 4))
-            return [
-                (w >> np.uint32(8)).astype(np.int32).astype(dtype) * 2.0**-24
-                for w in words
-            ]
-        a, b, c, d = self._blocks(ceil_div(count, 2))
-        bits = (joined(*pair) >> np.uint64(11) for pair in ((a, b), (c, d)))
-        return [x.astype(np.int64).astype(dtype) * 2.0**-53 for x in bits]
-
-    def _fill(self, columns: list[Any], shape: Shape) -> Any:
-        count = math.prod(shape)
-        return np.stack(columns[: max(count, 1)], -1).ravel()[:count].reshape(shape)
-
-    def _uniform(self, shape: Shape, dtype: Any = float) -> Any:
-        return self._fill(self._units(math.prod(shape), _precision(dtype)), shape)
-
-    def _normal(self, shape: Shape, dtype: Any = float) -> Any:
-        """By Box and Muller's transform, which takes the same steps for every item."""
-        units, columns = self._units(math.prod(shape), _precision(dtype)), []
-        for u, v in zip(units[::2], units[1::2], strict=True):
-            radius, angle = np.sqrt(-2 * np.log(1 - u)), 2 * math.pi * v
-            columns += [radius * np.cos(angle), radius * np.sin(angle)]
-        return self._fill(columns, shape)
-
-    def _exponential(self, shape: Shape, dtype: Any = float) -> Any:
-        return 0 - np.log(1 - self._uniform(shape, dtype))
-
-    def random(self, size: Any = None, dtype: Any = float, out: Any = None) -> Any:
-        shape = shape_of_draws(size, *[out] * (out is not None))
-        return _floats(self._uniform(shape, dtype), size, out)
-
-    def standard_normal(
-        self, size: Any = None, dtype: Any = float, out: Any = None
-    ) -> Any:
-        shape = shape_of_draws(size, *[out] * (out is not None))
-        return _floats(self._normal(shape, dtype), size, out)
-
-    def standard_exponential(
-        self, size: Any = None, dtype: Any = float, method: str = "zig", out: Any = None
-    ) -> Any:
-        shape = shape_of_draws(size, *[out] * (out is not None))
-        return _floats(self._exponential(shape, dtype), size, out)
-
-    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
-        low = cast(low, float)
-        width = cast(high, float) - low
-        fail_if(~np.isfinite(width), OverflowError, "high - low exceeds valid bounds")
-        width = _non_negative(width, "high - low")
-        return _floats(low + width * self._uniform(shape_of_draws(size, width)), size)
-
-    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-        loc, scale = cast(loc, float), _non_negative(scale, "scale")
-        return _floats(
-            loc + scale * self._normal(shape_of_draws(size, loc, scale)), size
-        )
-
-    def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
-        return _floats(np.exp(self.normal(mean, sigma, size)), size)
-
-    def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
-        scale = _non_negative(scale, "scale")
-        return _floats(scale * self._exponential(shape_of_draws(size, scale)), size)
 
     def integers(
         self,
@@ -199,7 +70,7 @@ class TracedGenerator:
         carry = middle + multiply_high(bottom, span) < middle
         offset = np.where(span == 0, top, multiply_high(top, span) + carry)
         draws = (first + offset).astype(dtype)
-        return draws[()] if size is None and not shape else _array(draws)
+        return draws[()] if size is None and not shape else array(draws)
 
     def multivariate_normal(
         self,
@@ -246,11 +117,13 @@ class TracedGenerator:
         p: Any = None,
         axis: int = 0,
     ) -> Any:
-        values, shape = _population(a), shape_of_draws(size)
-        count = values.shape[axis]
+        a, shape = as_matrix(a), shape_of_draws(size)
+        count = a.shape[axis] if a.shape else operator.index(a)
+        if count <= 0 < math.prod(shape):
+            raise ValueError("a must be positive or not empty, unless none are taken")
         if p is not None:
             precision = np.float32 if as_matrix(p).dtype == np.float32 else float
-            p = _non_negative(p, "a probability")
+            p = non_negative(p, "a probability")
             if p.shape != (count,):
                 raise ValueError("a and p must have same size")
             fail_if(
@@ -265,17 +138,27 @@ class TracedGenerator:
                 ValueError,
                 "too few to choose from without replacement",
             )
-            waits = self._exponential((count,)) / (1.0 if p is None else p)
-            chosen = np.argsort(waits)[: math.prod(shape)].reshape(shape)
+            chosen = self._distinct(count, math.prod(shape), p).reshape(shape)
         elif p is None:
             chosen = self.integers(count, size=shape)
         else:
             edges = np.cumsum(p)
-            chosen = np.sum(
-                edges[:-1] <= (edges[-1] * self._uniform(shape))[..., None], -1
+            chosen = np.searchsorted(
+                edges[:-1], edges[-1] * self._uniform(shape), "right"
             )
-        draws = np.take(values, chosen, axis)
-        return draws.item() if size is None and not as_matrix(a).shape else draws
+        return np.take(a, chosen, axis) if a.shape else whole_numbers(chosen, size)
+
+    def _distinct(self, count: int, size: int, p: Any) -> Any:
+        """Each member waits for a random time, and the first to come are taken."""
+        if p is None and count > _SMALL_POPULATION and size * size <= 100 * count:
+            ranks = self.integers(count - np.arange(size))
+            # It uses as much of the stream as waiting would.
+            self.position += np.uint64(max(ceil_div(count, 2) - size, 0))
+            return current_trace().enter(sampling.distinct)(ranks)
+        waits = self._exponential((count,)) / (1.0 if p is None else p)
+        if size <= min(count // 8, _MOST_PASSES):
+            return current_trace().enter(sampling.least)(waits, size)
+        return np.argsort(waits)[:size]
 
 
 def _whole(bound: Any) -> Any:

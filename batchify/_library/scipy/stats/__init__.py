@@ -2,3 +2,5 @@
 
 `_sandbox/distributions.py` leads the calls here.
 """
+
+from batchify._library.scipy.stats import formulas, truncated  # noqa: F401

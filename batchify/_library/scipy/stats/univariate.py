@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchify._library.numpy.linalg.operands import Matrix
-from batchify._library.random.generator import TracedGenerator, shape_of_draws
+from batchify._library.random.generator import TracedGenerator
+from batchify._library.random.stream import shape_of_draws
 from batchify._tracing import as_matrix, cast, fail_if, refuse
 
 
@@ -118,9 +119,13 @@ class Univariate:
         """The mean, "m", or the variance, "v", before it is shifted and scaled."""
         options = {"moments": name} if self._dist._stats_has_moments else {}
         moment = self._dist._stats(*law.shapes, **options)["mv".index(name)]
-        if moment is None:
-            refuse("SciPy has no formula for it", "")
-        return moment
+        if moment is not None:
+            return moment
+        if name == "m":
+            return self._dist._munp(1, *law.shapes)
+        mean = self._moment("m", law)
+        variance = self._dist._munp(2, *law.shapes) - mean**2
+        return np.where(np.isinf(mean), np.inf, variance)
 
     def mean(self, *args: Any, **kwds: Any) -> Matrix:
         law = self._law(args, kwds)
@@ -192,7 +197,9 @@ class Discrete(Univariate):
         inner = self._within(getattr(self._dist, name), k, ~(is_below | is_above), law)
         inner = inner if name.startswith("_log") else np.clip(inner, 0, 1)
         value = np.where(is_below, below, np.where(is_above, above, inner))
-        return self._result(value, law.is_valid & (k == k))
+        # SciPy's logcdf alone is 0 above the support for any parameters.
+        is_valid = law.is_valid | (is_above & (name == "_logcdf"))
+        return self._result(value, is_valid & (k == k))
 
     def _mass(self, formula: Any, x: Any, law: _Law, outside: float) -> Matrix:
         k = self._array(x) - law.loc

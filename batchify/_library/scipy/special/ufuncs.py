@@ -1,0 +1,52 @@
+"""Gives a formula the dtypes of the SciPy ufunc that it stands for."""
+
+import functools
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from batchify._library.numpy.linalg.operands import Matrix
+from batchify._tracing import Function, as_matrix, cast, implements, kind_of, refuse
+
+F = TypeVar("F", bound=Function)
+
+
+def ufunc_operands(name: str, *objects: Any) -> list[Matrix]:
+    """In the dtype of the loop that SciPy's ufunc picks. Its caller has imported it."""
+    arrays = [as_matrix(obj) for obj in objects]
+    if any(x.dtype.kind == "c" for x in arrays):
+        refuse(
+            f"scipy.special.{name} cannot be batched for complex numbers",
+            "Pass real numbers, or call it outside the batched function.",
+        )
+    samples = [np.ones((), x.dtype) for x in arrays]
+    weak = [
+        s.item() if kind_of(x) == "python" else s
+        for s, x in zip(samples, arrays, strict=True)
+    ]
+    dtype = getattr(sys.modules["scipy.special"], name)(*weak).dtype
+    return [cast(x, dtype) for x in arrays]
+
+
+def special(formula: F) -> F:
+    """Register a formula for doubles as the ufunc of its name. It stays as it is."""
+    name = formula.__name__
+
+    @implements(f"scipy.special.{name}")
+    @functools.wraps(formula)
+    def ufunc(*objects: Any) -> Matrix:
+        operands = ufunc_operands(name, *objects)
+        value = formula(*(cast(x, np.float64) for x in operands))
+        return cast(value, operands[0].dtype)[()]
+
+    return formula
+
+
+def horner(coefficients: Sequence[float], x: Matrix) -> Matrix:
+    """The polynomial with these coefficients, the lowest power first."""
+    total = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
