@@ -1,3 +1,4 @@
+import itertools
 import re
 import runpy
 from pathlib import Path
@@ -86,3 +87,57 @@ def test_the_nile_likelihood(engine):
     assert isinstance(result, Batched)
     assert result[0] == pytest.approx(f(15099.0, 1469.1, flow), abs=1e-9)
     assert result[0] == pytest.approx(-632.5456, abs=1e-4)
+
+
+@pytest.fixture(scope="module")
+def beam():
+    return runpy.run_path(str(EXAMPLES / "elasticity.py"))
+
+
+def test_a_light_beam_bends_as_in_scikit_fem(beam, device):
+    skfem = pytest.importorskip("skfem")
+    from skfem.models.elasticity import linear_elasticity
+
+    points, tetrahedra = beam["mesh"](2)
+    mesh = skfem.MeshTet(points.T.copy(), tetrahedra.T.copy())
+    basis = skfem.Basis(mesh, skfem.ElementVector(skfem.ElementTetP1()))
+    stiffness = linear_elasticity(beam["LAMBDA"], beam["MU"]).assemble(basis)
+    load = skfem.LinearForm(lambda v, _: -1e-8 * v[2]).assemble(basis)
+    clamped = basis.get_dofs(lambda x: x[0] == 0)
+    linear = skfem.solve(*skfem.condense(stiffness, load, D=clamped))
+    got, _ = beam["solve"](2, 1e-8, device)
+    assert got == pytest.approx(linear[basis.nodal_dofs].T, abs=1e-5 * abs(got).max())
+
+
+def test_newton_converges_quadratically_for_a_heavy_beam(beam, device):
+    displacement, norms = beam["solve"](2, 0.004, device)
+    assert displacement[:, 2].min() < -0.5 and len(norms) < 10
+    assert norms[-1] < 1e-3 * norms[-2]
+
+
+def test_the_tracker_agrees_with_all_sequences_of_modes(device):
+    example = runpy.run_path(str(EXAMPLES / "manoeuvres.py"))
+    rng = np.random.default_rng(3)
+    *_, zs = example["simulate"](5, rng)
+    weights, means = np.zeros(3), np.zeros(4)
+    for modes in itertools.product(range(3), repeat=len(zs)):
+        p, weight = example["Particle"](0, example["START"], np.eye(4), 0.0), 1.0
+        for mode, z in zip(modes, zs, strict=True):
+            weight *= example["SWITCH"][p.mode, mode]
+            p = example["kalman_step"](p, mode, z)
+            weight *= np.exp(p.log_weight)
+        weights[p.mode] += weight
+        means += weight * p.mean
+    total, found_modes, found_means = example["track"](zs, 100_000, rng, device)
+    assert total == pytest.approx(np.log(weights.sum()), abs=0.05)
+    assert found_modes[-1] == pytest.approx(weights / weights.sum(), abs=0.02)
+    assert found_means[-1] == pytest.approx(means / weights.sum(), abs=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "printed"),
+    [("elasticity", "tip sinks by 1."), ("manoeuvres", "found: 0.")],
+)
+def test_the_commands_that_accumulate(run_python, device, name, printed):
+    assert printed in run_python(EXAMPLES / f"{name}.py", "--device", device)

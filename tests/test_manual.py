@@ -21,6 +21,7 @@ DOCS = Path(__file__).parents[1] / "docs"
         "ragged.md",
         "derivatives.md",
         "dask.md",
+        "accumulation.md",
     ],
 )
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):

@@ -15,9 +15,11 @@ from collections.abc import Callable
 from typing import Any
 
 from batchify._control import trace_function
+from batchify._errors import TraceError
 from batchify._runtime.arguments import Args, Kwargs, describe
 from batchify._runtime.call import Call, parts_of
 from batchify._runtime.program import Options, Program
+from batchify._runtime.targets import require_targets
 from batchify._tracing.convert import tracing_for_a_kernel
 
 MAX_PROGRAMS = 128
@@ -25,6 +27,10 @@ CHANGES_BEFORE_WARNING = 8
 
 _CAPTURED = "a global, closure variable or attribute that it reads"
 _log = logging.getLogger("batchify")
+
+
+class _UntraceableWarning(RuntimeWarning, TraceError):
+    """Where warnings are errors, it is the refusal itself."""
 
 
 class ProgramCache:
@@ -57,6 +63,8 @@ class ProgramCache:
             program = self._trace(key, call, args, kwargs)
         if identities := program.traced.identities:
             identities.require_distinct(parts_of(args, kwargs))
+        if program.accumulations:
+            require_targets(program, call, Call(args, kwargs))
         return program
 
     def _trace(
@@ -87,7 +95,7 @@ class ProgramCache:
                 warnings.warn(
                     f"One side of a branch in {self.name} cannot be traced, so any "
                     f"item that takes it will fail: {message}",
-                    RuntimeWarning,
+                    _UntraceableWarning,
                     stacklevel=_stacklevel_of_caller(),
                 )
 

@@ -1,5 +1,6 @@
 """Compares a sample of a batch with the plain loop."""
 
+import contextlib
 import copy
 import math
 from collections.abc import Callable
@@ -10,14 +11,15 @@ import numpy as np
 
 from batchify._api.differences import Audit, auditing
 from batchify._data import Batched, assemble
-from batchify._devices import CPU, adopt, move
+from batchify._devices import CPU, adopt, fresh_copy, move
 from batchify._errors import TraceError
 from batchify._runtime.arguments import Args, Kwargs
 from batchify._runtime.call import Call
 from batchify._runtime.failures import BatchError
+from batchify._runtime.overlap import region_of
 from batchify._runtime.program import Program, batches_of, map_batches
 from batchify._runtime.running import broadcast_leaves, run
-from batchify._structs import StructureError, flatten, join_path
+from batchify._structs import StructureError, TreeDef, flatten, join_path
 
 SAMPLE_SIZE = 32
 
@@ -49,12 +51,13 @@ def check(
         return _check_reduction(f, program, call, args, kwargs, sample)
     result, ok = _run_sample(program, sample)
     leaves, tree = flatten((args, kwargs))
+    if program.accumulations:
+        leaves = _check_targets(f, program, sample, leaves, tree)
     hint = _FREE_SIGNS if _has_free_signs(program) else ""
     for row, index in enumerate(
         zip(*(axis.tolist() for axis in position), strict=True)
     ):
-        items = iter([batch[row] for batch in sample.batches])
-        item = [next(items) if isinstance(x, Batched) else _on_host(x) for x in leaves]
+        item = _item(leaves, sample, row)
         got = map_batches(itemgetter(row), result)
         problem = _difference(f, tree.unflatten(item), got, bool(ok[row]), rng, hint)
         if problem:
@@ -62,6 +65,59 @@ def check(
                 f"{program.name} differs from the plain loop on item "
                 f"{index[0] if len(index) == 1 else index}: {problem}"
             )
+
+
+def _check_targets(
+    f: Callable[..., Any],
+    program: Program,
+    sample: Call,
+    leaves: list[Any],
+    tree: TreeDef,
+) -> list[Any]:
+    """Compare what the sample adds. Gives `leaves` with copies for the targets."""
+    originals = {i: sample.shared[i] for i in program.accumulations}
+    copies = {i: np.array(move(x, CPU)) for i, x in originals.items()}
+
+    def private(leaf: Any) -> Any:
+        array = None if isinstance(leaf, Batched) else adopt(leaf, "an argument")
+        for i, original in originals.items():
+            if array is not None and region_of(array)[:-1] == region_of(original)[:-1]:
+                return copies[i]
+        return leaf
+
+    leaves = list(map(private, leaves))
+    sizes = {i: np.abs(x) for i, x in copies.items()}  # The largest that each has been.
+    for row in range(sample.shape[0]):
+        _loop(f, tree.unflatten(_item(leaves, sample, row)))
+        sizes = {i: np.fmax(sizes[i], np.abs(x)) for i, x in copies.items()}
+    batched = _with_copied_targets(program, sample)
+    with contextlib.suppress(BatchError):
+        run(program, batched)
+    for i, expected in copies.items():
+        got = move(batched.shared[i], CPU)
+        inexact = got.dtype.kind in "fc"
+        nudged = [expected + np.finfo(got.dtype).eps * sizes[i]] if inexact else []
+        if not _close(got, expected, nudged):
+            raise AssertionError(
+                f"{program.name} differs from the plain loop in what {sample.shape[0]} "
+                f"items add into {program.shared_inputs[i].name}: that is\n{got}\nbut "
+                f"the loop gives\n{expected}"
+            )
+    return leaves
+
+
+def _with_copied_targets(program: Program, call: Call) -> Call:
+    twin = copy.copy(call)
+    twin.shared = [
+        fresh_copy(x) if i in program.accumulations else x
+        for i, x in enumerate(call.shared)
+    ]
+    return twin
+
+
+def _item(leaves: list[Any], sample: Call, row: int) -> list[Any]:
+    items = iter([batch[row] for batch in sample.batches])
+    return [next(items) if isinstance(x, Batched) else _on_host(x) for x in leaves]
 
 
 def _has_free_signs(program: Program) -> bool:
@@ -88,7 +144,8 @@ def _check_reduction(
         move(leaf, CPU)[ok] for batch in batches_of(result) for leaf in batch._leaves
     ]
     totals, _ = flatten(_run_sample(program, sample)[0], plain_objects=True)
-    reduce = getattr(np, str(program.options.reduce))
+    name = str(program.options.reduce)
+    reduce = _log_sum_exp if name == "logsumexp" else getattr(np, name)
     paths = program.traced.result_tree.paths
     for path, stack, total in zip(paths, stacks, totals, strict=True):
         with np.errstate(all="ignore"):
@@ -98,10 +155,14 @@ def _check_reduction(
             nudged = expected + rounding * reduce(abs(stack), axis=0)
         if not _close(got, expected, [nudged] if rounding else []):
             raise AssertionError(
-                f"{program.name} differs from the plain loop in the {reduce.__name__} "
+                f"{program.name} differs from the plain loop in the {name} "
                 f"of {len(stack)} items: {join_path('result', path)} is\n{got}\nbut "
                 f"the loop gives\n{expected}"
             )
+
+
+def _log_sum_exp(stack: Any, axis: int) -> Any:
+    return np.logaddexp.reduce(stack.astype(np.result_type(stack, 1.0)), axis)
 
 
 def _sample(program: Program, call: Call, position: tuple[Any, ...]) -> Call:
@@ -124,7 +185,7 @@ def _sample(program: Program, call: Call, position: tuple[Any, ...]) -> Call:
 def _run_sample(program: Program, sample: Call) -> tuple[Any, Any]:
     ok = np.ones(sample.shape, bool)
     try:
-        result = run(program, sample)
+        result = run(program, _with_copied_targets(program, sample))
     except BatchError as error:
         if isinstance(error, TraceError):
             raise

@@ -148,7 +148,7 @@ class BatchedFunction(Generic[P, R]):
             if active_trace():
                 refuse(
                     f"{cache.name} has reduce=, but a batched function calls it",
-                    f"Map the plain function with vmap, and apply np.{reduction}.",
+                    f"Map the plain function with vmap, and take the {reduction}.",
                 )
             raise TypeError(f'With reduce="{reduction}", {cache.name} {_NEEDS_A_BATCH}')
         if not active_trace():
@@ -258,7 +258,8 @@ def batched(
 
     Every `Batched` in the arguments is mapped, and all else is shared by the items.
     A returned plain tuple becomes a tuple of `Batched`, and any other result one
-    `Batched`. With no `Batched` argument, `f` is simply called.
+    `Batched`. `f` may add into a shared array that it does not read, with ``+=`` or
+    ``np.add.at``. With no `Batched` argument, `f` is simply called.
 
     Args:
         f: The function. Leave it out to write ``@batched(engine=...)``.
@@ -266,9 +267,9 @@ def batched(
             operation at a time, and ``"auto"`` takes the faster.
         on_error: If an item fails, ``"raise"`` raises `BatchError`. With ``"mask"``
             every call returns ``(result, ok)``.
-        reduce: ``"sum"``, ``"mean"``, ``"max"`` or ``"min"`` combines the results of
-            all items into one plain struct, without storing them. Failed items are
-            left out.
+        reduce: ``"sum"``, ``"mean"``, ``"max"``, ``"min"`` or ``"logsumexp"`` combines
+            the results of all items into one plain struct, without storing them.
+            Failed items are left out.
     """
     for name, value, choices in (
         ("engine", engine, get_args(EngineName)),

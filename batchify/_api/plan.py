@@ -106,6 +106,11 @@ def make_plan(program: Program, call: Call, device: str) -> Plan:
         peak = count * program.allocate.item_bytes
         peak += block * copied + engine.scratch_bytes(block)
     peak += engine.kernel_bytes(block)
+    targets = [x.argument.type for _, x in program.scattered_into]
+    sums = [type for _, type in program.folded.scattered] if program.folded else []
+    for number, type in enumerate(targets + sums):
+        peak += engine.copied_target_bytes(number, type, count)
+    peak += sum(math.prod(shape) * dtype.itemsize for shape, dtype in sums)
     rows = sum(x.nbytes for x in job.inputs if isinstance(x, Ragged | NewRows))
     if not program.folded:
         leaves = broadcast_leaves(program, call)
@@ -115,6 +120,10 @@ def make_plan(program: Program, call: Call, device: str) -> Plan:
     per_item = "Fused into the kernel" if engine.name == "fused" else "Replayed"
     sections = {
         "Reads": _reads(program, call),
+        "Adds into": [
+            (x.argument.name, str(x.argument.type), f"by np.{x.kind}")
+            for x in program.accumulations.values()
+        ],
         "Loops": [(quote(line), fate) for line, fate in program.traced.loops],
         "Hoisted: once per call": _operations(program.prelude.walk()),
         f"{per_item}: for each item": _operations(body.walk()),
@@ -147,6 +156,8 @@ def _replayed_bytes(graph: Graph) -> int:
             total += sum(map(_replayed_bytes, node.regions)) * (known_steps(node) or 1)
         elif node.op == "update":
             total += 2 * node.inputs[1].nbytes
+        elif node.op == "scatter":
+            total += 3 * node.inputs[-1].nbytes
         elif node.op not in _UNLISTED:
             operands = node.outputs if node.op == "gather" else node.inputs
             total += sum(v.nbytes for v in (*operands, *node.outputs) if v.batched)

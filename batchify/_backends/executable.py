@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol, Self, runtime_checkable
 
 from batchify._devices import Array
-from batchify._ir import Graph
+from batchify._ir import ArrayType, Graph
 from batchify._transforms import Reduction
 
 MOST_ELEMENTS = 1 << 30  # Positions are int32, and a complex number takes two.
@@ -24,6 +24,11 @@ class Executable(Protocol):
     """A graph without ``check`` nodes, made ready for one kind of device.
 
     Making one needs no device and compiles nothing: the first `run` does.
+
+    The handle of a ``scatter`` is the address of four int64. The first is the target's
+    address. The others are 0, unless several threads of a CPU add into it: then they
+    give the positions, the sums and the length of this thread's table of recent sums.
+    So on a CPU such a graph must run `alone`.
     """
 
     @property
@@ -71,10 +76,16 @@ class Fused(Executable, Protocol):
 
 
 class Folded(NamedTuple):
-    """The first `outputs` outputs of a graph are wanted only as their `reduction`."""
+    """The first `outputs` outputs of a graph are wanted only as their `reduction`.
+
+    Attributes:
+        scattered: Those that only hold a place, with their true types. Their sums go
+            into targets, whose handles are the graph's last inputs.
+    """
 
     reduction: Reduction
     outputs: int
+    scattered: tuple[tuple[int, ArrayType], ...] = ()
 
 
 @runtime_checkable

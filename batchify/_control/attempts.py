@@ -50,6 +50,8 @@ class Lessons:
         deeper_stack: Whether the frames that tracing adds need more room.
         depths: How far to follow each recursion that tracing cannot see the end of.
         refused_loops: Those that cannot be rolled, and have no end in sight either.
+        targets: The inputs that the function writes to, by position, each with None or
+            the reason why the items cannot add into it.
         last_resort: What to tell the user if unrolling a blamed loop leads nowhere.
     """
 
@@ -61,6 +63,7 @@ class Lessons:
     deeper_stack: bool = False
     depths: dict[Hashable, int] = field(default_factory=dict)
     refused_loops: dict[Hashable, Refusal | None] = field(default_factory=dict)
+    targets: dict[int, Refusal | None] = field(default_factory=dict)
     last_resort: Refusal | None = None
     patience: Patience = field(default_factory=Patience)
 
@@ -203,6 +206,16 @@ class Attempt(Trace):
         if value in self.aliases.spoilt:
             self.aliases.culprits |= self.aliases.spoilt[value]
             self.check_aliases()
+
+    def before_frozen_write(self, buffer: Buffer) -> None:
+        if not isinstance(buffer.data, Value) or buffer.data not in self.shared_values:
+            return
+        position, _ = self.shared_values[buffer.data]
+        if position not in self.lessons.targets:
+            self.lessons.targets[position] = None
+            self.retry_afresh()
+        if why := self.lessons.targets[position]:
+            refuse(*why)
 
     def before_write(self, buffer: Buffer) -> None:
         for other, contents in self.aliases.spoilt_by_writing(buffer):

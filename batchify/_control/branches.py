@@ -67,7 +67,7 @@ class BranchingTrace(ExitingTrace):
         self.untraceable: set[str] = set()
         self.first_verdicts: dict[Hashable, bool] = {}
         self.rolled = 0
-        self.reads_max_steps = False
+        self.reads_max_steps = self.has_derivatives = False
         self._rewrite = rewrite
         self._unmergeable: dict[Hashable, str] = {}
 
@@ -156,10 +156,13 @@ class BranchingTrace(ExitingTrace):
         elif snapshot.unrestorable:
             why = f"can change a {snapshot.unrestorable}"
         elif not (why := self._unmergeable.get(place, "")):
+            scatters = self.builder.scatters
             try:
                 return self._explore(run, site, snapshot, older or snapshot, bool(name))
             except UnmergeableError as error:
                 why = self._unmergeable[place] = f"gives {error}"
+                if self.builder.scatters != scatters:  # These cannot be taken back.
+                    self.blame({site}, Refusal(f"it {why}", _SAME_RESULT))
         self._effort.start_run(depth, again=False, is_call=bool(name))
         before = len(caller.decisions)
         try:
@@ -251,8 +254,11 @@ class BranchingTrace(ExitingTrace):
         )
         if self.lessons.watch_settings:
             search.outer_state = self.outer_state()
+        scope = self.builder
+        scatters = most_scatters = scope.scatters
         while True:
             effort.start_run(depth, again=bool(search.script), is_call=is_call)
+            scope.scatters, search.nodes = scatters, len(scope.nodes)
             search.decisions, self.undoable_since = [], mark.epoch
             search.runs, search.earlier_runs = (
                 search.runs + 1,
@@ -267,15 +273,15 @@ class BranchingTrace(ExitingTrace):
                 if not search.decisions:
                     if search.is_root:
                         self.check_aliases()
-                        route.implied = implied
                     return deliver(outcome)
                 effort.depth = deepest = max(deepest, effort.depth)
                 self._close_path(search, outcome, mark)
             finally:
                 self._searches.pop()
+                scope.scatters = most_scatters = max(most_scatters, scope.scatters)
                 del route.literals[search.start.literals :]
                 self._known = known
-                if search.decisions:
+                if search.decisions or search.is_root:
                     route.implied = implied
                 if len(route.exits) == search.start.exits:
                     self.undoable_since = undoable

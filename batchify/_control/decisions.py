@@ -15,7 +15,7 @@ from batchify._control.paths import (
 )
 from batchify._control.route import Known, Position, Route
 from batchify._control.variables import SPECIAL, UNSET, Choice, Lost
-from batchify._ir import Source, Value
+from batchify._ir import Source, Value, scatters
 from batchify._sandbox import bytecode
 from batchify._sandbox.sandbox import Sandbox
 from batchify._structs import state
@@ -125,7 +125,10 @@ class DecidingTrace(Attempt):
         position = len(search.decisions)
         decision = Decision(flag, True, user_source(), loop, self._effort.total)
         if position < len(search.script):
-            if search.script[position].flag is not flag:
+            # An earlier run has emitted all that the items add up to here.
+            new = search.builder.nodes[search.nodes :] if self.lessons.targets else ()
+            adds_again = any(scatters(node.op, node.attrs) for node in new)
+            if search.script[position].flag is not flag or adds_again:
                 self._refuse_inconstant(decision.source)
             decision = decision._replace(taken=search.script[position].taken)
         else:

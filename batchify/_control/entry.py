@@ -12,6 +12,7 @@ import numpy as np
 
 from batchify._config import config
 from batchify._control import hooks
+from batchify._control.accumulation import Accumulation, as_target, review_targets
 from batchify._control.attempts import Lessons, Retry
 from batchify._control.branches import BranchingTrace
 from batchify._control.results import split_result
@@ -22,7 +23,7 @@ from batchify._sandbox.identity import Identities, identities
 from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import TreeDef
 from batchify._tracing import Function, LeafKind, current_trace, refuse
-from batchify._tracing.matrix import parameter
+from batchify._tracing.matrix import TracedArray, parameter
 from batchify._tracing.ragged import ragged_parameter
 from batchify._transforms.ragged import supply_addresses
 
@@ -60,6 +61,10 @@ class Traced:
         identities: What the shared arguments must not be, if the function asks.
         loops: What became of each of the function's own loops.
         untraceable: Why sides of branches could not be traced. Their items fail.
+        accumulations: The arguments that it adds into.
+        handles: The graph's very last inputs: one for each argument that it writes to.
+        captured: The arrays from outside that it reads.
+        has_derivatives: Whether it takes one.
     """
 
     graph: Graph
@@ -71,6 +76,10 @@ class Traced:
     identities: Identities | None
     loops: tuple[tuple[Source, str], ...]
     untraceable: frozenset[str]
+    accumulations: tuple[Accumulation, ...]
+    handles: frozenset[Value]
+    captured: tuple[Any, ...]
+    has_derivatives: bool
 
 
 class _Attempt(NamedTuple):
@@ -148,11 +157,27 @@ def _symbol(x: Parameter) -> Any:
     return parameter(x.type, batched=x.batched, kind=x.kind, name=x.name, value=x.value)
 
 
+def _make_targets(trace: BranchingTrace, symbols: list[Any]) -> dict[Value, Value]:
+    """Put targets among the `symbols`. Gives the handle for each of those inputs."""
+    handles = {}
+    for position, refusal in trace.lessons.targets.items():
+        if refusal is None:
+            argument = trace.builder.inputs[position]
+            at = next(i for i, x in enumerate(symbols) if _is_input(x, argument))
+            symbols[at], handles[argument] = as_target(trace, argument)
+    return handles
+
+
+def _is_input(symbol: Any, argument: Value) -> bool:
+    return type(symbol) is TracedArray and symbol._view.buffer.data is argument
+
+
 def _attempt(
     trace: BranchingTrace, f: Function, treedef: TreeDef, leaves: Sequence[Any]
 ) -> _Attempt:
     sandbox, source = trace.sandbox, _source_of(f)
     symbols = [_symbol(x) if isinstance(x, Parameter) else x for x in leaves]
+    handles = _make_targets(trace, symbols)
     statics = {id(x) for x in (*treedef.statics, *leaves)}
 
     structs: list[Any] = []  # Of the arguments, in every run.
@@ -183,6 +208,10 @@ def _attempt(
     trace.review()
     found, tree = split_result(result, sandbox, source)
     graph, reserved = supply_addresses(trace.finish([value for value, _ in found]))
+    accumulations = review_targets(trace, graph, handles)
+    last = frozenset(handles.values())
+    inputs = sorted(graph.inputs, key=last.__contains__)
+    graph = Graph(tuple(inputs), graph.nodes, graph.outputs)
     kinds = tuple(kind for _, kind in found)
     compared = identities(sandbox, structs, source)
     passed_on = effects.pass_on(sandbox, statics, source)
@@ -200,5 +229,9 @@ def _attempt(
         compared,
         tuple(dict.fromkeys(trace.loops.values())),
         frozenset(trace.untraceable),
+        accumulations,
+        last,
+        tuple(sandbox.guards.arrays),
+        trace.has_derivatives,
     )
     return _Attempt(traced, passed_on, sandbox.unproven)

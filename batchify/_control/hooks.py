@@ -210,8 +210,8 @@ def try_statement(
 
     if final is None:
         return handled()
-    # An item that is going to fail need not wait for the `finally` block.
-    waits = not trace or final_jumps or trace.may_be_caught()
+    # An item that is going to fail need not wait for a `finally` that leaves no trace.
+    waits = not trace or final_jumps or trace.lessons.targets or trace.may_be_caught()
     kinds = [kind for kind in EVERY_JUMP if waits or kind != "raise"]
     return _arrive(trace, Target(site, kinds, blocks), handled, finish)
 

@@ -95,6 +95,7 @@ class Search:
     exits: list[Exit] = field(default_factory=list)
     errors: list[BaseException] = field(default_factory=list)
     runs: int = 0
+    nodes: int = 0  # How many the builder had when the present run began.
     earlier_runs: range = range(0)  # The epochs in which they made their arrays.
     met_shared: bool = False
     outer_state: Any = None  # The changes to captured objects at the first decision.

@@ -1,7 +1,15 @@
 """The per-item array graph: what tracing builds and every engine runs."""
 
 from batchify._ir.builder import GraphBuilder
-from batchify._ir.dtypes import BOOL, DTYPES, INT64, native, real_dtype, real_parts
+from batchify._ir.dtypes import (
+    BOOL,
+    DTYPES,
+    INT64,
+    native,
+    neutral_of,
+    real_dtype,
+    real_parts,
+)
 from batchify._ir.graph import (
     FLAG_TYPE,
     INDEX_TYPE,
@@ -34,6 +42,7 @@ from batchify._ir.regions import (
     known_steps,
     live_nodes,
     may_not_end,
+    scatters,
 )
 from batchify._ir.scalar_ops import SCALAR_OPS
 from batchify._ir.sizes import Shape, as_slices, ceil_div, round_up
@@ -98,11 +107,13 @@ __all__ = [
     "may_collide",
     "may_not_end",
     "native",
+    "neutral_of",
     "node_key",
     "overwritten",
     "real_dtype",
     "real_parts",
     "result_types",
     "round_up",
+    "scatters",
     "verify",
 ]

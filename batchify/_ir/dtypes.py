@@ -26,3 +26,12 @@ def real_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 def real_parts(dtype: np.dtype[Any]) -> int:
     """How many real numbers one element is made of."""
     return 2 if dtype.kind == "c" else 1
+
+
+def neutral_of(kind: str, dtype: np.dtype[Any]) -> Any:
+    """What changes nothing in a ``scatter``. To add 0.0 would change a -0.0."""
+    if kind == "add":
+        return np.negative(np.zeros((), dtype))[()]
+    ends = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else None
+    least, greatest = ends or (-np.inf, np.inf)
+    return dtype.type(least if kind == "maximum" else greatest)

@@ -10,7 +10,7 @@ While a region is built it is open: its nodes use outer values directly. Closing
 turns those into captured operands.
 """
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from batchify._ir.graph import MAX_ROWS, Graph, Node, Value
@@ -118,7 +118,7 @@ def input_like(value: Value) -> Value:
 
 
 def live_nodes(graph: Graph) -> list[Node]:
-    """Those that an output, a check or an alarm depends on."""
+    """Those that an output or an effect depends on."""
     live, nodes = set(graph.outputs), []
     for node in reversed(graph.nodes):
         if not live.isdisjoint(node.outputs) or has_effect(node):
@@ -128,12 +128,15 @@ def live_nodes(graph: Graph) -> list[Node]:
 
 
 def has_effect(node: Node) -> bool:
-    """Whether it is, or holds, a ``check`` or an ``alarm``."""
-    return any(map(_holds_check, node.regions)) if node.regions else not node.outputs
+    """Whether it is, or holds, a ``check``, a ``scatter`` or an ``alarm``."""
+    if not node.regions:
+        return not node.outputs
+    return any(has_effect(inner) for region in node.regions for inner in region.nodes)
 
 
-def _holds_check(region: Graph) -> bool:
-    return region.holds("check")
+def scatters(op: str, attrs: Mapping[str, Any]) -> bool:
+    """Whether such a node adds into a target, so that twice is not the same as once."""
+    return op == "scatter" or any(x.holds("scatter") for x in attrs.get("regions", ()))
 
 
 def carried(node: Node) -> int:

@@ -25,7 +25,7 @@ def make_node(
         body, results = _settle_loop(attrs["regions"][0], operands, carried)
         attrs = {**attrs, "regions": (body,)}
     else:
-        sides = tuple(_with_inputs(side, operands) for side in attrs["regions"])
+        sides = tuple(with_sharing(side, operands) for side in attrs["regions"])
         choices = zip(*(side.outputs for side in sides), strict=True)
         results = [operands[0] or a.batched or b.batched for a, b in choices]
         attrs = {**attrs, "regions": sides}
@@ -56,7 +56,7 @@ def _settle_loop(
     while True:
         # Items that stop at different steps end with different states.
         state = [state[0] or batched for batched in state]
-        settled = _with_inputs(body, [False, *state[1:], *captured])
+        settled = with_sharing(body, [False, *state[1:], *captured])
         results = [state[0] or value.batched for value in settled.outputs]
         widened = [a or b for a, b in zip(state, results, strict=False)]
         if widened == state:
@@ -64,7 +64,8 @@ def _settle_loop(
         state = widened
 
 
-def _with_inputs(region: Graph, batched: list[bool]) -> Graph:
+def with_sharing(region: Graph, batched: list[bool]) -> Graph:
+    """The same graph, for inputs of which just those marked differ between items."""
     if batched == [value.batched for value in region.inputs]:
         return region
     inputs = tuple(

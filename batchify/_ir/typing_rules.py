@@ -33,6 +33,7 @@ _REDUCTION_KINDS = {
     **dict.fromkeys(("max", "min", "argmax", "argmin"), "iuf"),
     **dict.fromkeys(("any", "all"), "b"),
 }
+_SCATTER_KINDS = {"add": "iufc", "maximum": "iuf", "minimum": "iuf"}
 _RULES: dict[str, Callable[..., Results]] = {}
 
 
@@ -347,6 +348,35 @@ def _write_row(
     """
     _read_row(address, length, position, type=row)
     return [address]
+
+
+@_primitive
+def _scatter(
+    wanted: ArrayType,
+    handle: ArrayType,
+    starts: ArrayType,
+    runs: ArrayType,
+    *,
+    kind: str,
+    size: int,
+) -> Results:
+    """If the flag is true, combine each run into the target from its start onward.
+
+    The target is `size` elements that all items add into, and no value of the graph.
+    Only the engine knows what its `handle` means. A run that does not fit is dropped.
+    """
+    _require((wanted, handle) == (FLAG_TYPE, INDEX_TYPE), "needs a flag and a handle")
+    _require(starts == (runs.shape[:-1], INT64) and len(runs.shape) == 2, "bad runs")
+    _require(
+        runs.dtype.kind in _SCATTER_KINDS.get(kind, ""), f"no {kind} of this dtype"
+    )
+    return []
+
+
+@_primitive
+def _target(handle: ArrayType, *, type: ArrayType, version: int) -> Results:
+    """What a target holds at one moment. Tracing refuses a function that needs it."""
+    return [type]
 
 
 @_primitive

@@ -111,6 +111,10 @@ class KernelBuilder:
             self.body.append(op)
         return op
 
+    def scatter(self, kind: str, *args: Op) -> None:
+        serial = next(self._serials)
+        self.body.append(Op(serial, "scatter", args[-1].dtype, args, True, kind))
+
     def load(self, array: Array, at: Index | int) -> Op:
         known = self._contents.setdefault(array, {})
         if at in known:

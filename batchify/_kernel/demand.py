@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from batchify._ir import ELEMENTWISE_OPS, VIEW_OPS, Graph, Node, Value
+from batchify._ir import ELEMENTWISE_OPS, VIEW_OPS, Graph, Node, Value, has_effect
 
 
 def reads_per_element(graph: Graph) -> dict[Value, float]:
@@ -13,7 +13,7 @@ def reads_per_element(graph: Graph) -> dict[Value, float]:
     """
     reads: dict[Value, float] = dict(Counter(graph.outputs))
     for node in reversed(graph.nodes):
-        if node.outputs and not any(value in reads for value in node.outputs):
+        if not any(value in reads for value in node.outputs) and not has_effect(node):
             continue
         # An elementwise operation reads a repeated operand, as in x * x, only once.
         operands = (
@@ -30,7 +30,7 @@ def _reads(node: Node, place: int, reads: dict[Value, float]) -> float:
         return reads[result] * max(1, result.size / max(1, source.size))
     if node.op == "matmul":
         return node.outputs[0].shape[-1 - place]
-    if node.op == "update" and place < 2:
+    if (node.op == "update" and place < 2) or (node.op == "scatter" and place > 2):
         return 1
     if node.op in ELEMENTWISE_OPS or node.op in ("reduce", "concatenate", "alarm"):
         return 1

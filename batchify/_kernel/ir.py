@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 INDEX_DTYPE = np.dtype(np.int32)
 ROWS_PER_BAND = 4
+WRITES = "poke", "scatter"  # The operations that change memory outside the arrays.
 
 Space: TypeAlias = Literal["input", "shared", "output", "table", "private", "team"]
 
@@ -126,6 +127,8 @@ class Op:
     - ``load``: ``array[index]``. A varying index differs from item to item.
     - ``peek``: what lies at the int64 address ``args[0]`` if ``args[1]``, else 0.
     - ``poke``: stores ``args[2]`` there if ``args[1]``. It has no value.
+    - ``scatter``: if ``args[1]``, combines ``args[3:]`` into the target with the handle
+      ``args[0]``, from position ``args[2]`` on, by the operation `value`. It has none.
     - ``index``: `index` as an int32.
     - ``quotient``, ``modulo``: of `index`, which is not negative, by the int `value`.
     - ``counter``: the variable of a `Loop`. It stands in no body.

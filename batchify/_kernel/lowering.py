@@ -13,6 +13,7 @@ from batchify._ir import (
     Value,
     carried,
     follow,
+    has_effect,
     may_collide,
 )
 from batchify._kernel.complex_math import COMPLEX_FUNCTIONS
@@ -25,6 +26,7 @@ from batchify._kernel.pruning import prune
 from batchify._kernel.regions import lower_cond, lower_loop
 from batchify._kernel.rows import Row
 from batchify._kernel.scalars import Scalar, apply, make_complex, select
+from batchify._kernel.scatter import lower_scatter
 from batchify._kernel.schedule import Schedule
 from batchify._kernel.sums import matmul, reduce
 from batchify._kernel.tensors import Stored, Tensor, elementwise, filled
@@ -85,7 +87,9 @@ class _GraphLowering:
             if node.op == "alarm":
                 raised = self.tensors[node.inputs[0]][()]
                 self.alarm = raised if self.alarm is None else self.alarm | raised
-            elif any(value in self.reads for value in node.outputs):
+            elif node.op == "scatter":
+                lower_scatter(self.frame, node)
+            elif any(x in self.reads for x in node.outputs) or has_effect(node):
                 for value, tensor in zip(node.outputs, self._lower(node), strict=True):
                     self._define(value, tensor)
             self.frame.forget_dead(node)

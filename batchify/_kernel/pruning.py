@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from batchify._kernel.ir import (
+    WRITES,
     Array,
     Barrier,
     Break,
@@ -53,7 +54,7 @@ def prune(body: list[Statement], alarm: Op | None) -> list[Statement]:
 def _is_a_result(statement: Statement) -> bool:
     if isinstance(statement, Store):
         return statement.array.space == "output"
-    return isinstance(statement, Op) and statement.name == "poke"
+    return isinstance(statement, Op) and statement.name in WRITES
 
 
 def _place(index: Index) -> int | None:

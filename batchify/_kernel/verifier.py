@@ -16,7 +16,7 @@ from batchify._kernel.ir import (
     walk,
 )
 
-_UNTYPED_ARGS = {"select": 1, "peek": 2, "poke": 2}
+_UNTYPED_ARGS = {"select": 1, "peek": 2, "poke": 2, "scatter": 3}
 
 
 def verify_kernel(kernel: Kernel) -> None:

@@ -128,7 +128,7 @@ class Job(NamedTuple):
                 else self._rows(array, index, count)
             )
         inputs = self.block_inputs(index, start, count, shared)
-        failed = bool(outputs) and self.engine.run(count, inputs, outputs)
+        failed = self.engine.has_work and self.engine.run(count, inputs, outputs)
         for source, (array, buffered) in self.copies:
             writes.append((array, source[index].copy() if buffered else source[index]))
         for array, block in writes:

@@ -1,6 +1,7 @@
 """Chooses the engine for a graph, and knows how many items to give it at once."""
 
 import functools
+import math
 import sys
 from typing import Literal
 
@@ -13,10 +14,12 @@ from batchify._backends.executable import (
 )
 from batchify._backends.replay import ReplayExecutable
 from batchify._config import config
-from batchify._devices import CPU
+from batchify._devices import CPU, Array
 from batchify._errors import TraceError
-from batchify._ir import Graph, holds_open_ended_loop
+from batchify._ir import ArrayType, Graph, holds_open_ended_loop
+from batchify._runtime.accumulators import Accumulator, Scattering, copies_pay
 from batchify._transforms import count_flops
+from batchify._transforms.scatters import elements_added, nodes_by_handle
 
 EngineName = Literal["auto", "fused", "replay"]
 
@@ -28,6 +31,7 @@ _CHUNK_WORK = 1 << 21  # Repays a call from Python, and still gives every thread
 _CHUNK_OUTPUT_BYTES = 512 << 10
 _LARGEST_FILLED_CHUNK_BYTES = 8 << 20
 _REPLAY_CHUNK_BYTES = 16 << 20
+_WHOLE_TILES = 64
 _LONG_WORK = 50 * _BRIEF_WORK
 
 
@@ -39,6 +43,7 @@ class Engine:
         folds_itself: Whether `run` gives the `folded` outputs as one item.
         chunk: How many items to run between two foldings, memory permitting.
         alone: Whether it leaves other threads and the progress bar to its caller.
+        has_work: False if it would compute nothing and add into nothing.
     """
 
     def __init__(
@@ -51,13 +56,12 @@ class Engine:
         alone: bool = False,
     ) -> None:
         self.on_host, self.folded, self.alone = device_kind == CPU, folded, alone
+        self.has_work = bool(graph.outputs or graph.nodes)
         self.output_types = [value.type for value in graph.outputs]
         self.executable, self.reason = _choose(graph, requested, self.on_host)
         self.folds_itself = False
         if folded and isinstance(self.executable, Folds):
             self.executable, self.folds_itself = self.executable.folding(folded), True
-        self.run_alone = functools.partial(self.executable.run, alone=True)
-        self.run = self.run_alone if alone else self.executable.run
         moved = sum(v.nbytes for v in (*graph.inputs, *graph.outputs) if v.batched)
         work = count_flops(graph) + moved
         if holds_open_ended_loop(graph):
@@ -77,6 +81,38 @@ class Engine:
             self._replay.scratch_bytes(1) if self._replay else 0
         )
         self.chunk = self._chunk(work, moved, sum(v.nbytes for v in graph.outputs))
+        runner: Executable | Scattering = self.executable
+        self._scattering, self._additions = None, []
+        if uses := nodes_by_handle(graph):
+            self._additions = [
+                elements_added(uses[v]) for v in graph.inputs if v in uses
+            ]
+            span = self.chunk - self.chunk % _WHOLE_TILES or self.chunk or 1
+            batched = [value.batched for value in graph.inputs]
+            runner = self._scattering = Scattering(
+                self.executable, batched, span, self.on_host
+            )
+            self.brief = 0
+        self.run_alone = functools.partial(runner.run, alone=True)
+        self.run = self.run_alone if alone else runner.run
+
+    def accumulator(
+        self, number: int, array: Array, kind: str, device: str, count: int
+    ) -> Accumulator:
+        """For the target with that `number` among the graph's, and so many items."""
+        return Accumulator(array, kind, device, *self._sharing(number, count))
+
+    def copied_target_bytes(self, number: int, target: ArrayType, count: int) -> int:
+        threads, *rest = self._sharing(number, count)
+        size = math.prod(target.shape)
+        nbytes = size * target.dtype.itemsize
+        return (threads - 1) * nbytes * copies_pay(nbytes, size, threads, *rest)
+
+    def _sharing(self, number: int, count: int) -> tuple[int, int, int]:
+        assert self._scattering
+        threads = 1 if self.alone else self._scattering.threads_for(count)
+        room = config.memory_budget // len(self._additions)
+        return threads, count * self._additions[number], room
 
     def _chunk(self, work: int, moved: int, output_bytes: int) -> int:
         if self._replay:
@@ -128,7 +164,7 @@ def _choose(
     graph: Graph, requested: EngineName, on_host: bool
 ) -> tuple[Executable, str]:
     reason = f'engine="{requested}" was asked for'
-    if not graph.outputs:
+    if not graph.outputs and not graph.nodes:
         reason = "every field of the result is passed through, so nothing runs"
     elif requested != "replay":
         try:

@@ -7,6 +7,7 @@ pairwise one, and its bits do not depend on which thread finishes first.
 import math
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,14 +16,20 @@ from batchify._backends.executable import Folded
 from batchify._backends.replay.device import elementwise, is_flushed
 from batchify._backends.threads import in_blocks
 from batchify._config import config
-from batchify._devices import CPU, Array, array_module
+from batchify._devices import CPU, Array, array_module, device_of
 from batchify._ir import ceil_div
 from batchify._runtime.blocks import Job, boxes_between
 from batchify._runtime.failures import Failed, find_failed, join_failed
 from batchify._runtime.progress import Progress
 from batchify._transforms import Reduction, neutral
 
-_COMBINE = {"sum": "add", "mean": "add", "max": "maximum", "min": "minimum"}
+_COMBINE = {
+    "sum": "add",
+    "mean": "add",
+    "max": "maximum",
+    "min": "minimum",
+    "logsumexp": "logaddexp",
+}
 _SHRINK = 8  # A chunk is folded by this much while it is in the cache.
 
 
@@ -77,6 +84,8 @@ class Tree:
         count = len(rows)
         if count <= most:
             return rows
+        if self._op == "logaddexp":  # In pairs, each item would cost a logarithm too.
+            return _log_sum_exp(rows)
         while count > most:
             half, count = count // 2, count - count // 2
             self._absorb(rows, rows[count : count + half])
@@ -92,10 +101,19 @@ class Tree:
 
     def _absorb(self, rows: Array, fewer: Array) -> None:
         target = rows[: len(fewer)]  # CuPy copies an input unless it is `out` itself.
-        if self._on_host or not is_flushed(rows.dtype):
+        if self._on_host or self._op == "logaddexp" or not is_flushed(rows.dtype):
             self._combine(target, fewer, out=target)
         else:
             target[...] = elementwise(self._op, [target, fewer])
+
+
+def _log_sum_exp(rows: Array) -> Array:
+    """As one row. Taking the largest out keeps the exponentials from overflowing."""
+    xp = array_module(device_of(rows))
+    largest = rows.max(axis=0, keepdims=True)
+    shift = xp.where(xp.isfinite(largest), largest, 0)
+    total = xp.exp(rows - shift).sum(axis=0, dtype=np.float64, keepdims=True)
+    return (xp.log(total) + shift).astype(rows.dtype)
 
 
 class Folding:
@@ -127,10 +145,26 @@ class Folding:
         return ok + leaves + round(busy * self._thread_bytes())
 
     def run(self, shared: Sequence[Array], name: str) -> Totals:
+        if not (scattered := self._folded.scattered):
+            return self._run(shared, name)
+        device, count = self._job.device, self._count
+        sums = {i: array_module(device).zeros(*type) for i, type in scattered}
+        with ExitStack() as stack:
+            accumulators = [
+                stack.enter_context(
+                    self._engine.accumulator(n, x, "add", device, count)
+                )
+                for n, x in enumerate(sums.values(), start=-len(sums))
+            ]
+            totals = self._run([*shared, *accumulators], name)
+        values = [sums.get(i, x) for i, x in enumerate(totals.values)]
+        return totals._replace(values=values)
+
+    def _run(self, shared: Sequence[Array], name: str) -> Totals:
         job, reduction = self._job, self._folded.reduction
         xp = array_module(job.device)
         ok = xp.empty(job.shape, bool) if self._masks else None
-        if not self._count or not self._engine.output_types:
+        if not self._count or not self._engine.has_work:
             values = [xp.full(s, neutral(reduction, d), d) for s, d in self._types]
             return Totals(values, ok, None)
         tree = Tree(reduction, job.device)

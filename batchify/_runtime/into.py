@@ -15,6 +15,7 @@ from batchify._runtime.overlap import Region, allocation, region_of
 from batchify._runtime.program import Program
 from batchify._runtime.ragged import NewRows
 from batchify._runtime.running import broadcast_leaves, conclude, run_job, spread
+from batchify._runtime.targets import require_apart
 from batchify._structs import StructureError, join_path
 
 _MAX_REMEMBERED_OUTS = 16
@@ -55,6 +56,9 @@ def run_into(program: Program, call: Call, out: Any) -> Any:
     for number, leaf, _ in slots:
         arrays.append(batches[number]._leaves[leaf])
         borrowed.append(leaf in batches[number]._borrowed)
+    if program.accumulations:
+        paths = (slot.path for slot in slots)
+        require_apart(program, call, zip(paths, arrays, strict=True))
     status = program.allocate_status(shape, device) if program.failures else []
     failed = _run_if_simple(program, call, arrays, borrowed, status)
     if failed is None:

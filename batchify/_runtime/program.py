@@ -11,6 +11,7 @@ from batchify._data import Batched, ItemType, LeafType, assemble
 from batchify._devices import CPU, Array, move
 from batchify._errors import TraceError
 from batchify._ir import ArrayType, Graph, Shape, Value, native
+from batchify._ir.sharing import with_sharing
 from batchify._runtime.call import Call
 from batchify._runtime.engines import Engine, EngineName
 from batchify._runtime.memory import Allocator
@@ -26,8 +27,11 @@ from batchify._transforms import (
     with_tally,
 )
 from batchify._transforms.ragged import blank_failed_rows
+from batchify._transforms.sparse_sums import scatter_sparse_sums
 
 OnError = Literal["raise", "mask"]
+
+NEED_ITEMS = "mean", "max", "min"  # The reductions that have no value for no items.
 
 
 class Options(NamedTuple):
@@ -74,6 +78,9 @@ class Program:
             addresses are the last inputs.
         ragged_outputs: The input behind each output that is such an address.
         pinned: The shared values that tracing used: their positions and bytes.
+        accumulations: What the function does to each target, by its shared position.
+        scattered_into: The part of that which the body has handles for, in their order.
+            They are its last inputs, but for those of `folded`.
         folded: The body's outputs that ``reduce=`` combines: all but the status.
         has_tally: Whether the last of those is from `with_tally`.
     """
@@ -85,8 +92,13 @@ class Program:
         if options.reduce:
             _require_reducible(traced, options.reduce)
             graph = widen_outputs(graph, options.reduce)
-        self.batched_inputs = [value for value in graph.inputs if value.batched]
+        self.batched_inputs = [
+            v for v in graph.inputs if v.batched and v not in traced.handles
+        ]
         self.shared_inputs = [value for value in graph.inputs if not value.batched]
+        self.accumulations = {
+            self.shared_inputs.index(x.argument): x for x in traced.accumulations
+        }
         self.pinned = tuple(
             (i, _as_bytes(call.shared[i]))
             for i in (
@@ -142,12 +154,15 @@ class Program:
 
     def _lower(self, graph: Graph, counters: list[int]) -> None:
         on_error, reduction = self.options.on_error, self.options.reduce
+        scattered: dict[int, ArrayType] = {}
+        if reduction in ("sum", "mean") and self.traced.has_derivatives:
+            graph, scattered = scatter_sparse_sums(graph)
         graph = make_branches(stack_rows(simplify(graph)))
         self.folded, self.has_tally = None, False
         if reduction:
-            if on_error == "mask" and reduction != "sum" and graph.holds("check"):
+            if on_error == "mask" and reduction in NEED_ITEMS and graph.holds("check"):
                 graph, self.has_tally = with_tally(graph, reduction), True
-            self.folded = Folded(reduction, len(graph.outputs))
+            self.folded = Folded(reduction, len(graph.outputs), (*scattered.items(),))
         graph, self.failures = resolve_failures(graph, on_error, reduction)
         for failure in self.failures:
             if on_error == "mask" and failure.exception is TraceError:
@@ -161,9 +176,19 @@ class Program:
         self.prelude, body = hoist_shared(simplify(graph) if self.failures else graph)
         used = {value for node in body.nodes for value in node.inputs}
         used.update(body.outputs)
-        inputs = tuple(v for v in body.inputs if v in used or not v.batched)
-        self.body = Graph(inputs, body.nodes, body.outputs)
-        read = [i for i, v in enumerate(body.inputs) if v.batched and v in used]
+        read = [i for i, v in enumerate(self.batched_inputs) if v in used]
+        handles = [v for v in graph.inputs if v.batched][len(self.batched_inputs) :]
+        inputs = (
+            *(self.batched_inputs[i] for i in read),
+            *(v for v in body.inputs if not v.batched),
+            *(v for v in handles if v in used),
+        )
+        # Until now a handle counted as per item, so that nothing with it was hoisted.
+        flags = [position < len(read) for position in range(len(inputs))]
+        self.body = with_sharing(Graph(inputs, body.nodes, body.outputs), flags)
+        self.scattered_into = [
+            (i, x) for i, x in self.accumulations.items() if x.handle in used
+        ]
         self.pick_read = picker(read)
         types = [value.type for value in body.outputs]
         self.allocate = Allocator(types)
@@ -234,7 +259,7 @@ def _require_reducible(traced: Traced, reduction: Reduction) -> None:
             "combine the items.\nReduce it along its ragged axis first, as in x.sum(0)."
         )
     for path, value in zip(traced.result_tree.paths, traced.graph.outputs, strict=True):
-        if value.dtype.kind == "c" and reduction in ("max", "min"):
+        if value.dtype.kind == "c" and reduction not in ("sum", "mean"):
             raise TypeError(
                 f'{join_path("result", path)} is complex, so reduce="{reduction}" has '
                 "no order to go by. Return its abs, or its real and imaginary parts."

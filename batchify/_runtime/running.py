@@ -1,8 +1,9 @@
 """Runs a program on the arguments of one call."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,9 +16,11 @@ from batchify._runtime.blocks import Job, Target
 from batchify._runtime.call import Call
 from batchify._runtime.failures import failure_error, find_failed
 from batchify._runtime.folding import Folding, Totals
-from batchify._runtime.program import Program
+from batchify._runtime.program import NEED_ITEMS, Program
 from batchify._runtime.ragged import NewRows, readable
 from batchify._transforms.failures import BLANKS
+
+T = TypeVar("T")
 
 
 def run(program: Program, call: Call) -> Any:
@@ -25,7 +28,7 @@ def run(program: Program, call: Call) -> Any:
     shape, device, leaves = call.shape, call.device, call.leaves
     if program.folded:
         folding = Folding(reading_job(program, call, device))
-        totals = folding.run(shared_inputs(program, call), program.name)
+        totals = _with_shared(folding.run, program, call)
         return conclude_reduction(program, call, totals)
     engine = program.engine(device)
     outputs = program.allocate(shape, device)
@@ -67,8 +70,32 @@ def shared_inputs(program: Program, call: Call) -> Sequence[Array]:
 
 
 def run_job(job: Job, program: Program, call: Call) -> bool:
+    if 0 in job.shape:
+        shared_inputs(program, call)
+        return False
+    return _with_shared(job.run, program, call)
+
+
+def _with_shared(
+    work: Callable[[Sequence[Any], str], T], program: Program, call: Call
+) -> T:
+    """Do `work` with the body's inputs that follow the items': shared ones, targets."""
     shared = shared_inputs(program, call)
-    return 0 not in job.shape and job.run(shared, program.name)
+    if not program.accumulations:
+        return work(shared, program.name)
+    engine, device, count = (
+        program.engine(call.device),
+        call.device,
+        math.prod(call.shape),
+    )
+    with ExitStack() as stack:
+        accumulators = [
+            stack.enter_context(
+                engine.accumulator(n, call.shared[i], x.kind, device, count)
+            )
+            for n, (i, x) in enumerate(program.scattered_into)
+        ]
+        return work([*shared, *accumulators], program.name)
 
 
 def conclude_reduction(program: Program, call: Call, totals: Totals) -> Any:
@@ -90,7 +117,7 @@ def conclude_reduction(program: Program, call: Call, totals: Totals) -> Any:
     if reduction == "mean":
         with np.errstate(all="ignore"):
             values = [_mean(x, count) for x in values]
-    elif reduction != "sum" and (program.has_tally or not count):
+    elif reduction in NEED_ITEMS and (program.has_tally or not count):
         blanks = [x.dtype.type(BLANKS[x.dtype.kind]) for x in values]
         some = xp.asarray(count, bool)
         values = [xp.where(some, *pair) for pair in zip(values, blanks, strict=True)]

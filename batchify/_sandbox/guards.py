@@ -28,6 +28,7 @@ class Guards:
     def __init__(self) -> None:
         self._conditions: dict[str, tuple[Any, ...]] = {}
         self._members: dict[int, tuple[Any, dict[str, Any]]] = {}
+        self.arrays: list[NDArray[Any]] = []  # Those whose contents are guarded.
 
     def require(self, template: str, *objects: Any) -> None:
         names = [f"_{id(obj)}" for obj in objects]
@@ -92,6 +93,7 @@ class Guards:
         return view
 
     def array(self, array: NDArray[Any]) -> None:
+        self.arrays.append(array)
         self.require(
             "{0}.shape == {1} and {0}.dtype == {2} and {0}.tobytes() == {3}",
             *(array, array.shape, array.dtype, array.tobytes()),

@@ -20,6 +20,7 @@ from batchify._ir import (
     Source,
     Value,
     node_key,
+    scatters,
 )
 from batchify._tracing.origins import user_source
 
@@ -112,12 +113,14 @@ class Scope(GraphBuilder):
     Attributes:
         carries_writes: Whether it may write to its parent's arrays, as the body of a
             Python loop may.
+        scatters: How many nodes on the present path add into a target. It tells a line
+            that runs a second time from one that is only traced a second time.
     """
 
     def __init__(self, parent: Scope | None, on_use: Callable[[Value], None]) -> None:
         super().__init__()
         self.parent, self._on_use = parent, on_use
-        self.carries_writes = False
+        self.carries_writes, self.scatters = False, 0
         self._visible: dict[Value, Value] = {}
         self._emitted: dict[Hashable, tuple[Value, ...]] = {}
 
@@ -129,6 +132,8 @@ class Scope(GraphBuilder):
     def emit_all(self, op: str, *inputs: Value, **attrs: Any) -> tuple[Value, ...]:
         operands = list(map(self.local, inputs))
         key = node_key(op, operands, attrs)
+        if scatters(op, attrs):
+            key, self.scatters = (key, self.scatters), self.scatters + 1
         if key not in self._emitted:
             self.source = user_source()
             if len(self.nodes) >= MAX_OPERATIONS:
@@ -169,12 +174,12 @@ class Scope(GraphBuilder):
             return self
         return self.parent.outermost_with(values)
 
-    def progress(self) -> tuple[int, int, int]:
-        return len(self.nodes), len(self._visible), len(self._emitted)
+    def progress(self) -> tuple[int, ...]:
+        return len(self.nodes), len(self._visible), len(self._emitted), self.scatters
 
-    def rewind(self, progress: tuple[int, int, int]) -> None:
+    def rewind(self, progress: tuple[int, ...]) -> None:
         """Drop what was emitted since, so that not even its checks remain."""
-        nodes, visible, emitted = progress
+        nodes, visible, emitted, self.scatters = progress
         del self.nodes[nodes:]
         while len(self._visible) > visible:
             self._visible.popitem()
@@ -202,6 +207,32 @@ class Buffer:
         self.layout = layout
         self.scope = trace.builder if trace else None
         self.born = self.saved = trace.epoch if trace else 0
+
+    def read(self) -> Data:
+        return self.data
+
+
+class Target(Buffer):
+    """A shared argument that the items add into, and that none of them may read.
+
+    Reading gives a node that no engine can compute. A write of that node plus something
+    else needs only the latter, so a function that only adds leaves the node unused.
+    """
+
+    __slots__ = ("handle",)
+
+    def __init__(self, handle: Value, type: ArrayType) -> None:
+        unknown = current_trace().builder.emit("target", handle, type=type, version=-1)
+        super().__init__(unknown, f"the argument {handle.name}")
+        self.handle = handle
+
+    def read(self) -> Value:
+        """Another value after each write, so that a stale one is told from it."""
+        scope, type = (
+            current_trace().builder,
+            ArrayType(self.data.shape, self.data.dtype),
+        )
+        return scope.emit("target", self.handle, type=type, version=scope.scatters)
 
 
 Changes = dict[Buffer, Data]
@@ -296,6 +327,10 @@ class Trace:
         """Fail the items for which `flag` is true."""
         self.emit("check", flag, failure=failure)
 
+    def on_this_path(self, flag: Value) -> Value:
+        """`flag`, but false for the items that do not come here."""
+        return flag
+
     def per_item_number(self, x: Value, what: str) -> Any:
         """The number to use where Python needs `x` as `what`, a key of `AS_NUMBER`."""
         use, fix = AS_NUMBER[what]
@@ -339,6 +374,9 @@ class Trace:
 
     def _on_use(self, value: Value) -> None:
         """Called for each operand of each operation."""
+
+    def before_frozen_write(self, buffer: Buffer) -> None:
+        """May make the array a target. If this returns, the write is refused."""
 
     def before_write(self, buffer: Buffer) -> None:
         """Called before the function writes to an array in place."""

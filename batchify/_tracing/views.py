@@ -13,7 +13,15 @@ from numpy.typing import NDArray
 
 from batchify._ir import PathStep, Shape, Value
 from batchify._tracing import data
-from batchify._tracing.trace import Buffer, Data, StridedModel, current_trace, refuse
+from batchify._tracing.targets import add_by_writing, refuse_write
+from batchify._tracing.trace import (
+    Buffer,
+    Data,
+    StridedModel,
+    Target,
+    current_trace,
+    refuse,
+)
 
 
 class Step(Protocol):
@@ -94,23 +102,25 @@ class View:
         )
 
     def read(self) -> Data:
-        return _read(self.buffer.data, self.steps)
+        return _read(self.buffer.read(), self.steps)
 
     def write(self, part: Data, rows: Data | None = None) -> None:
         """Replace the view's contents, or these `rows` of it, with `part`."""
         self.require_writeable()
-        current_trace().before_write(self.buffer)
         steps = self.steps if rows is None else (*self.steps, Gather(rows, np.empty(0)))
+        if isinstance(self.buffer, Target):
+            return add_by_writing(self.buffer, _read(self.buffer.read(), steps), part)
+        current_trace().before_write(self.buffer)
         current_trace().write(self.buffer, _updated(self.buffer.data, steps, part))
 
     def require_writeable(self) -> None:
         if not self.writeable:
             raise ValueError("assignment destination is read-only")
+        if isinstance(self.buffer, Target):
+            return
         if self.buffer.frozen:
-            refuse(
-                f"this writes to {self.buffer.frozen}",
-                "Work on a copy (x = x.copy()), or write x = x + y for x += y.",
-            )
+            current_trace().before_frozen_write(self.buffer)
+            refuse_write(self.buffer)
         if not current_trace().builder.can_write(self.buffer.scope):
             refuse(
                 "this writes to an array made outside this call or loop body",

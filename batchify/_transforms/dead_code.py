@@ -1,4 +1,4 @@
-"""Removes what no output, check or alarm depends on."""
+"""Removes what no output or effect depends on."""
 
 from collections.abc import Iterable, Sequence
 from itertools import compress

@@ -96,6 +96,9 @@ class _StatusTracker(Rewriter):
             code = self._codes[node.attrs["failure"]]
             self._note(operands[0], self.builder.constant(code, self._dtype))
             return ()
+        if node.op == "scatter":  # What an item adds after it has failed is dropped.
+            healthy = self.builder.emit("invert", self._has_failed())
+            operands[0] = self.builder.emit("bitwise_and", operands[0], healthy)
         has_loop = self._can_stop(node) or any(map(holds_open_ended_loop, node.regions))
         if node.regions and has_effect(node):
             return self._visit_regions(node, operands)

@@ -8,6 +8,7 @@ _REARRANGING = frozenset({"real", "imag", "complex"})
 # Testing whether any item takes a branch, and guessing wrong, costs about this much.
 _STEPS_OF_A_BRANCH = 32
 _STEPS_OF_A_LIBM_CALL = 20
+_STEPS_OF_A_SCATTER = 12  # The items of a vector take turns.
 # Small factorisations wait for divisions and square roots, or iterate.
 _STEPS_PER_FLOP = {
     **dict.fromkeys(("cholesky", "lu", "triangular_solve", "qr"), 4),
@@ -37,6 +38,8 @@ def steps_of(node: Node) -> float:
     """About how many simple instructions it takes. A region may take any number."""
     if node.regions:
         return math.inf
+    if node.op == "scatter":
+        return _STEPS_OF_A_SCATTER * node.inputs[-1].size
     if not node.outputs or not node.inputs or node.op in VIEW_OPS:
         return 0
     if node.op in _STEPS_PER_FLOP:
@@ -50,6 +53,8 @@ def steps_of(node: Node) -> float:
 def flops_of(node: Node) -> float:
     if node.regions:
         return sum(map(count_flops, node.regions)) * (known_steps(node) or 1)
+    if node.op == "scatter":
+        return node.inputs[-1].size
     if not node.inputs or node.inputs[0].dtype.kind not in "fc":
         return 0
     first, is_complex = node.inputs[0], node.inputs[0].dtype.kind == "c"

@@ -6,14 +6,14 @@ import numpy as np
 
 from batchify._ir import INT64, Graph, GraphBuilder
 
-Reduction = Literal["sum", "mean", "max", "min"]
+Reduction = Literal["sum", "mean", "max", "min", "logsumexp"]
 
 
 def reduced_dtype(reduction: Reduction, dtype: np.dtype[Any]) -> np.dtype[Any]:
     """NumPy's: that of the result, and of every partial result."""
     if reduction in ("max", "min") or dtype.kind in "fc":
         return dtype
-    if reduction == "mean":
+    if reduction in ("mean", "logsumexp"):
         return np.dtype(np.float64)
     return np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
 
@@ -26,7 +26,7 @@ def neutral(reduction: Reduction, dtype: np.dtype[Any]) -> Any:
         limits = np.iinfo(dtype)
         return dtype.type(limits.min if reduction == "max" else limits.max)
     least, greatest = (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
-    return dtype.type(least if reduction == "max" else greatest)
+    return dtype.type(greatest if reduction == "min" else least)
 
 
 def widen_outputs(graph: Graph, reduction: Reduction) -> Graph:

@@ -27,6 +27,7 @@ from batchify._ir import (
     may_not_end,
     node_key,
     result_types,
+    scatters,
 )
 from batchify._transforms.constants import compact, fold
 from batchify._transforms.counters import (
@@ -94,7 +95,7 @@ class _Simplifier:
     def rebuild(
         self, graph: Graph, inputs: Sequence[Value], taken: Value | None = None
     ) -> list[Value]:
-        """The outputs of `graph`. Its checks count only for items that have `taken`."""
+        """The outputs of `graph`. Its effects count only for items with `taken`."""
         new = dict(zip(graph.inputs, inputs, strict=True))
         for node in graph.nodes:
             self._source = node.source
@@ -105,10 +106,9 @@ class _Simplifier:
             elif node.regions:
                 results = (self._loop if carried(node) else self._cond)(node, operands)
             elif not node.outputs:
-                flag = operands[0]
-                self._effect(
-                    node, self.emit("bitwise_and", taken, flag) if taken else flag
-                )
+                flag, *rest = operands
+                flag = self.emit("bitwise_and", taken, flag) if taken else flag
+                self._effect(node, flag, *rest)
             elif node.op == "gather":
                 results = [self._gather(*operands)]
             elif len(node.outputs) == 1:
@@ -175,7 +175,7 @@ class _Simplifier:
 
     def _append(self, op: str, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
         """The results of this very node, which is added unless it is there already."""
-        key = node_key(op, operands, attrs)
+        key = object() if scatters(op, attrs) else node_key(op, operands, attrs)
         if key not in self._emitted:
             depth = self._depth_for(Node(op, operands, attrs, (), None))
             scope = self.scopes[depth]
@@ -191,12 +191,12 @@ class _Simplifier:
         floor = self.scopes[-1].floor if any(x.batched for x in node.inputs) else 0
         return max([floor, *(self._depths.get(x, 0) for x in node.inputs)])
 
-    def _effect(self, node: Node, flag: Value) -> None:
+    def _effect(self, node: Node, flag: Value, *operands: Value) -> None:
         if self._cannot_fire(flag):
             return
         scope = self.scopes[-1]
         scope.builder.source = node.source
-        scope.builder.emit_all(node.op, flag, **node.attrs)
+        scope.builder.emit_all(node.op, flag, *operands, **node.attrs)
         if node.op == "check":
             scope.checked.add(flag)
 

@@ -498,6 +498,22 @@ def unset_after_no_step(y):
 
 
 @fails
+def an_error_that_passes_two_handlers(y):
+    total = 0.0
+    if y[0] > 0:
+        step = y[1]
+    try:
+        while total < 3:
+            try:
+                total += 1 + abs(step)
+            except ValueError:
+                total = 0.0
+    except KeyError:
+        total = -1.0
+    return total
+
+
+@fails
 def index_out_of_range(y):
     i = 0
     while y[i] < 2.9:

@@ -96,6 +96,13 @@ STATEMENTS = [
     *("{writable}[1:] -= {array}[:-1] % 2", "{t} = {fixed}[:2]\n{t} += 0.5"),
     *("buffer[{k} % 24] = {float} % 8", "buffer[{k} % 24] += buffer[{k} % 24 - 1] % 2"),
 ]
+# Into the shared arguments `bins`, of 8 numbers, and `grid`, of 4 by 3.
+ADDITIONS = [
+    *("bins[{k} % 8] += {float} % 8", "bins[-1] -= 1", "bins[{int} % 9 - 4] += 1"),
+    *("grid[{k} % 4] += {array} % 8", "grid[1:, {index}] -= {array} % 2"),
+    *("np.add.at(bins, [{k} % 8, {k} % 3, 2], {array} % 8)", "grid[...] += 0.25"),
+    *("grid[[{k} % 4, {k} % 2], {digit}] += {array}[:2] % 8", "bins[{k} % 10] += 1"),
+]
 MAY_FAIL = [
     *("if {seldom}:\n    raise {error}", "assert not ({seldom})"),
     "v = {array}[3 if {seldom} else 0]",

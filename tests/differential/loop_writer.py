@@ -35,11 +35,14 @@ class Place(NamedTuple):
 class LoopWriter:
     """Without `traced_loops`, it writes only loops that are short and of fixed length.
 
+    With `adds`, the function takes two more arguments and adds into them.
+
     Attributes:
         tests: A bound on how many conditions an item can meet.
     """
 
-    def __init__(self, seed, traced_loops):
+    def __init__(self, seed, traced_loops, adds=False):
+        self.adds = adds
         self.rng, self.traced_loops = random.Random(seed), traced_loops
         self.numbers = itertools.count(1)
         self.room = self.rng.randint(
@@ -56,7 +59,9 @@ class LoopWriter:
         lines += self.loop(place) if self.rng.random() < 0.5 else []
         while self.room > 0:
             lines += self.statement(place)
-        return f"{forms.PRELUDE}{indent([*lines, f'return -1, {forms.STATE}'])}\n"
+        targets = ", bins, grid" * self.adds
+        prelude = forms.PRELUDE.replace("shared):", f"shared{targets}):")
+        return f"{prelude}{indent([*lines, f'return -1, {forms.STATE}'])}\n"
 
     def nested_function(self):
         place = Place(1, names=(("k", "given"),), jumps=("return {int} % 5",))
@@ -115,7 +120,8 @@ class LoopWriter:
             self.attempt: 2 * nests,
         }
         (write,) = self.rng.choices(list(weights), list(weights.values()))
-        return write(place)
+        adds = self.adds and self.chance(0.5)
+        return [*(self.one_of(forms.ADDITIONS, place) if adds else ()), *write(place)]
 
     def assignment(self, place):
         return self.one_of(forms.STATEMENTS, place)

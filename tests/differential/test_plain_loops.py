@@ -27,6 +27,7 @@ PROGRAMS = {
     "gpu-fused": 10,
 }
 PROGRAMS_WITHOUT_SOURCE = {"replay": 12, "fused": 2, "cuda-host": 1, "gpu-fused": 2}
+PROGRAMS_THAT_ADD = {"replay": 9, "fused": 2, "cuda-host": 1, "gpu-fused": 8}
 MOST_TESTS_WITHOUT_SOURCE = 6  # Such a function runs once for each of its paths.
 ERRORS = AssertionError, LookupError, ValueError, UnboundLocalError
 
@@ -51,18 +52,25 @@ def load(source, name, with_source):
     return namespace["f"]
 
 
-def program(seed, *, with_source=True):
+def targets():
+    return np.zeros(8), np.zeros((4, 3))
+
+
+def program(seed, *, with_source=True, adds=False):
     """The source, the function, its arguments and whether any item fails.
 
     It is the first attempt for this seed that a third of the items or more survive.
     """
     args = arguments(seed)
     for attempt in itertools.count():
-        writer = LoopWriter(f"{seed} {attempt}", traced_loops=with_source)
+        writer = LoopWriter(f"{seed} {attempt}", with_source, adds)
         source = writer.program()
         if with_source or writer.tests <= MOST_TESTS_WITHOUT_SOURCE:
-            f = load(source, f"<loops {seed} {attempt} {with_source}>", with_source)
-            errors = [x for x in run_loop(f, args) if isinstance(x, Exception)]
+            f = load(
+                source, f"<loops {seed} {attempt} {with_source} {adds}>", with_source
+            )
+            outcomes = run_loop(f, args + targets() * adds)
+            errors = [x for x in outcomes if isinstance(x, Exception)]
             assert all(isinstance(error, ERRORS) for error in errors), (errors, source)
             if len(errors) <= 2 / 3 * ITEMS:
                 return source, f, args, bool(errors)
@@ -79,10 +87,12 @@ def seeds(counts):
     return pytest.mark.parametrize(("engine", "seed"), rows, indirect=["engine"])
 
 
-def compare(engine, seed, with_source):
-    source, f, args, fails = program(seed, with_source=with_source)
+def compare(engine, seed, with_source, adds=False):
+    source, f, args, fails = program(seed, with_source=with_source, adds=adds)
     try:
-        engine.assert_matches_loop(f, *args, fails=fails, tol=0, exact_types=False)
+        engine.assert_adds_as_loop(
+            f, args, targets() * adds, fails=fails, tol=0, exact_types=False
+        )
     except BaseException as error:  # Also a failure of pytest's own, or Ctrl-C.
         error.add_note(f"The program with seed {seed}:\n\n{source}")
         raise
@@ -96,6 +106,11 @@ def test_plain_loops(engine, seed):
 @seeds(PROGRAMS_WITHOUT_SOURCE)
 def test_short_loops_and_branches_need_no_source(engine, seed):
     compare(engine, seed, with_source=False)
+
+
+@seeds(PROGRAMS_THAT_ADD)
+def test_adding_into_shared_arrays(engine, seed):
+    compare(engine, seed, with_source=seed % 4 > 0, adds=True)
 
 
 def test_items_fail_in_some_programs_and_not_in_most():

@@ -220,3 +220,34 @@ def test_misuse():
         f.into(batch, batch)
     with pytest.raises(TraceError, match="has reduce="):
         batched(lambda x: f(x))(batch)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_logsumexp_is_scipys(engine, dtype):
+    logsumexp = pytest.importorskip("scipy.special").logsumexp
+    x = np.random.default_rng(0).normal(size=(70_001 if engine.is_fused else 900, 7))
+    x = (x * [1, 400, 1, 1, 1, 1, 0] + [-2000, 0, 0, 0, 0, -np.inf, 0]).astype(dtype)
+    x[5, 2], x[6:8, 3], x[:300, 4] = np.nan, np.inf, -np.inf
+    x = x[: 1500 if engine.name == "cuda-host" else None]
+    f = engine.batched(lambda x: (x, x[0] > -2000), reduce="logsumexp")
+    got, of_flags = on_host(f(engine.wrap(x)))
+    with np.errstate(all="ignore"):
+        expected = logsumexp(x.astype(float), axis=0).astype(dtype)
+    np.testing.assert_allclose(
+        got, expected, rtol=10 * np.finfo(dtype).eps, strict=True
+    )
+    assert_same(of_flags, logsumexp(1.0 * (x[:, 0] > -2000)))
+
+
+def test_logsumexp_leaves_failed_items_out(real_engine):
+    def log_weight(x):
+        assert x > 0
+        return np.log(x)
+
+    f = real_engine.batched(log_weight, reduce="logsumexp", on_error="mask")
+    batch = real_engine.wrap(np.array([-1.0, 2, 3]))
+    f.check(batch)
+    totals = [float(f(part)[0]) for part in (batch, batch[:1], batch[:0])]
+    assert totals == pytest.approx([np.log(5), -np.inf, -np.inf])
+    with pytest.raises(TypeError, match="complex"):
+        batched(lambda x: 1j * x, reduce="logsumexp")(Batched.from_list([1.0]))

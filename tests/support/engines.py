@@ -1,5 +1,6 @@
 """The ways in which a batched function can run. The `engine` fixture yields each."""
 
+import copy
 import functools
 from dataclasses import dataclass
 
@@ -50,14 +51,14 @@ class Engine:
         """A NumPy array on the device."""
         return self.wrap(np.asarray(array)[None]).arrays[0, ...]
 
-    def assert_matches_loop(self, f, *args, fails=False, **comparison):
+    def assert_matches_loop(self, f, *args, fails=False, loop_args=None, **comparison):
         """Run `f` batched and in the loop, compare all items, and return the result.
 
         Arguments in an `Each` are mapped. With `fails`, some item must raise in the
-        loop, and the same items must fail here, with the same class of error. Other
-        keywords go to `assert_same`.
+        loop, and the same items must fail here, with the same class of error. The
+        loop gets `loop_args`, if given. Other keywords go to `assert_same`.
         """
-        expected = run_loop(f, args)
+        expected = run_loop(f, loop_args or args)
         errors = {i: e for i, e in enumerate(expected) if isinstance(e, Exception)}
         if errors and not fails:
             raise next(iter(errors.values()))
@@ -78,6 +79,13 @@ class Engine:
             if i not in errors:
                 assert_same(got, wanted, path=f"item {i}: result", **comparison)
         return result
+
+    def assert_adds_as_loop(self, f, args, targets, *, fails=False, **comparison):
+        """As `assert_matches_loop`. The last arguments, `targets`, are compared too."""
+        expected = copy.deepcopy(targets)
+        options = {"fails": fails, "loop_args": (*args, *expected), **comparison}
+        self.assert_matches_loop(f, *args, *targets, **options)
+        assert_same(targets, expected, path="targets", **comparison)
 
 
 def items_of(result):

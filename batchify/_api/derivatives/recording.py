@@ -105,6 +105,13 @@ class Recording:
             self._positions = list(map(contents_of, positions))
             (self._graph,), captured = close([trace.finish(self._held)])
             self._contents = [_contents(leaf) for leaf in leaves]
+        if write := next((x for x in self._graph.walk() if x.op == "scatter"), None):
+            refuse(
+                "a function that is differentiated adds into a shared argument",
+                "Return the value with has_aux, and add it outside that function.",
+                write.source,
+            )
+        trace.has_derivatives = True
         self._operands += captured
         last = next((value.node for value in self._held), None)
         self.result_source = last.source if last else None

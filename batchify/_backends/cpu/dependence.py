@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from batchify._kernel.ir import (
+    WRITES,
     Access,
     Array,
     Break,
@@ -49,7 +50,7 @@ def prove_independent(loop: Loop, uses: Counter[Array]) -> Independence | None:
     for statement in walk(loop.body):
         differs = not varying.isdisjoint(operands(statement))
         if isinstance(statement, Op):
-            if statement.name == "poke":  # Nothing is known of where it writes.
+            if statement.name in WRITES:  # Nothing is known of where it writes.
                 return None
             if differs or statement.array in written:
                 varying.add(statement)

@@ -6,6 +6,7 @@ from batchify._backends.cpu.addresses import access
 from batchify._backends.cpu.interrupts import METER, TilePolls
 from batchify._backends.cpu.placement import Placement
 from batchify._backends.cpu.scalar_ops import OPERATIONS, across, cast
+from batchify._backends.cpu.scatter import scatter
 from batchify._backends.cpu.storage import Address
 from batchify._backends.cpu.tile_memory import TileMemory, tile_parameters
 from batchify._backends.cpu.writer import INT32, Module, Reg
@@ -25,7 +26,7 @@ class TileWriter:
         parameters = [*tile_parameters(placement), f"ptr noalias {METER}"]
         self._code = module.function("internal i1", TILE_FUNCTION, parameters)
         self._polls = TilePolls(self._code, polls.charges)
-        self._kernel = placement.kernel
+        self._kernel, self._lanes = placement.kernel, placement.lanes
         self._memory = TileMemory(self._code, placement)
         self._values: dict[Op, Reg] = {}
         self._wide: dict[Op, Reg] = {}  # Index terms, as int64.
@@ -47,6 +48,8 @@ class TileWriter:
     def _statement(self, statement: Statement) -> None:
         code = self._code
         match statement:
+            case Op(name="scatter"):
+                self._scatter(statement)
             case Op():
                 self._values[statement] = self._compute(statement)
             case Store(array=array, index=index, value=value):
@@ -88,6 +91,15 @@ class TileWriter:
         if op.name == "across":
             return across(arguments[0], op.value)
         return OPERATIONS[op.name](*arguments)
+
+    def _scatter(self, op: Op) -> None:
+        (handle, flag, start, *values), lanes = op.args, self._lanes
+        wanted = self._value(flag, lanes)
+        if lanes > 1:  # The lanes past the last item repeat it.
+            last = cast(Reg(self._code, "%last", INT64, 1), INT32)
+            wanted &= self._code.ramp(lanes) <= last.splat(lanes)
+        numbers = (self._value(x, lanes) for x in (start, *values))
+        scatter(op.value, self._value(handle), wanted, *numbers)
 
     def _value(self, op: Op, lanes: int = 1) -> Reg:
         """With at least this many lanes."""

@@ -4,7 +4,7 @@ The unit is a block: 16 bytes of each item. Loads and stores place those in a ve
 128-bit parts at no extra cost, which leaves only the cheap shuffles within each part.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from batchify._backends.cpu.writer import DType, Function, Reg
 
@@ -22,12 +22,17 @@ def load_block(code: Function, rows: Sequence[str], dtype: DType) -> list[Reg]:
 
 
 def store_block(code: Function, rows: Sequence[str], vectors: Sequence[Reg]) -> None:
-    length = len(vectors)
-    moved = _transpose(vectors)
-    for item, row in enumerate(rows):
-        start = item - item % length
-        part = moved[item % length].shuffle(None, range(start, start + length))
-        code.store(row, part)
+    for row, block in zip(rows, item_by_item(vectors), strict=False):
+        code.store(row, block)
+
+
+def item_by_item(vectors: Sequence[Reg]) -> Iterator[Reg]:
+    """The block of each item, from one vector for each element."""
+    length, moved = len(vectors), _transpose(vectors)
+    for item in range(vectors[0].lanes):
+        start, vector = item - item % length, moved[item % length]
+        span = range(start, start + length)
+        yield vector.lane(item) if length == 1 else vector.shuffle(None, span)
 
 
 def load_element(code: Function, rows: Sequence[str], dtype: DType) -> Reg:

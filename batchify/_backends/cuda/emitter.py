@@ -11,7 +11,7 @@ from batchify._backends.cuda.expressions import literal
 from batchify._backends.cuda.mapping import WARP
 from batchify._backends.cuda.planner import Plan
 from batchify._backends.cuda.statements import BodyWriter, Pointer, block
-from batchify._kernel.ir import Array
+from batchify._kernel.ir import Array, walk
 from batchify._kernel.memory_plan import lifetimes
 from batchify._kernel.tiling import VECTOR_BYTES, vector_length
 
@@ -19,20 +19,21 @@ from batchify._kernel.tiling import VECTOR_BYTES, vector_length
 def emit(plan: Plan, by_value: Collection[int]) -> str:
     """The complete source. `by_value` is as in `arguments.declaration`."""
     writer = _KernelWriter(plan, by_value)
-    headers = _headers(folds=bool(writer.folds), polls=bool(writer.polls))
+    scatters = any(getattr(x, "name", "") == "scatter" for x in walk(plan.kernel.body))
+    needs = {"folding": writer.folds, "polling": writer.polls, "scatter": scatters}
+    headers = _headers(*(name for name, is_needed in needs.items() if is_needed))
     return headers + "\n".join(writer.lines()) + "\n"
 
 
 def emit_second_step(plan: folding.FoldingPlan) -> str:
-    headers = _headers(folds=True, polls=False)
+    headers = _headers("folding")
     return headers + "\n".join(folding.second_step(plan, KERNEL_NAME)) + "\n"
 
 
 @functools.cache
-def _headers(*, folds: bool, polls: bool) -> str:
+def _headers(*optional: str) -> str:
     folder = resources.files(__package__)
-    names = ["arithmetic.cuh", "staging.cuh"]
-    names += ["folding.cuh"] * folds + ["polling.cuh"] * polls
+    names = [f"{name}.cuh" for name in ("arithmetic", "staging", *optional)]
     return "".join(folder.joinpath(name).read_text("ascii") + "\n" for name in names)
 
 

@@ -23,6 +23,26 @@ template <class T, bool GREATEST> struct Extreme {
   INLINE T result() const { return value; }
 };
 
+// The logarithm of a sum of exponentials, held as largest + log(1 + rest). Rounding it
+// into one number after each term would lose the terms once they are many.
+template <class T> struct alignas(2 * sizeof(T)) LogSum {
+  typedef T Number;
+  T largest, rest;
+  static INLINE T combine(T a, T b) {
+    LogSum both = {a};
+    both.take({b});
+    return both.result();
+  }
+  INLINE void take(LogSum other) {
+    const bool is_larger = other.largest > largest || other.largest != other.largest;
+    const LogSum high = is_larger ? other : *this, low = is_larger ? *this : other;
+    const T gap = low.largest - high.largest;  // NaN between equal infinities.
+    largest = high.largest;
+    rest = gap == gap ? high.rest + (1 + low.rest) * exp(gap) : 0;
+  }
+  INLINE T result() const { return largest + log1p(rest); }
+};
+
 // A crew's row of partial results for one output. Each cell belongs to one thread. If an
 // item has few elements, GROUPS threads share each of them, and split the tile's items.
 // Item is the Tile of a single item.

@@ -62,6 +62,8 @@ class Fold(NamedTuple):
     def partial(self) -> str:
         if self.is_sum:
             return f"Sum<{self.type}>"
+        if self.reduction == "logsumexp":
+            return f"LogSum<{self.type}>"
         return f"Extreme<{self.type}, {str(self.reduction == 'max').lower()}>"
 
     @property
@@ -70,7 +72,8 @@ class Fold(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.groups * self.size * self.array.dtype.itemsize * (1 + self.is_sum)
+        numbers = 1 if self.reduction in ("max", "min") else 2
+        return self.groups * self.size * self.array.dtype.itemsize * numbers
 
     @property
     def columns(self) -> int:

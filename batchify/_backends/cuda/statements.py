@@ -60,6 +60,11 @@ class BodyWriter:
                     address, wanted, stored = map(self.name, args)
                     target = f"*({dtype.name}*){address}"
                     yield f"if (present && {wanted}) {target} = {stored};"
+                case Op(name="scatter", dtype=dtype, args=args, value=kind):
+                    handle, wanted, start, *values = map(self.name, args)
+                    function = f"scatter<{kind.title()}, {dtype.name}, {len(values)}>"
+                    call = f"{function}({handle}, {start}, {{{', '.join(values)}}})"
+                    yield f"if (present && {wanted}) {call};"
                 case Op(dtype=dtype):
                     value = self._expression(statement)
                     yield f"const {dtype.name} {self._define(statement)} = {value};"

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from batchify._backends.replay import updates
-from batchify._backends.replay.library import Library
+from batchify._backends.replay.library import Library, Operation
 from batchify._backends.replay.lifetimes import direct_writes, last_uses, plan_reuse
 from batchify._backends.replay.regions import Cond, Loop, lent_operands
 from batchify._backends.replay.updates import Picked, copied_out
@@ -66,7 +66,7 @@ class Interpreter:
                 step = _Step(node, compiled[node], "filler", dying)
             elif node.op == "constant" or node.op in VIEW_OPS:
                 step = _Step(node, self._viewer(node), "view", dying)
-            elif node.regions or node.op in ("gather", "update"):
+            elif node.regions or node.op in ("gather", "update", "scatter"):
                 pairs = overwritten(node).items()
                 starts = {node.outputs[i]: node.inputs[k] for i, k in pairs}
                 filler = self._filler(node)
@@ -94,6 +94,8 @@ class Interpreter:
             return (Loop if carried(node) else Cond)(node, regions, library)
         if node.op == "gather":
             return lambda _, operands, outs: updates.gather(library, *operands, *outs)
+        if node.op == "scatter":
+            return partial(_scatter, library, library.operation(node))
         return partial(_update, library, node)
 
     def evaluate(
@@ -145,6 +147,18 @@ class Interpreter:
             if position not in written:
                 out[...] = results[position]
         return any(flag.any() for flag in results[len(outputs) :])
+
+
+def _scatter(
+    library: Library,
+    kernel: Operation,
+    count: int,
+    operands: Sequence[Array],
+    _: Sequence[Array],
+) -> None:
+    """Each item adds, even if all add the same."""
+    *others, runs = map(copied_out, operands)
+    kernel(*others, library.spread(runs, count))
 
 
 def _update(

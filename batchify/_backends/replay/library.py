@@ -100,7 +100,7 @@ def shifted(axes: Sequence[int]) -> tuple[int, ...]:
 
 def _stack_rank(node: Node) -> int:
     """How many leading axes of the operands hold independent problems."""
-    if node.op in ("update", "reduce", "read_row", "write_row"):
+    if node.op in ("update", "reduce", "read_row", "write_row", "scatter"):
         return 0
     return node.inputs[0].ndim - (2 if node.op in MATRIX_OPS else 0)
 
@@ -142,7 +142,7 @@ class OneOperationKernel:
         operands = tuple(zip(self._types, batched, strict=False))
         attrs = tuple(self._node.attrs.items())
         kernel = _kernel(self._library.compile, self._node.op, attrs, operands)
-        kernel.run(count, flat[:arity], flat[arity:])
+        kernel.run(count, flat[:arity], flat[arity:], alone=self._node.op == "scatter")
 
 
 @lru_cache(maxsize=512)

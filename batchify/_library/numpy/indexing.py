@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchify._ir import Shape
+from batchify._library.numpy.accumulation import Indices, assign_rows, target_behind
 from batchify._library.numpy.define import Array, make
 from batchify._library.numpy.keys import (
     are_adjacent,
@@ -47,6 +48,7 @@ class _Place(NamedTuple):
     view: BatchedMatrix
     rows: Data | None = None
     position: int = 0  # Where the axes of `rows` go in the result.
+    indices: Indices = ()  # Those that make up `rows`.
 
     @property
     def order(self) -> Shape:
@@ -91,6 +93,8 @@ def setitem(x: BatchedMatrix, key: Any, value: Any) -> Any:
     place = locate(x, entries)
     if place.rows is not None:
         new = data.transpose(new, tuple(np.argsort(place.order).tolist()))
+        if target_behind(x):
+            return assign_rows(place.view, place.rows, new, place.indices)
     return place.view._view.write(new, place.rows)
 
 
@@ -154,6 +158,7 @@ def locate(x: BatchedMatrix, entries: list[Any]) -> _Place:
     shape: list[int] = []
     indices: dict[int, Array] = {}  # By the axis of `shape` that they index.
     picked_at: list[int] = []
+    given: list[tuple[Array, int]] = []
     is_fancy = False
     for entry in spell_out(x, entries):
         axis = len(ranges)
@@ -173,10 +178,12 @@ def locate(x: BatchedMatrix, entries: list[Any]) -> _Place:
             mask = np.atleast_1d(known_value(index))
             for length, taken in zip(mask.shape, mask.nonzero(), strict=True):
                 indices[len(shape)] = taken
+                given.append((as_matrix(taken), length))
                 shape.append(length)
         else:
             is_fancy |= not is_integer(entry)
             indices[len(shape)] = checked_index(index, x.shape[axis], axis)
+            given.append((index, x.shape[axis]))
             ranges.append(range(x.shape[axis]))
             shape.append(x.shape[axis])
     steps: list[Step] = [Slice(tuple(ranges)), Reshape(tuple(shape))]
@@ -194,4 +201,5 @@ def locate(x: BatchedMatrix, entries: list[Any]) -> _Place:
         row = Gather(contents_of(rows), _layout_at(x, entries))
         return _Place(view_of(x, rest, *steps, row))
     view = view_of(x, (length, *rest), *steps)
-    return _Place(view, contents_of(rows), picked_at[0] if are_adjacent(entries) else 0)
+    position = picked_at[0] if are_adjacent(entries) else 0
+    return _Place(view, contents_of(rows), position, given)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from batchify._ir import PathStep, Value, emit_loop
+from batchify._library.numpy.accumulation import combine_at, target_behind
 from batchify._library.numpy.define import (
     Array,
     Axes,
@@ -274,6 +275,8 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Array:
 def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     a = as_matrix(a)
     a._view.require_writeable()
+    if target := target_behind(a):
+        return combine_at(target, ufunc, a[indices], b)
     positions = as_array(as_array(np.arange(a.size).reshape(a.shape))[indices])
     others = (
         [] if b is None else [np.broadcast_to(as_array(b), positions.shape).ravel()]

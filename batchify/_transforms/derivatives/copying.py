@@ -7,6 +7,8 @@ from batchify._ir import INT64, MARKER_OPS, Graph, Node, Reservation, Value, has
 from batchify._transforms.derivatives.expressions import Builder, Expr
 from batchify._transforms.rewriter import Rewriter
 
+_EFFECTS = "check", "scatter"
+
 
 def copy_node(
     g: Builder, node: Node, operands: Sequence[Expr], *, checks: bool
@@ -14,7 +16,7 @@ def copy_node(
     """Its results, and also any vectors of a decomposition, which its rule needs.
 
     Work that is done a second time has no `checks`, since it passed them the first
-    time.
+    time, and adds into no target.
     """
     if node.attrs.get("vectors") is False:
         node = replace(node, attrs={**node.attrs, "vectors": True})
@@ -22,13 +24,13 @@ def copy_node(
     if has_effect(node) and not checks:
         if not node.regions:
             return []
-        regions = tuple(without({"check"}, region) for region in node.regions)
+        regions = tuple(without(_EFFECTS, region) for region in node.regions)
         node = replace(node, attrs={**node.attrs, "regions": regions})
     return g.repeat(node, operands)
 
 
 def without(ops: Container[str], graph: Graph) -> Graph:
-    """`ops` are checks or markers, whose results are their first operands."""
+    """`ops` are effects or markers, whose results are their first operands."""
     if not any(node.op in ops for node in graph.walk()):
         return graph
     return _Remover(ops).rewrite(graph)

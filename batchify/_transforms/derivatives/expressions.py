@@ -23,6 +23,7 @@ from batchify._ir import (
     follow,
     node_key,
     result_types,
+    scatters,
 )
 from batchify._transforms.constants import compact, fold
 
@@ -42,11 +43,11 @@ class Builder:
         given_rows: For inputs that are addresses: what has room for as many rows.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, onto: GraphBuilder | None = None) -> None:
         self.reserved: dict[Value, Reservation] = {}
         self.given_rows: dict[Value, Reservation] = {}
         self.source: Source | None = None
-        self._scopes = [GraphBuilder()]
+        self._scopes = [onto or GraphBuilder()]
         self._emitted: dict[Hashable, tuple[Value, ...]] = {}
         self._expressions: dict[Value, Expr] = {}
 
@@ -87,7 +88,7 @@ class Builder:
 
     def append(self, op: str, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
         """The results of this very node. It serves as an `Emit`."""
-        key = node_key(op, operands, attrs)
+        key = object() if scatters(op, attrs) else node_key(op, operands, attrs)
         if key not in self._emitted:
             self._scopes[-1].source = self.source
             self._emitted[key] = self._scopes[-1].emit_all(op, *operands, **attrs)

@@ -24,6 +24,7 @@ FLAT_OPS = frozenset(
     {
         *("floor", "ceil", "trunc", "rint", "floor_divide", "stop_gradient"),
         *("equal", "not_equal", "less", "less_equal", "constant", "check", "alarm"),
+        *("scatter", "target"),
         *("bitwise_and", "bitwise_or", "bitwise_xor", "invert"),
         *("left_shift", "right_shift"),
         *("eig", "schur"),  # Their callers give a rule for the whole.

@@ -10,6 +10,7 @@ from batchify._backends.cuda import nvrtc
 from benchmarks.workloads import WORKLOADS
 from tests.backends.cuda.test_interrupts import TEAM_SIZES, normalise
 from tests.kernel.programs import PROGRAMS, maker
+from tests.runtime.test_accumulation import items, tallies, tally
 from tests.support import columns, slow
 from tests.transforms.test_branching import fallback, nested_writes
 from tests.transforms.test_stacking import SERIES, after_a_first_row
@@ -128,3 +129,15 @@ def test_cache_tells_architectures_apart(monkeypatch):
 def test_a_failed_compile_gives_the_log():
     with pytest.raises(RuntimeError, match=r'(?s)engine="replay".*no_such_type'):
         nvrtc.compile_source("no_such_type x;", "sm_80")
+
+
+@pytest.mark.parametrize("architecture", ["sm_90", slow("sm_75")])
+def test_every_kind_of_accumulation_compiles(architecture):
+    def f(x, k, targets):
+        tally(x, k, targets)
+        return x
+
+    arguments = *map(Batched.from_arrays, items()), tallies()
+    plan = batched(f, reduce="logsumexp").explain(*arguments, device="cuda")
+    assert "LogSum<float64>" in plan.source
+    assert local_bytes(plan.source, architecture) == 0

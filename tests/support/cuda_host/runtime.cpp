@@ -18,10 +18,11 @@ namespace {
 
 struct Fiber {
   ucontext_t context;
-  enum { READY, AT_WARP, AT_BLOCK, DONE } state;
+  enum { READY, AT_WARP, AT_BLOCK, CONVERGING, DONE } state;
   unsigned mask;              // At a warp's barrier.
   unsigned barrier, expected; // At one of the block's.
   bool vote;
+  unsigned long long word, words[WARP];  // What it gives to its warp, and gets.
 };
 
 std::vector<Fiber> fibers;
@@ -37,16 +38,30 @@ void start() {
 
 // Lets the threads of `mask` go on if all of them wait for just that mask.
 bool release_warp(unsigned first, unsigned mask) {
-  bool vote = true;
+  unsigned long long words[WARP] = {};
   for (int lane = 0; lane < WARP; ++lane) {
     if (!(mask >> lane & 1)) continue;
     const Fiber& fiber = fibers[first + lane];
     if (fiber.state != Fiber::AT_WARP || fiber.mask != mask) return false;
-    vote &= fiber.vote;
+    words[lane] = fiber.word;
+  }
+  for (int lane = 0; lane < WARP; ++lane) {
+    if (!(mask >> lane & 1)) continue;
+    fibers[first + lane].state = Fiber::READY;
+    memcpy(fibers[first + lane].words, words, sizeof words);
+  }
+  return true;
+}
+
+// Lets the threads of a warp go on together that have come to the same place in the code.
+void converge(unsigned first, unsigned long long place) {
+  unsigned mask = 0;
+  for (int lane = 0; lane < WARP; ++lane) {
+    const Fiber& fiber = fibers[first + lane];
+    mask |= unsigned(fiber.state == Fiber::CONVERGING && fiber.word == place) << lane;
   }
   for (int lane = 0; lane < WARP; ++lane)
-    if (mask >> lane & 1) fibers[first + lane].state = Fiber::READY, fibers[first + lane].vote = vote;
-  return true;
+    if (mask >> lane & 1) fibers[first + lane].state = Fiber::READY, fibers[first + lane].mask = mask;
 }
 
 Outcome run_block(unsigned threads) {
@@ -72,6 +87,8 @@ Outcome run_block(unsigned threads) {
       done += fibers[t].state == Fiber::DONE;
       if (fibers[t].state == Fiber::AT_BLOCK)
         ++arrived.at(fibers[t].barrier), vetoed[fibers[t].barrier] |= !fibers[t].vote;
+      if (fibers[t].state == Fiber::CONVERGING)
+        converge(t - t % WARP, fibers[t].word), released = true;
       if (fibers[t].state != Fiber::AT_WARP) continue;
       if (!(fibers[t].mask >> t % WARP & 1)) return NOT_IN_OWN_MASK;
       released |= release_warp(t - t % WARP, fibers[t].mask);
@@ -98,11 +115,19 @@ extern "C" void __barrier_sync_count(unsigned barrier, unsigned threads) {
   barrier_and(barrier, threads, true);
 }
 
-extern "C" int __all_sync(unsigned mask, int predicate) {
+extern "C" const unsigned long long* exchange(unsigned mask, unsigned long long word) {
   Fiber& fiber = fibers[threadIdx.x];
-  fiber.state = Fiber::AT_WARP, fiber.mask = mask, fiber.vote = predicate;
+  fiber.state = Fiber::AT_WARP, fiber.mask = mask, fiber.word = word;
   swapcontext(&fiber.context, &scheduler);
-  return fiber.vote;
+  return fiber.words;
+}
+
+extern "C" unsigned __activemask() {
+  Fiber& fiber = fibers[threadIdx.x];
+  fiber.state = Fiber::CONVERGING;
+  fiber.word = (unsigned long long)__builtin_return_address(0);
+  swapcontext(&fiber.context, &scheduler);
+  return fiber.mask;
 }
 
 extern "C" int launch(void (*kernel)(const void*), unsigned blocks, unsigned threads,

@@ -18,7 +18,32 @@ extern "C" {
 extern Dimension threadIdx, blockIdx, blockDim, gridDim;
 void __barrier_sync_count(unsigned barrier, unsigned threads);
 bool barrier_and(unsigned barrier, unsigned threads, bool vote);
-int __all_sync(unsigned mask, int predicate);
+// Waits for the threads of `mask`, and gives the word of each by its lane.
+const unsigned long long* exchange(unsigned mask, unsigned long long word);
+unsigned __activemask();
+}
+inline unsigned __match_any_sync(unsigned mask, unsigned long long word) {
+  const unsigned long long* words = exchange(mask, word);
+  unsigned peers = 0;
+  for (int lane = 0; lane < 32; ++lane) peers |= unsigned(words[lane] == word) << lane;
+  return peers & mask;
+}
+inline int __all_sync(unsigned mask, int predicate) {
+  return __match_any_sync(mask, !!predicate) == mask && predicate;
+}
+template <class T> T __shfl_sync(unsigned mask, T value, int lane) {
+  unsigned long long word = 0;
+  __builtin_memcpy(&word, &value, sizeof value);
+  __builtin_memcpy(&value, exchange(mask, word) + lane, sizeof value);
+  return value;
+}
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+// Nothing runs beside a fiber, so any change is atomic.
+template <class T> void atomicAdd(T* place, T value) { *place += value; }
+template <class T> T atomicCAS(T* place, T expected, T value) {
+  const T seen = *place;
+  if (seen == expected) *place = value;
+  return seen;
 }
 inline void __syncthreads() { __barrier_sync_count(0, blockDim.x); }
 inline void __syncwarp(unsigned mask = ~0u) { __all_sync(mask, 1); }

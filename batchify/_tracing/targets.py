@@ -1,0 +1,68 @@
+"""Writes to a `Target`. Only those that add are allowed, and each is a ``scatter``."""
+
+from typing import NoReturn
+
+import numpy as np
+
+from batchify._ir import Value, neutral_of
+from batchify._tracing import data
+from batchify._tracing.trace import Buffer, Data, Target, current_trace, refuse
+from batchify._transforms.derivatives.expressions import Builder
+from batchify._transforms.scatters import (
+    CannotHoldError,
+    as_runs,
+    increment,
+    reads_behind,
+)
+
+ON_A_COPY = "Work on a copy (x = x.copy()), or write x = x + y for x += y."
+
+
+def refuse_write(buffer: Buffer) -> NoReturn:
+    refuse(
+        f"this writes to {buffer.frozen}",
+        f"{ON_A_COPY} All items can add into one array, with += or np.add.at, if it is "
+        "a shared argument or a field of one.",
+    )
+
+
+def refuse_dtype(target: Target, dtype: np.dtype[np.generic]) -> NoReturn:
+    wider = np.result_type(target.data.dtype, dtype, np.uint8)
+    refuse(
+        f"{target.frozen} is {target.data.dtype}, which cannot hold a sum of {dtype}",
+        f"Give that array the dtype {wider}.",
+    )
+
+
+def add_by_writing(
+    target: Target, place: Data, new: Data, counts: Data | None = None
+) -> None:
+    """Write `new` where `place` was read, in those elements for which `counts`."""
+    if new is place or not place.size:  # As in the last step of ``x[1:] += y``.
+        return
+    if place.dtype == bool:
+        refuse_dtype(target, place.dtype)
+    g = Builder(current_trace().builder)
+    try:
+        added = increment(g, data.to_value(new), data.to_value(place))
+    except CannotHoldError as error:
+        refuse_dtype(target, *error.args)
+    if added is None:
+        refuse_write(target)
+    if counts is not None:
+        added = added.where(g.expr(data.to_value(counts)), neutral_of("add", new.dtype))
+    scatter(target, "add", data.to_value(place), added.value)
+
+
+def scatter(target: Target, kind: str, place: Value, part: Value) -> None:
+    trace = current_trace()
+    g, (array, reads) = Builder(trace.builder), reads_behind(place)
+    if not array.made_by("target"):
+        refuse(
+            f"this adds into {target.frozen} through .real, .imag or a mask",
+            "Index the array itself, with integers, slices or arrays of integers.",
+        )
+    starts, runs = as_runs(g, reads, g.expr(part))
+    wanted = trace.on_this_path(data.to_value(np.array(True)))
+    operands = wanted, target.handle, starts.value, runs.value
+    trace.emit("scatter", *operands, kind=kind, size=array.size)
