@@ -19,16 +19,17 @@ template <> struct WordOf<true> { typedef uint64 Type; };
 // Compare and swap on the word that holds the number, until no thread comes in between.
 template <class Kind, class T> INLINE void combine_atomically(Kind, T* place, T value) {
   typedef typename WordOf<sizeof(T) == 8>::Type Word;
-  const uint64 address = uint64(place), offset = address % sizeof(Word);
-  Word* const word = (Word*)(address - offset);
-  union { Word bits; T numbers[sizeof(Word) / sizeof(T)]; } changed;
+  const uint32 offset = sizeof(T) < sizeof(Word) ? uint64(place) % sizeof(Word) : 0;
+  Word* const word = (Word*)(uint64(place) - offset);
+  const uint32 shift = 8 * offset;
   Word seen = *(volatile Word*)word, expected;
   do {
-    changed.bits = expected = seen;
-    T& number = changed.numbers[offset / sizeof(T)];
-    number = Kind::combine(number, value);
-    if (changed.bits == expected) return;
-    seen = atomicCAS(word, expected, changed.bits);
+    expected = seen;
+    union { Word bits; T number; } from_place = {expected >> shift};
+    from_place.number = Kind::combine(from_place.number, value);
+    const Word changed = from_place.bits << shift | (expected & ((1u << shift) - 1));
+    if (changed == expected) return;
+    seen = atomicCAS(word, expected, changed);
   } while (seen != expected);
 }
 INLINE void combine_atomically(Add, float32* place, float32 value) { atomicAdd(place, value); }
