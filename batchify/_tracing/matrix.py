@@ -251,7 +251,8 @@ class BatchedMatrix:
             refuse(
                 "a traced value is handed to code that needs a real array",
                 "Keep to the supported NumPy functions, and make arrays that you write "
-                "to or index by a traced value inside the function.",
+                "to or index by a traced value inside the function, or pass them as "
+                "arguments.",
             )
         array = np.array(known, dtype)
         array.flags.writeable = bool(copy)  # A write would not reach this array.

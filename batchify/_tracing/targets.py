@@ -21,15 +21,16 @@ ON_A_COPY = "Work on a copy (x = x.copy()), or write x = x + y for x += y."
 def refuse_write(buffer: Buffer) -> NoReturn:
     refuse(
         f"this writes to {buffer.frozen}",
-        f"{ON_A_COPY} All items can add into one array, with += or np.add.at, if it is "
-        "a shared argument or a field of one.",
+        f"{ON_A_COPY} With +=, np.add.at or np.maximum.at, all items can also add into "
+        "an array that is itself a shared argument, such as K.data, or a field of a "
+        "dataclass.",
     )
 
 
 def refuse_dtype(target: Target, dtype: np.dtype[np.generic]) -> NoReturn:
     wider = np.result_type(target.data.dtype, dtype, np.uint8)
     refuse(
-        f"{target.frozen} is {target.data.dtype}, which cannot hold a sum of {dtype}",
+        f"{target.frozen} is {target.data.dtype}, which cannot hold {dtype} values",
         f"Give that array the dtype {wider}.",
     )
 
@@ -59,7 +60,7 @@ def scatter(target: Target, kind: str, place: Value, part: Value) -> None:
     g, (array, reads) = Builder(trace.builder), reads_behind(place)
     if not array.made_by("target"):
         refuse(
-            f"this adds into {target.frozen} through .real, .imag or a mask",
+            f"this adds into {target.frozen} through .real or .imag",
             "Index the array itself, with integers, slices or arrays of integers.",
         )
     starts, runs = as_runs(g, reads, g.expr(part))

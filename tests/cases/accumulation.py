@@ -134,6 +134,15 @@ def by_masks(x, k, t):
     t[x > 0] += 1
     t[k < 0] -= x[k < 0]
     np.add(t, x, out=t, where=k > 1)
+    np.add.at(t, x < 1, 0.5)
+
+
+@into(4, 4)
+def by_masked_indices(x, k, t):
+    free = x > 0
+    t[k[free], 0] += x[free]
+    np.add.at(t[1], k[free], x[free])
+    t[np.ix_(k[free], k[free])] -= np.outer(x, x + 1)[np.ix_(free, free)]
 
 
 @into(8)

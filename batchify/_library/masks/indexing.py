@@ -12,6 +12,7 @@ import numpy as np
 from batchify._ir import PathStep, Value
 from batchify._library.masks.aligning import broadcast, conform, operand
 from batchify._library.masks.rules import rule
+from batchify._library.numpy.accumulation import assign_rows, target_behind
 from batchify._library.numpy.define import Array, as_array, astype
 from batchify._library.numpy.indexing import assignable, fit, locate
 from batchify._library.numpy.keys import are_adjacent, axes_used, is_basic, is_integer
@@ -195,6 +196,13 @@ def setitem(_: Function, x: Array, key: Any, value: Any) -> None:
     new = data.transpose(new, tuple(np.argsort(place.order).tolist()))
     if data.takes_all_rows(rows, len(place.view)):
         return view.write(data.reshape(new, place.view.shape))
+    if target_behind(whole):  # A position that is left out repeats none that is not.
+        flags = [
+            (all_of([mask, *[None] * later]), 2)
+            for later, mask in enumerate(reversed(picked))
+            if mask
+        ]
+        return assign_rows(place.view, rows, new, [*place.indices, *flags])
     if not any(picked) or (
         not isinstance(rows, Value) and np.unique(rows).size == rows.size
     ):

@@ -268,7 +268,8 @@ def store(target: Any, value: Any) -> None:
     if isinstance(target, np.ndarray):
         refuse(
             f"this writes a traced value to {OUTSIDE_ARRAY}",
-            "Write x = x + y for x += y, or make the array inside the function.",
+            "Write x = x + y for x += y, or make the array inside the function. To add "
+            "into it, pass it as an argument.",
         )
     if target._kind != "array":
         raise TypeError("return arrays must be of ArrayType")

@@ -21,6 +21,8 @@ from batchify._library.numpy.define import (
     to_front,
     zeros,
 )
+from batchify._library.numpy.keys import varies_in_length
+from batchify._library.numpy.selection import call_masked
 from batchify._library.numpy.shapes import moveaxis, reshaped
 from batchify._tracing import (
     as_matrix,
@@ -30,6 +32,7 @@ from batchify._tracing import (
     data,
     implements,
     is_concrete,
+    known_value,
     refuse_argument,
     stand_in,
     static_value,
@@ -272,9 +275,12 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Array:
 
 
 @implements(np.ufunc.at)
-def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
+def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> Any:
     a = as_matrix(a)
     a._view.require_writeable()
+    key = indices if isinstance(indices, tuple) else (indices,)
+    if any(varies_in_length(entry) and known_value(entry) is None for entry in key):
+        return call_masked(ufunc.at, a, indices, b)
     if target := target_behind(a):
         return combine_at(target, ufunc, a[indices], b)
     positions = as_array(as_array(np.arange(a.size).reshape(a.shape))[indices])
