@@ -27,6 +27,8 @@ from batchify._structs.state import MISSING, has_items, is_written_in_python, st
 from batchify._tracing.origins import is_compiled, is_standard, is_users, package_of
 
 _REPEATABLE = ("numpy.", "scipy.linalg.", "scipy.special.", "scipy._lib.")
+# Every NamedTuple and enum has methods from these. To listen would triple tracing time.
+_NO_SETTINGS = "collections", "enum", "copy"
 _LONGEST_KEY = 200
 _VALUES = (int, float, complex, str, bytes, np.number)
 _FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
@@ -54,7 +56,7 @@ def _listen_to(obj: Any, sandbox: Sandbox) -> None:
         members = [each for base in obj.__mro__ for each in vars(base).values()]
         may_answer = any(isinstance(each, classmethod) for each in members)
     elif isinstance(obj, types.FunctionType):
-        may_answer = may_read_settings(obj)
+        may_answer = package_of(obj) not in _NO_SETTINGS and may_read_settings(obj)
     else:
         may_answer = is_written_in_python(type(obj))
     if may_answer:
