@@ -91,6 +91,7 @@ class Sandbox:
         self.callers_errstate = np.geterr()  # Tracing itself ignores all signals.
         self._private: dict[int, tuple[Any, Any]] = {}
         self._original: dict[int, Any] = {}
+        self._made: list[Any] = []
         self._captured: dict[int, Captured] = {}
         self.fingerprints: list[tuple[str, Any, bytes]] = []
         self.generators: list[TracedGenerator] = []
@@ -151,6 +152,7 @@ class Sandbox:
     def remember(self, original: Any, private: Any) -> None:
         self._private[id(original)] = original, private
         self._original[id(private)] = original
+        self._made.append(private)  # If one that is replaced died, its id would recur.
 
     def track(self, original: Any, private: Any, name: str) -> Captured:
         """Have `changes` watch this copy from now on."""
