@@ -17,6 +17,7 @@ from batchify._control.route import Known, Position, Route
 from batchify._control.variables import SPECIAL, UNSET, Choice, Lost
 from batchify._ir import Source, Value, scatters
 from batchify._sandbox import bytecode
+from batchify._sandbox.callees import reworded
 from batchify._sandbox.sandbox import Sandbox
 from batchify._structs import state
 from batchify._tracing import (
@@ -65,12 +66,14 @@ class DecidingTrace(Attempt):
     """Answers the tracer for the path that is being run.
 
     Attributes:
+        function: The one that is being traced.
         met_python_bool: Whether a Python bool that differs between items was made.
         in_message: Whether text is being made that only people will read.
     """
 
     def __init__(self, lessons: Lessons, sandbox: Sandbox) -> None:
         super().__init__(lessons, sandbox)
+        self.function: Any = None
         self.route = Route(lambda: self.builder)
         self.met_python_bool = self.in_message = False
         self._searches: list[Search] = []
@@ -166,6 +169,10 @@ class DecidingTrace(Attempt):
         for flag in (*self.route.literals, *waiting) if self.hidden.by_loop else ():
             if self.hides(flag):
                 self.reveal([flag], refusal, must=False)
+        if self._searches and (
+            better := reworded(refusal, self._searches[0].frame, self.function)
+        ):
+            refuse(*better)
 
     def in_words(self, make: Callable[[], str]) -> str:
         """Makes a text that only people will read, with placeholders if need be."""

@@ -175,7 +175,7 @@ def _is_input(symbol: Any, argument: Value) -> bool:
 def _attempt(
     trace: BranchingTrace, f: Function, treedef: TreeDef, leaves: Sequence[Any]
 ) -> _Attempt:
-    sandbox, source = trace.sandbox, _source_of(f)
+    sandbox, source, trace.function = trace.sandbox, _source_of(f), f
     symbols = [_symbol(x) if isinstance(x, Parameter) else x for x in leaves]
     handles = _make_targets(trace, symbols)
     statics = {id(x) for x in (*treedef.statics, *leaves)}

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from batchify._ir import BOOL, ArrayType, Shape, Value
 from batchify._tracing import data
+from batchify._tracing.advice import NEEDS_REAL_ARRAY
 from batchify._tracing.calls import dispatch
 from batchify._tracing.known import evaluate
 from batchify._tracing.origins import is_users_frame
@@ -249,7 +250,7 @@ class BatchedMatrix:
         known = known_value(self)
         if known is None:
             refuse(
-                "a traced value is handed to code that needs a real array",
+                NEEDS_REAL_ARRAY,
                 "Keep to the supported NumPy functions, and make arrays that you write "
                 "to or index by a traced value inside the function, or pass them as "
                 "arguments.",

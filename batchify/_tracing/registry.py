@@ -75,8 +75,10 @@ def name_of(function: object) -> str:
         return f"{name_of(owner)}.{name}"
     if getattr(np, name, None) is function:
         return f"numpy.{name}"
-    parts = (getattr(function, "__module__", None) or "").lstrip("_").split(".")
-    return ".".join([*(p for p in parts if p and not p.startswith("_")), name])
+    if getattr(sys.modules.get("scipy.special"), name, None) is function:
+        return f"scipy.special.{name}"  # A ufunc does not know its module.
+    module = (getattr(function, "__module__", None) or "").lstrip("_")
+    return ".".join(filter(None, [module.partition("._")[0], name]))
 
 
 def register_substitute(name: str, replacement: Any) -> None:

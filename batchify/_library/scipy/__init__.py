@@ -7,6 +7,7 @@ from batchify._library.scipy import (  # noqa: F401
     expm,
     matrix_equations,
     matrix_functions,
+    ndimage,
     problems,
     signal,
     solvers,
