@@ -58,11 +58,6 @@ _REWRITES = [
         "Fix the count: start + step * np.arange(n), or np.linspace(start, stop, n).",
     ),
     (
-        "eig eigvals roots",
-        "the dtype of what {name} returns differs from item to item",
-        "For a symmetric or Hermitian matrix use np.linalg.eigh or eigvalsh.",
-    ),
-    (
         "fsolve root root_scalar brenth ridder toms748 fixed_point leastsq",
         _UNKNOWN,
         "Use scipy.optimize.brentq or newton for one unknown, and least_squares for "
