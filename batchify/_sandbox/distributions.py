@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from batchify._errors import TraceError
-from batchify._library.numpy.ragged_rows import elementwise_by_row
 from batchify._library.random.generator import TracedGenerator
+from batchify._library.scipy.special.ufuncs import any_length
 from batchify._library.scipy.stats.formulas import FORMULAS
 from batchify._library.scipy.stats.multivariate import MULTIVARIATE
 from batchify._library.scipy.stats.univariate import (
@@ -30,6 +30,7 @@ from batchify._sandbox.snapshot import Holder
 from batchify._sandbox.stand_ins import Proxy, StandIn
 from batchify._tracing import (
     Function,
+    buffer_of,
     call_concretely,
     current_trace,
     is_concrete,
@@ -37,6 +38,7 @@ from batchify._tracing import (
     matrices_in,
     refuse,
 )
+from batchify._tracing.subarray import plain
 
 _FROZEN = {"rv_frozen", "multi_rv_frozen"}
 _BASES = {"rv_generic", "multi_rv_generic", *_FROZEN}
@@ -92,6 +94,11 @@ def _state(real: Any) -> bytes:
     return fingerprint({k: v for k, v in vars(real).items() if v is not _family(real)})
 
 
+def _arguments(args: Any, kwargs: dict[str, Any]) -> Arguments:
+    """SciPy converts a subclass of ndarray to a plain array."""
+    return Arguments(plain(args), {name: plain(x) for name, x in kwargs.items()})
+
+
 def _are(test: Callable[[Any], bool], call: Arguments) -> bool:
     """Whether no argument is an item's generator, and all arrays pass the test."""
     given = (*call.args, *call.kwargs.values())
@@ -101,6 +108,10 @@ def _are(test: Callable[[Any], bool], call: Arguments) -> bool:
 
 def _is_known(x: Any) -> bool:
     return not x._is_ragged and known_value(x) is not None
+
+
+def _is_fixed(x: Any) -> bool:
+    return (buffer := buffer_of(x)) is None or bool(buffer.frozen)
 
 
 class Distribution(StandIn):
@@ -130,15 +141,18 @@ class Distribution(StandIn):
         return self._method("__call__", *args, **kwargs)
 
     def _method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        real, call = self.__wrapped__, Arguments(args, kwargs)
-        method = getattr(real, name)
+        real, call = self.__wrapped__, _arguments(args, kwargs)
+        method, (args, kwargs) = getattr(real, name), call
         if name == "rvs":
             given = inspect.signature(method).bind(*args, **kwargs).arguments | kwargs
             self._require_generator(given.get("random_state"))
-        if _are(is_concrete, call):
+        freezes = name in ("__call__", "freeze")
+        # SciPy keeps the arrays that it is given, so it would see a later write.
+        keeps_arrays = freezes and self._ours("_freeze") and not _are(_is_fixed, call)
+        if _are(is_concrete, call) and not keeps_arrays:
             made = call_concretely(method, *args, **kwargs)
             return Distribution(made, self._sandbox) if _bases(made) & _BASES else made
-        if name in ("__call__", "freeze"):
+        if freezes:
             return Frozen(self, call)
         return self._traced(name, call, _parameters_of(real), lambda: real)
 
@@ -171,10 +185,8 @@ class Distribution(StandIn):
         before = len(refusals)
         if ours := self._ours(name):
             args, kwargs = _unfrozen(ours, call, frozen)
-            is_elementwise = isinstance(ours.__self__, Univariate) and name != "rvs"
-            arrays = matrices_in((*args, *kwargs.values()))
-            if is_elementwise and any(x._is_ragged for x in arrays):
-                ours = functools.partial(elementwise_by_row, ours)
+            if isinstance(ours.__self__, Univariate) and name != "rvs":
+                ours = functools.partial(any_length, ours)
             try:
                 return ours(*args, **kwargs)
             except TraceError as error:
@@ -189,9 +201,11 @@ class Distribution(StandIn):
         method, sandbox = getattr(self.__wrapped__, name), self._sandbox
         if ours := FORMULAS.get(method.__qualname__):
             return ours(self, *args, **kwargs)
-        unproven = len(sandbox.unproven)
+        # The sandbox knows a copy by its id, so a second one must not displace it.
+        function, unproven = method.__func__, len(sandbox.unproven)
+        private = sandbox.private_for(function) or copy_function(function, sandbox)
         try:
-            return copy_function(method.__func__, sandbox)(self, *args, **kwargs)
+            return private(self, *args, **kwargs)
         except _UNTRACEABLE:
             refuse("SciPy computes it with code that needs real arrays", _ADVICE)
         finally:
@@ -224,19 +238,16 @@ def _unfrozen(ours: Function, call: Arguments, frozen: Arguments | None) -> Argu
 
 
 class Frozen(Holder, Proxy):
-    """A distribution that the function froze with traced parameters."""
+    """A distribution that the function froze with traced or writable parameters."""
 
     _family: Distribution
-    _given: Arguments
     _parameters: Arguments
 
     def __init__(self, family: Distribution, given: Arguments) -> None:
         parameters, attributes = given, {}
         if freeze := family._ours("_freeze"):
             parameters, attributes = freeze(*given.args, **given.kwargs)
-        vars(self).update(
-            attributes, _family=family, _given=given, _parameters=parameters
-        )
+        vars(self).update(attributes, _family=family, _parameters=parameters)
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         refuse(f"the function sets {name} of {self._family._title}", _FREEZE_ANOTHER)
@@ -255,18 +266,20 @@ class Frozen(Holder, Proxy):
         if name == "rvs":
             given = dict(zip(_OF_RVS, args, strict=False), **kwargs)
             self._family._require_generator(given.get("random_state"))
-        call = Arguments(args, kwargs)
+        call = _arguments(args, kwargs)
+        if _are(is_concrete, call) and _are(is_concrete, self._parameters):
+            return call_concretely(getattr(self._real(), name), *args, **kwargs)
         return self._family._traced(name, call, self._parameters, self._real)
 
     def _real(self) -> Any:
         """SciPy's own frozen distribution, if all items share the parameters."""
-        if not _are(_is_known, self._given):
+        if not _are(_is_known, self._parameters):
             return None
-        args, kwargs = self._given
+        args, kwargs = self._parameters
         return call_concretely(self._family.__wrapped__, *args, **kwargs)
 
     def contents(self) -> Iterable[Any]:
-        return *self._given.args, *self._given.kwargs.values()
+        return *self._parameters.args, *self._parameters.kwargs.values()
 
     def give_up(self) -> NoReturn:
         refuse(

@@ -1,5 +1,6 @@
 """Functions that work element by element, and so on the whole as well."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ def elementwise(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         args, out = args[:at], args[at] if len(args) > at else out
     outs = [] if out is None else list(out) if isinstance(out, tuple) else [out]
     where = kwargs.pop("where", True)
-    results = _apply(function, args, kwargs)
+    results = _apply(partial(call_numpy, function), args, kwargs)
     for i, target in enumerate(outs):
         if target is not None:
             _store(target, results[i], where, kwargs.get("casting", "same_kind"))
@@ -75,6 +76,12 @@ def _store(target: Array, result: Array, where: Any, casting: Any) -> None:
     )
 
 
+def elementwise_on_wholes(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """The same for a function of ours that broadcasts all its arguments."""
+    results = _apply(function, args, kwargs)
+    return tuple(results) if len(results) > 1 else results[0]
+
+
 def _apply(function: Function, args: Any, kwargs: dict[str, Any]) -> list[Array]:
     given = dict(enumerate(args)) | kwargs
     names = [name for name, x in given.items() if _is_array(x)]
@@ -83,7 +90,7 @@ def _apply(function: Function, args: Any, kwargs: dict[str, Any]) -> list[Array]
     def call(wholes: Any) -> tuple[Any, ...]:
         now = given | dict(zip(names, wholes, strict=True))
         named = {name: now[name] for name in kwargs}
-        result = call_numpy(function, *(now[i] for i in range(len(args))), **named)
+        result = function(*(now[i] for i in range(len(args))), **named)
         return result if isinstance(result, tuple) else (result,)
 
     trace = current_trace()

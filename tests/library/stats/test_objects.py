@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import optimize, stats
 
 from batchify import Batched, TraceError, batched
 from tests.cases.ragged import Series
-from tests.support import Each
+from tests.support import ENGINES, Each
 
 XS = Each([-1.5, 0.25, 2.0])
 PRIOR = stats.norm(np.array([0.0, 1.0]), scale=2)
@@ -45,6 +45,18 @@ def test_frozen_in_branches_and_loops(real_engine):
     real_engine.assert_matches_loop(f, XS)
 
 
+def test_a_later_write_reaches_what_scipy_keeps():
+    def f(x):
+        mean, cov = np.zeros(2), np.eye(2)
+        own, cloud = stats.norm(mean), stats.multivariate_normal(mean, cov)
+        before = np.zeros(int(own.ppf(0.99)[0]))
+        mean += x
+        cov *= 2
+        return before, own.pdf(1), cloud.pdf([1, 1])
+
+    ENGINES[0].assert_matches_loop(f, XS)
+
+
 def test_a_ragged_sample(real_engine):
     def f(ys, scale):
         pairs = np.stack([ys, ys * ys], -1)
@@ -52,6 +64,41 @@ def test_a_ragged_sample(real_engine):
 
     series = Series([np.arange(3.0), np.ones(0), np.ones(5)])
     real_engine.assert_matches_loop(f, series, Each([1.0, 2.0, 3.0]))
+
+
+def test_a_masked_sample():
+    def f(z):
+        seen = z[z > 0]
+        cloud = CLOUD.logpdf(np.stack([z, z], -1)[z > 0])
+        return stats.expon.logpdf(seen, scale=seen.sum()).sum(), np.sum(cloud)
+
+    ENGINES[0].assert_matches_loop(f, Each(np.arange(-2, 3)[:, None] + np.arange(3.0)))
+
+
+def test_missing_sensors(real_engine):
+    def f(z):
+        seen = ~np.isnan(z)
+        cov = (1e-12 * (np.eye(3) + 0.2))[np.ix_(seen, seen)]
+        law = stats.multivariate_normal(np.zeros(3)[seen], cov)
+        return law.logpdf(z[seen]), stats.multivariate_normal.pdf(z[seen], cov=cov)
+
+    readings = 1e-6 * np.array([[1, np.nan, 3], [1, 2, 0], [np.nan, np.nan, 1]])
+    real_engine.assert_matches_loop(
+        f, Each([*readings, readings[0] * np.nan]), fails=True
+    )
+
+
+def test_a_likelihood_is_maximised():
+    """Its formula is called many times over in one trace."""
+
+    def fit(y):
+        return optimize.minimize(
+            lambda p: -stats.gamma.logpdf(y, np.exp(p)).sum(), 0
+        ).fun
+
+    ENGINES[0].assert_matches_loop(
+        fit, Each(np.array([[1, 2, 3], [0.5, 2, 1]])), tol=1e-8
+    )
 
 
 def test_a_trace_follows_the_parameters_and_nothing_else():

@@ -7,8 +7,20 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from batchify._library.masks.elementwise import elementwise_on_wholes
 from batchify._library.numpy.linalg.operands import Matrix
-from batchify._tracing import Function, as_matrix, cast, implements, kind_of, refuse
+from batchify._library.numpy.ragged_rows import elementwise_by_row
+from batchify._library.numpy.selection import Selection
+from batchify._tracing import (
+    Function,
+    as_matrix,
+    cast,
+    implements,
+    kind_of,
+    matrices_in,
+    refuse,
+)
+from batchify._tracing.ragged import RaggedArray
 
 F = TypeVar("F", bound=Function)
 
@@ -42,6 +54,16 @@ def special(formula: F) -> F:
         return cast(value, operands[0].dtype)[()]
 
     return formula
+
+
+def any_length(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Call an elementwise function of ours, on ragged arrays or selections too."""
+    arrays = list(matrices_in((*args, *kwargs.values())))
+    if any(isinstance(x, RaggedArray) for x in arrays):
+        return elementwise_by_row(function, *args, **kwargs)
+    if any(isinstance(x, Selection) for x in arrays):
+        return elementwise_on_wholes(function, *args, **kwargs)
+    return function(*args, **kwargs)
 
 
 def horner(coefficients: Sequence[float], x: Matrix) -> Matrix:

@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from batchify._library.derivatives import stopped
+from batchify._library.masks.aligning import align, operand
 from batchify._library.numpy.linalg.factors import triangular_solve
 from batchify._library.numpy.linalg.operands import Matrix, diagonal, require_finite
+from batchify._library.numpy.selection import Selection, filled, whole_of
 from batchify._library.random.generator import TracedGenerator
 from batchify._library.scipy.stats.univariate import Arguments
 from batchify._library.textbook import covariance
@@ -16,6 +19,7 @@ from batchify._tracing import (
     call_numpy,
     cast,
     current_trace,
+    fail_if,
     refuse,
 )
 
@@ -32,15 +36,21 @@ class MultivariateNormal:
         **options_of_cdf: Any,
     ) -> tuple[Arguments, dict[str, Any]]:
         """SciPy checks and factors `cov` at once, so a later write does not count."""
+        options = {"allow_singular": allow_singular}
+        if isinstance(cov, Selection):
+            return Arguments((mean, cov.copy()), options), {"cov": cov.copy()}
         mean, matrix = _mean_and_matrix(mean, cov)
         cov = cov if _is_factored(cov) else matrix
         _whitening(cov, matrix, allow_singular)
         attributes = {"mean": mean, "cov": matrix.copy(), "dim": len(mean)}
-        return Arguments((mean, cov), {"allow_singular": allow_singular}), attributes
+        return Arguments((mean, cov), options), attributes
 
     def logpdf(
         self, x: Any, /, mean: Any = None, cov: Any = 1, allow_singular: Any = False
     ) -> Matrix:
+        if isinstance(cov, Selection) and cov.ndim == 2 and np.ndim(x) == 1:
+            offset = x if mean is None else np.subtract(x, mean)
+            return self._logpdf_of_some(offset, cov, allow_singular)
         mean, matrix = _mean_and_matrix(mean, cov)
         whiten, log_det, rank, null = _whitening(cov, matrix, allow_singular)
         x = as_matrix(x)
@@ -52,6 +62,22 @@ class MultivariateNormal:
             in_support = np.sum(np.square(offsets @ null), -1) < 1
             value = np.where(in_support | (rank == len(mean)), value, -np.inf)
         return _squeezed(value)
+
+    def _logpdf_of_some(self, offset: Any, cov: Any, allow_singular: Any) -> Matrix:
+        """For ``cov[np.ix_(seen, seen)]``, as when some sensors are missing.
+
+        Independent variables take the place of the others, and their density is taken
+        out again. Their variance is a mean eigenvalue, so no matrix becomes singular.
+        """
+        operands = [operand(offset), operand(cov)]
+        (offset, cov), _ = align(operands, [["side"], ["side", "side"]])
+        count, bound = cov.shape[0], len(whole_of(cov))
+        fail_if(count == 0, ValueError, "'cov' is empty.")
+        variance = stopped(np.trace(filled(cov, 0)) / count)
+        variance = np.where(variance > 0, variance, 1)
+        whole = filled(cov.astype(float), variance * np.eye(bound))
+        value = self.logpdf(filled(offset, 0), None, whole, allow_singular)
+        return value + (bound - count) / 2 * (_LOG_2PI + np.log(variance))
 
     def pdf(
         self, x: Any, /, mean: Any = None, cov: Any = 1, allow_singular: Any = False
@@ -105,8 +131,8 @@ def _mean_and_matrix(mean: Any, cov: Any) -> tuple[Matrix, Matrix]:
     mean = call_numpy(np.asarray, mean, dtype=float)
     if (n := mean.size) == 1:
         mean, cov = mean.reshape(1), cov.reshape(1, 1)
-    if mean.ndim != 1:
-        raise ValueError(f"Array 'mean' must be a vector of length {n}.")
+    if mean.ndim != 1 or not n:
+        raise ValueError("'mean' must be a vector that is not empty.")
     if cov.ndim < 2:
         cov = np.diag(cov) if cov.ndim else cov * np.eye(n)
     if cov.shape != (n, n):

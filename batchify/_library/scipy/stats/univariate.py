@@ -181,6 +181,11 @@ class Continuous(Univariate):
         value = np.where(is_inside, inner, -np.inf)
         return self._result(value, law.is_valid & (z == z))
 
+    def support(self, *args: Any, **kwds: Any) -> Any:
+        law = self._law(args, kwds)
+        ends = (end * law.scale + law.loc for end in (law.low, law.high))
+        return tuple(self._result(end, law.is_valid) for end in ends)
+
     def rvs(self, *args: Any, **kwds: Any) -> Matrix:
         return self._draw(args, kwds, self._dist.numargs + 2)
 
