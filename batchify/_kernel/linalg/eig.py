@@ -26,9 +26,11 @@ def eig(
         if vectors:
             t, z = complex_form(form)
             bases.append(w.copy(matmul(w, z, _triangular_vectors(w, t))))
-            _normalise(w, bases[0])
-            if is_real:
-                _restore_symmetry(w, values, bases[0])
+            # To drop an imaginary part can shorten a vector, hence the second pass.
+            for _ in w.loop(0, 2 if is_real else 1):
+                _normalise(w, bases[0])
+                if is_real:
+                    _restore_symmetry(w, values, bases[0])
         ranks = _ranks(w, values, in_pairs=is_real)
         jacobi.sort_columns(
             w, ranks, [values.reshape((1, n)), *bases], descending=False

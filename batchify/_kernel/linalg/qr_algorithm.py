@@ -22,7 +22,7 @@ from batchify._kernel.indexing import At, clamp, divide, from_scalar, is_same, t
 from batchify._kernel.linalg import jacobi
 from batchify._kernel.linalg.balancing import balance
 from batchify._kernel.linalg.qr import make_reflector, reflect
-from batchify._kernel.linalg.ranges import tasks_between
+from batchify._kernel.linalg.ranges import pairs, tasks_between
 from batchify._kernel.linalg.scaling import magnitude
 from batchify._kernel.scalars import Scalar, apply, fma, select
 from batchify._kernel.tensors import Stored, Tensor, elementwise
@@ -85,6 +85,7 @@ class Triangulation:
     Attributes:
         bases: Z, if there are to be `vectors`. It is unitary unless `scale` is set.
         whole: If not, only the blocks on the diagonal of `t` are right.
+        is_symmetric: Whether `t` was so at the start.
         scaling: Of the whole matrix. Where QR failed, it gives NaN.
     """
 
@@ -106,6 +107,7 @@ class Triangulation:
         # As large as leaves room for squares, so that small elements have squares too.
         self._exponent = np.finfo(a.dtype).maxexp // 2 - 16
         scaling = jacobi.normalise(w, self.t, self._exponent)
+        self.is_symmetric = self._is_symmetric()
         self._to_hessenberg()
         converged = w.variable(scaling.finite)
         for done in w.range(self.n - self._shifts):
@@ -114,6 +116,12 @@ class Triangulation:
         if self.n == self._shifts == 2:
             self._deflate(1, 0, w.constant(True, BOOL))
         self.scaling = scaling._replace(finite=converged[()])
+
+    def _is_symmetric(self) -> Scalar:
+        same = self.w.variable(self.w.constant(True, BOOL))
+        for i, j in pairs(self.w, self.n):
+            same[()] &= self.t[i, j].equals(self.t[j, i])
+        return same[()]
 
     def _to_hessenberg(self) -> None:
         """Householder's reflections clear all that is below the subdiagonal."""

@@ -44,7 +44,10 @@ def standardise(form: Triangulation) -> None:
         is_block = ~old[2].equals(0)
         w.barrier()
         with jacobi.skipped_unless(w, is_block):
-            cosine, sine, *new = _standard_block(*old)
+            # Rounding must not give a symmetric matrix a complex pair.
+            a, b, c, d = old
+            b = select(form.is_symmetric & (b * c < 0), c, b)
+            cosine, sine, *new = _standard_block(a, b, c, d)
             if form.whole:
                 cosine, sine = select(is_block, cosine, 1), select(is_block, sine, 0)
                 _turn_around_block(w, t, form.bases, k, cosine, sine)

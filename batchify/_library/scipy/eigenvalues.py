@@ -24,7 +24,7 @@ from batchify._library.numpy.linalg.operands import (
 from batchify._library.numpy.linalg.per_item import implements_per_item
 from batchify._library.numpy.linalg.schur_form import Schur
 from batchify._library.textbook.reordering import chosen_first
-from batchify._tracing import cast, current_trace, fail_if, refuse, wrap
+from batchify._tracing import as_matrix, cast, current_trace, fail_if, refuse, wrap
 
 _REGIONS: dict[str, Callable[[Matrix], Matrix]] = {
     "lhp": lambda w: w.real < 0,
@@ -97,6 +97,7 @@ def schur(
 ) -> tuple[Any, ...]:
     if output not in ("real", "complex", "r", "c"):
         raise ValueError("argument must be 'real', or 'complex'")
+    a = cast(a, float) if as_matrix(a).dtype.kind in "iu" else a
     (a,) = scipy_operands(a, check_finite=check_finite)
     require_square(a, ValueError)
     if callable(sort) or (sort is not None and a.ndim > 2):

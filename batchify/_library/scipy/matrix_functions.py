@@ -40,7 +40,7 @@ _MOST_ROOTS_FOR_DERIVATIVES = 64
 def _operand(name: str, obj: Any) -> Matrix:
     """In the dtype of the result, which differs between versions of SciPy."""
     a: Matrix = as_matrix(obj)
-    model = real_function(f"scipy.linalg.{name}")(np.array([[2, 0], [0, 1]], a.dtype))
+    model = real_function(f"scipy.linalg.{name}")(np.eye(2, dtype=a.dtype))
     is_complex = a.dtype.kind == "c"
     return cast(a, np.result_type(model, 1j) if is_complex else model.real.dtype)
 
@@ -101,7 +101,7 @@ def _as_root(x: Matrix, a: Matrix, form: Schur) -> Matrix:
 
 @implements_per_item("scipy.linalg.logm")
 def logm(A: Any) -> Matrix:
-    a = np.atleast_2d(_operand("logm", A))
+    a = _operand("logm", A)
     require_square(a, ValueError)
     require_finite(a)
     return on_stacks(_logarithm, a) if a.size else a

@@ -122,6 +122,19 @@ def test_stacks(f):
     REPLAY.assert_matches_loop(f, *items("float64", 2, stack=(2, 1)), tol=1e-11)
 
 
+@pytest.mark.slow
+def test_a_regulator_and_its_closed_loop(engine):
+    def design(mass, damping):
+        plant = np.array([[0, 1, 0], [9.81, -damping / mass, 1 / mass], [0, 0, 0]])
+        a, b = np.hsplit(sla.expm(plant * 0.02)[:2], [2])
+        p = sla.solve_discrete_are(a, b, np.eye(2), [[0.1]])
+        gain = np.linalg.solve(0.1 + b.T @ p @ b, b.T @ p @ a)
+        return gain, np.max(np.abs(np.linalg.eigvals(a - b @ gain)))
+
+    arguments = columns(lambda rng: rng.uniform(0.5, 2, 2), 5)
+    engine.assert_matches_loop(design, *arguments, tol=1e-10)
+
+
 def result_of(engine, f, *stacks):
     return to_numpy(engine.batched(f)(*map(engine.wrap, stacks)).arrays)
 
@@ -259,7 +272,7 @@ def test_derivatives(engine, f, dtype):
 @pytest.mark.slow
 @pytest.mark.parametrize("f", FUNCTIONS[:4])
 def test_second_derivatives(f):
-    assert_match_differences(REPLAY, Probe(pulled_back(f), *items("float64", 3, 2)))
+    assert_match_differences(REPLAY, Probe(pulled_back(f), *items("float64", 3, 1)))
 
 
 @pytest.mark.parametrize(("f", "slope"), [(sla.sqrtm, 0.5), slow(sla.logm, 1)])

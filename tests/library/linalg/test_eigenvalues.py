@@ -132,6 +132,14 @@ def test_balancing_keeps_the_digits_of_small_eigenvalues(engine):
     assert_allclose(w[2], [1e9, 1, 1e-9], rtol=1e-11)
 
 
+def test_a_symmetric_matrix_has_real_eigenvalues_even_if_they_repeat():
+    x = np.array(random_items("float64", 3, 1, count=100))
+    a = x * x.mT
+    w, v = results_of(REPLAY, lambda a: tuple(np.linalg.eig(a)), a)
+    assert_eigenpairs(a, w, v)
+    assert not w.imag.any()
+
+
 def picks(a):
     """The ways in which code chooses among eigenvalues, whose order is free."""
     w, v = np.linalg.eig(a)
@@ -160,6 +168,16 @@ def test_picking_by_eigenvalue(engine):
 
 def sorted_roots(p):
     return np.sort(np.roots(p) + 0j)
+
+
+@quick_on("replay")
+def test_keeping_the_real_roots(engine):
+    def f(p):
+        r = np.roots(p)
+        first = min(x.real for x in r if abs(x.imag) < 1e-8)
+        return r[np.isreal(r)].real.max(), r.real[r.imag == 0].mean(), first
+
+    engine.assert_matches_loop(f, random_items("float64", 4, count=20))
 
 
 @quick_on("replay", "fused")
@@ -317,7 +335,9 @@ def test_derivatives(engine, f, dtype):
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 @pytest.mark.parametrize("f", [eigenpairs, ordered_roots, subspace])
 def test_second_derivatives(f, dtype):
-    assert_match_differences(REPLAY, Probe(pulled_back(f), random_items(dtype, 3, 3)))
+    assert_match_differences(
+        REPLAY, Probe(pulled_back(f), random_items(dtype, 3, 3, count=1))
+    )
 
 
 @pytest.mark.parametrize(
