@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchify._backends.gathering import Run, run_by_length
 from batchify._config import config
 from batchify._data.ragged import Ragged
 from batchify._devices import Array, array_module
@@ -106,6 +107,17 @@ class Job(NamedTuple):
             inputs[i] = xp.arange(start, start + count, dtype=np.int64)
         return inputs
 
+    def run_engine(
+        self, run: Run, count: int, inputs: Sequence[Array], outputs: Sequence[Array]
+    ) -> bool:
+        """`run` on `block_inputs`. A CPU's kernel gets ragged items by length."""
+        if self.engine.on_host and self.engine.name == "fused":
+            for x, spans in zip(self.inputs, inputs, strict=False):
+                if isinstance(x, Ragged):
+                    batched = [i < len(self.inputs) for i in range(len(inputs))]
+                    return run_by_length(run, spans[:, 1], inputs, batched, outputs)
+        return run(count, inputs, outputs)
+
     def _rows(self, array: Array, index: tuple[Any, ...], count: int) -> Array:
         if isinstance(array, Ragged):
             return spans_at(array, index)
@@ -128,7 +140,9 @@ class Job(NamedTuple):
                 else self._rows(array, index, count)
             )
         inputs = self.block_inputs(index, start, count, shared)
-        failed = self.engine.has_work and self.engine.run(count, inputs, outputs)
+        failed = self.engine.has_work and self.run_engine(
+            self.engine.run, count, inputs, outputs
+        )
         for source, (array, buffered) in self.copies:
             writes.append((array, source[index].copy() if buffered else source[index]))
         for array, block in writes:

@@ -208,7 +208,12 @@ class Folding:
                 outputs = [*outputs, ok.reshape(-1)[start : start + count]]
             outputs = [*outputs, *(codes[:count] for codes in status)]
             inputs = job.block_inputs(index, start, count, shared)
-            if run(count, inputs, outputs):
+            arguments = count, inputs, outputs
+            if (
+                run(*arguments)
+                if engine.folds_itself
+                else job.run_engine(run, *arguments)
+            ):
                 positions, codes = find_failed(outputs[-1], job.device)
                 failed.append(Failed(positions + start, codes))
 

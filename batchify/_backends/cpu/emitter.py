@@ -6,6 +6,7 @@ from typing import NamedTuple
 from batchify._backends.cpu import interrupts, tuning
 from batchify._backends.cpu.jit import ENTRY_POINT
 from batchify._backends.cpu.placement import CACHE_LINE, Placement
+from batchify._backends.cpu.stragglers import find_uneven_loop
 from batchify._backends.cpu.target import Target
 from batchify._backends.cpu.tile import TILE_FUNCTION, TileWriter
 from batchify._backends.cpu.usage import count_steps
@@ -40,12 +41,15 @@ class KernelModule(NamedTuple):
             stop. Each item is native and in C order, but may lie anywhere in its array.
         lanes: How many items make a tile.
         steps: About how many statements a tile executes.
+        has_stragglers: Whether the tuple has one more array, with a zero byte for each
+            item. The kernel sets those of the items that must be run again.
     """
 
     source: str
     lanes: int
     scratch_bytes: int
     steps: int
+    has_stragglers: bool
 
 
 def generate(graph: Graph, target: Target) -> KernelModule:
@@ -53,14 +57,19 @@ def generate(graph: Graph, target: Target) -> KernelModule:
     module = Module(target.function_attributes, has_fma=target.has_fma)
     polls = plan_polls(placement.kernel.body, CPU_FUEL)
     interrupts.define_poll(module)
-    TileWriter(module, placement, polls).write()
-    _write_entry_point(module, placement, polls)
+    uneven = find_uneven_loop(placement)
+    TileWriter(module, placement, polls, uneven).write()
+    _write_entry_point(module, placement, polls, bool(uneven))
     unaligned_bytes = placement.scratch_bytes + CACHE_LINE
     steps = count_steps(placement.kernel.body)
-    return KernelModule(str(module), placement.lanes, unaligned_bytes, steps)
+    return KernelModule(
+        str(module), placement.lanes, unaligned_bytes, steps, bool(uneven)
+    )
 
 
-def _write_entry_point(module: Module, placement: Placement, polls: Polls) -> None:
+def _write_entry_point(
+    module: Module, placement: Placement, polls: Polls, has_stragglers: bool
+) -> None:
     kernel, lanes, buffers = placement.kernel, placement.lanes, placement.buffers
     parameters = ["ptr %arrays", "i64 %start", "i64 %stop"]
     code = module.function("zeroext i1", ENTRY_POINT, parameters)
@@ -71,6 +80,10 @@ def _write_entry_point(module: Module, placement: Placement, polls: Polls) -> No
         code.load_pointer("%arrays", _TUPLE_ITEMS + i * _POINTER_BYTES)
         for i in range(len(arrays) + 1)
     )
+    flags = None
+    if has_stragglers:
+        place = _TUPLE_ITEMS + (len(arrays) + 1) * _POINTER_BYTES
+        flags = code.load_pointer(code.load_pointer("%arrays", place), _ARRAY_DATA)
     scratch = code.load_pointer(scratch_object, _ARRAY_DATA)
     address = code.emit(f"ptrtoint ptr {scratch} to i64", INT64)
     scratch = code.offset(scratch, -address & (CACHE_LINE - 1))
@@ -91,6 +104,7 @@ def _write_entry_point(module: Module, placement: Placement, polls: Polls) -> No
     def call_tile(tile: Sequence[_Operand], last: Reg) -> None:
         arguments = [f"ptr {operand.data}, {operand.stride}" for operand in tile]
         arguments += f"ptr {scratch}", str(last), f"ptr {interrupts.METER}"
+        arguments += [f"ptr {code.offset(flags, first)}"] if flags else []
         alarm.set(alarm.get() | code.call(TILE_FUNCTION, arguments, BOOL))
         if polls.charges:
             interrupts.leave_if_stopped(code, done)

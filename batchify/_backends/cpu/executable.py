@@ -14,6 +14,7 @@ from batchify._backends.cpu.break_even import why_replay_is_faster
 from batchify._backends.cpu.fingerprint import fingerprint
 from batchify._backends.disk_cache import cached_compile
 from batchify._backends.executable import require_small_items
+from batchify._backends.gathering import run_gathered
 from batchify._backends.threads import Worker, raise_if_abandoned, run_spans
 from batchify._config import config
 from batchify._ir import Graph, ceil_div, holds_open_ended_loop, round_up
@@ -26,7 +27,7 @@ _LONGEST_SPAN_SECONDS = 0.05
 _STEP_SECONDS = 0.2e-9  # A first guess at one statement of a kernel.
 _COPY_BYTES = 256 << 10  # For each thread: still in its cache when the kernel reads it.
 
-_HEADER = struct.Struct("3d")  # In front of the machine code: lanes, scratch and steps.
+_HEADER = struct.Struct("4d")  # In front of the machine code: the rest of its module.
 
 Arrays = Sequence[NDArray[Any]]
 
@@ -35,6 +36,7 @@ class _Loaded(NamedTuple):
     native: jit.NativeKernel
     lanes: int
     scratch_bytes: int
+    has_stragglers: bool
 
 
 class CpuExecutable:
@@ -80,12 +82,12 @@ class CpuExecutable:
             return _HEADER.pack(*facts) + jit.compile_object(source, jit.host_target())
 
         entry = cached_compile([jit.toolchain(), fingerprint(self._graph)], compile)
-        lanes, scratch_bytes, steps = map(int, _HEADER.unpack_from(entry))
+        lanes, scratch_bytes, steps, uneven = map(int, _HEADER.unpack_from(entry))
         self._item_seconds = _STEP_SECONDS * (1 + steps) / lanes
         if self._open_ended:
             self._item_seconds += _SHORTEST_SPAN_SECONDS / lanes
-        loaded = _Loaded(jit.NativeKernel(entry[_HEADER.size :]), lanes, scratch_bytes)
-        self._loaded = loaded
+        native = jit.NativeKernel(entry[_HEADER.size :])
+        loaded = self._loaded = _Loaded(native, lanes, scratch_bytes, bool(uneven))
         return loaded
 
     def _sort_layouts(self, inputs: Arrays) -> tuple[Arrays, Sequence[int]]:
@@ -110,21 +112,28 @@ class CpuExecutable:
         outputs: Arrays,
         alone: bool,
     ) -> bool:
-        native, lanes, scratch_bytes = loaded = self._loaded or self._load()
+        native, lanes, scratch_bytes, is_uneven = loaded = self._loaded or self._load()
+        stragglers = (np.zeros(count, bool),) if is_uneven else ()
         item_seconds, threads = self._item_seconds, 1
         started = time.perf_counter()
         brief = _LONGEST_SPAN_SECONDS if alone else 2 * _SHORTEST_SPAN_SECONDS
         if count * item_seconds < brief and not copied:
-            arrays = *inputs, *outputs, np.empty(scratch_bytes, np.uint8)
+            arrays = *inputs, *outputs, np.empty(scratch_bytes, np.uint8), *stragglers
             alarm: bool = native.call(arrays, 0, count)
         else:
             shortest = int(_SHORTEST_SPAN_SECONDS / item_seconds / lanes + 1) * lanes
             threads = 1 if alone else min(config.threads, ceil_div(count, shortest))
             shortest = lanes if self._open_ended else shortest
-            worker = functools.partial(self._worker, loaded, inputs, outputs, copied)
+            worker = functools.partial(
+                self._worker, loaded, inputs, outputs, copied, stragglers
+            )
             alarm = run_spans(
                 worker, count, (shortest, count), threads, _LONGEST_SPAN_SECONDS
             )
+        if is_uneven and len(again := np.flatnonzero(*stragglers)):
+            batched = [value.batched for value in self._graph.inputs]
+            run = functools.partial(self.run, alone=alone)
+            alarm |= run_gathered(run, again, inputs, batched, outputs)
         # The estimate follows the clock, unless the call was mostly overhead.
         elapsed = time.perf_counter() - started
         if elapsed > _SHORTEST_SPAN_SECONDS / 2 or 4 * elapsed < count * item_seconds:
@@ -132,11 +141,16 @@ class CpuExecutable:
         return alarm
 
     def _worker(
-        self, loaded: _Loaded, inputs: Arrays, outputs: Arrays, copied: Sequence[int]
+        self,
+        loaded: _Loaded,
+        inputs: Arrays,
+        outputs: Arrays,
+        copied: Sequence[int],
+        stragglers: Arrays,
     ) -> Worker:
         call, scratch = loaded.native.call, np.empty(loaded.scratch_bytes, np.uint8)
         if not copied:
-            return functools.partial(call, (*inputs, *outputs, scratch))
+            return functools.partial(call, (*inputs, *outputs, scratch, *stragglers))
         values = self._graph.inputs
         chunk = max(1, _COPY_BYTES // max(1, sum(values[i].nbytes for i in copied)))
         chunk = round_up(chunk, loaded.lanes)
@@ -153,7 +167,8 @@ class CpuExecutable:
                 for i in copied:
                     arrays[i] = np.ascontiguousarray(arrays[i], values[i].dtype)
                 arrays += [output[span] for output in outputs]
-                alarm |= call((*arrays, scratch), 0, span.stop - first)
+                arrays += scratch, *(flags[span] for flags in stragglers)
+                alarm |= call(tuple(arrays), 0, span.stop - first)
             return alarm
 
         return copy_and_run

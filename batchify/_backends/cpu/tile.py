@@ -8,6 +8,7 @@ from batchify._backends.cpu.placement import Placement
 from batchify._backends.cpu.scalar_ops import OPERATIONS, across, cast
 from batchify._backends.cpu.scatter import scatter
 from batchify._backends.cpu.storage import Address
+from batchify._backends.cpu.stragglers import FLAGS, Stragglers, Uneven
 from batchify._backends.cpu.tile_memory import TileMemory, tile_parameters
 from batchify._backends.cpu.writer import INT32, Module, Reg
 from batchify._ir import BOOL, INT64
@@ -22,8 +23,11 @@ Terms = tuple[tuple[Op, int], ...]
 class TileWriter:
     """A value is a scalar if all its operands are, and is repeated where it is used."""
 
-    def __init__(self, module: Module, placement: Placement, polls: Polls) -> None:
+    def __init__(
+        self, module: Module, placement: Placement, polls: Polls, uneven: Uneven | None
+    ) -> None:
         parameters = [*tile_parameters(placement), f"ptr noalias {METER}"]
+        parameters += [f"ptr noalias {FLAGS}"] if uneven else []
         self._code = module.function("internal i1", TILE_FUNCTION, parameters)
         self._polls = TilePolls(self._code, polls.charges)
         self._kernel, self._lanes = placement.kernel, placement.lanes
@@ -31,14 +35,18 @@ class TileWriter:
         self._values: dict[Op, Reg] = {}
         self._wide: dict[Op, Reg] = {}  # Index terms, as int64.
         self._loop_exits: list[str] = []
+        self._uneven = uneven
+        self._stragglers = uneven and Stragglers(self._code, uneven, self._lanes)
 
     def write(self) -> None:
         for statement in self._kernel.body:
             self._memory.before(statement)
             self._statement(statement)
         alarm = self._kernel.alarm
-        raised = self._value(alarm).any() if alarm else self._code.constant(False, BOOL)
-        self._polls.finish(str(raised))
+        raised = self._value(alarm) if alarm else self._code.constant(False, BOOL)
+        if alarm and self._stragglers:
+            raised = raised.splat(self._lanes) & ~self._stragglers.given_up.get()
+        self._polls.finish(str(raised.any()))
 
     def _body(self, body: Sequence[Statement]) -> None:
         for statement in body:
@@ -67,8 +75,13 @@ class TileWriter:
                 with code.when(self._value(condition).any()):
                     self._body(statement.body)
             case Break(condition=condition):
-                unfinished = (~self._value(condition)).any()
-                code.jump_if(~unfinished, self._loop_exits[-1])
+                running, after = ~self._value(condition), self._loop_exits[-1]
+                code.jump_if(~running.any(), after)
+                if self._stragglers and self._uneven and statement is self._uneven.test:
+                    step = self._wide[self._uneven.loop.counter]
+                    self._stragglers.leave_if_few(
+                        running.splat(self._lanes), step, after
+                    )
         self._memory.after(statement)
 
     def _compute(self, op: Op) -> Reg:
