@@ -21,6 +21,9 @@ from batchify._kernel.workspace import Workspace
 _MAX_SWEEPS = 100  # To stop early does no harm: the matrix is just less well balanced.
 _LARGEST_STEP = 2.0**30
 _LEAST_GAIN = 0.95
+# How far a row and its column may differ in size. Most matrices are within the first
+# ratio, and are left alone: to scale them takes time and gains little.
+_RATIO_TO_BEGIN, _RATIO_TO_GO_ON = 8, 2
 
 
 def balance(w: Workspace, a: Stored, bases: list[Stored], *, scale: bool) -> None:
@@ -32,11 +35,13 @@ def balance(w: Workspace, a: Stored, bases: list[Stored], *, scale: bool) -> Non
     if scale:
         totals = w.private((n,), one.dtype)
         w.write(totals, filled((n,), one))
+        allowed = w.variable(one * _RATIO_TO_BEGIN)
         for _ in w.loop(0, _MAX_SWEEPS):
             changed = w.variable(w.constant(False, BOOL))
             for i in w.range(n):
-                needed = _even_out(w, a, bases, coupled, totals, i)
+                needed = _even_out(w, a, bases, coupled, totals, allowed[()], i)
                 changed[()] |= needed
+                allowed[()] = select(needed, _RATIO_TO_GO_ON, allowed[()])
             w.leave_loop_if(~changed[()])
     w.barrier()
     with jacobi.skipped_unless(w, any_isolated):
@@ -73,7 +78,13 @@ def _isolate(w: Workspace, a: Stored, coupled: Stored, places: Stored) -> Scalar
 
 
 def _even_out(
-    w: Workspace, a: Stored, bases: list[Stored], coupled: Stored, totals: Stored, i: At
+    w: Workspace,
+    a: Stored,
+    bases: list[Stored],
+    coupled: Stored,
+    totals: Stored,
+    allowed: Scalar,
+    i: At,
 ) -> Scalar:
     """Scale column `i` up and row `i` down, or the reverse. Say if that was needed."""
     n = a.shape[0]
@@ -84,7 +95,8 @@ def _even_out(
         for total, term in zip(sums, terms, strict=True):
             total[()] += term
     whole_column, whole_row, column, row = (total[()] for total in sums)
-    needed = w.variable((coupled[i] > 0) & ((column > 2 * row) | (row > 2 * column)))
+    is_uneven = (column > allowed * row) | (row > allowed * column)
+    needed = w.variable((coupled[i] > 0) & is_uneven)
     w.barrier()
     with jacobi.skipped_unless(w, needed[()]):
         ratio = apply("minimum", row / column, _LARGEST_STEP)
