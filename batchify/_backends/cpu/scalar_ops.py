@@ -66,7 +66,7 @@ def _safe_divisor(b: Reg) -> Reg:
 
 def _fmod(a: Reg, b: Reg) -> Reg:
     if a.dtype.kind == "f":
-        return call_libm("fmod", a, b)
+        return _c_function("fmod", a, b)
     return a.apply("srem" if a.dtype.kind == "i" else "urem", _safe_divisor(b))
 
 
@@ -130,7 +130,18 @@ def _shift(move: Callable[[Reg, Reg], Reg], a: Reg, count: Reg) -> Reg:
 
 def _gammaln(x: Reg) -> Reg:
     """SciPy, unlike C, returns minus infinity as it is."""
-    return x.equals(float("-inf")).select(x, call_libm("lgamma", x))
+    return x.equals(float("-inf")).select(x, _c_function("lgamma", x))
+
+
+def _nextafter(x: Reg, towards: Reg) -> Reg:
+    """Floats of one sign are in the order of their bits."""
+    bits = x.view("u")
+    outwards = (x < towards) ^ (x < 0)
+    moved = outwards.select(bits + 1, bits - 1).view("f")
+    smallest = bits.lift(1).view("f").intrinsic("copysign", towards)
+    moved = x.equals(0).select(smallest, moved)
+    unmoved = x.differs(x).select(x, towards)
+    return ((x < towards) | (x > towards)).select(moved, unmoved)
 
 
 def _intrinsic(name: str) -> Callable[..., Reg]:
@@ -138,9 +149,9 @@ def _intrinsic(name: str) -> Callable[..., Reg]:
 
 
 _INTRINSICS = "sqrt floor ceil trunc rint copysign"
-_LIBM = (
+_C_FUNCTIONS = (
     "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh cbrt erf erfc "
-    "arcsin arccos arctan arcsinh arccosh arctanh arctan2 hypot nextafter"
+    "arcsin arccos arctan arcsinh arccosh arctanh arctan2 hypot"
 )
 
 OPERATIONS: dict[str, Callable[..., Reg]] = {
@@ -169,6 +180,10 @@ OPERATIONS: dict[str, Callable[..., Reg]] = {
     "left_shift": partial(_shift, operator.lshift),
     "right_shift": partial(_shift, operator.rshift),
     "gammaln": _gammaln,
+    "nextafter": _nextafter,
     **{name: _intrinsic(name) for name in _INTRINSICS.split()},
-    **{name: partial(_c_function, name.replace("arc", "a")) for name in _LIBM.split()},
+    **{
+        name: partial(_c_function, name.replace("arc", "a"))
+        for name in _C_FUNCTIONS.split()
+    },
 }

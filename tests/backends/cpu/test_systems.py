@@ -10,7 +10,7 @@ from batchify._backends.cpu import CpuExecutable, jit, windows
 from batchify._backends.cpu.target import Target
 from tests.backends.cpu.graphs import build
 
-WINDOWS = Target("x86_64-pc-windows-msvc", "haswell", "+avx,+avx2,+fma")
+WINDOWS = Target("x86_64-pc-windows-msvc", "sandybridge", "+avx")  # No FMA, so libm.
 MACOS = Target("arm64-apple-darwin24.0.0", "apple-m1", "+neon")
 
 # Touches the far end of a frame of 256 KiB first, which skips any guard page.
