@@ -30,6 +30,10 @@ class TileMemory:
         self._prefetches = plan_prefetches(placement)
         self._cursors: dict[Prefetch, Variable] = {}
         last_use = {a: outer for outer in kernel.body for a, _, _ in accesses([outer])}
+        self._stores: defaultdict[Array, Counter[int]] = defaultdict(Counter)
+        for array, index, _ in accesses(kernel.body):
+            if array.space == "output":
+                self._stores[array][index.offset] += 1
         self._finished_by = defaultdict(list)
         for array, statement in last_use.items():
             if array.space == "output" and placement.places[array] is Place.SCRATCH:
@@ -74,9 +78,7 @@ class TileMemory:
                 return storage.Variables(code, array, placement.lanes_of(array))
             case _, "input":
                 return storage.InputRegisters(self._items(array))
-        stores = accesses(placement.kernel.body)
-        counts = Counter(index.offset for target, index, _ in stores if target is array)
-        return storage.OutputRegisters(self._items(array), counts)
+        return storage.OutputRegisters(self._items(array), self._stores[array])
 
     def _start(self, array: Array) -> str:
         if array.data is None:

@@ -18,6 +18,7 @@ T = TypeVar("T")
 BYTE, INT32 = np.dtype(np.uint8), np.dtype(np.int32)
 
 _FLOATS = {4: "float", 8: "double"}
+_LONGEST_BLOCK = 1000  # LLVM's time grows with the square of a block's instructions.
 
 
 def llvm_type(dtype: DType, lanes: int = 1) -> str:
@@ -202,7 +203,7 @@ class Function:
         self.module = module
         self._entry = [f"define {header} nounwind {module.attributes} {{", "entry:"]
         self._lines: list[str] = []
-        self._block = "entry"
+        self._block, self._block_start = "entry", 0
         self._serial = itertools.count()
         self._known: ChainMap[Hashable, Any] = ChainMap()
 
@@ -213,9 +214,22 @@ class Function:
         self._lines.append(f"  {instruction}")
 
     def define(self, instruction: str) -> str:
+        if len(self._lines) - self._block_start > _LONGEST_BLOCK:
+            self._cut_block()
         name = f"%v{next(self._serial)}"
         self._lines.append(f"  {name} = {instruction}")
         return name
+
+    def _cut_block(self) -> None:
+        """By a branch that is never taken, since LLVM would remove a plain jump."""
+        self._block_start = len(self._lines)
+        never, onward = self.new_label(), self.new_label()
+        self.module.symbols["never"] = "@never = private constant i1 false"
+        self.module.declare("void", "llvm.trap", [])
+        flag = self.define("load volatile i1, ptr @never")
+        self.write(f"br i1 {flag}, label %{never}, label %{onward}")
+        self._lines += f"{never}:", "  call void @llvm.trap()", "  unreachable"
+        self.start_block(onward)
 
     def emit(self, instruction: str, dtype: DType, lanes: int = 1) -> Reg:
         return Reg(self, self.define(instruction), dtype, lanes)
@@ -272,7 +286,7 @@ class Function:
 
     def start_block(self, label: str) -> None:
         self._lines.append(f"{label}:")
-        self._block = label
+        self._block, self._block_start = label, len(self._lines)
 
     def jump_if(self, condition: Reg, label: str) -> None:
         onward = self.new_label()
