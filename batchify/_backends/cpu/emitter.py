@@ -1,7 +1,9 @@
 """Turns a graph into an LLVM module: the tile function, and a loop that calls it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
+
+import numpy as np
 
 from batchify._backends.cpu import interrupts, tuning
 from batchify._backends.cpu.jit import ENTRY_POINT
@@ -9,10 +11,10 @@ from batchify._backends.cpu.placement import CACHE_LINE, Placement
 from batchify._backends.cpu.stragglers import find_uneven_loop
 from batchify._backends.cpu.target import Target
 from batchify._backends.cpu.tile import TILE_FUNCTION, TileWriter
+from batchify._backends.cpu.tile_memory import TABLE_ROW, operand_in
 from batchify._backends.cpu.usage import count_steps
 from batchify._backends.cpu.writer import Function, Module, Reg, Variable
 from batchify._ir import BOOL, INT64, Graph
-from batchify._kernel.ir import Array
 from batchify._kernel.polls import CPU_FUEL, Polls, plan_polls
 
 # The entry point reads its tuple of arrays in place, which saves about a microsecond
@@ -22,15 +24,6 @@ _POINTER_BYTES = tuple.__itemsize__
 _TUPLE_ITEMS = tuple.__basicsize__
 _ARRAY_DATA = object.__basicsize__
 _ARRAY_STRIDES = _ARRAY_DATA + 3 * _POINTER_BYTES
-
-_PACK_ITEMS = "pack_items"
-
-
-class _Operand(NamedTuple):
-    array: Array
-    data: str
-    stride: Reg
-    buffer: str | None  # Room for a tile, if the tile function needs adjacent items.
 
 
 class KernelModule(NamedTuple):
@@ -70,88 +63,141 @@ def generate(graph: Graph, target: Target) -> KernelModule:
 def _write_entry_point(
     module: Module, placement: Placement, polls: Polls, has_stragglers: bool
 ) -> None:
-    kernel, lanes, buffers = placement.kernel, placement.lanes, placement.buffers
     parameters = ["ptr %arrays", "i64 %start", "i64 %stop"]
-    code = module.function("zeroext i1", ENTRY_POINT, parameters)
+    code, lanes = (
+        module.function("zeroext i1", ENTRY_POINT, parameters),
+        placement.lanes,
+    )
     interrupts.release_gil(code)
     start, stop = (Reg(code, name, INT64, 1) for name in ("%start", "%stop"))
-    arrays = (*kernel.inputs, *kernel.outputs)
-    *objects, scratch_object = (
-        code.load_pointer("%arrays", _TUPLE_ITEMS + i * _POINTER_BYTES)
-        for i in range(len(arrays) + 1)
+    operands = _Operands(code, placement)
+    flags = (
+        _data_of(code, _argument(code, operands.count + 1)) if has_stragglers else ""
     )
-    flags = None
-    if has_stragglers:
-        place = _TUPLE_ITEMS + (len(arrays) + 1) * _POINTER_BYTES
-        flags = code.load_pointer(code.load_pointer("%arrays", place), _ARRAY_DATA)
-    scratch = code.load_pointer(scratch_object, _ARRAY_DATA)
-    address = code.emit(f"ptrtoint ptr {scratch} to i64", INT64)
-    scratch = code.offset(scratch, -address & (CACHE_LINE - 1))
-
-    operands, adjacent = [], code.constant(True, BOOL)
-    for array, source in zip(arrays, objects, strict=True):
-        stride, buffer = code.constant(0), None
-        if array.space != "shared":
-            stride = code.load(code.load_pointer(source, _ARRAY_STRIDES), INT64)
-        if array in buffers:
-            buffer = code.offset(scratch, buffers[array])
-            adjacent &= stride.equals(array.nbytes)
-        data = code.load_pointer(source, _ARRAY_DATA)
-        operands.append(_Operand(array, data, stride, buffer))
-
     alarm, done = Variable(code.constant(False, BOOL)), code.new_label()
-
-    def call_tile(tile: Sequence[_Operand], last: Reg) -> None:
-        arguments = [f"ptr {operand.data}, {operand.stride}" for operand in tile]
-        arguments += f"ptr {scratch}", str(last), f"ptr {interrupts.METER}"
-        arguments += [f"ptr {code.offset(flags, first)}"] if flags else []
-        alarm.set(alarm.get() | code.call(TILE_FUNCTION, arguments, BOOL))
-        if polls.charges:
-            interrupts.leave_if_stopped(code, done)
 
     with code.loop(start, stop, lanes, after=done) as first:
         fuel = interrupts.Fuel(code)
         fuel.spend(polls.prepaid, done)
         fuel.put_back()
         last = (stop - first - 1).intrinsic("smin", lanes - 1)
-        tile = [
-            o._replace(data=code.offset(o.data, first * o.stride)) for o in operands
-        ]
-        in_place = adjacent & last.equals(lanes - 1)
-        with code.when(in_place):
-            call_tile(tile, last)
+        in_place = operands.are_adjacent & last.equals(lanes - 1)
         with code.when(~in_place):
-            call_tile([_packed(code, operand, last, lanes) for operand in tile], last)
-            for array, data, _, buffer in tile:
-                if buffer and array.space == "output":
-                    _copy(code, data, buffer, (last + 1) * array.nbytes)
+            operands.pack(first, last)
+        table = code.define(
+            f"select {in_place}, ptr {operands.given}, ptr {operands.packed}"
+        )
+        arguments = [
+            f"ptr {table}",
+            in_place.select(first, 0),
+            f"ptr {operands.scratch}",
+        ]
+        arguments += last, f"ptr {interrupts.METER}"
+        arguments += [f"ptr {code.offset(flags, first)}"] if flags else []
+        alarm.set(alarm.get() | code.call(TILE_FUNCTION, arguments, BOOL))
+        if polls.charges:
+            interrupts.leave_if_stopped(code, done)
+        with code.when(~in_place):
+            operands.unpack(first, last)
     interrupts.take_gil(code)
     code.write(f"ret {alarm.get()}")
 
 
-def _packed(code: Function, operand: _Operand, last: Reg, lanes: int) -> _Operand:
-    """The operand as a full tile of adjacent items. Nothing past `last` is touched."""
-    array, data, stride, buffer = operand
-    if buffer is None:
-        return operand
-    if array.space == "output":
-        return operand._replace(data=buffer)
-    if _PACK_ITEMS not in code.module.symbols:
-        _write_pack_items(code.module, lanes)
-    arguments = f"ptr {buffer}, ptr {data}, {stride}, i64 {array.nbytes}, {last}"
-    return operand._replace(data=code.define(f"call ptr @{_PACK_ITEMS}({arguments})"))
+def _argument(code: Function, position: Reg | int) -> str:
+    place = code.offset("%arrays", position, _POINTER_BYTES)
+    return code.load_pointer(place, _TUPLE_ITEMS)
 
 
-def _write_pack_items(module: Module, lanes: int) -> None:
-    names = "%stride", "%size", "%last"
-    parameters = ["ptr %buffer", "ptr %data", *(f"i64 {name}" for name in names)]
-    code = module.function("internal ptr", _PACK_ITEMS, parameters)
-    stride, size, last = (Reg(code, name, INT64, 1) for name in names)
-    scattered = stride.differs(size) | (last < lanes - 1)
-    with code.when(scattered), code.loop(0, lanes) as lane:
-        item = code.offset("%data", lane.intrinsic("smin", last) * stride)
-        _copy(code, code.offset("%buffer", lane * size), item, size)
-    code.write(f"ret ptr {code.define(f'select {scattered}, ptr %buffer, ptr %data')}")
+def _data_of(code: Function, array: str) -> str:
+    return code.load_pointer(array, _ARRAY_DATA)
+
+
+class _Operand(NamedTuple):
+    """One of them, in a loop over all.
+
+    Attributes:
+        size: The bytes of an item. It is negative if the operand is shared.
+        buffer: Where in the scratch memory there is room for a tile of it. It is
+            negative if the tile function does not need adjacent items.
+    """
+
+    position: Reg
+    size: Reg
+    buffer: Reg
+
+
+class _Operands:
+    """The tables of a pointer and a stride for each operand, which a tile is given.
+
+    They are filled by loops, so that this code is the same for any number of operands.
+
+    Attributes:
+        given: For the arrays as they are.
+        packed: For one tile that is not full, or whose items do not lie end to end.
+    """
+
+    def __init__(self, code: Function, placement: Placement) -> None:
+        kernel, self._code, self._lanes = placement.kernel, code, placement.lanes
+        arrays, self._inputs = (*kernel.inputs, *kernel.outputs), len(kernel.inputs)
+        self.count = len(arrays)
+        facts = [
+            (-1 if a.space == "shared" else a.nbytes, placement.buffers.get(a, -1))
+            for a in arrays
+        ]
+        self._facts = code.module.table(np.array([*facts, (0, 0)], INT64).tobytes())
+        table = f"[{self.count} x [{TABLE_ROW} x i8]], align 8"
+        self.given, self.packed = code.allocate(table), code.allocate(table)
+        scratch = _data_of(code, _argument(code, self.count))
+        address = code.emit(f"ptrtoint ptr {scratch} to i64", INT64)
+        self.scratch = code.offset(scratch, -address & (CACHE_LINE - 1))
+
+        adjacent = Variable(code.constant(True, BOOL))
+        for position, size, buffer in self._each(0):
+            array, stride = _argument(code, position), Variable(code.constant(0))
+            with code.when(size >= 0):
+                stride.set(code.load(code.load_pointer(array, _ARRAY_STRIDES), INT64))
+            self._put(self.given, position, _data_of(code, array), stride.get())
+            adjacent.set(adjacent.get() & ((buffer < 0) | stride.get().equals(size)))
+        self.are_adjacent = adjacent.get()
+
+    def pack(self, first: Reg, last: Reg) -> None:
+        """Lanes past `last` repeat that item. Nothing beyond it is touched."""
+        code = self._code
+        for position, size, buffer in self._each(0):
+            data, stride = self._tile_at(position, first)
+            self._put(self.packed, position, data, stride)
+            is_input = position < self._inputs
+            is_scattered = stride.differs(size) | (last < self._lanes - 1)
+            with code.when((buffer >= 0) & is_scattered):
+                room = code.offset(self.scratch, buffer)
+                self._put(self.packed, position, room, size)
+                with code.when(is_input), code.loop(0, self._lanes) as lane:
+                    item = code.offset(data, lane.intrinsic("smin", last) * stride)
+                    _copy(code, code.offset(room, lane * size), item, size)
+
+    def unpack(self, first: Reg, last: Reg) -> None:
+        """Outputs always lie end to end, so only a tile that is not full is copied."""
+        code = self._code
+        for position, size, buffer in self._each(self._inputs):
+            with code.when((buffer >= 0) & (last < self._lanes - 1)):
+                room = code.offset(self.scratch, buffer)
+                _copy(code, self._tile_at(position, first)[0], room, (last + 1) * size)
+
+    def _each(self, start: int) -> Iterator[_Operand]:
+        code = self._code
+        with code.loop(start, self.count) as position:
+            row = code.offset(self._facts, position, 2 * INT64.itemsize)
+            size, buffer = (code.load(code.offset(row, i, 8), INT64) for i in range(2))
+            yield _Operand(position, size, buffer)
+
+    def _tile_at(self, position: Reg, first: Reg) -> tuple[str, Reg]:
+        data, stride = operand_in(self._code, self.given, position)
+        return self._code.offset(data, first * stride), stride
+
+    def _put(self, table: str, position: Reg, data: str, stride: Reg) -> None:
+        row = self._code.offset(table, position, TABLE_ROW)
+        self._code.write(f"store ptr {data}, ptr {row}")
+        self._code.store(self._code.offset(row, _POINTER_BYTES), stride)
 
 
 def _copy(code: Function, target: str, source: str, size: Reg) -> None:

@@ -9,7 +9,7 @@ from batchify._backends.cpu.scalar_ops import OPERATIONS, across, cast
 from batchify._backends.cpu.scatter import scatter
 from batchify._backends.cpu.storage import Address
 from batchify._backends.cpu.stragglers import FLAGS, Stragglers, Uneven
-from batchify._backends.cpu.tile_memory import TileMemory, tile_parameters
+from batchify._backends.cpu.tile_memory import TILE_PARAMETERS, TileMemory
 from batchify._backends.cpu.writer import INT32, Module, Reg
 from batchify._ir import BOOL, INT64
 from batchify._kernel.ir import Break, If, Index, Loop, Op, Statement, Store
@@ -26,7 +26,7 @@ class TileWriter:
     def __init__(
         self, module: Module, placement: Placement, polls: Polls, uneven: Uneven | None
     ) -> None:
-        parameters = [*tile_parameters(placement), f"ptr noalias {METER}"]
+        parameters = [*TILE_PARAMETERS, f"ptr noalias {METER}"]
         parameters += [f"ptr noalias {FLAGS}"] if uneven else []
         self._code = module.function("internal i1", TILE_FUNCTION, parameters)
         self._polls = TilePolls(self._code, polls.charges)

@@ -9,16 +9,21 @@ from batchify._backends.cpu.writer import Function, Reg, Variable
 from batchify._ir import INT64
 from batchify._kernel.ir import Array, If, Statement, accesses, walk
 
+# The table has a pointer and an item stride for each operand. `first` is the tile's
+# first item in those, and `last` the last lane that has an item of its own. Lanes past
+# that one repeat its item, so they compute and store the same values.
+TILE_PARAMETERS = (
+    "ptr noalias %table",
+    "i64 %first",
+    "ptr noalias %scratch",
+    "i64 %last",
+)
+TABLE_ROW = 16
 
-def tile_parameters(placement: Placement) -> list[str]:
-    """A pointer and an item stride for each operand, the scratch memory, and the last
-    lane that has an item of its own.
 
-    Lanes past that one repeat its item, so they compute and store the same values.
-    """
-    count = len(placement.kernel.inputs) + len(placement.kernel.outputs)
-    operands = [f"ptr noalias %data{i}, i64 %stride{i}" for i in range(count)]
-    return [*operands, "ptr noalias %scratch", "i64 %last"]
+def operand_in(code: Function, table: str, position: Reg | int) -> tuple[str, Reg]:
+    row = code.offset(table, position, TABLE_ROW)
+    return code.load_pointer(row, 0), code.load(code.offset(row, TABLE_ROW // 2), INT64)
 
 
 class TileMemory:
@@ -82,8 +87,22 @@ class TileMemory:
 
     def _start(self, array: Array) -> str:
         if array.data is None:
-            return f"%data{self._positions[array]}"
+            return self._operand(array)[0]
         return self._code.module.table(array.data.tobytes())
+
+    def _operand(self, array: Array) -> tuple[str, Reg]:
+        """Where the tile's first item lies, and how far it is to the next."""
+        code = self._code
+
+        def look_up() -> tuple[str, Reg]:
+            data, stride = operand_in(code, "%table", self._positions[array])
+            if array in self._placement.buffers:
+                stride = code.constant(array.nbytes)
+            if array.space != "shared":
+                data = code.offset(data, Reg(code, "%first", INT64, 1) * stride)
+            return data, stride
+
+        return code.once(("operand", array), look_up)
 
     def _scratch(self, array: Array) -> storage.Vectors:
         code, placement = self._code, self._placement
@@ -97,8 +116,7 @@ class TileMemory:
                 rows.append(code.offset(rows[0], lane * array.nbytes))
             else:
                 item = Reg(code, "%last", INT64, 1).intrinsic("smin", lane)
-                stride = Reg(code, f"%stride{self._positions[array]}", INT64, 1)
-                rows.append(code.offset(rows[0], item * stride))
+                rows.append(code.offset(rows[0], item * self._operand(array)[1]))
         return storage.Items(code, array, rows)
 
     def _prefetch(self, prefetch: Prefetch) -> None:
