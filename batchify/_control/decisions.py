@@ -108,8 +108,18 @@ class DecidingTrace(Attempt):
             return bool(known)
         if (known := self.knows(flag)) is not None:
             return known
+        if self.lessons.blamed and self._is_past_its_bound(flag):
+            return False
         facts = {**self.route.implied, **self._known} if self.lessons.depths else {}
         return False if facts and contradicts(flag, facts) else flag
+
+    def _is_past_its_bound(self, flag: Value) -> bool:
+        """As ``5 < len(x[mask])`` is for 5 elements, which ends an unrolled loop."""
+        node = flag.made_by("less")
+        if not node or node.inputs[0].dtype.kind != "i":
+            return False
+        position, length = map(self.ranges.bounds, node.inputs)
+        return position.low >= length.high
 
     # The hooks of the tracer.
 

@@ -92,6 +92,7 @@ class Sandbox:
         self._private: dict[int, tuple[Any, Any]] = {}
         self._original: dict[int, Any] = {}
         self._made: list[Any] = []
+        self._kept: list[Any] = []
         self._captured: dict[int, Captured] = {}
         self.fingerprints: list[tuple[str, Any, bytes]] = []
         self.generators: list[TracedGenerator] = []
@@ -152,6 +153,7 @@ class Sandbox:
     def remember(self, original: Any, private: Any) -> None:
         self._private[id(original)] = original, private
         self._original[id(private)] = original
+        self._kept.append(private)  # A later copy may displace it, but its id is known.
         self._made.append(private)  # If one that is replaced died, its id would recur.
 
     def track(self, original: Any, private: Any, name: str) -> Captured:

@@ -42,10 +42,9 @@ _REWRITES = [
         "and np.convolve.",
     ),
     (
-        "unique_values unique_counts unique_inverse unique_all union1d intersect1d "
-        "setdiff1d setxor1d",
+        "unique_values unique_counts unique_inverse unique_all setxor1d",
         _SHAPE,
-        "Write it with np.unique and np.isin, as in np.unique(a[np.isin(a, b)]).",
+        "Write it with np.unique(x, return_counts=True), np.searchsorted or np.isin.",
     ),
     (
         "zeros ones empty full eye identity tri indices linspace",

@@ -606,7 +606,7 @@ def test_a_python_number_does_not_widen_float32(real_engine):
 
 
 def rarely_untraceable(v):
-    return np.union1d(v, v)[0] if v[0] > 10 else v[1]
+    return np.setxor1d(v, v)[0] if v[0] > 10 else v[1]
 
 
 def rarely_grows(v):

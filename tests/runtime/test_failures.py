@@ -94,7 +94,7 @@ def test_a_path_that_cannot_be_traced_is_refused_when_an_item_takes_it():
         if x[0] < 0:
             raise ValueError("negative")
         if x[0] > 1:
-            return np.union1d(x, x).sum()
+            return np.setxor1d(x, x).sum()
         return x[1]
 
     batch = Batched.from_arrays(np.array([[0.0, 1], [-1, 1], [3, 1]]))

@@ -75,7 +75,7 @@ def test_a_compiled_package_is_named_at_the_users_line():
 
 def test_a_refusal_inside_a_callback_stays_the_users():
     def f(v):
-        return optimize.fsolve(lambda x: np.union1d(v, x), 0.0)
+        return optimize.fsolve(lambda x: np.setxor1d(v, x), 0.0)
 
-    with pytest.raises(TraceError, match=r"numpy\.union1d"):
+    with pytest.raises(TraceError, match=r"numpy\.setxor1d"):
         batched(f, engine="replay")(BATCH)

@@ -491,7 +491,7 @@ def test_a_profiler_goes_on_after_tracing():
         afterwards()
     assert "afterwards" in pstats.Stats(profile).get_stats_profile().func_profiles
     with pytest.raises(TraceError):
-        batched(lambda x: logger.level * np.union1d(x, x), engine="replay")(BATCH)
+        batched(lambda x: logger.level * np.setxor1d(x, x), engine="replay")(BATCH)
     assert sys.getprofile() is None
 
 

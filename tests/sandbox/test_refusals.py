@@ -86,7 +86,7 @@ def list_grows_in_a_long_for(v):
 
 def swallowed(v):
     try:
-        return np.union1d(v, v)[0]
+        return np.setxor1d(v, v)[0]
     except:  # noqa: E722
         return 0.0
 

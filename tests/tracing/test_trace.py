@@ -70,7 +70,7 @@ def test_a_local_array_is_concrete_until_a_traced_value_is_written():
         local[0] = parameter(dtype=int)
         assert not is_concrete(view)
         with pytest.raises(TraceError):
-            np.union1d(view, 0)
+            np.setxor1d(view, 0)
 
 
 def test_only_shared_values_that_tracing_needs_are_specialised():
@@ -99,7 +99,7 @@ def test_a_value_is_refused_after_its_trace(use):
 
 def test_a_swallowed_refusal_stays_on_record():
     with Trace() as trace, pytest.raises(TraceError) as caught:
-        np.union1d(parameter(3), 0)
+        np.setxor1d(parameter(3), 0)
     assert trace.refusals == [caught.value]
 
 

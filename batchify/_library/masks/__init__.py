@@ -6,6 +6,7 @@ or a solve cancels them. A function with no rule is traced once for each count i
 
 from batchify._library.masks import (
     elementwise,  # noqa: F401
+    finding,  # noqa: F401
     indexing,  # noqa: F401
     linalg,  # noqa: F401
     making,  # noqa: F401

@@ -47,6 +47,7 @@ def _is_array(x: Any) -> bool:
 @rule("numpy", "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64")
 @rule("numpy", "float32 float64 complex64 complex128")
 @rule("numpy.ndarray", "astype")
+@rule("scipy.special", "lambertw polygamma")
 def elementwise(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     out = kwargs.pop("out", None)
     if isinstance(function, np.ufunc) and len(args) > function.nin:
@@ -141,6 +142,24 @@ def nan_to_num(
 @rule("numpy", "allclose")
 def allclose(_: Function, /, *args: Any, **kwargs: Any) -> Any:
     return np.all(call_numpy(np.isclose, *args, **kwargs)).item()
+
+
+@rule("numpy", "select")
+def select(_: Function, condlist: Any, choicelist: Any, default: Any = 0) -> Array:
+    for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
+        default = call_numpy(np.where, condition, choice, default)
+    return default
+
+
+@rule("numpy", "array_equal")
+def array_equal(_: Function, a1: Any, a2: Any) -> Any:
+    a, b = operand(a1), operand(a2)
+    if a.ndim != b.ndim:
+        return False
+    lengths = list(zip(a.shape, b.shape, strict=True))
+    are_alike = call_numpy(np.all, [m == n for m, n in lengths])
+    common = tuple(slice(np.minimum(m, n)) for m, n in lengths)
+    return (are_alike & np.all(a[common] == b[common])).item()
 
 
 @rule("numpy", "copyto")

@@ -23,8 +23,8 @@ from batchify._library.numpy.selection import (
     extreme,
     length_of,
     masks_of,
+    numbers_under,
     positions,
-    ranks,
     selected,
     take_along,
     whole_of,
@@ -151,7 +151,7 @@ def _sliced(taken: slice, mask: Mask, bound: int) -> tuple[slice, Mask]:
     length, backwards = length_of(mask, bound), step < 0
     chosen: Array = np.True_ if mask is None else wrap(mask)
     if start is not None or stop is not None or abs(step) > 1:
-        rank = wrap(np.arange(bound)) if mask is None else ranks(mask)
+        rank = numbers_under(mask, bound)
         ends = (length - 1, -1) if backwards else (0, length)
         start, stop = (
             end if x is None else _within(x, length, backwards)
@@ -253,3 +253,13 @@ def at(function: Any, a: Array, indices: Any, b: Any, /) -> Any:
     )
     b = np.where(all_of(masks), b, np.array(neutral, b.dtype))
     return call_numpy(function, whole, tuple(entries), b)
+
+
+@rule("numpy", "take_along_axis")
+def take_along_axis(_: Function, arr: Any, indices: Any, axis: Any = -1) -> Any:
+    arr, indices = operand(arr), operand(indices)
+    if axis is None or arr.ndim != indices.ndim:
+        return NotImplemented
+    key = list(call_numpy(np.ix_, *(call_numpy(np.arange, n) for n in arr.shape)))
+    key[axis] = indices
+    return arr[tuple(key)]

@@ -13,15 +13,21 @@ from batchify._ir import real_dtype
 from batchify._library.derivatives import differentiate_as
 from batchify._library.masks.aligning import align, operand
 from batchify._library.masks.rules import rule
+from batchify._library.masks.series import packed
 from batchify._library.numpy.define import Array, astype
-from batchify._library.numpy.linalg.least_squares import truncated_inverse
+from batchify._library.numpy.linalg.least_squares import (
+    residual_sums,
+    truncated_inverse,
+)
 from batchify._library.numpy.linalg.operands import (
     adjoint,
     in_double,
     numpy_operands,
+    require_finite,
     squared_magnitude,
 )
 from batchify._library.numpy.selection import (
+    Selection,
     all_of,
     filled,
     masks_of,
@@ -202,3 +208,71 @@ def polyfit(_: Function, x: Any, y: Any, deg: int, *, w: Any = None) -> Any:
     scale = np.sqrt(np.sum(columns * columns, axis=1))
     cutoff = x.shape[0] * float(np.finfo(x.dtype).eps)
     return (np.linalg.lstsq(columns.T / scale, y.T, cutoff)[0].T / scale).T
+
+
+@rule("scipy.linalg", "lstsq")
+def scipy_lstsq(_: Function, a: Any, b: Any, cond: Any = None) -> Any:
+    a, b = operand(a), operand(b)
+    if not _is_matrix(a) or b.ndim not in (1, 2):
+        return NotImplemented
+    for each in (a, b):
+        require_finite(filled(each, 0))
+    eps = np.finfo(numpy_operands(whole_of(a), whole_of(b))[0].dtype).eps
+    x, misfit, rank, s = _fit(a, b, eps if cond is None else cond, ValueError)
+    if isinstance(misfit, Selection):
+        return NotImplemented
+    rows, columns = a.shape
+    # To use the residues fails an item without any, as if for one column of rank 0.
+    has_residues = (rank == columns) & (rows > columns)
+    return x, residual_sums(misfit[()], np.empty((2, 1)), has_residues), rank.item(), s
+
+
+def _is_tall(a: Array) -> bool:
+    """Whether it is a matrix of some rows, from more than it has columns."""
+    if not _is_matrix(a) or not masks_of(a)[0] or masks_of(a)[1]:
+        return False
+    return bool(len(whole_of(a)) > a.shape[1])
+
+
+@rule("numpy.linalg", "qr")
+def qr(function: Function, a: Any, mode: str = "reduced") -> Any:
+    """Reflections leave the rows of zeros alone, if those come last."""
+    if not _is_tall(a := operand(a)) or mode not in ("reduced", "complete", "r"):
+        return NotImplemented
+    a = packed(a)
+    rows = masks_of(a)[0]
+    inner = rows if mode == "complete" else prefix(*a.shape)
+    found = function(filled(a, 0), mode)
+    if mode == "r":
+        return selected(found, [inner, None])
+    q, r = found
+    return found._make([selected(q, [rows, inner]), selected(r, [inner, None])])
+
+
+@rule("numpy.linalg", "svd")
+def svd(
+    function: Function, a: Any, full_matrices: Any = True, compute_uv: Any = True
+) -> Any:
+    """That of a tall matrix is that of its R, which has few rows to branch on."""
+    if not compute_uv:
+        return svdvals(np.linalg.svdvals, a)
+    if not _is_tall(a := operand(a)):
+        return NotImplemented
+    q, r = np.linalg.qr(a)
+    found = function(r, full_matrices)
+    u = q @ found.U
+    if full_matrices:
+        complete = np.linalg.qr(a, "complete").Q
+        whole, (rows, _) = whole_of(complete)[:, a.shape[1] :], masks_of(complete)
+        rest = selected(whole, [rows, prefix(a.shape[0] - a.shape[1], whole.shape[1])])
+        u = np.concatenate([u, rest], 1)
+    return found._replace(U=u)
+
+
+@rule("numpy.linalg", "cond")
+def cond(_: Function, x: Any) -> Any:
+    if not _is_matrix(x := operand(x)):
+        return NotImplemented
+    fail_if(x.size == 0, LinAlgError, "cond is not defined on empty arrays")
+    s = np.linalg.svdvals(x)
+    return np.where(s[0] == 0, np.inf, s[0] / s[-1])[()]

@@ -3,34 +3,25 @@
 ``np.eye(ok.sum())`` gets the mask `ok` itself, so that it lines up with ``z[ok]``.
 """
 
-from collections.abc import Callable
-from functools import partial, wraps
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from batchify._ir import Value
-from batchify._library.masks.aligning import conform, move_axis, operand
-from batchify._library.masks.rules import F, forward, rule
-from batchify._library.numpy import joining
+from batchify._library.masks.aligning import conform, operand
+from batchify._library.masks.rules import forward, if_it_varies, rule, varies
 from batchify._library.numpy.define import Array, as_array, astype
 from batchify._library.numpy.selection import (
     Mask,
     Selection,
-    all_of,
-    length_of,
-    masks_of,
     may_vary,
+    numbers_under,
     prefix,
-    ranks,
     selected,
-    whole_of,
 )
 from batchify._tracing import (
-    BatchedMatrix,
     Function,
-    call_concretely,
     call_numpy,
     current_trace,
     data,
@@ -39,43 +30,19 @@ from batchify._tracing import (
     known_value,
     lookup,
     map_matrices,
-    matrices_in,
     name_of,
     refuse,
-    refuse_argument,
     static_value,
     value_of,
-    wrap,
 )
 from batchify._tracing.advice import rewrite_for
 
 _LARGEST_BOUND = 1 << 14  # More is no count of elements, but the range of a dtype.
 
 
-def _varies(*objects: Any) -> bool:
-    found = matrices_in(objects)
-    return any(isinstance(x, Selection) or known_value(x) is None for x in found)
-
-
-def _if_it_varies(function: Function) -> Callable[[F], F]:
-    """Register a definition. On values that all items share, NumPy itself answers."""
-
-    def register(definition: F) -> F:
-        @wraps(definition)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            if _varies(args, *kwargs.values()):
-                return definition(*args, **kwargs)
-            return call_concretely(function, *args, **kwargs)
-
-        implements(function)(call)
-        return definition
-
-    return register
-
-
 def _axis_of(function: Function, count: Any) -> tuple[Mask, int]:
     """The mask and the bound of an axis with `count` elements."""
-    if not _varies(count):
+    if not varies(count):
         return None, map_matrices(known_value, count)
     if count.ndim or count.dtype.kind not in "iu":
         _refuse_shape(function)
@@ -129,7 +96,7 @@ _plain_full, _plain_linspace = lookup(np.full), lookup(np.linspace)
 @implements(np.full)
 def full(shape: Any, fill_value: Any, *args: Any, **kwargs: Any) -> Array:
     assert _plain_full is not None
-    if not _varies(shape):
+    if not varies(shape):
         return _plain_full(shape, fill_value, *args, **kwargs)
     masks, bounds = _axes_of(np.full, shape)
     if (array := operand(fill_value)).ndim:
@@ -137,25 +104,21 @@ def full(shape: Any, fill_value: Any, *args: Any, **kwargs: Any) -> Array:
     return selected(call_numpy(np.full, bounds, fill_value, *args, **kwargs), masks)
 
 
-@_if_it_varies(np.eye)
+@if_it_varies(np.eye)
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
     masks, bounds = _axes_of(np.eye, (N, N if M is None else M))
-    if masks[0] is masks[1] and not _varies(k) and (not k or not masks[0]):
+    if masks[0] is masks[1] and not varies(k) and (not k or not masks[0]):
         return selected(call_numpy(np.eye, *bounds, known_value(k), dtype), masks)
-    rows, columns = map(_numbers, masks, bounds)
+    rows, columns = map(numbers_under, masks, bounds)
     return selected(astype(rows[:, None] + k == columns, dtype), masks)
 
 
-@_if_it_varies(np.identity)
+@if_it_varies(np.identity)
 def identity(n: Any, dtype: Any = None) -> Array:
     return eye(n, dtype=dtype or float)
 
 
-def _numbers(mask: Mask, bound: int) -> Array:
-    return wrap(np.arange(bound)) if mask is None else ranks(mask)
-
-
-@_if_it_varies(np.arange)
+@if_it_varies(np.arange)
 def arange(*args: Any, **kwargs: Any) -> Array:
     """Where the length differs between items, only of integers in steps of 1."""
     dtype = kwargs.pop("dtype", None) or np.int64
@@ -166,21 +129,21 @@ def arange(*args: Any, **kwargs: Any) -> Array:
     if current_trace().ranges.bounds(value_of(count)).low < 0:
         count = np.maximum(count, 0)
     mask, bound = _axis_of(np.arange, count)
-    return selected(astype(_numbers(mask, bound) + start, dtype).copy(), [mask])
+    return selected(astype(numbers_under(mask, bound) + start, dtype).copy(), [mask])
 
 
 @implements(np.linspace)
 def linspace(start: Any, stop: Any, num: Any = 50, *args: Any, **kwargs: Any) -> Any:
     assert _plain_linspace is not None
     has_options = args or kwargs.keys() - {"endpoint"}
-    if not _varies(num) or has_options or np.ndim(start) or np.ndim(stop):
+    if not varies(num) or has_options or np.ndim(start) or np.ndim(stop):
         return _plain_linspace(start, stop, num, *args, **kwargs)
     mask, bound = _axis_of(np.linspace, num)
     dtype = call_numpy(np.linspace, start, stop, 2).dtype
     start, stop, numbers = (
         astype(start, dtype),
         astype(stop, dtype),
-        _numbers(mask, bound),
+        numbers_under(mask, bound),
     )
     intervals = np.maximum(num - bool(kwargs.get("endpoint", True)), 1)
     points = (
@@ -189,111 +152,49 @@ def linspace(start: Any, stop: Any, num: Any = 50, *args: Any, **kwargs: Any) ->
     return selected(np.where(numbers == intervals, stop, points), [mask])
 
 
-@rule("numpy", "nonzero ndarray.nonzero")
-def _nonzero(_: Function, a: Any) -> tuple[Array, ...]:
-    return nonzero(a)
+@if_it_varies(np.diag_indices)
+def diag_indices(n: Any, ndim: int = 2) -> tuple[Array, ...]:
+    return (arange(n),) * ndim
 
 
-@implements(np.nonzero, np.ndarray.nonzero)
-def nonzero(a: Any) -> tuple[Array, ...]:
-    a = operand(a)
-    flags, masks = astype(whole_of(a), bool), masks_of(a)
-    if not flags.ndim:
-        raise ValueError("Calling nonzero on 0d arrays is not allowed.")
-    if not any(masks) and known_value(flags) is not None:
-        return tuple(call_concretely(np.nonzero, flags))
-    mask = value_of((flags & all_of(masks) if any(masks) else flags).ravel())
-    grids = np.meshgrid(*map(_numbers, masks, flags.shape), indexing="ij")
-    return tuple(selected(grid.flatten(), [mask]) for grid in grids)
+@if_it_varies(np.tri)
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
+    masks, bounds = _axes_of(np.tri, (N, N if M is None else M))
+    rows, columns = map(numbers_under, masks, bounds)
+    return selected(astype(rows[:, None] + k >= columns, dtype), masks)
 
 
-@implements(np.flatnonzero)
-def flatnonzero(a: Any) -> Array:
-    return nonzero(operand(a).ravel())[0]
+@if_it_varies(np.tril_indices)
+def tril_indices(n: Any, k: Any = 0, m: Any = None) -> tuple[Array, ...]:
+    return tuple(np.nonzero(tri(n, m, k, bool)))
 
 
-@_if_it_varies(np.argwhere)
-def argwhere(a: Any) -> Array:
-    a = operand(a)
-    return np.stack(nonzero(a), axis=1) if a.ndim else argwhere(a[None])[:, :0]
+@if_it_varies(np.triu_indices)
+def triu_indices(n: Any, k: Any = 0, m: Any = None) -> tuple[Array, ...]:
+    return tuple(np.nonzero(~tri(n, m, k - 1, bool)))
 
 
-@implements(np.ix_)
-def ix_(*args: Any) -> tuple[Array, ...]:
-    indices = []
-    for axis, x in enumerate(map(operand, args)):
-        if x.ndim != 1:
-            raise ValueError("Cross index must be 1 dimensional")
-        if x.dtype == bool:
-            x = operand(flatnonzero(x))
-        elif not whole_of(x).size:
-            x = astype(x, np.intp)
-        indices.append(
-            x[tuple(slice(None) if k == axis else None for k in range(len(args)))]
-        )
-    return tuple(indices)
+@rule("numpy", "diag_indices_from")
+def diag_indices_from(_: Function, arr: Array) -> Any:
+    if arr.ndim != 2:
+        return NotImplemented
+    fail_if(arr.shape[0] != arr.shape[1], ValueError, "the array must be square")
+    return call_numpy(np.diag_indices, arr.shape[0])
 
 
-@implements(np.compress)
-def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Array:
-    if (condition := operand(condition)).ndim != 1:
-        raise ValueError("condition must be a 1-d array")
-    options = {} if out is None else {"out": out}
-    return call_numpy(np.take, a, flatnonzero(condition), axis, **options)
+_plain_broadcast_to = lookup(np.broadcast_to)
 
 
-@implements(np.extract)
-def extract(condition: Any, arr: Any) -> Array:
-    return compress(operand(condition).ravel(), arr)
+@implements(np.broadcast_to, views=True)
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
+    assert _plain_broadcast_to is not None
+    if not varies(shape) and not isinstance(array, Selection):
+        return _plain_broadcast_to(array, shape, subok)
+    masks, bounds = _axes_of(np.broadcast_to, shape)
+    if (array := operand(array)).ndim > len(masks):
+        raise ValueError("input operand has more dimensions than the shape")
+    whole = conform(array, masks, bounds, broadcasts=True)
+    return selected(np.broadcast_to(whole, bounds), masks)
 
 
-@implements(np.delete)
-def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
-    arr = operand(arr)
-    is_single = isinstance(obj, BatchedMatrix) and not obj._is_ragged and obj.size == 1
-    is_plain = not isinstance(arr, Selection)
-    if is_plain and ((is_single and obj.dtype != bool) or not _varies(obj)):
-        return joining.delete(arr, obj, axis)
-    if axis is None:
-        arr, axis = arr.ravel(), 0
-    axis = normalize_axis_index(
-        static_value(axis, "the axis of numpy.delete"), arr.ndim
-    )
-    mask, bound = masks_of(arr)[axis], whole_of(arr).shape[axis]
-    if not isinstance(obj, slice) and (obj := operand(obj)).dtype == bool:
-        if obj.ndim != 1:
-            raise ValueError("boolean array argument obj to delete must be a vector")
-        kept = ~move_axis(obj, 0, mask, bound, broadcasts=False)
-    else:
-        kept = selected(np.ones(bound, bool), [mask])
-        kept[obj] = False
-    return arr[(slice(None),) * axis + (kept,)]
-
-
-@_if_it_varies(np.unique)
-def unique(ar: Any, *, return_counts: bool = False) -> Any:
-    ordered = np.sort(operand(ar).ravel())
-    whole, masks = whole_of(ordered), masks_of(ordered)
-    # NaNs sort last and count as one.
-    is_new = (whole[1:] != whole[:-1]) & (whole[:-1] == whole[:-1])
-    first = call_numpy(np.concatenate, [np.ones(min(len(whole), 1), bool), is_new])
-    starts = flatnonzero(selected(first, masks))
-    if not return_counts:
-        return ordered[starts]
-    return ordered[starts], np.diff(starts, append=length_of(masks[0], len(whole)))
-
-
-@_if_it_varies(np.trim_zeros)
-def trim_zeros(filt: Any, trim: str = "fb") -> Array:
-    """Of a vector."""
-    x, trim = operand(filt), trim.lower()
-    if x.ndim != 1 or trim not in ("f", "b", "fb", "bf"):
-        refuse_argument(np.trim_zeros, f"{x.ndim} axes and trim={trim!r}")
-    is_set = x != 0
-    start = np.sum(np.cumsum(is_set) == 0) if "f" in trim else None
-    stop = np.sum(np.cumsum(is_set[::-1]) > 0) if "b" in trim else None
-    return x[start:stop]
-
-
-rule("numpy", "full flatnonzero argwhere ix_ compress extract delete")(forward)
-rule("numpy", "unique trim_zeros")(forward)
+rule("numpy", "full broadcast_to")(forward)

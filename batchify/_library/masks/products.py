@@ -13,11 +13,11 @@ from batchify._library.numpy.products import parse_subscripts
 from batchify._library.numpy.selection import (
     filled,
     masks_of,
-    ranks,
+    numbers_under,
     selected,
     whole_of,
 )
-from batchify._tracing import Function, call_numpy, wrap
+from batchify._tracing import Function, call_numpy
 
 rule("numpy.ndarray", "dot trace")(forward)
 
@@ -150,7 +150,7 @@ def trace(_: Function, a: Any, /) -> Any:
 def _from_diagonal(a: Array) -> Array:
     """For each element of a matrix, its column less its row."""
     rows, columns = (
-        wrap(np.arange(bound)) if mask is None else ranks(mask)
+        numbers_under(mask, bound)
         for mask, bound in zip(masks_of(a)[-2:], whole_of(a).shape[-2:], strict=True)
     )
     return selected(columns - rows[:, None], masks_of(a)[-2:])

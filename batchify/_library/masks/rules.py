@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,9 +21,11 @@ from batchify._library.numpy.selection import (
 from batchify._tracing import (
     BatchedMatrix,
     Function,
+    call_concretely,
     call_merging,
     call_numpy,
     implements,
+    known_value,
     lookup,
     matrices_in,
     may_alias,
@@ -156,3 +159,25 @@ def _map_arrays(convert: Callable[[BatchedMatrix], Any], result: Any) -> Any:
         return getattr(result, "_make", tuple)(parts)
     is_array = isinstance(result, BatchedMatrix) and result._kind == "array"
     return convert(result) if is_array else result
+
+
+def varies(*objects: Any) -> bool:
+    """Whether any array or number in these differs between items."""
+    found = matrices_in(objects)
+    return any(isinstance(x, Selection) or known_value(x) is None for x in found)
+
+
+def if_it_varies(function: Function) -> Callable[[F], F]:
+    """Register a definition. On values that all items share, NumPy itself answers."""
+
+    def register(definition: F) -> F:
+        @wraps(definition)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if varies(args, *kwargs.values()):
+                return definition(*args, **kwargs)
+            return call_concretely(function, *args, **kwargs)
+
+        implements(function)(call)
+        return definition
+
+    return register

@@ -158,3 +158,33 @@ def interp(
     knots = filled(packed(xp).astype(np.float64), np.inf)
     y = looked_up(function, x, knots, filled(packed(fp), height), left)
     return y if right is None else np.where(x > end, astype(right, y.dtype), y)[()]
+
+
+@rule("numpy", "roll")
+def roll(_: Function, a: Any, shift: Any, axis: Any = None) -> Any:
+    a = operand(a)
+    if np.ndim(shift) or np.ndim(axis) or (axis is None and a.ndim > 1):
+        return NotImplemented
+    a, axis = _with_axis(a, axis)
+    whole, masks = whole_of(a), masks_of(a)
+    if (mask := masks[axis]) is None:
+        return selected(np.roll(whole, shift, axis), masks)
+    sources = (ranks(mask) - shift) % np.maximum(length_of(mask), 1)
+    sources = take_along(positions(mask), 0, sources)
+    return selected(take_along(whole, axis, sources), masks)
+
+
+@rule("numpy", "unwrap")
+def unwrap(function: Function, p: Any, /, *, axis: int = -1, **options: Any) -> Array:
+    """No element depends on those after it."""
+    p = packed(*_with_axis(p, axis))
+    return selected(function(filled(p, 0), axis=axis, **options), masks_of(p))
+
+
+@rule("numpy", "partition argpartition")
+def partition(function: Function, a: Any, kth: Any, axis: Any = -1) -> Array:
+    a, axis = _with_axis(a, axis)
+    kth, length = as_array(kth), a.shape[axis]
+    is_outside = ((kth >= length) | (kth < -length)) & (a.size > 0)
+    fail_if(is_outside, ValueError, "kth out of bounds")
+    return sort(np.sort if function is np.partition else np.argsort, a, axis)

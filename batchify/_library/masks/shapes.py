@@ -204,3 +204,24 @@ def vander(function: Function, x: Any, N: Any = None, increasing: bool = False) 
         return NotImplemented
     x = operand(x)
     return selected(function(whole_of(x), N, increasing), [*masks_of(x), None])
+
+
+@rule("numpy", "squeeze")
+def squeeze(_: Function, a: Any, axis: Any) -> Any:
+    masks = masks_of(a := operand(a))
+    if axis is None or any(masks[k] for k in axes_of(axis, a.ndim)):
+        return NotImplemented
+    kept = [mask for k, mask in enumerate(masks) if k not in axes_of(axis, a.ndim)]
+    return selected(np.squeeze(whole_of(a), axis), kept)
+
+
+@rule("numpy", "tile")
+def tile(function: Function, A: Any, reps: Any) -> Any:
+    reps = np.atleast_1d(known_value(reps)).tolist()
+    if not all(type(n) is int and n > 0 for n in reps):
+        return NotImplemented
+    a = operand(A)
+    a = a[(None,) * (len(reps) - a.ndim)]
+    for axis in range(-len(reps), 0):
+        a = concatenate(function, [a] * reps[axis], axis)
+    return a

@@ -94,14 +94,17 @@ class Selection(TracedArray):
 
     def _read(self) -> Data:
         """For code that needs a fixed shape. Each count of the masks is a branch."""
-        require_short([self], "this")
+        require_short([self], "this step")
         return contents_of(on_this_path(self))
 
     def __len__(self) -> int:
         if (mask := masks_of(self)[0]) is None:
             return len(self._whole)
-        require_short([self], "len(), or a loop outside a for statement,")
+        require_short([self], "iterating outside a for statement")
         return _count_on_this_path(mask)
+
+    def __iter__(self) -> Iterator[BatchedMatrix]:
+        return self._rows()
 
     def __bool__(self) -> bool:
         if self.size != 1:
@@ -206,6 +209,11 @@ def ranks(mask: Value) -> Array:
     if _is_prefix(mask):
         return np.arange(mask.size)
     return np.cumsum(wrap(mask)) - wrap(mask)
+
+
+def numbers_under(mask: Mask, bound: int) -> Array:
+    """The whole of ``np.arange(length)``, for an axis of `bound` under `mask`."""
+    return wrap(np.arange(bound)) if mask is None else ranks(mask)
 
 
 @_once

@@ -70,6 +70,14 @@ np.linalg.lstsq(X[:, c], X[:, :2] + y[:, None])
 np.linalg.pinv(Z[m]), np.linalg.svdvals(Z[m]), np.linalg.pinv(X[:, c])
 np.cov(Z[m].T), np.cov(z[m], y[m], ddof=0), np.cov(X[m], rowvar=False, bias=True)
 np.float64(sum(z[m]) + sum(v * v for v in z[m])), any(z[m] > 0), all(v > 0 for v in z[m]), max(z[n], default=x[0])
+np.union1d(I[m], I[n]), np.intersect1d(I[m], I[n]), np.setdiff1d(np.arange(len(x)), I), np.tri(m.sum(), 2)
+R = S[m][:, m]; R[np.diag_indices_from(R)] += 1; R[np.diag_indices(len(R))], R[np.triu_indices(len(R), 1)], R[np.tril_indices(len(R))]
+np.broadcast_to(X[0], Z[m].shape), np.broadcast_to(z[m], (2, m.sum())), np.tile(z[m], (2, 2)), Z[m][None].squeeze(0)
+np.roll(z[m], k), np.roll(Z[m], 2, 0), np.unwrap(3 * z[m]), np.select([z[m] > 0, y[m] > 0], [z[m], 1.0])
+np.array_equal(z[m], x[n]), np.array_equal(Z[m], X[m]), np.take_along_axis(Z[m], Z[m].argmax(1)[:, None], 1)
+*np.linalg.qr(Z[m]), *np.linalg.qr(Z[m], "complete"), np.linalg.qr(Z[m], "r")
+u, s, v = np.linalg.svd(Z[m], False); abs(u), s, abs(v), u * s @ v
+u, s, v = np.linalg.svd(Z[m]); u.T @ u, v @ v.T, u[:, : len(s)] * s @ v[: len(s)]
 special.erf(z[m]), np.allclose(z[m], x[m]), np.piecewise(x, [m], [np.exp, 0.0])
 """.strip().splitlines()
 
@@ -93,6 +101,8 @@ np.linalg.inv(S[np.ix_(m, n)] + 5 * np.eye(m.sum(), n.sum()))
 np.interp(y, np.sort(x)[m], z[m]), np.interp(y[n], np.sort(x)[m], z[m], -1, 1)
 np.polyfit(z[m], y[m], 0), np.polyfit(z[m], X[m], 0, w=y[m])
 np.zeros(m.sum() - 1)
+np.partition(z[m], 1)[1], np.linalg.cond(Z[m])
+z[m][0], *linalg.lstsq(Z[m], z[m])[::2]
 special.softmax(z[m])
 np.max(z[m]), np.quantile(z[m], [0.2, 0.9]), np.percentile(Z[m], 30, axis=0), special.logsumexp(z[m])
 np.max(z[m]), np.linalg.matrix_rank(Z[m]), np.linalg.norm(z[m], np.inf)
@@ -100,7 +110,7 @@ np.max(z[m]), np.linalg.matrix_rank(Z[m]), np.linalg.norm(z[m], np.inf)
 
 # These have no rule, and are traced once for each count.
 SHORT = """
-np.linalg.eigvalsh(S[np.ix_(m, m)]).sum(), np.roll(z[m], 1), np.tile(z[m], 2)
+np.linalg.eigvalsh(S[np.ix_(m, m)]).sum(), np.convolve(np.append(z[m], 1), y[:2])
 np.kron(z[m], y[:2]), np.pad(z[m], 1), np.repeat(z[m], 2), np.array_equal(z[m], y[n])
 a = z[m]; np.putmask(a, a > 0, 1.0); a
 np.sum([v for v in z[m]]), np.sum(z[m].tolist()), math.fsum(z[m])

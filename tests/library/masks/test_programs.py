@@ -108,8 +108,15 @@ def one_at_a_time(x):
     return y, first
 
 
+def collected(x):
+    found = []
+    for i in np.flatnonzero(x > 0):
+        found.append(i * x[i])
+    return np.median([0.0, *found])
+
+
 def leave_one_out(x):
-    return np.array([np.roll(x[np.arange(40) != i], 1)[0] for i in range(40)])
+    return np.array([np.pad(x[np.arange(40) != i], 1)[1] for i in range(40)])
 
 
 def vector(n):
@@ -127,6 +134,7 @@ PROGRAMS = [
     (robust_line, make_line),
     (either_side, vector(4)),
     (one_at_a_time, vector(40)),
+    (collected, vector(5)),
     (leave_one_out, vector(40)),
 ]
 
@@ -170,6 +178,7 @@ R = S[np.ix_(m, m)] + t * np.eye(m.sum()); np.linalg.inv(R).sum() + np.linalg.de
 np.linalg.lstsq(Z[m] + t, t * z[m])[0].sum() + np.linalg.pinv(Z[m] + t).sum()
 a = t * x; a[I[m]] = np.sin(t * z[m]); a[: m.sum()] += np.sort(t * z[m]); a @ y
 np.interp(np.sort(x), np.sort(x)[m], t * z[m]) @ y + np.trapezoid(z[m], t * y[m])
+A = X[m | (y > y.min())] + t; np.linalg.svd(A)[2][0, 0] ** 2
 np.linalg.eigvalsh(S[np.ix_(m, m)] + t * np.diag(z[m]))[-1]
 """.strip().splitlines()
 
@@ -214,17 +223,17 @@ def test_a_selection_as_data_of_a_gradient():
 
 def written_through_a_view(x):
     chosen = x[:4][x[:4] > 0]
-    np.squeeze(chosen[None], 0)[:] = 0
+    np.rot90(chosen[None])[:] = 0
     return chosen.sum()
 
 
 REFUSALS = [
     (lambda x: {"a": x[x > 0]}, r"result at \['a'\] holds(.|\n)*x\[mask\].mean\(\)"),
-    (lambda x: np.roll(x[x > 0], 1).sum(), r"numpy.roll takes(.|\n)*up to 32"),
+    (lambda x: np.pad(x[x > 0], 1).sum(), r"numpy.pad takes(.|\n)*up to 32"),
     (lambda x: np.i0(x[:3][x[:3] > 0]).sum(), "numpy.i0 cannot be batched"),
     (lambda x: grad(np.sum)(x[x > 0]).sum(), "of a derivative holds an array"),
     (lambda x: scan(lambda s, _: (s, s), x[x > 0], x)[0].sum(), "loop's state holds"),
-    (written_through_a_view, "writes to a selection that numpy.squeeze gave a view"),
+    (written_through_a_view, "writes to a selection that numpy.rot90 gave a view"),
 ]
 
 

@@ -99,7 +99,7 @@ REFUSALS = {
     "x[m]": r"length differs from item to item(.|\n)*np.where",
     "x[: abs(k)]": "length differs from item to item",
     "np.nonzero(m)": "length differs from item to item",
-    "np.union1d(d, I)": r"shape of what numpy.union1d(.|\n)*np.unique",
+    "np.setxor1d(d, I)": r"shape of what numpy.setxor1d(.|\n)*np.unique",
     "np.unique(d, return_index=True)": "numpy.unique cannot be batched with",
     "np.bincount(d)": "minlength",
     "np.arange(s)": r"numpy.arange(.|\n)*np.linspace",
