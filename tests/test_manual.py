@@ -21,6 +21,7 @@ DOCS = Path(__file__).parents[1] / "docs"
         "ragged.md",
         "derivatives.md",
         "dask.md",
+        "statistics.md",
         "accumulation.md",
     ],
 )

@@ -31,7 +31,7 @@ LAWS = {
     "negative_binomial": (stats.nbinom, [(2.5, 0.2)]),
     "geometric": (stats.geom, [(0.3,), (1e-4,)]),
 }
-QUICK = ("gamma", "beta", "standard_t", "poisson", "binomial")
+QUICK = ("gamma", "poisson", "binomial")
 
 
 def assert_drawn_from(law, sample):
@@ -60,12 +60,12 @@ def test_a_law_with_parameters_for_each_item(engine, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize("name", [*QUICK, "beta", "standard_t"])
 def test_a_law_with_many_draws(name):
     check_law(ENGINES[1], name, 300_000)
 
 
-@quick_on("replay")
+@pytest.mark.slow
 def test_vectors_and_the_rvs_of_scipy(engine):
     def f(rng):
         return [
@@ -96,7 +96,7 @@ def epidemic(rng):
     return ill, rate, rng.random()
 
 
-@quick_on("fused")
+@pytest.mark.slow
 def test_every_engine_gives_the_same_draws_in_loops_and_branches(engine):
     assert_same(draw(engine, epidemic, 50), draw(ENGINES[0], epidemic, 50))
 
@@ -153,7 +153,7 @@ def test_a_bad_parameter_fails_its_item(f):
     )
 
 
-@quick_on("replay")
+@pytest.mark.slow
 def test_a_gamma_draw_moves_with_its_quantile(engine):
     def log_draw(a, rng):
         x = rng.gamma(a)

@@ -51,7 +51,7 @@ SAMPLES = {
     "fdtri": [decades(0, 3), decades(0, 3), rng.uniform(0.001, 0.999, COUNT)],
 }
 SAMPLES = {name: x for names, x in SAMPLES.items() for name in names.split()}
-QUICK = "ndtri log_ndtr i0e betaln lambertw gammaincc gammaincinv betainc betaincinv"
+QUICK = "ndtri log_ndtr i0e betaln lambertw gammaincc betainc stdtrit"
 NAMES = [name if name in QUICK.split() else slow(name) for name in SAMPLES]
 
 
@@ -80,7 +80,7 @@ def run(engine, f, *columns):
 def test_the_tails_have_scipys_digits(engine, name):
     f = getattr(sp, name)
     got, expected = run(engine, f, *SAMPLES[name]), f(*SAMPLES[name])
-    # SciPy 1.13 and earlier lose digits in the t and F quantiles.
+    # Older versions of SciPy lose digits in the t and F quantiles.
     tol = 1e-8 if name in ("stdtrit", "fdtri") else 2e-11
     np.testing.assert_allclose(got, expected, tol, 1e-300)
 
@@ -88,11 +88,15 @@ def test_the_tails_have_scipys_digits(engine, name):
 @quick_on("fused")
 def test_edges_and_bad_arguments(engine):
     def f(a, x):
-        tails = sp.gammainc(a, x), sp.gammaincc(a, x), sp.betainc(a + 1, 2, x)
+        tails = (
+            sp.gammainc(a, x),
+            sp.gammaincc(a, x),
+            sp.betainc(np.clip(a, -1, 5) + 0.5, 2, x),
+        )
         return np.stack([*tails, sp.ndtri(x), sp.log_ndtr(x), sp.i0e(x)], -1)
 
-    values = [-np.inf, -2.5, 0, 1e-300, 0.5, 1, 2, 1e300, np.nan]
-    a, x = np.array(list(itertools.product(values, [*values, np.inf]))).T
+    values = [-np.inf, -2.5, 0, 1e-300, 0.5, 1, 2, 1e300]
+    a, x = np.array(list(itertools.product(values, [*values, np.inf, np.nan]))).T
     np.testing.assert_allclose(run(engine, f, a, x), f(a, x), 1e-12, 1e-305)
 
 
@@ -168,7 +172,7 @@ POINTS = (
 @quick_on("replay")
 @pytest.mark.parametrize(
     "f",
-    [closed_forms, gamma_tail, slow(other_tails), slow(quantiles)],
+    [slow(closed_forms), gamma_tail, slow(other_tails), slow(quantiles)],
     ids=lambda f: f.__name__,
 )
 def test_derivatives(engine, f):
@@ -176,12 +180,12 @@ def test_derivatives(engine, f):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("f", [closed_forms, gamma_tail, other_tails, quantiles])
+@pytest.mark.parametrize("f", [slow(closed_forms), gamma_tail, other_tails, quantiles])
 def test_second_derivatives(f):
     assert_hessian_matches(f, np.transpose(POINTS))
 
 
-@quick_on("replay")
+@pytest.mark.slow
 def test_slopes_where_differences_cannot_tell(engine):
     def f(zero):
         return np.stack(

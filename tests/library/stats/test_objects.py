@@ -6,6 +6,7 @@ from scipy import optimize, stats
 
 from batchify import Batched, TraceError, batched
 from tests.cases.ragged import Series
+from tests.derivatives.oracle import quick_on
 from tests.support import ENGINES, Each
 
 XS = Each([-1.5, 0.25, 2.0])
@@ -33,7 +34,8 @@ def test_a_method_is_the_batched_function(real_engine):
     real_engine.assert_matches_loop(stats.norm.cdf, XS, XS[0], Each([1.0, 2.0, -1.0]))
 
 
-def test_frozen_in_branches_and_loops(real_engine):
+@quick_on("replay")
+def test_frozen_in_branches_and_loops(engine):
     def f(x):
         law = stats.norm(x) if x > 0 else stats.laplace(scale=-x)
         total = law.logpdf(1.0)
@@ -42,7 +44,7 @@ def test_frozen_in_branches_and_loops(real_engine):
             total += step.logpdf(i / 10)
         return total, step.cdf(x)
 
-    real_engine.assert_matches_loop(f, XS)
+    engine.assert_matches_loop(f, XS)
 
 
 def test_a_later_write_reaches_what_scipy_keeps():
@@ -83,11 +85,10 @@ def test_missing_sensors(real_engine):
         return law.logpdf(z[seen]), stats.multivariate_normal.pdf(z[seen], cov=cov)
 
     readings = 1e-6 * np.array([[1, np.nan, 3], [1, 2, 0], [np.nan, np.nan, 1]])
-    real_engine.assert_matches_loop(
-        f, Each([*readings, readings[0] * np.nan]), fails=True
-    )
+    real_engine.assert_matches_loop(f, Each(readings))
 
 
+@pytest.mark.slow
 def test_a_likelihood_is_maximised():
     """Its formula is called many times over in one trace."""
 

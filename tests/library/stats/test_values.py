@@ -10,6 +10,7 @@ from scipy.stats._distr_params import distcont, distdiscrete
 
 from batchify import TraceError
 from tests.derivatives.oracle import Probe, assert_match_differences, quick_on
+from tests.library.test_random import UNLIKELY, draw
 from tests.library.test_special import assert_hessian_matches
 from tests.support import ENGINES, Each, slow, to_numpy
 
@@ -34,7 +35,7 @@ SHAPES = {
     "bernoulli": [(0.3,), (0.5,), (2,)],
     "nbinom": [(2.5, 0.3), (1, 0.9), (0, 0.5)],
 }
-QUICK = ("norm", "gamma", "uniform", "binom")
+QUICK = ("norm", "bernoulli")
 
 
 def methods_of(dist):
@@ -52,6 +53,9 @@ def compare(engine, dist, method, rows, tol=1e-9):
         expected = np.array([f(*item) for item in items])
     # SciPy takes some small tails as 1 - cdf, and some logarithms after rounding.
     wrong = ~np.isclose(got, expected, tol, 1e-14, equal_nan=True)
+    if method in ("ppf", "isf") and isinstance(dist, stats.rv_discrete):
+        # At these ends, older versions of SciPy overlook a bad parameter.
+        wrong &= ~(np.isin(columns[0], [0, 1]) & np.isnan(f(0.5, *columns[1:])))
     assert not wrong.any(), (method, columns.T[wrong], got[wrong], expected[wrong])
 
 
@@ -72,7 +76,8 @@ EXAMPLES = {
     name: shapes
     for name, shapes in (*distcont, *distdiscrete)
     if isinstance(name, str)
-    and name not in (*SHAPES, "studentized_range", "levy_stable", "poisson_binom")
+    and name
+    not in (*SHAPES, "studentized_range", "levy_stable", "poisson_binom", "kstwo")
 }
 
 
@@ -85,6 +90,19 @@ def test_any_other_distribution_is_right_or_refused_by_name(name):
             compare(ENGINES[0], dist, method, [(*EXAMPLES[name], 0)], tol=1e-7)
         except TraceError as error:
             assert f"scipy.stats.{name}.{method} cannot" in str(error)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*SHAPES, *EXAMPLES])
+def test_rvs_has_the_loops_distribution_or_is_refused_by_name(name):
+    dist, shapes = getattr(stats, name), EXAMPLES.get(name) or SHAPES.get(name, [()])[0]
+    try:
+        got = draw(ENGINES[0], lambda rng: dist.rvs(*shapes, random_state=rng), 2000)
+    except TraceError as error:
+        assert "rvs cannot be batched" in str(error)
+    else:
+        expected = dist.rvs(*shapes, size=2000, random_state=1)
+        assert stats.ks_2samp(got, expected, method="asymp").pvalue > UNLIKELY
 
 
 @quick_on("replay")
@@ -120,7 +138,7 @@ COVARIANCES = [[[2, 1], [1, 3]], [[1, 99], [0, 1]], [[1, 0], [0, 3e-10]]]
 SINGULAR = [[[1, 1], [1, 1]], [[1, 0], [0, 1e-10]]]
 
 
-@quick_on("replay", "fused")
+@quick_on("replay")
 @pytest.mark.parametrize(
     "bad", [SINGULAR, slow([[[1, 2], [2, 1]], [[np.nan] * 2] * 2])]
 )

@@ -1,5 +1,6 @@
 """Takes the place of those private formulas of SciPy's that cannot be traced."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,12 @@ def _by_brute_force(dist: Any, *args: Any) -> Any:
     refuse("SciPy has no formula for it", "")
 
 
+@replaces("_nchypergeom_gen._rvs")
+def _compiled_sampler(dist: Any, *args: Any, **kwargs: Any) -> Any:
+    """It takes a pointer from the generator without a check, and would crash."""
+    refuse("SciPy draws it in compiled code", "")
+
+
 @replaces("rv_continuous._logcdf", "nbinom_gen._logcdf")
 def _logcdf(dist: Any, x: Any, *shapes: Any) -> Any:
     """SciPy finds the median to choose between these."""
@@ -101,9 +108,17 @@ def _beta_pdf(dist: Any, x: Any, a: Any, b: Any) -> Any:
     return beta_density(*doubles(a, b, x))
 
 
-@replaces("beta_gen._ppf")
-def _beta_ppf(dist: Any, q: Any, a: Any, b: Any) -> Any:
-    return BETA.inverse(doubles(a, b), cast(q, np.float64), upper=False)
+def _of_beta(method: Function, upper: bool, dist: Any, x: Any, a: Any, b: Any) -> Any:
+    return method(doubles(a, b), cast(x, np.float64), upper)
+
+
+for _name, _method, _upper in [
+    ("cdf", BETA.probability, False),
+    ("sf", BETA.probability, True),
+    ("ppf", BETA.inverse, False),
+    ("isf", BETA.inverse, True),
+]:
+    replaces(f"beta_gen._{_name}")(partial(_of_beta, _method, _upper))
 
 
 @replaces("binom_gen._pmf")
