@@ -14,7 +14,7 @@ import scipy.special
 
 from batchify import Batched, batched, config
 
-ITEMS = 1 << 17
+ITEMS = 1 << 18
 DTYPES = np.float32, np.float64
 WIDE, UNIT, POSITIVE = (-10, 10), (-1, 1), (0.01, 100)
 # The range of each argument.

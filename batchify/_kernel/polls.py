@@ -21,13 +21,13 @@ GPU_FUEL = 1 << 17
 # makes polls hardly more frequent.
 _SMALL_PART = 32
 
-# Many functions of floats call the C library for each lane.
+# An elementary function is dozens of instructions.
 _COSTS_FOR_FLOATS = {
     **{name: 32 for name, op in SCALAR_OPS.items() if op.kinds in ("f", "fc")},
     **dict.fromkeys(("sqrt", "divide"), 4),
     "power": 32,
 }
-# C's fmod divides bit by bit, for microseconds if the exponents are far apart.
+# If the exponents are far apart, C's fmod divides bit by bit, for microseconds.
 _CALLS_FMOD = "fmod", "remainder", "floor_divide"
 _FMODS_BETWEEN_POLLS = 512
 

@@ -10,6 +10,7 @@ from functools import partial
 
 from batchify._backends.cpu.libm import call_libm
 from batchify._backends.cpu.vector_math import VECTOR_FUNCTIONS
+from batchify._backends.cpu.vector_math.hypotenuse import compare
 from batchify._backends.cpu.writer import DType, Reg, Variable, outlined
 
 
@@ -170,8 +171,8 @@ OPERATIONS: dict[str, Callable[..., Reg]] = {
     "maximum": partial(_extreme, operator.gt),
     "equal": Reg.equals,
     "not_equal": Reg.differs,
-    "less": operator.lt,
-    "less_equal": operator.le,
+    "less": partial(compare, operator.lt),
+    "less_equal": partial(compare, operator.le),
     "select": Reg.select,
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,

@@ -18,7 +18,14 @@ from batchify._kernel.ir import (
 _TYPICAL_STEPS = 8  # Of a loop that ends when its items have converged.
 _MISPREDICTION_STEPS = 40  # At the end of a loop whose length keeps changing.
 _SHORT_LATENCY = 3
-_LATENCIES = {"fma": 4, "divide": 12, "sqrt": 18, "negative": 0, "index": 0}
+_LATENCIES = {
+    "fma": 4,
+    "power": 24,
+    "divide": 12,
+    "sqrt": 18,
+    "negative": 0,
+    "index": 0,
+}
 
 
 def executions(

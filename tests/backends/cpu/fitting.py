@@ -62,13 +62,11 @@ EXP, LOG, ANGLE, TANGENT = 0.3467, 0.1716, 0.795, 0.4143
 FITS = {
     "exp": around_zero(lambda r: (mp.expm1(r) - r) / r**2, EXP, {32: 6, 64: 11}),
     "exp2": around_zero(lambda r: (2**r - 1) / r, 0.5, {32: 6, 64: 12}),
-    "short_exp2": around_zero(lambda r: (2**r - 1) / r, 0.5, {64: 7}),
     "sinh": in_square(lambda r: (mp.sinh(r) - r) / r**3, EXP, {32: 3, 64: 5}),
     "cosh": in_square(lambda r: (mp.cosh(r) - 1) / r**2, EXP, {32: 3, 64: 6}),
     "log": in_square(lambda s: 2 * (mp.atanh(s) - s) / s**3, LOG, {32: 3, 64: 7}),
     "long_log": in_square(long_log, 2 * LOG, {32: 3, 64: 8}),
-    "short_log2": in_square(lambda s: 2 * mp.atanh(s) / s / mp.ln2, LOG, {64: 5}),
-    "cbrt": Fit(lambda f: mp.cbrt(1 + f) ** -2, -0.293, 0.4143, {32: 6, 64: 9}),
+    "cbrt": around_zero(lambda e: mp.cbrt(1 + e) ** -2, 0.11, {32: 4, 64: 6}),
     "sin": in_square(lambda r: (mp.sin(r) - r) / r**3, ANGLE, {32: 4, 64: 7}),
     "cos": in_square(
         lambda r: (mp.cos(r) - 1 + r**2 / 2) / r**4, ANGLE, {32: 3, 64: 6}

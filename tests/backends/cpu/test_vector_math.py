@@ -33,11 +33,11 @@ WIDER = {np.float32: np.float64, np.float64: np.longdouble}
 each_dtype = pytest.mark.parametrize("dtype", list(WIDER))
 
 
-def all_functions(dtype):
+def all_functions(dtype, shared=()):
     def body(g, *xs):
         return [g.emit(name, *xs[: SCALAR_OPS[name].arity]) for name in NAMES]
 
-    return build(body, *[((), dtype)] * 2)
+    return build(body, *[((), dtype)] * 2, shared=shared)
 
 
 @functools.cache
@@ -226,6 +226,17 @@ def test_narrower_vectors_give_the_same_bits(dtype, monkeypatch):
         assert_identical(got, wide[name], name)
 
 
+def test_scalars_give_the_same_bits():
+    """What only a shared operand decides is computed once for a tile."""
+    graph = all_functions(np.float64, shared=[0])
+    executable, (x, y) = CpuExecutable(graph), hard_arguments(np.float64, 20)
+    scalars = [run(executable, graph, x[i, ...], y[i : i + 1]) for i in range(len(x))]
+    for (name, want), got in zip(
+        evaluate(np.float64, x, y).items(), np.hstack(scalars), strict=True
+    ):
+        assert_identical(got, want, name)
+
+
 @each_dtype
 def test_all_compile_for_neon(dtype, monkeypatch):
     target = Target("aarch64-unknown-linux-gnu", "generic", "+neon")
@@ -248,3 +259,33 @@ def test_the_coefficients_are_those_of_the_fit():
     from tests.backends.cpu import fitting
 
     assert fitting.PATH.read_text("utf-8") == fitting.source()
+
+
+@each_dtype
+@pytest.mark.parametrize("radius", [2, 0.1, 3e-12, 0, -1, 3e38])
+def test_a_length_compares_with_a_constant_as_its_value_does(dtype, radius):
+    def body(g, x, y):
+        length, bound = g.emit("hypot", x, y), g.constant(np.array(radius, dtype))
+        orders = (length, bound), (bound, length)
+        return [g.emit(op, *pair) for op in ("less", "less_equal") for pair in orders]
+
+    rng, eps = np.random.default_rng(0), np.finfo(dtype).eps
+    angles = np.repeat(rng.uniform(0, 7, (41, 8)), 32, axis=1)  # Whole tiles alike.
+    sizes = radius * (1 + float(eps) * np.arange(-20, 21)[:, None])
+    near = np.reshape([sizes * np.cos(angles), sizes * np.sin(angles)], (2, -1))
+    edges = itertools.product([0, radius, np.inf, np.nan], repeat=2)
+    parts = near, hard_arguments(dtype, 100), np.transpose(list(edges))
+    x, y = np.concatenate(parts, axis=1, dtype=dtype)
+    graph = build(body, *[((), dtype)] * 2)
+    length, bound = evaluate(dtype, x, y)["hypot"], dtype(radius)
+    wanted = length < bound, bound < length, length <= bound, bound <= length
+    np.testing.assert_array_equal(run(CpuExecutable(graph), graph, x, y), wanted)
+
+
+def test_many_lengths_share_one_copy_of_the_code():
+    graph = build(lambda g, x, y: [g.emit("hypot", x, y)], *[((15,), np.float64)] * 2)
+    executable, (x, y) = CpuExecutable(graph), hard_arguments(np.float64, 15)
+    x, y = x[:150].reshape(10, 15), y[:150].reshape(10, 15)
+    (got,) = run(executable, graph, x, y)
+    assert_identical(got.ravel(), evaluate(np.float64, x, y)["hypot"], "hypot")
+    assert executable.source.count("@llvm.sqrt") < 10

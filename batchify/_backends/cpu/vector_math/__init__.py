@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 from batchify._backends.cpu.vector_math import exponential, logarithmic, powers, special
 from batchify._backends.cpu.vector_math import trigonometric as circular
+from batchify._backends.cpu.vector_math.hypotenuse import hypot
 from batchify._backends.cpu.vector_math.remainder import fmod
 from batchify._backends.cpu.writer import Reg, outlined
 
@@ -54,5 +55,5 @@ VECTOR_FUNCTIONS: dict[str, Callable[..., Reg]] = {
     "cos": _one_of_two(circular.sincos, 1),
     "erf": _one_of_two(special.erf_and_erfc, 0),
     "erfc": _one_of_two(special.erf_and_erfc, 1),
-    "hypot": powers.hypot,  # A call would cost as much: it spills every vector.
+    "hypot": hypot,
 }

@@ -27,6 +27,11 @@ def _doublings(like: Reg) -> int:
     return exponent_bias(like) + fraction_bits(like) + 2
 
 
+def exp_limit(like: Reg) -> float:
+    """Beyond this, ``exp`` is zero or infinite."""
+    return _doublings(like) * math.log(2)
+
+
 def _nearest(x: Reg, factor: float, offset: int) -> tuple[Reg, Reg]:
     """``k = round(x * factor)``, and an integer whose low bits are ``k + offset``."""
     shifted = x.fma(factor, rounder(x) + offset)
@@ -56,7 +61,7 @@ def _near_zero_expm1(r: Reg) -> Reg:
 
 def _exp_parts(x: Reg) -> tuple[Reg, Reg, Reg]:
     """``exp(x) = (1 + rest) * first * second``, the last two being powers of two."""
-    x = within(_doublings(x) * math.log(2), x)
+    x = within(exp_limit(x), x)
     r, exponent = _reduced(x, 2 * exponent_bias(x))
     return _near_zero_expm1(r), *_two_factors(exponent)
 
@@ -67,19 +72,23 @@ def exp(x: Reg) -> Reg:
 
 
 def exp_of_sum(x: Reg, low: Reg) -> tuple[Reg, Reg]:
-    """Two factors of ``exp(x + low)``, to 0.7 ulp. The second is a power of two.
+    """``exp(x + low)`` to 0.7 ulp, where `low` is about the rounding error of `x`.
 
-    `low` is the rounding error of `x`, and may be anything where `x` is out of range.
+    Returns ``exp(r)``, and an integer whose low bits are k. Neither means anything if
+    `x` is beyond `exp_limit`.
     """
-    limit = _doublings(x) * math.log(2)
-    low, x = (magnitude(x) < limit).select(low, 0), within(limit, x)
-    k, exponent = _nearest(x, 1 / math.log(2), 2 * exponent_bias(x))
+    k, exponent = _nearest(x, 1 / math.log(2), 0)
     log_high, log_low = words(LOG_2, x)
     r, low = k.fma(-log_high, x), k.fma(-log_low, low)
     head = r + 1
     tail = (r * r).fma(fitted("exp", r), r - (head - 1))
-    first, second = _two_factors(exponent)
-    return (head + (head + tail).fma(low, tail)) * first, second
+    return head + (head + tail).fma(low, tail), exponent
+
+
+def scaled(x: Reg, exponent: Reg) -> Reg:
+    """Times ``2 ** k``, for the k in the low bits of `exponent`."""
+    first, second = _two_factors(exponent + 2 * exponent_bias(x))
+    return x * first * second
 
 
 def exp2(x: Reg) -> Reg:

@@ -1,6 +1,7 @@
 """What all the functions share: the bits of a float, polynomials and rare cases."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
@@ -48,6 +49,12 @@ def with_sign_of(x: Reg, size: Reg) -> Reg:
     return size.intrinsic("copysign", x)
 
 
+def is_outside(x: Reg, least: float) -> Reg:
+    """Not ``least <= x < inf``, in one comparison of bits. `least` is positive."""
+    start = pattern(least, x)
+    return x.view("u") - start >= pattern(math.inf, x) - start
+
+
 def at_most(limit: float, x: Reg) -> Reg:
     """A NaN stays."""
     return (x > limit).select(limit, x)
@@ -70,11 +77,11 @@ def rough_half_reciprocal(x: Reg) -> Reg:
 def polynomial(x: Reg, coefficients: Sequence[float]) -> Reg:
     """Lowest power first.
 
-    Horner's rule would make each step wait for the last. So the higher terms go by
+    By Horner's rule each step waits for the last. So most of a long polynomial goes by
     Estrin's scheme, which sums pairs, then pairs of pairs. That rounds more often, but
     only in terms that are small.
     """
-    leading = 1 if len(coefficients) > 4 else len(coefficients) - 1
+    leading = 1 if len(coefficients) > 6 else len(coefficients) - 1
     terms, power = [x.lift(value) for value in coefficients[leading:]], x
     while len(terms) > 1:
         pairs = zip(terms[::2], terms[1::2], strict=False)

@@ -15,6 +15,7 @@ from batchify._backends.cpu.vector_math.floats import (
     exponent_bias,
     fitted,
     fraction_bits,
+    is_outside,
     magnitude,
     or_libm,
     pattern,
@@ -29,7 +30,7 @@ from batchify._backends.cpu.writer import Reg, Variable
 _LOG_10 = Fraction("2.30258509299404568401799145468436420760110148862877297603333")
 
 
-class Split(NamedTuple):
+class _Split(NamedTuple):
     """``2 ** k * m``. Where the logarithm is not finite, `k` is that logarithm."""
 
     k: Reg
@@ -45,9 +46,9 @@ def _split_normal(x: Reg) -> tuple[Reg, Reg]:
     return biased - (rounder(x) + exponent_bias(x)), m
 
 
-def split(x: Reg) -> Split:
+def _split(x: Reg) -> _Split:
     bits = fraction_bits(x)
-    unusual = x.view("u") - (1 << bits) >= pattern(math.inf, x) - (1 << bits)
+    unusual = is_outside(x, float(np.finfo(x.dtype).smallest_normal))
     k, m = map(Variable, _split_normal(x))
     with rarely(unusual):
         raised_k, raised_m = _split_normal(x * 2.0**bits)
@@ -55,7 +56,7 @@ def split(x: Reg) -> Split:
         special = x.equals(0).select(-math.inf, (x < 0).select(math.nan, special))
         k.set(unusual.select(special, k.get()))
         m.set(unusual.select(raised_m, m.get()))
-    return Split(k.get(), m.get(), unusual)
+    return _Split(k.get(), m.get(), unusual)
 
 
 def _positive_words(value: Fraction, like: Reg) -> tuple[float, float]:
@@ -75,21 +76,21 @@ def _series(m: Reg) -> tuple[Reg, Reg, Reg]:
 
 
 def log(x: Reg) -> Reg:
-    k, m, _ = split(x)
+    k, m, _ = _split(x)
     f, s, rest = _series(m)
     high, low = _positive_words(LOG_2, x)
     return k.fma(high, f + s.fma(rest, k * low))
 
 
 def log2(x: Reg) -> Reg:
-    k, m, _ = split(x)
+    k, m, _ = _split(x)
     f, s, rest = _series(m)
     high, low = words(1 / LOG_2, x)
     return k + f.fma(high, (s * high).fma(rest, f * low))
 
 
 def log10(x: Reg) -> Reg:
-    k, m, _ = split(x)
+    k, m, _ = _split(x)
     f, s, rest = _series(m)
     high, low = words(1 / _LOG_10, x)
     k_high, k_low = _positive_words(LOG_2 / _LOG_10, x)
@@ -103,7 +104,7 @@ def log_in_two_words(x: Reg) -> tuple[Reg, Reg]:
     With ``u = 2 s``, ``log(m) = u + u ** 3 * q``, and q is a little over 1 / 12. Each
     name that ends in ``_low`` holds what rounding took from the one without.
     """
-    k, m, _ = split(x)
+    k, m, _ = _split(x)
     f = m - 1
     inverse = x.lift(2) / (m + 1)
     u = f * inverse
@@ -127,7 +128,7 @@ def log_in_two_words(x: Reg) -> tuple[Reg, Reg]:
 
 def _log_of_sum(x: Reg, low: Reg) -> Reg:
     """``log(x + low)``, where `low` is about the rounding error of `x`."""
-    k, m, unusual = split(x)
+    k, m, unusual = _split(x)
     f, s, rest = _series(m)
     # The logarithm grows by low / x, and 1 / x is near 2 ** (1 - k) * (1 / 2 - s).
     scale = (m.view("u") - x.view("u") + pattern(2, x)).view("f")

@@ -3,7 +3,7 @@
 import math
 from fractions import Fraction
 
-from batchify._backends.cpu.vector_math.exponential import exp_of_sum
+from batchify._backends.cpu.vector_math.exponential import exp_limit, exp_of_sum, scaled
 from batchify._backends.cpu.vector_math.floats import (
     at_most,
     fitted,
@@ -25,15 +25,14 @@ def _upper_tail(x: Reg) -> Reg:
     ``(1 + 2 x) exp(x * x) erfc(x)`` stays near one, and is a polynomial in a ratio that
     is bounded (Shepherd and Laframboise, 1981).
     """
-    x = at_most(28, x)  # From here on it is zero.
+    x = at_most(math.sqrt(exp_limit(x)), x)  # From here on it is zero.
     factor = fitted("erfc", (x - 3) / (x + 3))
-    divisor = x.fma(2, 1)
-    inverse = x.lift(1) / divisor
+    inverse = x.lift(1) / x.fma(2, 1)
     rough = factor.fma(inverse, inverse)
-    residual = rough.fma(x * -2, (-rough + 1)) + factor
+    residual = rough.fma(x * -2, -rough + 1) + factor
     square = x * x
-    first, second = exp_of_sum(-square, (-x).fma(x, square))
-    return first.fma(rough, first * (residual * inverse)) * second
+    decay, exponent = exp_of_sum(-square, (-x).fma(x, square))
+    return scaled(decay.fma(rough, decay * (residual * inverse)), exponent)
 
 
 def erf_and_erfc(x: Reg) -> list[Reg]:

@@ -73,7 +73,9 @@ def tan(x: Reg) -> Reg:
         polynomial(z, [term / terms[0] for term in terms[1:]])
         for terms in _TANGENT_FRACTION[x.dtype.itemsize]
     )
-    above, below = (r * z).fma(p, low), z.fma(q, -r * low)
+    # The square lacks 2 * r * low and its own rounding error, and q is near -1 / 2.
+    lost = r.fma(r, -z).fma(-0.5, -r * low)
+    above, below = (r * z).fma(p, low), z.fma(q, lost)
 
     odd = (quadrant & 1).differs(0)
     top, top_rest = odd.select(1, r), odd.select(below, above)
