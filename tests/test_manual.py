@@ -22,6 +22,8 @@ DOCS = Path(__file__).parents[1] / "docs"
         "derivatives.md",
         "dask.md",
         "statistics.md",
+        "solvers.md",
+        "rotations.md",
         "accumulation.md",
     ],
 )

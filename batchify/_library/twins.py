@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from batchify._structs import StructKind, flatten, register_foreign
-from batchify._tracing import BatchedMatrix, known_value, refuse
+from batchify._tracing import BatchedMatrix, is_concrete, known_value, refuse
 from batchify._tracing.registry import imported, list_as
 
 T = TypeVar("T", bound=type["Twin"])
@@ -40,6 +40,11 @@ class Twin:
     def __class__(self) -> Any:
         """Makes `isinstance` answer as in the loop, in SciPy's own code too."""
         return imported(self._real_name)
+
+    def __repr__(self) -> str:
+        if all(map(is_concrete, vars(self).values())):
+            return repr(real_object(self))
+        return f"{type(self).__name__}({vars(self)})"
 
     def __getattr__(self, name: str) -> Any:
         """SciPy's own code may read the private attributes of what it is handed."""
@@ -116,6 +121,14 @@ def twin_for(cls: type) -> type[Twin] | None:
     """The twin that replaces exactly this class."""
     twin = _REPLACING.get((str(cls.__module__).partition(".")[0], cls.__name__))
     return twin if twin and imported(twin._real_name) is cls else None
+
+
+def owner_of(function: Any) -> Any:
+    """For a method such as ``Rotation.apply``, its class, if that has a twin."""
+    class_name, _, name = str(getattr(function, "__qualname__", "")).partition(".")
+    twin = _REPLACING.get(("scipy", class_name))
+    real = twin and imported(twin._real_name)
+    return real if getattr(real, name, None) == function else None
 
 
 def real_object(obj: Any) -> Any:

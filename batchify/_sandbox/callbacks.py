@@ -17,7 +17,6 @@ from batchify._tracing import (
     BatchedMatrix,
     Function,
     call_concretely,
-    current_trace,
     is_concrete,
     known_value,
     lookup,
@@ -26,8 +25,6 @@ from batchify._tracing import (
     value_of,
     wrap,
 )
-from batchify._tracing.dispatch import refuse_function
-from batchify._tracing.origins import source_of
 
 
 class _DiffersError(BaseException):
@@ -88,19 +85,9 @@ def _watched(callback: Any) -> Any:
     return functools.update_wrapper(call, callback, updated=())
 
 
-def refusing_by_name(real: Function, private: Function) -> StandIn:
-    """`private`, but if SciPy cannot take a callback's result, the error names it."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        refusals = current_trace().refusals
-        before = len(refusals)
-        try:
-            return private(*args, **kwargs)
-        except Exception as error:
-            has_callback = any(map(callable, (*args, *kwargs.values())))
-            if not (has_callback and refusals[before:]) or source_of(error):
-                raise
-        del refusals[before:]
-        refuse_function(real)
-
-    return StandIn(real, call)
+def closes_over_items(given: tuple[Any, ...], sandbox: Sandbox) -> bool:
+    """Whether a function among `given` can reach what differs between items."""
+    reached = Snapshot(filter(callable, given), sandbox).matrices
+    return any(
+        x._is_ragged or (not is_concrete(x) and value_of(x).batched) for x in reached
+    )

@@ -26,7 +26,10 @@ _NEEDS_REAL = (
     NEEDS_REAL_ARRAY,
     *(AS_NUMBER[what][0] for what in ("int", "float", "complex")),
 )
-_PASSING_ON = ("batchify._sandbox.", "batchify._control.", "contextlib", "functools")
+_PASSING_ON = (
+    *("batchify._sandbox.", "batchify._control.", "batchify._tracing.dispatch"),
+    *("contextlib", "functools"),
+)
 
 
 def reworded(refusal: Refusal, root: FrameType, function: Any) -> Refusal | None:

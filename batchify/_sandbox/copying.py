@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 import types
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from batchify._ir import DTYPES, native
 from batchify._library.random.generator import TracedGenerator
-from batchify._library.twins import Twin, twin_for
+from batchify._library.twins import Twin, owner_of, twin_for
 from batchify._sandbox import callbacks, classes, functions, impure, twins, uncopied
 from batchify._sandbox.copyable import can_clone, is_copyable
 from batchify._sandbox.distributions import enter_distribution
@@ -65,6 +66,8 @@ def make_private(value: Any, name: str, sandbox: Sandbox) -> Any:
         return twins.copy_instance(value, name, sandbox)
     if is_copyable(type(value)):
         return _copy_composite(value, name, sandbox)
+    if inspect.isroutine(value) and (real := owner_of(value)) is not None:
+        return getattr(sandbox.enter(real, real.__name__), value.__name__)
     if isinstance(value, types.FunctionType):
         return _copy_function(value, sandbox)
     if isinstance(
@@ -160,8 +163,6 @@ def _copy_function(function: types.FunctionType, sandbox: Sandbox) -> Any:
     if not is_compiled(package):
         return function
     private = functions.copy_if_traced(function, sandbox)
-    if package == "scipy":
-        private = callbacks.refusing_by_name(function, private)
     return uncopied.noting_getter(function, private, sandbox)
 
 
@@ -169,7 +170,7 @@ def _copy_method(method: Any, name: str, sandbox: Sandbox) -> Any:
     owner = sandbox.enter(method.__self__, name)
     if isinstance(owner, impure.Refused):
         return owner
-    if not isinstance(method, types.MethodType):
+    if not isinstance(method, types.MethodType) or issubclass(type(owner), Twin):
         return getattr(owner, method.__name__)
     if owner is method.__self__ and not is_users(method.__func__):
         return method

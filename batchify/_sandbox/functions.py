@@ -10,6 +10,7 @@ from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from batchify._errors import TraceError
+from batchify._sandbox.callbacks import closes_over_items
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.stand_ins import StandIn
 from batchify._structs.state import MISSING, Namespace
@@ -247,7 +248,9 @@ def copy_if_traced(original: FunctionType, sandbox: Sandbox) -> Function:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = plain(args), {k: plain(x) for k, x in kwargs.items()}
-        if not all(map(is_concrete, matrices_in((*args, *kwargs.values())))):
+        given = (*args, *kwargs.values())
+        is_traced = not all(map(is_concrete, matrices_in(given)))
+        if is_traced or closes_over_items(given, sandbox):
             refusals = current_trace().refusals
             before = len(refusals)
             try:

@@ -5,6 +5,8 @@ where the twin lacks the method, SciPy's own runs on real objects.
 """
 
 import functools
+import sys
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.snapshot import Snapshot
 from batchify._sandbox.stand_ins import ORIGINAL_OF
 from batchify._structs import static_key
+from batchify._structs.state import Namespace
 from batchify._tracing import call_concretely, is_concrete, known_value, refuse, wrap
 from batchify._tracing.registry import imported
 
@@ -51,6 +54,13 @@ def _adopted(obj: Any, sandbox: Sandbox, frozen: str | None = None) -> Any:
     return with_fields(sandbox.enter(twin, twin.__name__), fields)
 
 
+def _is_scipys_own(caller: FrameType) -> bool:
+    """Such code, as that of ``RigidTransform``, needs real arrays from a twin."""
+    variables = caller.f_globals
+    is_copy = isinstance(variables, Namespace)
+    return not is_copy and str(variables.get("__name__")).startswith("scipy.")
+
+
 class _Method:
     """A method of a twin's clone, static or not, that chooses whose code runs."""
 
@@ -60,9 +70,13 @@ class _Method:
         self._ours = vars(owners[0])[name] if owners else None
 
     def __get__(self, obj: Any, owner: type) -> Any:
-        return functools.partial(self._call, obj, owner)
+        bound = functools.partial(self._call, obj, owner)
+        vars(bound).update(__name__=self._title, __module__="")  # For messages.
+        return bound
 
     def _call(self, obj: Any, owner: type, /, *args: Any, **kwargs: Any) -> Any:
+        if obj is not None and _is_scipys_own(sys._getframe(1)):
+            return getattr(real_object(obj), self._name)(*real_object(args), **kwargs)
         sandbox, given = self._sandbox, (obj, *args, *kwargs.values())
         traced = [x for x in Snapshot(given, sandbox).matrices if not is_concrete(x)]
         draws = any(isinstance(x, TracedGenerator) for x in given)

@@ -57,7 +57,7 @@ _REWRITES = [
         "Fix the count: start + step * np.arange(n), or np.linspace(start, stop, n).",
     ),
     (
-        "fsolve root root_scalar brenth ridder toms748 fixed_point leastsq",
+        "fsolve root brenth ridder toms748 fixed_point leastsq",
         _UNKNOWN,
         "Use scipy.optimize.brentq or newton for one unknown, and least_squares for "
         "several.",
@@ -66,6 +66,12 @@ _REWRITES = [
         "minimize_scalar fmin fmin_bfgs fminbound brent golden",
         _UNKNOWN,
         "Use scipy.optimize.minimize, or brentq on the function's batchify.grad.",
+    ),
+    (
+        "BSpline make_interp_spline UnivariateSpline InterpolatedUnivariateSpline",
+        _UNKNOWN,
+        "Use scipy.interpolate.CubicSpline. Or turn a B-spline into a PPoly outside "
+        "the function, with PPoly.from_spline.",
     ),
     (
         "odeint",

@@ -56,7 +56,7 @@ def call_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         return call_concretely(_REPEATABLE.get(function, function), *args, **kwargs)
     if implementation is None:
         if any(known_value(x) is None for x in matrices):
-            refuse_function(function)
+            _refuse_function(function)
         return call_concretely(function, *args, **kwargs)
     try:
         return implementation(*leading, *args, **kwargs)
@@ -77,7 +77,7 @@ def _unwrapped(obj: Any) -> Any:
     return obj
 
 
-def refuse_function(function: Function) -> NoReturn:
+def _refuse_function(function: Function) -> NoReturn:
     name = name_of(function)
     cause, fix = rewrite_for(name)
     refuse(cause.format(name=name), fix)

@@ -47,11 +47,17 @@ class Solver:
         for name in [name for name in given if name not in supported]:
             value = given.pop(name)
             default = getattr(real.parameters.get(name), "default", None)
-            is_default = type(value) is type(default) and value == default
-            if not is_default and not (name == "tr_options" and value == {}):
+            if not _is_default(value, default):
                 fix = self._advice.get(name, _LEAVE_OUT)
                 refuse_option(self.name, f"the argument {name}", fix)
         return current_trace().enter(self._algorithm)(**given)
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    """All the ways to switch something off count as one."""
+    if not isinstance(value, int | float | str | tuple | list | dict | None):
+        return False
+    return bool(value == default or not (value or default))
 
 
 Solver("scipy.optimize.brentq", root_finding.brentq)

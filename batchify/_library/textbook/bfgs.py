@@ -75,7 +75,7 @@ def minimize(
             if not jac:
                 steps = np.where(x + settings["eps"] == x, steps, settings["eps"])
             gradient = quotients(value, x, y, steps, scheme)
-        return np.float64(as_number(y)), np.array(gradient, float).reshape(x.shape)
+        return as_number(y) * 1.0, np.array(gradient, float).reshape(x.shape)
 
     x, y, gradient, inverse, status, steps, trials = _descend(evaluate, x, settings)
     if may_vary(x):
@@ -83,7 +83,7 @@ def minimize(
         converged = (status == _SUCCESS) | (status == _PRECISION_LOSS)
         slack = 1e-2 * (1 + np.abs(x))
         x = solution_of(lambda x: exact_jacobian(value, x), x, converged, slack)
-        y, inverse = np.float64(value(x)), without_derivative(stopped(inverse))
+        y, inverse = value(x) * 1.0, without_derivative(stopped(inverse))
         gradient = without_derivative(stopped(gradient), ~np.asarray(converged))
     differences = 0 if jac is True or callable(jac) else 1 + (jac == "3-point")
     return OptimizeResult(

@@ -40,4 +40,18 @@ def solution_of(
     for _ in range(derivative_order()):
         step = np.dot(inverse, equation(x))
         x = differentiate_as(x, lambda: x - step)  # noqa: B023
-    return without_derivative(x, ~np.all((np.abs(step) <= slack) & converged))
+    is_sound = np.all((np.abs(step) <= slack) & converged)
+    if np.size(x) > 1:
+        nearby = stopped(exact_jacobian(equation, stopped(x - step)))
+        is_sound &= _is_isolated(slope, inverse, nearby)
+    return without_derivative(x, ~is_sound)
+
+
+def _is_isolated(slope: Any, inverse: Any, nearby: Any) -> Any:
+    """On a curve of solutions the Jacobian is singular, or so a Newton step away.
+
+    Neither test depends on the units of the unknowns.
+    """
+    drift = inverse @ (nearby - slope)
+    is_regular = np.abs(inverse * slope.T).max() < 1e13
+    return is_regular & (abs(np.sum(drift * drift.T)) < 0.1)

@@ -38,7 +38,9 @@ class LineSearch:
         self.c1, self.c2 = c1, c2
 
     def begin(self, value: Any, slope: Any, last_fall: Any) -> None:
-        self.start = self.best = self.other = Point(np.float64(0), value, slope)
+        self.start = self.best = self.other = Point(
+            np.float64(0), np.float64(value), slope
+        )
         guess = -2.02 * last_fall / slope  # As if it fell as far as the last time.
         self.step = guess if 0 < guess < 1 else np.float64(1)
         self.low, self.high = np.float64(0), 5 * self.step
@@ -53,7 +55,10 @@ class LineSearch:
 
     def advance(self, value: Any, slope: Any) -> Any:
         """Choose the next `step` after one that was not accepted. False if none is."""
-        trial, is_low = Point(self.step, value, slope), self._is_low_enough(value)
+        trial, is_low = (
+            Point(self.step, np.float64(value), slope),
+            self._is_low_enough(value),
+        )
         self.has_turned = self.has_turned | (is_low & (slope >= 0))
         # At first it seeks the point that is lowest beneath the line of least descent.
         is_tilted = ~self.has_turned & ~is_low & (value <= self.best.value)

@@ -77,15 +77,19 @@ def quad(
     a, b = np.float64(float(a)), np.float64(float(b))
     if points is not None and (np.isinf(a) or np.isinf(b)):
         raise ValueError("Infinity inputs cannot be used with break points.")
+    # What is known of the ends while tracing leaves out the code for the other cases.
     is_unbounded = any([is_concrete(end) and np.isinf(end) for end in (a, b)])  # noqa: C419
+    is_whole_line = all([not is_concrete(end) or np.isinf(end) for end in (a, b)])  # noqa: C419
+    is_whole_line = is_whole_line and points is None and np.isinf(a) & np.isinf(b)
     rule = _INFINITE if is_unbounded else _FINITE
     low, high, sign = (b, a, -1.0) if b < a else (a, b, 1.0)
 
     def integrate(part: Function) -> tuple[float, float]:
+        def value(x: Any) -> float:
+            return float(part(func(float(x), *args)))
+
         def over(low: Any, high: Any) -> tuple[Any, Any]:
-            f = _on_unit_interval(
-                lambda x: float(part(func(float(x), *args))), low, high
-            )
+            f = _on_unit_interval(value, low, high, is_whole_line)
             return _adapt(f, rule, epsabs, epsrel, int(limit))
 
         if points is None:
@@ -107,24 +111,21 @@ def quad(
     return real[0] + 1j * imaginary[0], real[1] + 1j * imaginary[1]
 
 
-def _on_unit_interval(f: Function, low: Any, high: Any) -> Function:
+def _on_unit_interval(f: Function, low: Any, high: Any, is_whole_line: Any) -> Function:
     """A function whose integral from 0 to 1 is that of `f` from `low` to `high`."""
-    is_open_below, is_open_above = np.isinf(low), np.isinf(high)
+    is_finite = ~(np.isinf(low) | np.isinf(high))
+    origin = np.where(np.isinf(low), np.where(np.isinf(high), 0.0, high), low)[()]
+    way = np.where(np.isinf(low), -1.0, 1.0)[()]
 
     def integrand(t: Any) -> Any:
-        if is_open_below or is_open_above:
-            away, weight = (1 - t) / t, 1 / (t * t)
-            if is_open_below:
-                x = -away if is_open_above else high - away
-            else:
-                x = low + away
-        else:
+        if is_finite:
             x, weight = low + t * (high - low), high - low
-        y = f(x)
-        if is_open_below and is_open_above:
-            y = y + f(-x)
+        else:
+            x, weight = origin + way * (1 - t) / t, 1 / (t * t)
+        y = f(x) + f(-x) if is_whole_line else f(x)
         # An empty range gives zero even at a pole, but has a derivative by its ends.
-        return 0.0 if low == high and not np.isfinite(y * weight) else y * weight
+        is_void = (low == high) & ~(is_finite & np.isfinite(y))
+        return np.where(is_void, 0.0, y * weight)
 
     return integrand
 
@@ -162,8 +163,8 @@ def _adapt(
     # An interval wider than `fine` is coarse. Before each extrapolation the coarse ones
     # are made accurate, so that the error that is left comes from the singularity.
     count, worst, fine, is_settling = 1, np.int64(0), np.float64(0.5), np.False_
-    is_running = ((error > tolerance(area)) | is_guess) & (count < limit)
-    while is_running:
+    # Unlike a `while`, this loop has a bound, so its derivative needs no checkpoints.
+    for _ in range(limit - 1 if (error > tolerance(area)) | is_guess else 0):
         width = widths[worst] / 2
         halves = starts[worst] + np.array([0.0, width])
         pair, doubts, _ = _apply(f, rule, halves, width)
@@ -181,7 +182,8 @@ def _adapt(
             if doubt < its_error:
                 limit_of_sums, its_error = guess, doubt
         is_open = (error > tolerance(area)) & (its_error > tolerance(limit_of_sums))
-        is_running = is_open & (count < limit) & (width > 100 * _EPS * halves[1])
+        if not is_open & (width > 100 * _EPS * halves[1]):
+            break
     if (its_error < error) & (error > tolerance(area)):
         return limit_of_sums, its_error
     return area, error
@@ -195,22 +197,18 @@ def _extrapolate(table: Any, recent: Any, term: Any) -> tuple[Any, Any, Any, Any
     far the limit is from the `recent` ones.
     """
     (older, old), new = table, np.full(_COLUMNS, np.nan)
-    new[0], best, least, k = term, term, np.float64(np.inf), 0
-    is_running = ~np.isnan(older[0])
-    while is_running:
+    new[0], best, least = term, term, np.float64(np.inf)
+    for k in range(np.count_nonzero(~np.isnan(older + old)[:-1])):
         north, centre, south = older[k], old[k], new[k]
         to_west = older[k - 1] - centre if k else np.float64(np.inf)
         inverse = 1 / (north - centre) + 1 / (south - centre) - 1 / to_west
         gap = min(abs(north - centre), abs(south - centre), abs(to_west))
-        # From where either fails, the table would hold only rounding errors.
-        is_running = (gap > _EPS * abs(centre)) & (abs(inverse * centre) > 1e-4)
-        if is_running:
-            k += 1
-            new[k] = east = centre + 1 / inverse
-            change = abs(east - south) + abs(south - centre) + abs(centre - north)
-            if change <= least:
-                best, least = east, change
-            is_running = (k + 1 < _COLUMNS) & ~np.isnan(older[k] + old[k])
+        if not (gap > _EPS * abs(centre)) & (abs(inverse * centre) > 1e-4):
+            break  # From here on the table would hold only rounding errors.
+        new[k + 1] = east = centre + 1 / inverse
+        change = abs(east - south) + abs(south - centre) + abs(centre - north)
+        if change <= least:
+            best, least = east, change
     error = max(np.abs(best - recent).sum(), 5 * _EPS * abs(best))
     recent = np.where(np.isnan(older[0]), recent, np.append(recent[1:], best))
     return np.stack([old, new]), stopped(recent), best, stopped(error)

@@ -150,16 +150,3 @@ def to_euler(q: Any, seq: str) -> Any:
     angles = np.stack([first, middle, third][:: 1 if is_extrinsic else -1], axis=-1)
     angles = np.where(angles < -np.pi, angles + 2 * np.pi, angles)
     return np.where(angles > np.pi, angles - 2 * np.pi, angles)
-
-
-def shortest_arc(a: Any, b: Any) -> Any:
-    """The least rotation that turns the unit vector `b` into the unit vector `a`."""
-    axis, cosine = np.cross(b, a), a @ b
-    if cosine > 0:
-        return normalised(np.append(axis, 1 + cosine))
-    # Near half a turn the axis is mostly rounding error, but must be normal to `a`.
-    axis = axis - (axis @ a) * a
-    sine = np.linalg.norm(axis)
-    if sine == 0:
-        axis = np.cross(a, 1.0 * (np.arange(3) == np.argmin(np.abs(a)))) * -1
-    return from_rotvec(np.arctan2(sine, cosine) * axis / np.linalg.norm(axis))

@@ -11,6 +11,7 @@ import numpy as np
 
 from batchify._library.scipy.options import refuse_option
 from batchify._library.textbook import quaternions
+from batchify._library.textbook.alignment import align_one_exactly, kabsch
 from batchify._library.twins import Fields, Twin, twin_of, with_fields
 
 _NAME = "scipy.spatial.transform.Rotation"
@@ -58,7 +59,7 @@ class Rotation(Twin):
 
     @staticmethod
     def _real_from(real_class: Any, fields: Fields) -> Any:
-        return real_class(np.array(fields["quat"], float), normalize=False)
+        return real_class(_vectors(fields["quat"], "quat", 4), normalize=False)
 
     @staticmethod
     def from_quat(quat: Any, *, scalar_first: bool = False) -> Any:
@@ -126,9 +127,9 @@ class Rotation(Twin):
         if len(a) == 1 or np.isinf(weights).any():
             if return_sensitivity or np.isinf(weights).sum() > 1:
                 raise ValueError("One pair that must fit exactly allows no other.")
-            quat, sensitivity = _align_one_exactly(a, b, weights), None
+            quat, sensitivity = align_one_exactly(a, b, weights), None
         else:
-            quat, sensitivity = _kabsch(a, b, weights)
+            quat, sensitivity = kabsch(a, b, weights)
         errors = quaternions.squares(a - b @ quaternions.to_matrix(quat).T)[:, 0]
         rssd = np.sqrt(np.where(np.isinf(weights), 0.0, weights) @ errors)
         return (_rotation(quat), rssd, sensitivity)[: 3 if return_sensitivity else 2]
@@ -244,32 +245,6 @@ class Rotation(Twin):
 
 def _radians(angles: Any, degrees: bool) -> Any:
     return np.deg2rad(angles) if degrees else angles
-
-
-def _kabsch(a: Any, b: Any, weights: Any) -> tuple[Any, Any]:
-    """The best rotation, and Markley's (1988) sensitivity of it."""
-    moments = (weights[:, None] * a).T @ b
-    u, s, vh = np.linalg.svd(moments)
-    signs = np.array([1.0, 1.0, -1.0 if np.linalg.det(u @ vh) < 0 else 1.0])
-    x, y, z = s * signs
-    spread = (x * y + y * z + z * x) * np.eye(3) + moments @ moments.T
-    sensitivity = weights.mean() / ((x + y) * (y + z) * (z + x)) * spread
-    return quaternions.from_matrix(u * signs @ vh), sensitivity
-
-
-def _align_one_exactly(a: Any, b: Any, weights: Any) -> Any:
-    """The heaviest pair is made parallel, and the others decide the turn about it."""
-    first = np.argmax(weights)
-    axis = quaternions.normalised(a[first])
-    quat = quaternions.shortest_arc(axis, quaternions.normalised(b[first]))
-    if len(a) == 1:
-        return quat
-    c = b @ quaternions.to_matrix(quat).T
-    weights = np.where(np.isinf(weights), 0.0, weights)
-    sine = weights @ (np.cross(c, a) @ axis)
-    cosine = weights @ ((c * a).sum(axis=1) - (c @ axis) * (a @ axis))
-    turn = quaternions.from_rotvec(np.arctan2(sine, cosine) * axis)
-    return quaternions.product(turn, quat)
 
 
 @twin_of("scipy.spatial.transform.Slerp")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from batchify._library.derivatives import stopped
-from batchify._library.scipy.options import refuse_option
+from batchify._library.scipy.options import is_ragged, refuse_option
 from batchify._library.textbook.last_step import LastStep
 from batchify._library.textbook.solver_results import OdeResult, as_bool
 
@@ -140,6 +140,9 @@ def _validate(y: Any, atol: Any, max_step: Any, first_step: Any, span: Any) -> N
 
 
 def _times(t_eval: Any, start: Any, end: Any, direction: Any) -> Any:
+    if is_ragged(t_eval):
+        fix = "Loop over the times, and integrate from each to the next."
+        refuse_option("scipy.integrate.solve_ivp", "a ragged t_eval", fix)
     times = np.array(t_eval)
     if times.ndim != 1:
         raise ValueError("`t_eval` must be 1-dimensional.")

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from batchify._library.numpy.ragged_rows import elementwise_by_row
+from batchify._library.scipy.options import is_ragged, refuse_option
 from batchify._library.twins import Fields, Twin, twin_of, with_fields
 
 
@@ -34,6 +36,8 @@ class PPoly(Twin):
         )
 
     def __call__(self, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
+        if is_ragged(x) and self.axis == 0:
+            return elementwise_by_row(lambda row: self(row, nu, extrapolate), x)
         if nu < 0:
             raise ValueError("Order of derivative cannot be negative")
         extrapolate = self.extrapolate if extrapolate is None else extrapolate
@@ -163,6 +167,9 @@ class CubicSpline(CubicHermiteSpline):
 
 def _samples(x: Any, y: Any, axis: int) -> tuple[Any, Any]:
     """Both in double precision, with the samples of `y` along its first axis."""
+    if is_ragged(x) or is_ragged(y):
+        fix = "Give all items the same number of knots."
+        refuse_option("scipy.interpolate.CubicSpline", "ragged data", fix)
     if np.iscomplexobj(x):
         raise ValueError("`x` must contain real values.")
     x, y = np.array(x, float), np.array(y, complex if np.iscomplexobj(y) else float)

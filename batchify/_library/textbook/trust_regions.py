@@ -102,20 +102,24 @@ def levenberg_marquardt(
             radius, damping = shrink * min(radius, 10 * size), damping / shrink
         elif damping == 0 or ratio >= 0.75:
             radius, damping = 2 * size, damping / 2
-        if ratio >= 1e-4:
-            x, model, jacobians = trial, problem.model(trial, values), jacobians + 1
+        is_accepted = ratio >= 1e-4
+        x = trial if is_accepted else x
         fall, extent = max(abs(actual), predicted), length(weights * x)
         is_modest = ratio <= 2
         status = _status(
             (fall <= limits.ftol) & is_modest, radius <= limits.xtol * extent
         )
+        if is_accepted & (status == _RUNNING):
+            model, jacobians = problem.model(trial, values), jacobians + 1
+        elif is_accepted:  # As in SciPy, the covariance is from before the last step.
+            model = model._replace(cost=problem.cost(values))
         if status == _RUNNING:
             is_futile = ((fall <= _EPS) & is_modest) | (radius <= _EPS * extent)
             if is_futile | (calls >= limits.calls):
                 status = OUT_OF_CALLS
             elif _is_orthogonal(model, limits.gtol):
                 status = GTOL
-            calls += calls_per_jacobian if ratio >= 1e-4 else 0
+            calls += calls_per_jacobian if is_accepted else 0
     return Fit(x, model, status, calls, jacobians)
 
 

@@ -222,6 +222,8 @@ def test_what_is_no_minimum_has_no_derivative():
 
     assert np.isnan(grad(lambda a: found(a, maxiter=2).x[0])(2.0))
     assert np.isnan(grad(lambda a: found(a).hess_inv[0, 0])(2.0))
+    one_of_many = grad(lambda a: least_squares(lambda p: p @ p - a, [1, 2]).x[0])
+    assert np.isnan(one_of_many(2.0))
 
 
 @pytest.mark.parametrize(

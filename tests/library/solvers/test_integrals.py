@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 from scipy.integrate import quad, solve_ivp
+from scipy.stats import norm
 
 from batchify import Batched, batched, grad, jacobian
 from tests.library.solvers.support import (
@@ -29,6 +30,7 @@ INTEGRALS = {
     "whole line": lambda a: quad(
         lambda x: np.exp(-((x - 5 * a) ** 2)), -np.inf, np.inf
     ),
+    "a density": lambda a: quad(norm.pdf, -np.inf, a),
     "own infinity": lambda a: quad(np.exp, -np.inf if a > 1 else 0.0, a),
     "complex": lambda a: quad(lambda x: np.exp(1j * a * x), 0, 2, complex_func=True),
     "nested": lambda a: quad(lambda x: quad(lambda y: x * y, 0, a * x)[0], 0, 1),

@@ -59,6 +59,7 @@ ROWS = {
         newton(cubic, [1, 2], lambda x, a: 3 * x * x + 1, (a,), full_output=True)
     ),
     "nested": lambda a: brentq(lambda b: brentq(cubic, -9, 9, b) - a / 2, 0, 20),
+    "root_scalar": lambda a: optimize.root_scalar(lambda x: x - a, bracket=[0, 9]).root,
     "caught": with_fallback,
     "in a loop": in_a_loop,
 }
@@ -165,3 +166,5 @@ def test_another_solver_is_refused_by_its_name():
     assert "least_squares" in message
     message = refusal(lambda a: optimize.ridder(cubic, 0, 2, args=(a,)), items)
     assert "scipy.optimize.ridder" in message
+    message = refusal(lambda a: optimize.minimize_scalar(lambda x: (x - a) ** 2), items)
+    assert "scipy.optimize.minimize_scalar" in message

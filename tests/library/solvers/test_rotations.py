@@ -104,6 +104,7 @@ def aligned(q, v):
     found = [
         Rotation.align_vectors(a, b, abs(q), return_sensitivity=True),
         Rotation.align_vectors(v, q[:3]),
+        Rotation.align_vectors(v[0] * np.array([1, 2, 0]), [-v[0], -2 * v[0], 0]),
         Rotation.align_vectors(a, b, [1, np.inf, 2, 1]),
     ]
     return [(r.as_matrix(), float(rssd), *rest) for r, rssd, *rest in found]
@@ -124,7 +125,9 @@ def as_python(q, v):
 def with_scipys_own(q, v):
     group = Rotation.create_group("T")
     spline = transform.RotationSpline([0, 1, 2], group[:3])
-    mixed = spline(0.5) * Rotation.from_quat(q)
+    mixed = Rotation.from_quat(q) * spline(0.5)
+    frame = getattr(transform, "RigidTransform", None)  # From SciPy 1.16 on.
+    v = frame.from_rotation(MOUNT).as_matrix()[:3, :3] @ v if frame else v
     return group.apply(v), MOUNT.reduce(group).apply(v), mixed.as_quat()
 
 
@@ -211,6 +214,23 @@ def test_rotations_as_arguments_and_results(engine):
         move.check(engine.pack(poses), MOUNT)
 
 
+def test_methods_are_functions_to_map():
+    vectors = np.arange(6.0).reshape(2, 3)
+    stack = vmap(Rotation.from_rotvec)(vectors)
+    assert_equal(stack, Rotation.from_rotvec(vectors), 1e-15)
+    np.testing.assert_allclose(vmap(Rotation.as_matrix)(stack), stack.as_matrix())
+    np.testing.assert_allclose(vmap(MOUNT.apply)(vectors), MOUNT.apply(vectors))
+
+
+@pytest.mark.slow
+def test_each_item_turns_its_own_number_of_points(engine):
+    points = Each(np.random.default_rng(0).normal(size=(n, 3)) for n in (2, 9, 1, 4))
+    points.ragged = True
+    engine.assert_matches_loop(
+        lambda p, x: p.rotation.apply(x), Each(make_poses()), points
+    )
+
+
 def test_a_captured_rotation_is_guarded():
     stack = Rotation.from_rotvec(np.eye(3))
     f = batched(lambda v: stack[0].apply(v), engine="replay")
@@ -225,6 +245,7 @@ def test_a_captured_rotation_is_guarded():
     assert "captured Rotation" in refusal(overwrite, vectors)
 
 
+@pytest.mark.slow
 def test_a_class_that_the_user_registered_keeps_its_form(run_python):
     script = """if 1:
         import pickle, batchify

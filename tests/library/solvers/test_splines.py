@@ -64,6 +64,15 @@ def test_splines_are_scipys(engine, name):
     engine.assert_matches_loop(ROWS[name], *normal(6, 3), tol=1e-11)
 
 
+@pytest.mark.slow
+def test_each_item_has_its_own_number_of_points(engine):
+    points = Each(np.linspace(-1, 1, n) for n in (2, 9, 1, 4, 3))
+    points.ragged = True
+    engine.assert_matches_loop(
+        lambda y, t: CubicSpline(KNOTS, y)(t), *normal(6), points
+    )
+
+
 def test_an_item_with_bad_data_fails():
     def f(x):
         return CubicSpline([0, x, 2], np.log([1, 2, x - 0.5]))(1.0)
@@ -105,3 +114,6 @@ def test_what_is_missing_is_refused_by_its_name():
     assert "scipy.interpolate.CubicSpline.roots" in message
     message = refusal(lambda y: interpolate.PchipInterpolator(KNOTS, y)(0), *normal(6))
     assert "scipy.interpolate.PchipInterpolator cannot" in message
+    message = refusal(lambda y: interpolate.interp1d(KNOTS, y)(0), *normal(6))
+    assert "scipy.interpolate.interp1d cannot" in message
+    assert "np.interp" in message
