@@ -57,7 +57,7 @@ def measure(name, dtype, rounds):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("names", nargs="*", help="the default is all functions")
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=40)
     options = parser.parse_args(arguments)
     print("| | float32 | Times NumPy's speed | float64 | Times NumPy's speed |")
     print("|---|--:|--:|--:|--:|")

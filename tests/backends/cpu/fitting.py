@@ -53,6 +53,14 @@ def lgamma(t):
     return (mp.loggamma(2 + t) / t - (1 - mp.euler)) / t
 
 
+def logarithm(divisor):
+    def tail(divided):
+        s = divided * divisor
+        return 2 * (mp.atanh(s) / s - 1) / divided**2
+
+    return in_square(tail, LOG / divisor, {32: 3, 64: 7})
+
+
 def long_log(u):
     return (2 * mp.atanh(u / 2) - u - u**3 / 12) / u**5
 
@@ -64,7 +72,9 @@ FITS = {
     "exp2": around_zero(lambda r: (2**r - 1) / r, 0.5, {32: 6, 64: 12}),
     "sinh": in_square(lambda r: (mp.sinh(r) - r) / r**3, EXP, {32: 3, 64: 5}),
     "cosh": in_square(lambda r: (mp.cosh(r) - 1) / r**2, EXP, {32: 3, 64: 6}),
-    "log": in_square(lambda s: 2 * (mp.atanh(s) - s) / s**3, LOG, {32: 3, 64: 7}),
+    "log": logarithm(1),
+    "log2": logarithm(mp.ln2),
+    "log10": logarithm(mp.ln10),
     "long_log": in_square(long_log, 2 * LOG, {32: 3, 64: 8}),
     "cbrt": around_zero(lambda e: mp.cbrt(1 + e) ** -2, 0.11, {32: 4, 64: 6}),
     "sin": in_square(lambda r: (mp.sin(r) - r) / r**3, ANGLE, {32: 4, 64: 7}),

@@ -2,7 +2,7 @@
 
 Each reduces its argument, exactly where that matters, and sums a polynomial. A lane's
 result never depends on its neighbours. All need fused multiply-adds. The tests hold
-each function's bound on its error, which is 1 to 3 ulp.
+each function's bound on its error, which is at most 3 ulp.
 """
 
 from collections.abc import Callable, Sequence

@@ -40,10 +40,14 @@ class _Split(NamedTuple):
 
 def _split_normal(x: Reg) -> tuple[Reg, Reg]:
     bits, lowest = fraction_bits(x), pattern(math.sqrt(0.5), x)
-    moved = x.view("u") + (pattern(1, x) - lowest)
-    biased = ((moved >> bits) | pattern(rounder(x), x)).view("f")
-    m = ((moved & ((1 << bits) - 1)) + lowest).view("f")
-    return biased - (rounder(x) + exponent_bias(x)), m
+    if x.dtype.itemsize == 4:
+        moved = x.view("i") - lowest
+        k = (moved >> bits).convert("sitofp", x.dtype)
+    else:  # AVX2 can neither shift nor convert signed 64-bit integers.
+        moved = x.view("u") + (pattern(1, x) - lowest)
+        biased = ((moved >> bits) | pattern(rounder(x), x)).view("f")
+        k = biased - (rounder(x) + exponent_bias(x))
+    return k, ((moved & ((1 << bits) - 1)) + lowest).view("f")
 
 
 def _split(x: Reg) -> _Split:
@@ -67,12 +71,15 @@ def _positive_words(value: Fraction, like: Reg) -> tuple[float, float]:
     return float(high), float(value - Fraction(float(high)))
 
 
-def _series(m: Reg) -> tuple[Reg, Reg, Reg]:
-    """``log(m) = f + s * rest``, which keeps the exact ``f = m - 1`` in front."""
+def _series(m: Reg, name: str = "log", divisor: float = 1) -> tuple[Reg, Reg, Reg]:
+    """``log(m) / divisor = f / divisor + s * rest``, with s divided too.
+
+    That keeps the exact ``f = m - 1`` in front.
+    """
     f = m - 1
-    s = f / (m + 1)
+    s = f / m.fma(divisor, divisor)
     z = s * s
-    return f, s, z.fma(fitted("log", z), -f)
+    return f, s, z.fma(fitted(name, z), -f)
 
 
 def log(x: Reg) -> Reg:
@@ -84,17 +91,17 @@ def log(x: Reg) -> Reg:
 
 def log2(x: Reg) -> Reg:
     k, m, _ = _split(x)
-    f, s, rest = _series(m)
+    f, s, rest = _series(m, "log2", math.log(2))
     high, low = words(1 / LOG_2, x)
-    return k + f.fma(high, (s * high).fma(rest, f * low))
+    return k + f.fma(high, s.fma(rest, f * low))
 
 
 def log10(x: Reg) -> Reg:
     k, m, _ = _split(x)
-    f, s, rest = _series(m)
+    f, s, rest = _series(m, "log10", math.log(10))
     high, low = words(1 / _LOG_10, x)
     k_high, k_low = _positive_words(LOG_2 / _LOG_10, x)
-    small = (s * high).fma(rest, f.fma(low, k * k_low))
+    small = s.fma(rest, f.fma(low, k * k_low))
     return k.fma(k_high, f.fma(high, small))
 
 
