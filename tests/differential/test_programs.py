@@ -87,7 +87,7 @@ def _transposes_nothing(out, x, *, axes):
 def test_a_planted_fault_is_caught(engine, table, name, fault, monkeypatch, tmp_path):
     config.cache_dir = tmp_path  # No sound kernel is used, and no faulty one is kept.
     monkeypatch.setitem(table, name, fault)
-    with pytest.raises(AssertionError, match=r"Not equal|not equal"):
+    with pytest.raises(AssertionError, match=r"[Nn]ot equal|the loop gives"):
         search(lambda program: compare(engine, program), 50, shrink=False)
 
 
