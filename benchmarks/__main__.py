@@ -76,7 +76,7 @@ def run_cell(cell, names, traffic, budget, deadline):
         "compute_ns": 1e9 * cell.workload.flops(cell.n) / device.peak_flops(cell.dtype),
     }
     device.settle()
-    facts["memory_ns"] = 1e9 * cell.item_bytes / device.copy_bandwidth(traffic)
+    facts["memory_ns"] = 1e9 * cell.item_bytes / device.bandwidth(traffic)
     for name in names:
         if time.monotonic() > deadline:
             return
@@ -130,6 +130,7 @@ def main(argv=None):
             run(options, file)
     cells = report.read(options.merge or [options.out])
     (options.out / "table.md").write_text(report.table(cells))
+    (options.out / "summary.md").write_text(report.summary(cells))
     try:
         report.plot(cells, options.out / "plot.png")
     except ImportError as error:

@@ -12,6 +12,7 @@ import numpy as np
 
 import batchify
 from benchmarks.cell import Entry
+from benchmarks.peak import fused_multiply_adds
 
 _MAX_SAMPLES = 15
 
@@ -26,21 +27,20 @@ class Device:
             samples.append(self.seconds(entry, calls))
         return statistics.median(samples[1:] or samples)
 
-    def copy_bandwidth(self, traffic):
-        """Bytes read plus bytes written per second, between existing arrays."""
-        source, target = (self.xp.ones(traffic // 16) for _ in range(2))
-        entry = Entry(lambda: self.copy(target, source))
-        entry.call()
-        return 2 * source.nbytes / self.median_seconds(entry, 0.2)
+    def best_seconds(self, call, budget):
+        """A limit is the best that the machine did, not what it does as a rule."""
+        entry, started = Entry(call), time.perf_counter()
+        samples = [self.seconds(entry, 1), self.seconds(entry, 1)]
+        while time.perf_counter() - started < budget:
+            samples.append(self.seconds(entry, self.calls_per_sample(samples[1])))
+        return min(samples)
 
-    @functools.cache  # noqa: B019 - A device lasts as long as the process.
-    def peak_flops(self, dtype):
-        """The speed of one large product in the vendor's BLAS."""
-        n = self.peak_size
-        a, b, out = (self.xp.ones((n, n), dtype) for _ in range(3))
-        entry = Entry(lambda: self.xp.matmul(a, b, out=out))
-        entry.call()
-        return 2 * n**3 / self.median_seconds(entry, 0.5)
+    def bandwidth(self, traffic):
+        """Bytes moved per second, by a copy or by only reading, whichever is more."""
+        both = self.xp.ones(traffic // 16 * 2)
+        source, target = both.reshape(2, -1)
+        calls = lambda: self.copy(target, source), lambda: self.read(both)
+        return both.nbytes / min(self.best_seconds(call, 0.1) for call in calls)
 
 
 class Cpu(Device):
@@ -48,7 +48,7 @@ class Cpu(Device):
     xp = np
     default_megabytes = 256
     default_budget = 0.4
-    peak_size = 1536
+    peak_steps, peak_budget = 4_000_000, 1.0
     to_host = staticmethod(np.asarray)
 
     def __init__(self):
@@ -75,6 +75,17 @@ class Cpu(Device):
     def copy(self, target, source):
         parts = (np.array_split(x, self.threads) for x in (target, source))
         list(self._pool.map(np.copyto, *parts))
+
+    def read(self, source):
+        list(self._pool.map(np.max, np.array_split(source, self.threads)))
+
+    @functools.cache  # noqa: B019 - A device lasts as long as the process.
+    def peak_flops(self, dtype):
+        run, steps = fused_multiply_adds(dtype), [self.peak_steps] * self.threads
+        seconds = self.best_seconds(
+            lambda: list(self._pool.map(run, steps)), self.peak_budget
+        )
+        return self.threads * run(self.peak_steps) / seconds
 
     def synchronize(self):
         """Nothing is queued on a CPU."""
@@ -110,6 +121,16 @@ class Cuda(Device):
         end.record()
         end.synchronize()
         return cuda.get_elapsed_time(start, end) / 1e3 / calls
+
+    def read(self, source):
+        source.max()
+
+    @functools.cache  # noqa: B019 - A device lasts as long as the process.
+    def peak_flops(self, dtype):
+        """That of one large product, since cuBLAS has the tensor cores too."""
+        n = self.peak_size
+        a, b, out = (self.xp.ones((n, n), dtype) for _ in range(3))
+        return 2 * n**3 / self.best_seconds(lambda: self.xp.matmul(a, b, out=out), 0.5)
 
     def calls_per_sample(self, seconds):
         """Enough calls in a row that the first launch's latency does not count."""

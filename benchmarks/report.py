@@ -10,11 +10,12 @@ from benchmarks.workloads import WORKLOADS
 RECORDS = "results.jsonl"
 
 _LEGEND = """\
-Times are medians in nanoseconds per item. "Ahead" is the time of the fastest general
-library (JAX, PyTorch or NumPy) over batchify's. The floor is the larger of the bytes
-that must move over the measured copy bandwidth and the textbook flops over the measured
-peak; both floor columns use `f.into` where it was timed. "First call" includes tracing
-and compiling, with an empty disk cache. A star marks where batchify chose replay.
+Times are medians in nanoseconds per item. "batchify" is the default call, which
+allocates its result, and all ratios are for that. "Ahead" is the time of the fastest
+general library (JAX, PyTorch or NumPy) over it. The floor is the larger of the bytes
+that must move over the best measured bandwidth, and the flops that are needed over the
+measured peak. "First call" includes tracing and compiling, with an empty disk cache. A
+star marks where batchify chose replay.
 """
 
 
@@ -57,14 +58,30 @@ def _nanoseconds(cell, name):
 
 def _floors(cell):
     """The floor and the memory floor, as measured beside our own time if possible."""
-    record = cell.get("into") or cell.get("batchify") or next(iter(cell.values()))
+    record = cell.get("batchify") or next(iter(cell.values()))
     return max(record["memory_ns"], record["compute_ns"]), record["memory_ns"]
+
+
+def _lead(cell, peers):
+    times = [cell[name]["ns"] for name in peers if "ns" in cell.get(name, {})]
+    return min(times, default=math.nan) / _nanoseconds(cell, "batchify")
+
+
+def summary(cells):
+    """Our lead over the best peer of any kind, and over the best general library."""
+    keys = [key for key in cells if WORKLOADS[key[0]].size is None]
+    sizes = sorted({n for _, _, n in keys})
+    rows = [["n", *map(str, sizes)], ["---", *["--:"] * len(sizes)]]
+    for name, dtype in dict.fromkeys(key[:2] for key in keys):
+        rows.append([f"`{name}`, {dtype}"])
+        for cell in (cells.get((name, dtype, n), {}) for n in sizes):
+            best, general = _lead(cell, LIBRARIES | SPECIALISTS), _lead(cell, LIBRARIES)
+            rows[-1].append("" if math.isnan(best) else f"{best:.1f} ({general:.1f})")
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 
 def _row(key, cell, names):
     ours = _nanoseconds(cell, "batchify")
-    kernel = cell.get("into", {}).get("ns", ours)
-    libraries = [cell[name]["ns"] for name in LIBRARIES if "ns" in cell.get(name, {})]
     floor, memory_floor = _floors(cell)
 
     def time(name):
@@ -76,10 +93,10 @@ def _row(key, cell, names):
         *map(str, key[1:]),
         *map(time, names),
         _figure(floor),
-        _figure(min(libraries, default=math.nan) / ours),
+        _figure(_lead(cell, LIBRARIES)),
         *(_figure(_nanoseconds(cell, x) / ours) for x in names if x in SPECIALISTS),
-        _figure(kernel / floor),
-        _figure(kernel / memory_floor),
+        _figure(ours / floor),
+        _figure(ours / memory_floor),
         _figure(cell.get("batchify", {}).get("first_call_s")),
     ]
 

@@ -140,8 +140,9 @@ def _load_forward_kinematics():
 
 
 def _covariance_flops(n, m):
-    """Four products, a Cholesky factorisation and a triangular solve."""
-    return 4 * n**3 + 4 * m * n**2 + 3 * m**2 * n + m**3 / 3 + 2 * n**2 + m**2
+    """Of a symmetric product only one triangle counts, since no more is needed."""
+    predict, observe = 2 * n**3 + n**2 * (n + 1), 2 * m * n**2 + m * (m + 1) * n
+    return predict + observe + m**3 / 3 + m**2 * n + m * n * (n + 1)
 
 
 def _kalman_flops(n):
@@ -164,7 +165,7 @@ class Workload:
     Attributes:
         load: Returns the function for one item.
         make: Takes a generator, a count, `n` and a dtype; returns its arguments.
-        flops: The textbook operation count of one item, from `n`.
+        flops: The operations that one item needs, from `n`.
         size: The only `n` that is timed. Without one, the command line chooses.
         items: Fixed batch sizes by device, where memory traffic is a poor guide.
         invariants: Maps stacked results to what does not depend on a choice of signs.

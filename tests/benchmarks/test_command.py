@@ -12,7 +12,10 @@ from benchmarks.peers import with_numpy
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    monkeypatch.setattr(Cpu, "peak_size", 64)
+    monkeypatch.setattr(
+        Cpu, "best_seconds", lambda self, call, budget: bool(call()) + 1
+    )
+    monkeypatch.setattr(Cpu, "peak_steps", 64)
     monkeypatch.setattr(Cpu, "settle", lambda self: None)
 
     def run(flags, folder="out"):
@@ -45,3 +48,4 @@ def test_runs_merge_into_one_table(run, tmp_path):
     run("--workloads update --peers numpy --no-batchify", "theirs")
     table = run(f"--merge {tmp_path / 'ours'} {tmp_path / 'theirs'}")
     assert "| batchify | NumPy |" in table
+    assert "| `update`, float32 |" in (tmp_path / "out" / "summary.md").read_text()
