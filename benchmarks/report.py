@@ -76,7 +76,11 @@ def summary(cells):
         rows.append([f"`{name}`, {dtype}"])
         for cell in (cells.get((name, dtype, n), {}) for n in sizes):
             best, general = _lead(cell, LIBRARIES | SPECIALISTS), _lead(cell, LIBRARIES)
-            rows[-1].append("" if math.isnan(best) else f"{best:.1f} ({general:.1f})")
+            rows[-1].append(
+                ""
+                if math.isnan(best)
+                else f"{best:.1f} ({general:.1f})".removesuffix(" (nan)")
+            )
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
 
 

@@ -1,8 +1,10 @@
-"""The control-flow benchmark checks and reports. Nothing here depends on a time."""
+"""The benchmarks of loops check and report. Nothing here depends on a time."""
+
+from importlib.util import find_spec
 
 import pytest
 
-from benchmarks import control_flow
+from benchmarks import accumulation, control_flow, uneven
 
 QUICK = ["--scale", "0", "--repeats", "1", "--tables"]
 
@@ -28,3 +30,18 @@ def test_a_wrong_result_is_not_timed(monkeypatch):
     )
     with pytest.raises(AssertionError, match="Not equal"):
         control_flow.main([*QUICK, "histograms"])
+
+
+@pytest.mark.slow
+def test_uneven_loops_agree_with_each_peer(capsys):
+    peers = [name for name in ("Numba", "JAX") if find_spec(name.lower())]
+    uneven.main(["--scale", "0.01", "--rounds", "1", "--peers", *peers])
+    assert capsys.readouterr().out.count("\n| ") == 5
+
+
+@pytest.mark.slow
+def test_accumulation_agrees_with_each_peer(capsys):
+    for peer in "numba", "jax":
+        pytest.importorskip(peer)
+    accumulation.main(["--items", "1000", "--rounds", "1", "--only", "32"])
+    assert "| Particles to a 32³ grid |" in capsys.readouterr().out

@@ -51,7 +51,7 @@ def generate(graph: Graph, target: Target) -> KernelModule:
     polls = plan_polls(placement.kernel.body, CPU_FUEL)
     interrupts.define_poll(module)
     uneven = find_uneven_loop(placement)
-    TileWriter(module, placement, polls, uneven).write()
+    TileWriter(module, placement, target, polls, uneven).write()
     _write_entry_point(module, placement, polls, bool(uneven))
     unaligned_bytes = placement.scratch_bytes + CACHE_LINE
     steps = count_steps(placement.kernel.body)

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from batchify._backends.cpu.placement import CACHE_LINE, Place, Placement
+from batchify._backends.cpu.target import Target
 from batchify._backends.cpu.usage import count_steps, outside_branches, typical_steps
 from batchify._ir import ceil_div, round_up
 from batchify._kernel.ir import Array, Loop, Statement
@@ -18,6 +19,8 @@ _LEAST_DISTANCE = 1024
 _SMALLEST_TILE = 3 << 10  # Shorter bursts the processor follows by itself.
 _SMALLEST_TILE_WITH_BRANCH = 4 << 10
 _LARGEST_TILE = 256 << 10  # More would leave the cache again before it is used.
+# Zen 4 follows several streams of such bursts by itself, and is slowed by our help.
+_SHORT_BURST = 1 << 10
 _BURST = 4 * CACHE_LINE
 
 
@@ -32,7 +35,7 @@ class Prefetch(NamedTuple):
 Prefetches = dict[Statement, list[Prefetch]]
 
 
-def plan_prefetches(placement: Placement) -> Prefetches:
+def plan_prefetches(placement: Placement, target: Target) -> Prefetches:
     """What to fetch after each statement. The operands take turns, in order of use."""
     # A branch may be skipped. If it is not, the fetches only have longer to arrive.
     body, lanes = outside_branches(placement.kernel.body), placement.lanes
@@ -46,6 +49,9 @@ def plan_prefetches(placement: Placement) -> Prefetches:
     total = sum(array.nbytes for array in operands) * lanes
     has_branch = body is not placement.kernel.body
     if total < (_SMALLEST_TILE_WITH_BRANCH if has_branch else _SMALLEST_TILE):
+        return {}
+    longest = max(array.nbytes for array in operands) * lanes
+    if target.vector_bytes == 64 and len(operands) > 2 and longest <= _SHORT_BURST:
         return {}
     bytes_per_step = total / max(1, count_steps(body))
     plan: Prefetches = defaultdict(list)

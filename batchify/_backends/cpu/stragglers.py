@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from batchify._backends.cpu.placement import Placement
 from batchify._backends.cpu.scalar_ops import cast
-from batchify._backends.cpu.usage import count_steps, typical_steps
+from batchify._backends.cpu.usage import count_steps, ends_early, typical_steps
 from batchify._backends.cpu.writer import BYTE, Function, Reg, Variable
 from batchify._ir import BOOL, INT64
 from batchify._kernel.ir import Break, If, Loop, Op, Statement, walk
@@ -70,7 +70,7 @@ def _may_be_long(loop: Loop) -> bool:
     return any(
         isinstance(inner, Loop)
         and inner.stop.offset >= _LONG_LOOP
-        and any(isinstance(x, Break) for x in inner.body)
+        and ends_early(inner)
         for inner in walk([loop])
     )
 

@@ -9,6 +9,7 @@ from batchify._backends.cpu.scalar_ops import OPERATIONS, across, cast
 from batchify._backends.cpu.scatter import scatter
 from batchify._backends.cpu.storage import Address
 from batchify._backends.cpu.stragglers import FLAGS, Stragglers, Uneven
+from batchify._backends.cpu.target import Target
 from batchify._backends.cpu.tile_memory import TILE_PARAMETERS, TileMemory
 from batchify._backends.cpu.writer import INT32, Module, Reg
 from batchify._ir import BOOL, INT64
@@ -24,14 +25,19 @@ class TileWriter:
     """A value is a scalar if all its operands are, and is repeated where it is used."""
 
     def __init__(
-        self, module: Module, placement: Placement, polls: Polls, uneven: Uneven | None
+        self,
+        module: Module,
+        placement: Placement,
+        target: Target,
+        polls: Polls,
+        uneven: Uneven | None,
     ) -> None:
         parameters = [*TILE_PARAMETERS, f"ptr noalias {METER}"]
         parameters += [f"ptr noalias {FLAGS}"] if uneven else []
         self._code = module.function("internal i1", TILE_FUNCTION, parameters)
         self._polls = TilePolls(self._code, polls.charges)
         self._kernel, self._lanes = placement.kernel, placement.lanes
-        self._memory = TileMemory(self._code, placement)
+        self._memory = TileMemory(self._code, placement, target)
         self._values: dict[Op, Reg] = {}
         self._wide: dict[Op, Reg] = {}  # Index terms, as int64.
         self._loop_exits: list[str] = []

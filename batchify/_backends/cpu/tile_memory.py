@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from batchify._backends.cpu import storage
 from batchify._backends.cpu.placement import CACHE_LINE, Place, Placement
 from batchify._backends.cpu.prefetch import Prefetch, plan_prefetches
+from batchify._backends.cpu.target import Target
 from batchify._backends.cpu.writer import Function, Reg, Variable
 from batchify._ir import INT64
 from batchify._kernel.ir import Array, If, Statement, accesses, walk
@@ -27,12 +28,12 @@ def operand_in(code: Function, table: str, position: Reg | int) -> tuple[str, Re
 
 
 class TileMemory:
-    def __init__(self, code: Function, placement: Placement) -> None:
+    def __init__(self, code: Function, placement: Placement, target: Target) -> None:
         self._code, self._placement = code, placement
         kernel = placement.kernel
         self._positions = {a: i for i, a in enumerate(kernel.inputs + kernel.outputs)}
         self._opened: dict[Array, storage.Storage] = {}
-        self._prefetches = plan_prefetches(placement)
+        self._prefetches = plan_prefetches(placement, target)
         self._cursors: dict[Prefetch, Variable] = {}
         last_use = {a: outer for outer in kernel.body for a, _, _ in accesses([outer])}
         self._stores: defaultdict[Array, Counter[int]] = defaultdict(Counter)

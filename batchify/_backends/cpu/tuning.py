@@ -1,17 +1,25 @@
 """Chooses how a graph is lowered for a processor, and what its vectors run along.
 
-The constants were measured on one AVX2 processor. They affect only speed and rounding.
+The constants were measured on Zen 3 (AVX2), and on Zen 4 where they are for AVX-512.
+They affect only speed and rounding.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 
 from batchify._backends.cpu.ordering import sink_loads
 from batchify._backends.cpu.placement import Place, Placement
 from batchify._backends.cpu.rows import vectorise_rows
 from batchify._backends.cpu.target import Target
-from batchify._backends.cpu.usage import count_steps, longest_chain, outside_branches
+from batchify._backends.cpu.usage import (
+    count_steps,
+    ends_early,
+    longest_chain,
+    outside_branches,
+)
 from batchify._ir import Graph, Node, Value, real_dtype
 from batchify._kernel import Schedule, lower
+from batchify._kernel.ir import Loop, Statement
 
 # Longer straight code spills so much that it loses to loops, by half at 8 by 8.
 _UNROLL_LIMIT = 130
@@ -20,6 +28,9 @@ _LARGEST_UNROLLED_UPDATE = 256  # Filled in a loop, it would not stay in registe
 _SHORTEST_ROW = 4
 _FEWEST_ELEMENTS_FOR_ROWS = 16
 _MOST_ELEMENTS_AROUND_BRANCH = 32
+
+_MOST_LANES = 32
+_SHORT_STEP = 40  # The values of such a loop fit in 32 registers four times over.
 
 _TRANSPOSE_STEPS = 8  # For one vector, on its way in or out.
 _CALL_STEPS = 20
@@ -44,10 +55,23 @@ def plan(graph: Graph, target: Target) -> Placement:
         slowness = 1.1 + 0.08 * min(3, across.scratch_bytes / _CACHED_BYTES)
         if not fits or steps * lanes < slowness * (work + moves):
             return along
-    waits = longest_chain(across.kernel.body) * _STEPS_PER_CYCLE > 2 * work
-    if cached and waits and not _would_spill_around_branch(across):
-        return Placement(across.kernel, 2 * lanes)  # One register works as one waits.
+    if cached and not _would_spill_around_branch(across):
+        registers = _registers_per_value(across.kernel.body, work, target)
+        if (wider := min(registers * lanes, _MOST_LANES)) > lanes:
+            return Placement(across.kernel, wider)
     return across
+
+
+def _registers_per_value(body: Sequence[Statement], work: int, target: Target) -> int:
+    """Where one chain of operations dominates, some registers work as others wait."""
+    waiting = longest_chain(body) * _STEPS_PER_CYCLE / max(work, 1)
+    # The next tile cannot start early beside a loop whose end is not known.
+    loops = (x for x in body if isinstance(x, Loop) and ends_early(x))
+    main = max(loops, key=lambda loop: count_steps([loop]), default=None)
+    if target.vector_bytes < 64 or main is None or 2 * count_steps([main]) < work:
+        return 2 if waiting > 2 else 1
+    is_short = count_steps(main.body) <= _SHORT_STEP
+    return 1 if waiting < 1.5 else 4 if is_short else 2
 
 
 def _would_spill_around_branch(placement: Placement) -> bool:

@@ -81,8 +81,11 @@ def longest_chain(body: Sequence[Statement]) -> int:
 
 def typical_steps(loop: Loop) -> int:
     steps = max(1, round(_middle(loop.stop) - _middle(loop.start)))
-    ends_early = any(isinstance(statement, Break) for statement in loop.body)
-    return min(steps, _TYPICAL_STEPS) if ends_early else steps
+    return min(steps, _TYPICAL_STEPS) if ends_early(loop) else steps
+
+
+def ends_early(loop: Loop) -> bool:
+    return any(isinstance(statement, Break) for statement in loop.body)
 
 
 def _middle(index: Index) -> float:

@@ -140,7 +140,7 @@ def test_a_loop_of_unknown_length_starts_with_one_tile(monkeypatch):
     monkeypatch.setattr("batchify._backends.cpu.executable.run_spans", watch)
     halve = batched(lambda x: while_loop(lambda y: y > 1, lambda y: y / 2, x))
     assert (halve(Batched.from_arrays(np.full(1000, 12.0))).arrays == 0.75).all()
-    assert shortest[0] <= 16
+    assert shortest[0] <= 32
 
 
 def test_spans_cover_every_item_once():
