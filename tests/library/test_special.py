@@ -180,7 +180,16 @@ def test_derivatives(engine, f):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("f", [slow(closed_forms), gamma_tail, other_tails, quantiles])
+@pytest.mark.parametrize(
+    "f",
+    [
+        closed_forms,
+        gamma_tail,
+        lambda a, b, x: [sp.betainc(a, b, x)],
+        lambda a, b, x: [sp.stdtr(a, x - 0.5)],
+        lambda a, b, x: [sp.stdtrit(b, x)],
+    ],
+)
 def test_second_derivatives(f):
     assert_hessian_matches(f, np.transpose(POINTS))
 
@@ -201,3 +210,9 @@ def test_slopes_where_differences_cannot_tell(engine):
     np.testing.assert_allclose(
         run(engine, f, np.zeros(1)), [[1, -1, 1, -1, -2 / np.pi]]
     )
+
+
+@pytest.mark.slow
+def test_an_infinite_mixed_derivative_is_not_finite():
+    (found,) = run(ENGINES[0], hessian(lambda v: sp.gammainc(*v)), np.array([[1.0, 0]]))
+    assert not np.isfinite([found[0, 1], found[1, 0]]).any()

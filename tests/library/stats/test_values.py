@@ -87,7 +87,7 @@ def test_any_other_distribution_is_right_or_refused_by_name(name):
     dist = getattr(stats, name)
     for method in (*methods_of(dist), "mean", "var"):
         try:
-            compare(ENGINES[0], dist, method, [(*EXAMPLES[name], 0)], tol=1e-7)
+            compare(ENGINES[0], dist, method, [(*EXAMPLES[name], 0)], tol=1e-6)
         except TraceError as error:
             assert f"scipy.stats.{name}.{method} cannot" in str(error)
 

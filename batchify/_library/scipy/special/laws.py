@@ -11,7 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchify._library.derivatives import partial_derivative, with_rule
+from batchify._library.derivatives import (
+    derivative_order,
+    partial_derivative,
+    stopped,
+    with_rule,
+)
 from batchify._library.numpy.linalg.operands import Matrix
 from batchify._library.scipy.special.fractions import beta_tail, gamma_tail
 from batchify._library.scipy.special.gamma import betaln
@@ -46,10 +51,8 @@ class Law(NamedTuple):
 
     def inverse(self, shapes: Sequence[Matrix], p: Matrix, upper: bool) -> Matrix:
         def rule(x: Matrix, dp: Matrix, *tangents: Matrix) -> Matrix:
-            run = (dp - self.change(shapes, tangents, x, upper)) / self.density(
-                *shapes, x
-            )
-            return -run if upper else run
+            rest = dp - self.change(shapes, tangents, x, upper)
+            return (-rest if upper else rest) / self.density(*shapes, x)
 
         value = self.quantile(*shapes, *((1 - p, p) if upper else (p, 1 - p)))
         return with_rule(value, [p, *shapes], rule)
@@ -67,12 +70,19 @@ class Law(NamedTuple):
         )
         # Outside the range of the shapes the tails are constants, with no true slope.
         one = np.where(_are_usual(*shapes), 1, np.nan)
-        terms = [
-            one * found * tangent
+        cusp: Matrix = 0
+        if derivative_order():
+            # Where the support ends with a jump, the slope's own slope by `x` is
+            # infinite. This root is 0, and says so.
+            jumps = (np.minimum(*self.tails(*shapes, x)) == 0) & (
+                self.density(*shapes, x) > 1e-200
+            )
+            cusp = np.where(jumps, np.sqrt(x - stopped(x)), 0)
+        return sum(
+            (one * found + cusp) * tangent
             for i, tangent in enumerate(tangents)
             if (found := slope(i)) is not None
-        ]
-        return sum(terms)
+        )
 
 
 def _are_usual(*shapes: Matrix) -> Matrix:
@@ -159,6 +169,10 @@ def _t_tails(df: Matrix, t: Matrix) -> tuple[Matrix, Matrix]:
     lower, upper = (
         np.where(side < 0, outside / 2, 0.5 + inside / 2) for side in (t, -t)
     )
+    if derivative_order() > 1:  # The square has hidden the slope at 0.
+        rise = t * _t_density(df, 0.0)
+        lower = np.where(t * t == 0, 0.5 + rise, lower)
+        upper = np.where(t * t == 0, 0.5 - rise, upper)
     is_normal = df == np.inf
     return np.where(is_normal, ndtr(t), lower), np.where(is_normal, ndtr(-t), upper)
 

@@ -57,10 +57,10 @@ def _by_brute_force(dist: Any, *args: Any) -> Any:
     refuse("SciPy has no formula for it", "")
 
 
-@replaces("_nchypergeom_gen._rvs")
-def _compiled_sampler(dist: Any, *args: Any, **kwargs: Any) -> Any:
-    """It takes a pointer from the generator without a check, and would crash."""
-    refuse("SciPy draws it in compiled code", "")
+@replaces(*(f"_nchypergeom_gen.{name}" for name in ("_pmf", "_stats", "_rvs")))
+def _compiled(dist: Any, *args: Any, **kwargs: Any) -> Any:
+    """Its sampler takes a pointer from the generator unchecked, and would crash."""
+    refuse("SciPy computes it in compiled code", "")
 
 
 @replaces("rv_continuous._logcdf", "nbinom_gen._logcdf")
