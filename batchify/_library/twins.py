@@ -17,24 +17,27 @@ from batchify._tracing.registry import imported, list_as
 T = TypeVar("T", bound=type["Twin"])
 Fields = dict[str, Any]
 
-_REPLACING: dict[tuple[str, str], type["Twin"]] = {}
+_REPLACING: dict[str, type["Twin"]] = {}
 
 
 class Twin:
-    """The attributes of a twin are its fields. Subclasses use `twin_of`."""
+    """The attributes of a twin are its fields. Subclasses use `twin_of`.
+
+    Unless they say otherwise, the fields are the attributes of the real object too.
+    """
 
     _real_name: ClassVar[str]
     _static_fields: ClassVar[tuple[str, ...]] = ()
-    _advice: ClassVar[str]  # For a method that it lacks.
+    _advice: ClassVar[str] = "Call it outside the function."  # For a missing method.
     _kind: ClassVar["TwinKind"]
 
     @staticmethod
     def _fields_of(real: Any) -> Fields:
-        raise NotImplementedError
+        return dict(vars(real))
 
     @staticmethod
     def _real_from(real_class: Any, fields: Fields) -> Any:
-        raise NotImplementedError
+        return with_fields(real_class, fields)
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -109,7 +112,7 @@ def twin_of(
         package, *_, class_name = name.split(".")
         register_foreign(package, class_name, twin._kind, anywhere=as_argument)
         if replaces:
-            _REPLACING[package, class_name] = twin
+            _REPLACING[class_name] = twin
             if vars(twin).get("__init__"):
                 list_as(name, twin)
         return twin
@@ -119,14 +122,14 @@ def twin_of(
 
 def twin_for(cls: type) -> type[Twin] | None:
     """The twin that replaces exactly this class."""
-    twin = _REPLACING.get((str(cls.__module__).partition(".")[0], cls.__name__))
+    twin = _REPLACING.get(cls.__name__)
     return twin if twin and imported(twin._real_name) is cls else None
 
 
 def owner_of(function: Any) -> Any:
     """For a method such as ``Rotation.apply``, its class, if that has a twin."""
     class_name, _, name = str(getattr(function, "__qualname__", "")).partition(".")
-    twin = _REPLACING.get(("scipy", class_name))
+    twin = _REPLACING.get(class_name)
     real = twin and imported(twin._real_name)
     return real if getattr(real, name, None) == function else None
 
@@ -150,4 +153,4 @@ def real_object(obj: Any) -> Any:
         return value.copy() if isinstance(value, np.ndarray) else value
 
     fields = {name: known(value) for name, value in vars(obj).items()}
-    return obj._real_from(obj.__class__, fields)
+    return obj._kind.build(obj.__class__, list(fields), list(fields.values()), None)

@@ -40,7 +40,9 @@ def clone_twin(twin: type[Twin], sandbox: Sandbox) -> type:
 def copy_instance(real: Any, name: str, sandbox: Sandbox) -> Any:
     """The twin of an object from outside. Its arrays are read-only constants."""
     uncopied.guard_pickled_state(real, name, sandbox)
-    return _adopted(real, sandbox, f"the captured {type(real).__name__} {name}")
+    twin = _adopted(real, sandbox, f"the captured {type(real).__name__} {name}")
+    sandbox.track(real, twin, name)
+    return twin
 
 
 def _adopted(obj: Any, sandbox: Sandbox, frozen: str | None = None) -> Any:

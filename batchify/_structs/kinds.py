@@ -247,7 +247,7 @@ def register_foreign(
 
 
 def _foreign_kind(cls: type) -> tuple[StructKind | None, bool]:
-    package = str(cls.__module__).partition(".")[0]
+    package = str(getattr(cls, "__module__", "")).partition(".")[0]
     return _foreign.get((package, cls.__name__), (None, False))
 
 

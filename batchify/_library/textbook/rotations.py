@@ -1,4 +1,4 @@
-"""The twins of ``Rotation`` and ``Slerp``.
+"""The twins of ``Rotation`` and of its interpolators.
 
 They are written out here, and not traced from SciPy's Array API code, since that is
 private, came only with SciPy 1.17, and indexes with masks.
@@ -249,8 +249,6 @@ def _radians(angles: Any, degrees: bool) -> Any:
 
 @twin_of("scipy.spatial.transform.Slerp")
 class Slerp(Twin):
-    _advice = "Call it outside the batched function."
-
     def __init__(self, times: Any, rotations: Any) -> None:
         if not isinstance(rotations, Rotation):
             raise TypeError("`rotations` must be a `Rotation` instance.")
@@ -267,14 +265,6 @@ class Slerp(Twin):
         self.rotations = rotations[:-1]
         self.rotvecs = (self.rotations.inv() * rotations[1:]).as_rotvec()
 
-    @staticmethod
-    def _fields_of(real: Any) -> Fields:
-        return dict(vars(real))
-
-    @staticmethod
-    def _real_from(real_class: Any, fields: Fields) -> Any:
-        return with_fields(real_class, fields)
-
     def __call__(self, times: Any) -> Any:
         times = np.array(times, float)
         if times.ndim > 1:
@@ -285,3 +275,10 @@ class Slerp(Twin):
         share = (times - self.times[i]) / self.timedelta[i]
         turn = Rotation.from_rotvec(self.rotvecs[i] * share[..., None])
         return self.rotations[i] * turn
+
+
+@twin_of("scipy.spatial.transform.RotationSpline")
+class RotationSpline(Twin):
+    """Only SciPy's code runs, but what that returns is a twin too."""
+
+    _advice = "Use scipy.spatial.transform.Slerp, or call it outside the function."

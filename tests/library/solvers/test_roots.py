@@ -60,6 +60,7 @@ ROWS = {
     ),
     "nested": lambda a: brentq(lambda b: brentq(cubic, -9, 9, b) - a / 2, 0, 20),
     "root_scalar": lambda a: optimize.root_scalar(lambda x: x - a, bracket=[0, 9]).root,
+    "a minimum": lambda a: brentq(grad(lambda x: np.exp(x) - a * x), -2, 2),
     "caught": with_fallback,
     "in a loop": in_a_loop,
 }

@@ -40,7 +40,13 @@ def quats(*rotations):
 def conversions(q, v):
     r = Rotation.from_quat(q)
     others = r.as_quat(True, scalar_first=True), r.as_rotvec(degrees=True), r.as_mrp()
-    return r.as_quat(), r.as_matrix(), r.magnitude(), r.as_euler("ZXZ", True), others
+    return (
+        r.as_quat(),
+        r.as_matrix(),
+        np.asarray(r.magnitude()),
+        r.as_euler("ZXZ", True),
+        others,
+    )
 
 
 def constructors(q, v):
@@ -56,13 +62,14 @@ def constructors(q, v):
 
 def algebra(q, v):
     r = Rotation.from_quat(q)
-    powers = quats(r**2.5, r**1, r**-1, r**0, r ** v.sum())
+    # Older SciPy rounds an exponent to single precision.
+    powers = quats(r**2.5, r**1, r**-1, r**0, r ** (np.round(8 * v.sum()) / 8))
     applied = r.apply(v), r.apply(v, inverse=True), MOUNT.apply(v), r.apply([1, 0, 0])
     return (
         quats(MOUNT * r.inv(), r * MOUNT),
         powers,
         applied,
-        r.approx_equal(MOUNT, 2.0),
+        np.asarray(r.approx_equal(MOUNT, 2.0)),
     )
 
 
@@ -85,7 +92,7 @@ def integrate(q, v):
     for k in range(40):
         r = r * Rotation.from_rotvec(0.1 * v)
         if r.magnitude() > 2:
-            r = Rotation.from_quat(q) ** (1 / (k + 2))
+            r = Rotation.from_quat(q) ** (k / 64)
         path.append(r.apply(v))
     return r.as_quat(), np.array(path)
 
@@ -125,7 +132,7 @@ def as_python(q, v):
 def with_scipys_own(q, v):
     group = Rotation.create_group("T")
     spline = transform.RotationSpline([0, 1, 2], group[:3])
-    mixed = Rotation.from_quat(q) * spline(0.5)
+    mixed = spline(0.5) * Rotation.from_quat(q)
     frame = getattr(transform, "RigidTransform", None)  # From SciPy 1.16 on.
     v = frame.from_rotation(MOUNT).as_matrix()[:3, :3] @ v if frame else v
     return group.apply(v), MOUNT.reduce(group).apply(v), mixed.as_quat()

@@ -99,6 +99,13 @@ def test_a_captured_spline_is_guarded():
     spline.c[-1] += 1
     assert f(items)[0] == pytest.approx(1.5)
 
+    def clipped(t):
+        spline.extrapolate = False
+        return spline(9 * t)
+
+    assert np.isnan(batched(clipped, engine="replay")(items)[0])
+    assert spline.extrapolate is False
+
 
 @pytest.mark.slow
 def test_derivatives_by_knots_values_and_points():
