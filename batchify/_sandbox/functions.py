@@ -9,10 +9,13 @@ from collections.abc import Iterator
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from batchify._errors import TraceError
 from batchify._sandbox.callbacks import closes_over_items
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.stand_ins import StandIn
+from batchify._sandbox.warning_filters import under_errstate
 from batchify._structs.state import MISSING, Namespace
 from batchify._tracing import (
     Function,
@@ -193,6 +196,10 @@ def _content(cell: CellType) -> Any:
 
 def copy_decorator(original: FunctionType, sandbox: Sandbox) -> Function:
     """A library's wrapper as it is, but around the private copy of what it wraps."""
+    for held in map(_content, original.__closure__ or ()):
+        if type(held) is np.errstate:
+            inner = vars(original)["__wrapped__"]
+            return under_errstate(held, sandbox.enter(inner, original.__name__))
     wrapped = set(map(id, wrapped_users_code(original)))
     closure = tuple(
         sandbox.enter(cell, original.__name__) if id(cell) in wrapped else cell

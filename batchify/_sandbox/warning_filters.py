@@ -136,6 +136,12 @@ class _Errstate(_Manager):
         _change(self.real, _with_modes(**self._options))
 
 
+def under_errstate(real: np.errstate, function: Any) -> Any:
+    """The private `function`, under an ``@np.errstate`` from outside the trace."""
+    kinds = ("all", "divide", "over", "under", "invalid")
+    return _Errstate(**{kind: getattr(real, f"_{kind}") for kind in kinds})(function)
+
+
 class _CatchWarnings(_Manager):
     real = warnings.catch_warnings
 

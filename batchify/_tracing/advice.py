@@ -93,6 +93,11 @@ _REWRITES = [
 
 def rewrite_for(name: str) -> tuple[str, str]:
     """The cause, with a field for the name, and the fix."""
+    if ".scimath." in name:
+        return (
+            "the dtype of what {name} returns differs from item to item",
+            "Make the argument complex for all items, as in np.sqrt(x + 0j).",
+        )
     for names, cause, fix in _REWRITES:
         if name.rpartition(".")[2] in names.split():
             return cause, fix

@@ -22,7 +22,7 @@ from batchify._tracing.matrix import (
     wrap,
 )
 from batchify._tracing.origins import user_source
-from batchify._tracing.subarray import plain
+from batchify._tracing.subarray import Subarray, plain
 from batchify._tracing.trace import (
     Buffer,
     Data,
@@ -36,7 +36,7 @@ from batchify._tracing.views import Reshape, Slice, View
 _NUMBERS = (bool, int, float, complex)
 _SUBCLASSES_ARE_WEAK = np.lib.NumpyVersion(np.__version__) < "2.1.0"
 _SEQUENCES = (list, tuple, deque)
-_CONTAINERS = (*_SEQUENCES, slice)
+_CONTAINERS = (*_SEQUENCES, slice, Subarray)
 OUTSIDE_ARRAY = "an array that was made outside the function"
 _FOR_A_KERNEL = ContextVar("batchify_for_a_kernel", default=False)
 
@@ -53,12 +53,16 @@ def matrices_in(obj: object) -> Iterator[BatchedMatrix]:
                 yield from matrices_in(element)
     elif isinstance(obj, slice):
         yield from matrices_in((obj.start, obj.stop, obj.step))
+    elif isinstance(obj, Subarray):
+        yield plain(obj)
 
 
 def map_matrices(function: Callable[[BatchedMatrix], Any], obj: Any) -> Any:
     """`obj` with `function` applied to each of ``matrices_in(obj)``."""
     if isinstance(obj, BatchedMatrix):
         return function(obj)
+    if isinstance(obj, Subarray):
+        return function(plain(obj))
     if isinstance(obj, slice):
         return slice(*map_matrices(function, (obj.start, obj.stop, obj.step)))
     if isinstance(obj, _SEQUENCES) and next(matrices_in(obj), None) is not None:

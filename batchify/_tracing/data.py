@@ -126,7 +126,13 @@ def _take_step(op: str, *operands: Data, **attrs: Any) -> Any:
 
 
 def select(flag: Data, yes: Data, no: Data) -> Data:
-    return yes if yes is no else emit("select", broadcast(flag, yes.shape), yes, no)
+    if yes is no:
+        return yes
+    flag = broadcast(flag, yes.shape)
+    inner = yes.made_by("select") if isinstance(yes, Value) else None
+    if inner and inner.inputs[0] is flag:  # As after ``x[mask] += 1``.
+        yes = inner.inputs[1]
+    return emit("select", flag, yes, no)
 
 
 def cast(x: Data, dtype: np.dtype[Any]) -> Data:

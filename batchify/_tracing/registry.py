@@ -77,7 +77,8 @@ def name_of(function: object) -> str:
         return f"numpy.{name}"
     if getattr(sys.modules.get("scipy.special"), name, None) is function:
         return f"scipy.special.{name}"  # A ufunc does not know its module.
-    module = (getattr(function, "__module__", None) or "").lstrip("_")
+    module = getattr(function, "__module__", None) or ""
+    module = "" if module == "__main__" else module.lstrip("_")
     return ".".join(filter(None, [module.partition("._")[0], name]))
 
 

@@ -196,6 +196,7 @@ def some_warnings(v):
             return np.exp(v) / v
 
 
+@np.errstate(divide="raise")
 def in_a_loop(v):
     for i in range(40):
         if v[1] > 0:
@@ -220,7 +221,7 @@ def test_each_signal_is_told_from_the_others():
 
 @pytest.mark.parametrize(
     "f",
-    [some_warnings, own_warning, lambda v: np.errstate(divide="raise")(in_a_loop)(v)],
+    [some_warnings, own_warning, in_a_loop],
 )
 def test_a_signal_fails_its_item(f):
     REPLAY.assert_matches_loop(f, VECTORS, fails=True)

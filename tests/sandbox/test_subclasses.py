@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy import special, stats
 
 from batchify import TraceError, grad, scan
 from tests.support import ENGINES, Each, assert_same
@@ -72,6 +73,7 @@ USES = [
     lambda z, v: z.reshape(2, 1).T,
     lambda z, v: z.sum() + np.sum(z) + np.ndarray.sum(z),
     lambda z, v: z.max(),
+    lambda z, v: stats.norm.cdf(z) @ special.erf(z),
     lambda z, v: np.array([z, v]),
     lambda z, v: np.asanyarray(z),
     lambda z, v: np.concatenate([z, z]),

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._ir import PathStep, Value
+from batchify._ir import SCALAR_OPS, PathStep, Shape, Value
 from batchify._library.masks.aligning import broadcast, conform, operand
 from batchify._library.masks.rules import rule
 from batchify._library.numpy.accumulation import assign_rows, target_behind
@@ -43,6 +43,8 @@ from batchify._tracing import (
     value_of,
     wrap,
 )
+
+_DEEPEST = 32
 
 
 class _Translation(NamedTuple):
@@ -195,6 +197,8 @@ def setitem(_: Function, x: Array, key: Any, value: Any) -> None:
         return view.write(new)
     new = data.transpose(new, tuple(np.argsort(place.order).tolist()))
     if data.takes_all_rows(rows, len(place.view)):
+        if isinstance(new, Value) and new.size == whole.size and new.ndim < whole.ndim:
+            new = _in_shape(new, whole.shape, {})
         return view.write(data.reshape(new, place.view.shape))
     if target_behind(whole):  # A position that is left out repeats none that is not.
         flags = [
@@ -208,6 +212,25 @@ def setitem(_: Function, x: Array, key: Any, value: Any) -> None:
     ):
         return view.write(new, rows)
     return view.write(_scattered(view.read(), rows, new, all_of(picked)))
+
+
+def _in_shape(x: Value, shape: Shape, done: dict[Value, Data], depth: int = 0) -> Data:
+    """``x.reshape(shape)``, with the elementwise work before it done in that shape.
+
+    A mask of several axes flattens them, and a kernel is faster without the reshapes.
+    """
+    if x not in done:
+        node = x.node if depth < _DEEPEST else None
+        if node and node.op == "reshape":
+            done[x] = data.reshape(node.inputs[0], shape)
+        elif node and node.op == "broadcast" and not node.inputs[0].shape:
+            done[x] = data.broadcast(node.inputs[0], shape)
+        elif node and (node.op in SCALAR_OPS or node.op in ("select", "cast")):
+            inputs = [_in_shape(each, shape, done, depth + 1) for each in node.inputs]
+            done[x] = data.emit(node.op, *inputs, **node.attrs)
+        else:
+            done[x] = data.reshape(x, shape)
+    return done[x]
 
 
 def _scattered(target: Data, rows: Data, new: Data, is_selected: Array) -> Data:

@@ -1,9 +1,12 @@
 """Masks in whole programs: in branches and loops, with derivatives, and refused."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
-from batchify import TraceError, grad, jacobian, scan
+from batchify import TraceError, batched, grad, jacobian, scan
+from batchify._backends.cuda import nvrtc
 from tests.library.masks.rows import function_of, make_items
 from tests.support import ENGINES, Each, assert_same
 from tests.support.oracle import columns
@@ -152,6 +155,22 @@ def test_programs(f, make):
 @pytest.mark.parametrize(("f", "make"), PROGRAMS)
 def test_programs_on_every_engine(engine, f, make):
     engine.assert_matches_loop(f, *columns(make, 12), tol=1e-10)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("f", "make"),
+    [
+        (partial_update, make_update),
+        *PROGRAMS[:2],
+        (robust_line, partial(make_line, n=12)),
+    ],
+)
+def test_programs_compile_for_cuda(f, make):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    batches = map(REPLAY.pack, columns(make, 2))
+    plan = batched(f, engine="fused").explain(*batches, device="cuda")
+    assert nvrtc.compile_source(plan.source, "sm_90").cubin.startswith(b"\x7fELF")
 
 
 def test_a_step_along_a_ragged_series():
