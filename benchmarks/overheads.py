@@ -87,6 +87,9 @@ def packing():
 
     ratio = median_seconds(lambda: Batched.from_list(bars)) / median_seconds(by_hand)
     yield "`from_list` against `np.stack` per field", f"{ratio:.2f} times as long"
+    batch = Batched.from_list(bars)
+    each = 1e6 * median_seconds(batch.to_list) / len(bars)
+    yield "`to_list`, for two structs and three arrays", f"{each:.1f} µs an item"
 
 
 def main():

@@ -305,9 +305,9 @@ class Batched(Generic[T]):
     def _unpack(self, rows: list[Array], count: int) -> list[T]:
         refuse_inside_a_trace()
         tree, types = self._item_type.tree, self._item_type.types
-        columns = map(unpack, rows, types)
-        items = zip(*columns, strict=True) if rows else [()] * count
-        return list(map(tree.unflatten, items))
+        if count == 1:
+            return [tree.unflatten(column[0] for column in map(unpack, rows, types))]
+        return tree.unflatten_many(map(unpack, rows, types), count)
 
     def _field(self, name: str, missing: type[Exception]) -> "Batched[Any]":
         fields = self._item_type.fields

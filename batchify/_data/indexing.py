@@ -18,7 +18,7 @@ from batchify._devices import (
     move,
     on_device,
 )
-from batchify._ir import Shape, native
+from batchify._ir import Shape
 
 
 def select(storage: Storage, index: tuple[Any, ...]) -> tuple[Storage, bool]:
@@ -50,7 +50,9 @@ def unpack(stack: Array, type: LeafType) -> list[Any]:
         return list(stack.tolist())
     if type.kind == "scalar":
         return list(stack)
-    return [np.array(row, native(stack.dtype), order="C") for row in stack]
+    if not type.shape:  # To iterate would give scalars.
+        return [np.array(number, type.dtype) for number in stack]
+    return list(map(np.ndarray.copy, stack.astype(type.dtype, copy=False)))
 
 
 def _take(leaf: Array, steps: list[Any]) -> Array:

@@ -48,6 +48,13 @@ class StructKind:
     ) -> Any:
         return cls(values)
 
+    def build_many(
+        self, cls: Any, keys: Sequence[Any], columns: list[Any], extra: Any, count: int
+    ) -> list[Any]:
+        """`count` objects, from a list of the values of each child."""
+        rows = zip(*columns, strict=True) if columns else [()] * count
+        return [self.build(cls, keys, values, extra) for values in rows]
+
     def label(self, key: Any) -> str:
         return f".{key}" if self.has_attributes else f"[{key!r}]"
 
@@ -111,6 +118,16 @@ class _Attributes(StructKind):
         if self._caches_hash:
             storage.assign(obj, [(_CACHED_HASH, None)])
         return obj
+
+    def build_many(
+        self, cls: Any, keys: Sequence[Any], columns: list[Any], extra: Any, count: int
+    ) -> list[Any]:
+        """A field at a time, so that no Python code runs for each object."""
+        objs = list(map(self._storage.base.__new__, repeat(cls, count)))
+        hashes = [(_CACHED_HASH, [None] * count)] if self._caches_hash else []
+        for name, values in [*zip(keys, columns, strict=True), *hashes]:
+            self._storage.assign_each(objs, name, values)
+        return objs
 
 
 class _NamedTuple(StructKind):

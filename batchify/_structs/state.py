@@ -12,7 +12,7 @@ import threading
 import types
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -100,6 +100,17 @@ class Storage:
                 self.slots[name].__set__(obj, value)
             else:
                 own[name] = value
+
+    def assign_each(self, objs: list[Any], name: str, values: list[Any]) -> None:
+        """As `assign`, with one attribute for each of some objects."""
+        bases = type(objs[0]).__mro__
+        if name in self.slots:
+            calls = map(self.slots[name].__set__, objs, values)
+        elif any(inspect.isdatadescriptor(vars(base).get(name)) for base in bases):
+            calls = map(operator.setitem, map(self.dict_of, objs), repeat(name), values)
+        else:  # Python then need not make a ``__dict__`` for each.
+            calls = map(self.base.__setattr__, objs, repeat(name), values)
+        deque(calls, maxlen=0)
 
 
 _storages: WeakKeyDictionary[type, Storage] = WeakKeyDictionary()

@@ -96,6 +96,13 @@ class TreeDef:
         values = [child._build(leaves) for child in self.children]
         return self.kind.build(self.cls, self.keys, values, self.value)
 
+    def unflatten_many(self, columns: Iterator[list[Any]], count: int) -> list[Any]:
+        """`count` structs, from a list of the values of each leaf."""
+        if self.kind is None:
+            return next(columns) if self.is_leaf else [self.value] * count
+        parts = [child.unflatten_many(columns, count) for child in self.children]
+        return self.kind.build_many(self.cls, self.keys, parts, self.value, count)
+
     def map_statics(self, convert: Callable[[Any], Any]) -> "TreeDef":
         """This structure with each static value and each key converted."""
         if self.is_leaf:
