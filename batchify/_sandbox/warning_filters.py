@@ -17,7 +17,14 @@ from batchify._errors import TraceError
 from batchify._sandbox.signals import Settings
 from batchify._sandbox.snapshot import Holder
 from batchify._sandbox.stand_ins import StandIn, type_stand_in
-from batchify._tracing import active_trace, current_trace, fail_if, refuse, wrap
+from batchify._tracing import (
+    Function,
+    active_trace,
+    current_trace,
+    fail_if,
+    refuse,
+    wrap,
+)
 from batchify._tracing.calls import WATCHER
 
 _MISSED = (
@@ -136,7 +143,7 @@ class _Errstate(_Manager):
         _change(self.real, _with_modes(**self._options))
 
 
-def under_errstate(real: np.errstate, function: Any) -> Any:
+def under_errstate(real: np.errstate, function: Function) -> Function:
     """The private `function`, under an ``@np.errstate`` from outside the trace."""
     kinds = ("all", "divide", "over", "under", "invalid")
     return _Errstate(**{kind: getattr(real, f"_{kind}") for kind in kinds})(function)
