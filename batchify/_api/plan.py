@@ -35,7 +35,7 @@ class Plan:
         engine: ``"fused"`` or ``"replay"``.
         reason: Why that engine.
         kernels: How many launches pass over the batch.
-        flops: Floating-point operations for the whole batch. A libm call counts as
+        flops: Floating-point operations for the whole batch. A sine counts as
             one, and a loop whose length depends on values as one step.
         bytes_moved: What the launches read and write.
         peak_bytes: The most memory that the call adds to its inputs: the result and

@@ -19,7 +19,7 @@ _STEPS_PER_FLOP = {
 def count_flops(graph: Graph) -> int:
     """Real floating-point operations for one item.
 
-    A libm call counts as one, a loop that may stop early as a single step, and a branch
+    A sine counts as one, a loop that may stop early as a single step, and a branch
     as both its sides. The figures for factorisations that iterate are typical.
     """
     return round(sum(map(flops_of, graph.nodes)))

@@ -76,29 +76,27 @@ def _write_entry_point(
     )
     alarm, done = Variable(code.constant(False, BOOL)), code.new_label()
 
-    with code.loop(start, stop, lanes, after=done) as first:
+    def run_tile(table: str, row: Reg, first: Reg, last: Reg) -> None:
+        """`row` is where item `first` lies in that table."""
         fuel = interrupts.Fuel(code)
         fuel.spend(polls.prepaid, done)
         fuel.put_back()
-        last = (stop - first - 1).intrinsic("smin", lanes - 1)
-        in_place = operands.are_adjacent & last.equals(lanes - 1)
-        with code.when(~in_place):
-            operands.pack(first, last)
-        table = code.define(
-            f"select {in_place}, ptr {operands.given}, ptr {operands.packed}"
-        )
-        arguments = [
-            f"ptr {table}",
-            in_place.select(first, 0),
-            f"ptr {operands.scratch}",
-        ]
-        arguments += last, f"ptr {interrupts.METER}"
+        arguments = [f"ptr {table}", row, f"ptr {operands.scratch}", last]
+        arguments += [f"ptr {interrupts.METER}"]
         arguments += [f"ptr {code.offset(flags, first)}"] if flags else []
         alarm.set(alarm.get() | code.call(TILE_FUNCTION, arguments, BOOL))
         if polls.charges:
             interrupts.leave_if_stopped(code, done)
-        with code.when(~in_place):
-            operands.unpack(first, last)
+
+    whole_tiles = start + ((stop - start) & -lanes)
+    in_place = operands.are_adjacent.select(whole_tiles, start)
+    with code.loop(start, in_place, lanes) as first:
+        run_tile(operands.given, first, first, code.constant(lanes - 1))
+    with code.loop(in_place, stop, lanes, after=done) as first:
+        last = (stop - first - 1).intrinsic("smin", lanes - 1)
+        operands.pack(first, last)
+        run_tile(operands.packed, code.constant(0), first, last)
+        operands.unpack(first, last)
     interrupts.take_gil(code)
     code.write(f"ret {alarm.get()}")
 

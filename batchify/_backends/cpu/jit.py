@@ -116,6 +116,7 @@ def compile_object(source: str, target: Target) -> bytes:
         except RuntimeError as error:
             raise CompileError(f"LLVM refused a kernel: {error}") from None
         passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
         passes.add_sroa_pass()
         passes.add_dead_code_elimination_pass()
         options = llvm.create_pipeline_tuning_options()

@@ -53,6 +53,7 @@ class TileWriter:
         if alarm and self._stragglers:
             raised = raised.splat(self._lanes) & ~self._stragglers.given_up.get()
         self._polls.finish(str(raised.any()))
+        self._code.inline_if_short()
 
     def _body(self, body: Sequence[Statement]) -> None:
         for statement in body:

@@ -18,6 +18,7 @@ T = TypeVar("T")
 BYTE, INT32 = np.dtype(np.uint8), np.dtype(np.int32)
 
 _FLOATS = {4: "float", 8: "double"}
+_LONGEST_INLINED = 60
 _LONGEST_BLOCK = 1000  # LLVM's time grows with the square of a block's instructions.
 
 
@@ -209,6 +210,13 @@ class Function:
 
     def __str__(self) -> str:
         return "\n".join([*self._entry, *self._lines, "}"])
+
+    def inline_if_short(self) -> None:
+        """Once it is written. To call it would take as long as its work."""
+        if len(self._lines) <= _LONGEST_INLINED:
+            self._entry[0] = self._entry[0].replace(
+                " nounwind ", " alwaysinline nounwind "
+            )
 
     def write(self, instruction: str) -> None:
         self._lines.append(f"  {instruction}")
