@@ -267,7 +267,7 @@ class Merger:
                 padded(mask or np.ones(x.shape[axis], bool), (bound,), BOOL)
                 for mask, x in zip(own, wholes, strict=True)
             ]
-            masks.append(data.to_value(self.select(flags)))
+            masks.append(data.to_value(select(self._flags, flags)))
         parts = map(_contents_on_path, wholes, origins)
         merged = wrap(self.select([padded(x, shape, *dtypes) for x in parts]), "array")
         self._arrays.append((merged._view.buffer, [x._view.buffer for x in wholes]))

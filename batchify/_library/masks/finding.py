@@ -44,14 +44,14 @@ def nonzero(a: Any) -> tuple[Array, ...]:
         raise ValueError("Calling nonzero on 0d arrays is not allowed.")
     if not any(masks) and known_value(flags) is not None:
         return tuple(call_concretely(np.nonzero, flags))
-    mask = value_of((flags & all_of(masks) if any(masks) else flags).ravel())
+    mask = value_of((flags & all_of(masks) if any(masks) else flags).flatten())
     grids = np.meshgrid(*map(numbers_under, masks, flags.shape), indexing="ij")
     return tuple(selected(grid.flatten(), [mask]) for grid in grids)
 
 
 @implements(np.flatnonzero)
 def flatnonzero(a: Any) -> Array:
-    return nonzero(operand(a).ravel())[0]
+    return nonzero(operand(a).flatten())[0]
 
 
 @if_it_varies(np.argwhere)
@@ -86,7 +86,7 @@ def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Array
 
 @implements(np.extract)
 def extract(condition: Any, arr: Any) -> Array:
-    return compress(operand(condition).ravel(), arr)
+    return compress(operand(condition).flatten(), arr)
 
 
 @implements(np.delete)
@@ -97,7 +97,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
     if is_plain and ((is_single and obj.dtype != bool) or not varies(obj)):
         return joining.delete(arr, obj, axis)
     if axis is None:
-        arr, axis = arr.ravel(), 0
+        arr, axis = arr.flatten(), 0
     axis = normalize_axis_index(
         static_value(axis, "the axis of numpy.delete"), arr.ndim
     )
@@ -114,7 +114,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
 
 @if_it_varies(np.unique)
 def unique(ar: Any, *, return_counts: bool = False) -> Any:
-    ordered = np.sort(operand(ar).ravel())
+    ordered = np.sort(operand(ar).flatten())
     whole, masks = whole_of(ordered), masks_of(ordered)
     # NaNs sort last and count as one.
     is_new = (whole[1:] != whole[:-1]) & (whole[:-1] == whole[:-1])
@@ -154,7 +154,7 @@ def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
 
 @if_it_varies(np.setdiff1d)
 def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
-    values = operand(ar1 if assume_unique else call_numpy(np.unique, ar1)).ravel()
+    values = operand(ar1 if assume_unique else call_numpy(np.unique, ar1)).flatten()
     return values[~call_numpy(np.isin, values, ar2)]
 
 

@@ -251,7 +251,7 @@ def _scattered(target: Data, rows: Data, new: Data, is_selected: Array) -> Data:
 def take(_: Function, a: Any, indices: Any, axis: Any = None) -> Array:
     a, indices = operand(a), operand(indices)
     if axis is None:
-        a, axis = a.ravel(), 0
+        a, axis = a.flatten(), 0
     indices = indices.astype(np.int64, copy=False) if indices.dtype == bool else indices
     return a[(slice(None),) * range(a.ndim)[axis] + (indices,)]
 

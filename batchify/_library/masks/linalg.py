@@ -185,7 +185,7 @@ def lstsq(_: Function, a: Any, b: Any, rcond: Any = None) -> Any:
     rcond = call_numpy(np.where, (rcond > 0) & (rcond < 1), rcond, eps / 2)
     x, misfit, rank, s = _fit(a, b, rcond, LinAlgError)
     rows, columns = a.shape
-    misfit = misfit.ravel()
+    misfit = misfit.flatten()
     is_given = np.full_like(misfit, (rank == columns) & (rows > columns), bool)
     return x, misfit[is_given], rank.astype(np.int32), s
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from batchify._library.masks.aligning import Labels, align, from_the_end, operand
-from batchify._library.masks.rules import forward, rule
+from batchify._library.masks.rules import forward, instead_of_a_view, rule
 from batchify._library.numpy.define import Array
 from batchify._library.numpy.products import parse_subscripts
 from batchify._library.numpy.selection import (
@@ -75,7 +75,7 @@ def dot(function: Function, a: Any, b: Any, /) -> Array:
 
 @rule("numpy", "vdot")
 def vdot(_: Function, a: Any, b: Any, /) -> Array:
-    return np.dot(operand(a).ravel().conj(), operand(b).ravel())
+    return np.dot(operand(a).flatten().conj(), operand(b).flatten())
 
 
 @rule("numpy", "vecdot linalg.vecdot")
@@ -86,7 +86,7 @@ def vecdot(_: Function, a: Any, b: Any, /, *, axis: int = -1) -> Array:
 
 @rule("numpy", "outer linalg.outer")
 def outer(_: Function, a: Any, b: Any, /) -> Array:
-    return operand(a).ravel()[:, None] * operand(b).ravel()
+    return operand(a).flatten()[:, None] * operand(b).flatten()
 
 
 @rule("numpy", "add.outer subtract.outer multiply.outer")
@@ -138,13 +138,19 @@ def diagonal(function: Function, a: Any, /) -> Any:
         return selected(function(whole_of(a)), masks_of(a)[:1])
     if a.ndim != 2:
         return NotImplemented
+    return instead_of_a_view(function, _diagonal_copy(a), a)
+
+
+def _diagonal_copy(a: Array) -> Array:
     rows, columns = (call_numpy(np.arange, n) for n in a.shape)
     return a[rows[: columns.shape[0]], columns[: rows.shape[0]]]
 
 
 @rule("numpy", "trace linalg.trace")
 def trace(_: Function, a: Any, /) -> Any:
-    return np.sum(np.diagonal(a)) if operand(a).ndim == 2 else NotImplemented
+    if (a := operand(a)).ndim != 2:
+        return NotImplemented
+    return np.sum(np.diagonal(a) if _is_square(a) else _diagonal_copy(a))
 
 
 def _from_diagonal(a: Array) -> Array:
@@ -158,8 +164,8 @@ def _from_diagonal(a: Array) -> Array:
 
 @rule("numpy", "tril triu")
 def triangle(function: Function, m: Any, k: Any = 0) -> Any:
-    if (m := operand(m)).ndim < 2:
-        return NotImplemented
+    if (m := operand(m)).ndim == 1:
+        m = np.broadcast_to(m, m.shape * 2)
     offsets = _from_diagonal(m)
     return np.where(
         offsets <= k if function is np.tril else offsets >= k, m, m.dtype.type(0)

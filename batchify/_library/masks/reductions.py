@@ -155,7 +155,7 @@ def position(
     if a.dtype.kind == "c" or (keepdims and axis is None):
         return NotImplemented
     if axis is None:
-        a, axis = a.ravel(), 0
+        a, axis = a.flatten(), 0
     if name.startswith("nan") and a.dtype.kind == "f":
         fail_if(
             np.any(np.all(np.isnan(a), axis)), ValueError, "All-NaN slice encountered"
@@ -285,7 +285,9 @@ def bincount(
 
 def _weighted(a: Any, weights: Any) -> tuple[Array, Array]:
     """The values, and weights for their whole that are zero where they are left out."""
-    a = operand(a).ravel()
-    weights = np.ones_like(a, np.intp) if weights is None else operand(weights).ravel()
+    a = operand(a).flatten()
+    weights = (
+        np.ones_like(a, np.intp) if weights is None else operand(weights).flatten()
+    )
     (a, weights), _ = align([a, weights], [[0], [0]])
     return a, filled(weights, 0)

@@ -137,15 +137,21 @@ def _on_one_path(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
 
     def resizable(x: BatchedMatrix) -> Any:
         for key, copy in copies.items():
-            if may_alias(x, copy):  # In the loop a write to either reaches the other.
-                why = f"a selection that {name_of(function)} gave a view of"
-                for buffer in (x._view.buffer, arrays[key]._view.buffer):
-                    buffer.frozen = buffer.frozen or why
+            if may_alias(x, copy):
+                instead_of_a_view(function, x, arrays[key])
         if isinstance(x, Selection) or not x.ndim:
             return x
         return Selection(x, [value_of(np.ones(n, bool)) for n in x.shape])
 
     return _map_arrays(resizable, result)
+
+
+def instead_of_a_view(function: Function, copy: Any, original: Any) -> Any:
+    """`copy`, with writes to both refused: in the loop each may reach the other."""
+    why = f"a selection that {name_of(function)} gave a view of"
+    for buffer in (copy._view.buffer, original._view.buffer):
+        buffer.frozen = buffer.frozen or why
+    return copy
 
 
 def _settled(x: BatchedMatrix) -> Any:

@@ -31,7 +31,7 @@ rule("numpy.ndarray", "cumsum cumprod argsort searchsorted")(forward)
 def _with_axis(a: Any, axis: Any) -> tuple[Array, int]:
     a = operand(a)
     if axis is None:
-        return a.ravel(), 0
+        return a.flatten(), 0
     return a, np.lib.array_utils.normalize_axis_index(axis, a.ndim)
 
 
@@ -132,7 +132,7 @@ def searchsorted(function: Function, a: Any, v: Any, side: str = "left") -> Any:
 def isin(
     _: Function, element: Any, test_elements: Any, *, invert: Any = False
 ) -> Array:
-    matches = operand(element)[..., None] == operand(test_elements).ravel()
+    matches = operand(element)[..., None] == operand(test_elements).flatten()
     return np.any(matches, -1) ^ bool(invert)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from batchify._library.masks.aligning import align, broadcast, operand
-from batchify._library.masks.rules import forward, rule
+from batchify._library.masks.rules import forward, instead_of_a_view, rule
 from batchify._library.numpy.define import Array, axes_of
 from batchify._library.numpy.selection import (
     Mask,
@@ -26,11 +26,13 @@ from batchify._tracing import (
     fail_if,
     known_value,
     map_matrices,
+    may_alias,
     value_of,
     wrap,
 )
+from batchify._tracing.views import Reshape
 
-rule("numpy.ndarray", "reshape transpose ravel flatten swapaxes squeeze take")(forward)
+rule("numpy.ndarray", "reshape transpose ravel swapaxes squeeze take")(forward)
 rule("numpy.ndarray", "diagonal compress repeat")(forward)
 
 
@@ -55,9 +57,9 @@ def same_shape(function: Function, a: Any, /, *args: Any, **kwargs: Any) -> Any:
         return NotImplemented
     a = operand(a)
     whole = call_numpy(function, whole_of(a), *args, **kwargs)
-    if function in (np.asarray, np.asanyarray, np.ascontiguousarray):
-        return a if whole.dtype == a.dtype else selected(whole, masks_of(a))
-    return selected(whole, masks_of(a))
+    if function is np.ascontiguousarray and not _is_contiguous(whole_of(a)):
+        return instead_of_a_view(function, selected(whole.copy(), masks_of(a)), a)
+    return a if whole is whole_of(a) else selected(whole, masks_of(a))
 
 
 @rule("numpy", "transpose matrix_transpose linalg.matrix_transpose swapaxes moveaxis")
@@ -80,14 +82,23 @@ def flip(_: Function, m: Any, axis: Any = None) -> Array:
     return m[tuple(slice(None, None, -1 if k in axes else 1) for k in range(m.ndim))]
 
 
-@rule("numpy", "ravel")
-def ravel(_: Function, a: Any, order: str = "C") -> Any:
+@rule("numpy", "ravel ndarray.flatten")
+def ravel(function: Function, a: Any, order: str = "C") -> Any:
     if order not in ("C", "F"):
         return NotImplemented
-    a = operand(a) if order == "C" else operand(a).T
-    whole, masks = whole_of(a), masks_of(a)
-    mask = masks[0] if a.ndim == 1 else _flat_mask(masks, whole.shape)
-    return selected(whole.ravel(), [mask])
+    x = operand(a) if order == "C" else operand(a).T
+    whole, masks = whole_of(x), masks_of(x)
+    mask = masks[0] if x.ndim == 1 else _flat_mask(masks, whole.shape)
+    if function is np.ravel and _is_contiguous(whole):
+        return selected(whole.ravel(), [mask])
+    copy = selected(whole.flatten(), [mask])
+    return instead_of_a_view(function, copy, x) if function is np.ravel else copy
+
+
+def _is_contiguous(whole: Array) -> bool:
+    """Whether the selection is for all items. A slice or a column is for some."""
+    view = whole._view
+    return view.buffer.layout is None and all(type(x) is Reshape for x in view.steps)
 
 
 def _flat_mask(masks: list[Mask], bounds: Any) -> Mask:
@@ -104,10 +115,11 @@ def reshape(_: Function, a: Any, shape: Any) -> Any:
     sizes = list(shape) if isinstance(shape, tuple | list) else [shape]
     known = list(map(known_value, sizes))
     free = [i for i, n in enumerate(known) if n is None or n < 0]
-    if len(free) != 1:
+    if len(free) != 1 or not whole_of(a).size:
         return NotImplemented
     before, after = known[: free[0]], known[free[0] + 1 :]
-    if math.prod(before) == math.prod(after) == 1:
+    is_vector = sum(n != 1 for n in whole_of(a).shape) <= 1
+    if math.prod(before) == math.prod(after) == 1 and not is_vector:
         a = a.ravel()
     whole, masks = whole_of(a), masks_of(a)
     axis, *others = (k for k, mask in enumerate(masks) if mask is not None)
@@ -119,6 +131,8 @@ def reshape(_: Function, a: Any, shape: Any) -> Any:
         if contents_of(size) is not contents_of(length):
             fail_if((size != length) & (size >= 0), ValueError, "cannot reshape array")
     whole = whole.reshape(*before, whole.shape[axis], *after)
+    if not may_alias(whole, a):
+        instead_of_a_view(np.reshape, whole, a)
     return selected(whole, [None] * len(before) + [masks[axis]] + [None] * len(after))
 
 
@@ -135,7 +149,7 @@ def concatenate(_: Function, arrays: Any, /, axis: Any = 0, **options: Any) -> A
         return NotImplemented
     arrays = list(map(operand, arrays))
     if axis is None:
-        arrays, axis = [x.ravel() for x in arrays], 0
+        arrays, axis = [x.flatten() for x in arrays], 0
     if len({x.ndim for x in arrays}) > 1:
         raise ValueError("all the input arrays must have same number of dimensions")
     axis = normalize_axis_index(known_value(axis), arrays[0].ndim)

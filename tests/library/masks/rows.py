@@ -43,7 +43,7 @@ def padded(result, room):
     if not isinstance(result, np.ndarray):
         return result
     elements = np.zeros(room, result.dtype)
-    elements[: result.size] = result.ravel()
+    elements[: result.size] = result.flatten()
     return result.shape, elements
 
 
