@@ -59,6 +59,8 @@ def assert_runs_unchanged(engine, package, position):
         got, expected = plain(got), plain(expected)
         if name in EIGENVECTORS:
             got, expected = got * np.sign(got @ expected), expected.astype(complex)
+        if name == "covariance_ellipse":  # Its angle is that of a singular vector.
+            got[0], expected[0] = got[0] % np.pi, expected[0] % np.pi
         assert_same(got, expected, tol=TOLERANCES.get(name, 1e-7), path=name)
 
 
