@@ -17,6 +17,7 @@ from batchify._tracing import (
     BatchedMatrix,
     Function,
     call_concretely,
+    current_trace,
     is_concrete,
     known_value,
     lookup,
@@ -25,6 +26,7 @@ from batchify._tracing import (
     value_of,
     wrap,
 )
+from batchify._tracing.trace import Target
 
 
 class _DiffersError(BaseException):
@@ -41,19 +43,23 @@ def solver(real: Function, sandbox: Sandbox) -> StandIn:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         given = (*args, *kwargs.values())
-        reached = [x for x in Snapshot(given, sandbox).matrices if not is_concrete(x)]
+        before = Snapshot(given, sandbox)
+        reached = [x for x in before.matrices if not is_concrete(x)]
         if not reached:
             sandbox.unproven.append(ours.name)  # A callback may be any compiled code.
             return call_concretely(real, *args, **kwargs)
         traced = [x for x in matrices_in(given) if not is_concrete(x)]
         # To read a shared argument is to compile again for each of its values, so that
         # is not done on the mere chance that no item has a say.
-        if not (traced and any(map(_is_per_item, reached))) and _are_known(traced):
+        may_try = not (traced and any(map(_is_per_item, reached)))
+        if may_try and not any(map(_is_target, reached)) and _are_known(traced):
             named = {name: _watched(value) for name, value in kwargs.items()}
+            mark = current_trace().snapshot()
             try:
                 return call_concretely(real, *map(_watched, args), **named)
-            except _DiffersError:
-                pass
+            except _DiffersError:  # A callback that keeps a state must start afresh.
+                current_trace().restore(mark)
+                before.restore()
         return ours(*args, **kwargs)
 
     return StandIn(real, call)
@@ -62,6 +68,11 @@ def solver(real: Function, sandbox: Sandbox) -> StandIn:
 def _is_per_item(x: BatchedMatrix) -> bool:
     # The tracer notes what was asked for in vain, and may unroll a loop to know it.
     return x._is_ragged or (value_of(x).batched and known_value(x) is None)
+
+
+def _is_target(x: BatchedMatrix) -> bool:
+    """What a callback has added into one cannot be taken back."""
+    return not x._is_ragged and isinstance(x._view.buffer, Target)
 
 
 def _are_known(matrices: Any) -> bool:

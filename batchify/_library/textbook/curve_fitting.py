@@ -1,6 +1,7 @@
 """``least_squares`` and ``curve_fit``: their arguments and their results."""
 
 import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -15,12 +16,14 @@ from batchify._library.textbook.residuals import LOSSES, Box, Residuals
 from batchify._library.textbook.solver_results import OptimizeResult, as_bool
 from batchify._library.textbook.trust_regions import OUT_OF_CALLS, Fit, Limits
 from batchify._tracing import is_concrete
+from batchify._tracing.registry import imported
 
 Function = Callable[..., Any]
 
 _LEAST_SQUARES, _CURVE_FIT = "scipy.optimize.least_squares", "scipy.optimize.curve_fit"
 _EPS = float(np.finfo(float).eps)
 _NO_BOUNDS = (-np.inf, np.inf)
+_NO_COVARIANCE = "Covariance of the parameters could not be estimated"
 _MESSAGES = (
     "The maximum number of function evaluations is exceeded.",
     "`gtol` termination condition is satisfied.",
@@ -241,6 +244,8 @@ def curve_fit(
     if not absolute_sigma:
         inverse = inverse * (2 * fit.model.cost / (count - n))
         is_unknown = is_unknown | (count <= n)
+    if is_unknown:  # Silent, unless the function has made this warning an error.
+        warnings.warn(_NO_COVARIANCE, imported("scipy.optimize.OptimizeWarning"), 2)
     return fit.x, np.where(is_unknown, np.inf, inverse)
 
 

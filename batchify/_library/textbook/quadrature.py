@@ -5,6 +5,7 @@ that closes in on a singularity, the limit of the sums is found by extrapolation
 nodes and weights of the Gauss-Kronrod rules are QUADPACK's.
 """
 
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 from batchify._library.derivatives import stopped
 from batchify._library.tracing_once import traced_once
 from batchify._tracing import is_concrete
+from batchify._tracing.registry import imported
 
 Function = Callable[..., Any]
 
@@ -90,7 +92,12 @@ def quad(
 
         def over(low: Any, high: Any) -> tuple[Any, Any]:
             f = _on_unit_interval(value, low, high, is_whole_line)
-            return _adapt(f, rule, epsabs, epsrel, int(limit))
+            area, error = _adapt(f, rule, epsabs, epsrel, int(limit))
+            # This is silent, unless the function has made the warning an error.
+            if not error <= np.maximum(epsabs, epsrel * abs(area)):
+                category = imported("scipy.integrate.IntegrationWarning")
+                warnings.warn("The requested tolerance was not reached.", category, 2)
+            return area, error
 
         if points is None:
             total, error = over(low, high)
