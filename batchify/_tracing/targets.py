@@ -29,8 +29,9 @@ def refuse_write(buffer: Buffer) -> NoReturn:
 
 def refuse_dtype(target: Target, dtype: np.dtype[np.generic]) -> NoReturn:
     wider = np.result_type(target.data.dtype, dtype, np.uint8)
+    what = "sums" if dtype == target.data.dtype else f"{dtype} values"
     refuse(
-        f"{target.frozen} is {target.data.dtype}, which cannot hold {dtype} values",
+        f"{target.frozen} is {target.data.dtype}, which cannot hold {what}",
         f"Give that array the dtype {wider}.",
     )
 

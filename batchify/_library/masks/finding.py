@@ -23,6 +23,7 @@ from batchify._tracing import (
     Function,
     call_concretely,
     call_numpy,
+    fail_if,
     implements,
     known_value,
     refuse_argument,
@@ -87,6 +88,21 @@ def compress(condition: Any, a: Any, axis: Any = None, out: Any = None) -> Array
 @implements(np.extract)
 def extract(condition: Any, arr: Any) -> Array:
     return compress(operand(condition).flatten(), arr)
+
+
+@rule("numpy", "place")
+def place(_: Function, arr: Any, mask: Any, vals: Any) -> Any:
+    if isinstance(arr, Selection) or isinstance(mask, Selection):
+        return NotImplemented
+    flags, vals = astype(operand(mask), bool).flatten(), vals.flatten()
+    count = length_of(masks_of(vals)[0], whole_of(vals).size)
+    fail_if(
+        flags.any() & (count == 0), ValueError, "Cannot insert from an empty array!"
+    )
+    # The extra element is for the items that have nothing to place.
+    turns = (np.cumsum(flags) - 1) % np.maximum(count, 1)
+    values = call_numpy(np.append, vals, np.zeros(1, vals.dtype))[turns]
+    return call_numpy(np.putmask, arr, flags, values)
 
 
 @implements(np.delete)

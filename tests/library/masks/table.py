@@ -44,6 +44,7 @@ a = x.copy(); a[k:] = 0; b = a[:k]; b += 1; a
 j = m.sum(); np.eye(j), np.eye(j, 2), np.eye(j, k=1), np.identity(j), np.zeros((j, 2))
 j = len(z[m]); np.ones(j) * z[m], np.full(j, x[0]), np.arange(j), np.arange(1, j)
 j = np.count_nonzero(m); np.linspace(0, x[0], j), np.ones(j + 1), np.empty(j).shape, np.ones_like(z[m])
+a = x.copy(); np.place(a, m, 2 * z[m]); np.place(a, m & n, Z[m]); a
 np.compress(m, z), np.extract(X > 0, X), np.delete(x, m), np.delete(x, I[n]), X.compress(c, 1)
 np.unique(I), *np.unique(I[m], return_counts=True), np.unique(z), np.trim_zeros(I * m)
 np.cumsum(z[m]), Z[m].cumprod(0), np.diff(z[m]), np.diff(Z[m], 2, 0), np.diff(z[m], prepend=0)
@@ -83,6 +84,7 @@ special.erf(z[m]), np.allclose(z[m], x[m]), np.piecewise(x, [m], [np.exp, 0.0])
 
 # Some items fail in these, most for an empty selection.
 FAILING = """
+a = x.copy(); np.place(a, x > 0, z[m]); a
 z[m].max(), Z[m].min(0), np.ptp(z[m]), I[m].max(), np.nanmax(z[m])
 z[m].argmax(), Z[m].argmin(0), np.nanargmax(z[m]), Z[m].argmax()
 max(z[m]), min(z[m])
