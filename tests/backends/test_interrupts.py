@@ -172,7 +172,7 @@ def test_only_loops_that_can_take_long_have_polls():
     def polls(f, item):
         source = batched(f, engine="fused").explain(Batched.from_list([item])).source
         assert jit.POLL_CALLBACK in source
-        return source.count("call preserve_mostcc") - 1  # One is between the tiles.
+        return source.count("call preserve_mostcc") - 2  # Two are between the tiles.
 
     def power(a, n):
         return scan(lambda x, _: (a @ x, None), a, length=n)[0]
