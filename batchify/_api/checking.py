@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import math
+import warnings
 from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
@@ -204,7 +205,11 @@ def _on_host(leaf: Any) -> Any:
 def _loop(f: Callable[..., Any], arguments: Any) -> tuple[Any, Exception | None]:
     args, kwargs = arguments
     try:
-        with np.errstate(all="ignore"):
+        # NumPy still warns, since the function may turn its warnings into errors.
+        with (
+            np.errstate(all="warn", under="ignore"),
+            warnings.catch_warnings(action="ignore"),
+        ):
             return f(*args, **kwargs), None
     except Exception as error:
         return None, error

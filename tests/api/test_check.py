@@ -1,5 +1,7 @@
 """`f.check` and the tests' own oracle: both must pass what is right, and can fail."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -122,3 +124,16 @@ def test_it_hints_at_signs_only_where_they_are_free(monkeypatch, f, hints):
     with pytest.raises(AssertionError) as caught:
         batched(f, engine="replay").check(Batched.from_list([np.diag([1.0, 2])]))
     assert ("eigenvectors" in str(caught.value)) == hints
+
+
+def test_it_passes_a_function_that_turns_warnings_into_errors():
+    def guarded_log(x):
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            try:
+                return np.log(x)
+            except RuntimeWarning:
+                return -x
+
+    batch = Batched.from_arrays(np.array([2.0, -1.0, 0.0]))
+    assert batched(guarded_log).check(batch) is None

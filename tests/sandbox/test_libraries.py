@@ -5,14 +5,10 @@ import importlib
 import numpy as np
 import pytest
 
-from batchify import TraceError
 from tests.cases import libraries
 from tests.cases.libraries import CASES, normals, number, pose, rotation, screws, unit
 from tests.support import ENGINES, Each, columns
 
-REFUSED = {
-    "transforms3d.mat2axangle": r"differs from item to item.*\n.*axangles.py",
-}
 HEAVY = {
     "modern_robotics.IKinBody",
     "modern_robotics.MassMatrix",
@@ -33,23 +29,15 @@ def compare(engine, f, make, **options):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        pytest.param(name, marks=[pytest.mark.slow] * (name in HEAVY))
-        for name in CASES
-        if name not in REFUSED
-    ],
+    [pytest.param(name, marks=[pytest.mark.slow] * (name in HEAVY)) for name in CASES],
 )
 def test_sampled_function_matches_the_loop(engine, name):
     load, make = CASES[name]
-    compare(engine, load(), make)
-
-
-@pytest.mark.parametrize("name", REFUSED)
-def test_sampled_function_is_refused_with_its_line(real_engine, name):
-    load, make = CASES[name]
-    batches = [real_engine.pack(column) for column in columns(make, 3)]
-    with pytest.raises(TraceError, match=REFUSED[name]):
-        real_engine.batched(load())(*batches)
+    f = load()
+    if name == "transforms3d.mat2axangle":  # Both change sign with an eigenvector.
+        compare(engine, lambda m: np.multiply(*f(m)), make)
+    else:
+        compare(engine, f, make)
 
 
 def dynamics(rng):
