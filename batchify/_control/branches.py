@@ -20,7 +20,7 @@ from batchify._control.merge import Merger
 from batchify._control.numbers import UnmergeableError
 from batchify._control.paths import Path, Search
 from batchify._control.route import Jump, Route
-from batchify._control.symptoms import is_due_to_tracing
+from batchify._control.symptoms import is_due_to_tracing, needs_real_numbers
 from batchify._control.syntax import Rewritten
 from batchify._errors import TraceError
 from batchify._ir import InvalidGraphError, Source
@@ -227,6 +227,9 @@ class BranchingTrace(ExitingTrace):
             why, hidden = Refusal(cause, fix, source_of(error)), self.hidden
             self.blame(self.proxies, why)
             self.reveal([*hidden.by_loop, *hidden.by_merge][::-1], why, must=False)
+        elif self.made_complex and needs_real_numbers(error, text):
+            cause = f"eig, eigvals and roots give complex values for all items ({text})"
+            fix = "Take .real of the values and the vectors, if they are real."
         else:
             return
         with contextlib.suppress(TraceError):

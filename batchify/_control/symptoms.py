@@ -14,6 +14,11 @@ _ALSO_IN_THE_LOOP = re.compile(
     r"|support item (assignment|deletion)|unhashable type|define __round__"
     r"|must be an iterable|non-iterable"
 )
+_NEEDS_REAL = re.compile(r"complex|not supported for the input types")
+
+
+def needs_real_numbers(error: BaseException, text: str) -> bool:
+    return isinstance(error, TypeError) and bool(_NEEDS_REAL.search(text))
 
 
 def is_due_to_tracing(error: BaseException, text: str) -> bool:

@@ -262,6 +262,7 @@ class Trace:
         self.shared_values: dict[Value, tuple[int, Any]] = {}
         self.loop_results: dict[Value, NDArray[Any] | None] = {}
         self.deferred: list[tuple[Value, Failure]] | None = None
+        self.made_complex = False  # Whether eigenvalues that may be real were traced.
         self._journal: list[tuple[Buffer, Data]] = []
 
     def __enter__(self) -> Self:

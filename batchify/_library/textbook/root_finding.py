@@ -1,5 +1,6 @@
 """``brentq``, ``bisect`` and ``newton``, which take the steps that SciPy's take."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -201,6 +202,8 @@ def newton(
     if np.size(x) > 1:
         x, converged, is_flat = _elementwise(x, tol, maxiter, *functions)
         x = finished(x, converged)
+        if not converged.all():
+            _warn_of_failure()
         return _Roots(x, converged, is_flat) if full_output else x
     if fprime is None:
         found, method = _secant(x, x1, is_close, maxiter, functions[0]), "secant"
@@ -208,7 +211,14 @@ def newton(
         found = _tangent(x, is_close, maxiter, *functions)
         method = "halley" if fprime2 else "newton"
     found = found._replace(root=finished(found.root, found.converged))
+    if not disp and not found.converged and found.iterations < maxiter:
+        _warn_of_failure()  # The slope was zero.
     return _report(found, method, full_output, disp)
+
+
+def _warn_of_failure() -> None:
+    """It is silent, unless the function has made this warning an error."""
+    warnings.warn("scipy.optimize: newton failed to converge.", RuntimeWarning, 2)
 
 
 def _with_arguments(f: Function | None, args: Any) -> Any:

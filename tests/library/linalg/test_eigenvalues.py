@@ -231,6 +231,27 @@ def test_real_if_close_fails_an_item_that_stays_complex():
     assert_array_equal(found[0], np.array([2.0, 1]), strict=True)
 
 
+def _reassembled(a, part):
+    values, vectors = map(part, np.linalg.eig(a @ a.T))
+    total = np.zeros((2, 2))
+    total += vectors * values @ vectors.T
+    return total
+
+
+def _direction(a, part):
+    values, vectors = map(part, np.linalg.eig(a @ a.T))
+    return np.arctan2(*vectors[:, values.argmax()]) % np.pi
+
+
+@pytest.mark.parametrize("f", [_reassembled, _direction])
+def test_what_needs_real_eigenvalues_is_told_so_and_the_advice_works(f):
+    a = np.array([[1.0, 2], [3, 4]])
+    with pytest.raises(TraceError, match=r"(?s)eig, eigvals.*Take \.real"):
+        batched(f, engine="replay")(Batched.from_list([a]), np.asarray)
+    got = batched(f, engine="replay")(Batched.from_list([a]), np.real)
+    assert_allclose(got[0], f(a, np.asarray))
+
+
 def test_shared_input_gives_numpys_own_result():
     def f(x, a):
         total = np.roots([0, 1, a[0, 1]])[0] * x

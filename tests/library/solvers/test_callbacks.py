@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 from scipy.integrate import IntegrationWarning, quad
-from scipy.optimize import OptimizeWarning, brentq, curve_fit
+from scipy.optimize import OptimizeWarning, brentq, curve_fit, newton
 
 from batchify import Batched, batched
 from tests.library.solvers.support import on_replay, table
@@ -48,7 +48,17 @@ def diverging(a):
     )
 
 
-ROWS = {f.__name__: f for f in (counting_its_calls, without_a_covariance, diverging)}
+def on_a_plateau(a):
+    def solve():
+        return newton(lambda x: max(x, a) - 3, 1.0, lambda x: float(x > a), disp=False)
+
+    return unless_it_warns(RuntimeWarning, solve)
+
+
+ROWS = {
+    f.__name__: f
+    for f in (counting_its_calls, without_a_covariance, diverging, on_a_plateau)
+}
 
 
 @table(ROWS, on_replay("counting_its_calls", "without_a_covariance"))

@@ -37,6 +37,7 @@ from batchify._tracing import (
     bind,
     bind_all,
     cast,
+    current_trace,
     fail_if,
     kind_of,
     user_source,
@@ -92,6 +93,7 @@ def general_eigen(a: Matrix) -> tuple[Matrix, Matrix]:
 
 
 def _constant_eigen(a: Matrix) -> tuple[Matrix, Matrix]:
+    current_trace().made_complex |= a.dtype.kind != "c"
     values, vectors = bind_all("eig", stopped(a), vectors=True)
     fail_if(np.isnan(values[..., 0].real), LinAlgError, "Eigenvalues did not converge")
     return values, vectors
