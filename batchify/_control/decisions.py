@@ -30,12 +30,16 @@ from batchify._tracing import (
     user_source,
     wrap,
 )
-from batchify._tracing.trace import Buffer
+from batchify._tracing.trace import AS_NUMBER, Buffer
 
 _SHALLOW_RECURSION = 6
 TOO_DEEP = (
     "how deep this function calls itself depends on values, and tracing follows only "
     f"{_SHALLOW_RECURSION} levels"
+)
+_FOR_SPARSE = (
+    "To read or add into a sparse matrix K, pass K.data as an argument of its own, and "
+    "index that by each entry's position in it."
 )
 _TOO_MANY_PATHS = "branches on values make too many paths through one function"
 
@@ -166,6 +170,13 @@ class DecidingTrace(Attempt):
             *others, last = sorted(possible)
             number = next((n for n in others if wrap(x) == n), last)
             return x.dtype.type(number)
+        held = (type(obj).__module__ for _, obj, _ in self.sandbox.fingerprints)
+        if what == "index" and any(each.startswith("scipy.sparse.") for each in held):
+            use, fix = AS_NUMBER[what]
+            refuse_control_flow(
+                f"a value that differs from item to item is used as {use}",
+                f"{_FOR_SPARSE}\nOtherwise: {fix}",
+            )
         return super().per_item_number(x, what)
 
     def before_text(self, x: Value) -> None:

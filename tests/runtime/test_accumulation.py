@@ -161,6 +161,16 @@ def test_the_data_of_a_sparse_matrix(real_engine):
     assert matrix.toarray().tolist() == [[11, 0, 2], [0, 3, 0], [54, 0, 0]]
 
 
+def test_a_whole_sparse_matrix_is_told_to_pass_its_data():
+    def assemble(slot, matrix):
+        matrix.data[slot] += 1
+
+    matrix = pytest.importorskip("scipy.sparse").csr_array(np.eye(2))
+    with pytest.raises(TraceError, match=r"pass K\.data as an argument"):
+        batched(assemble)(W(np.arange(2)), matrix)
+    assert matrix.data.tolist() == [1, 1]
+
+
 def test_ragged_series(engine):
     def histogram(series, counts):
         for y in series:
