@@ -8,6 +8,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ from batchify._tracing import (
 )
 
 TRACED_MATH: dict[Function, Function] = {}
+# Under ``numba.vectorize``, `math` gives NaN or infinity where Python's raises.
+AS_IN_C = ContextVar("batchify_math_as_in_c", default=False)
 
 _DOMAIN = "math domain error"
 _RANGE = "math range error"
@@ -91,6 +94,8 @@ def _real(
 
     def traced(*operands: Any) -> Any:
         floats = [_scalar(x, float) for x in operands]
+        if AS_IN_C.get():
+            return compute(*floats)
         if outside is not None:
             fail_if(outside(*floats), ValueError, _DOMAIN)
         result = compute(*floats)
@@ -185,6 +190,8 @@ TRACED_MATH[math.trunc] = functools.partial(_rounded, np.trunc)
 @_traces(math.log)
 def _log(x: Any, base: Any = None) -> Any:
     x = _scalar(x, float)
+    if AS_IN_C.get() and base is None:
+        return np.log(x)
     fail_if(x <= 0, ValueError, _DOMAIN)
     if base is None:
         return as_python(np.log(x))

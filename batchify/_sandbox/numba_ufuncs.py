@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._library.math_functions import AS_IN_C
 from batchify._library.numpy.define import as_array
 from batchify._library.textbook.elements import fill_elements
 from batchify._sandbox.sandbox import Sandbox
@@ -42,7 +43,11 @@ def enter_vectorized(real: Any, name: str, sandbox: Sandbox) -> StandIn | None:
         pairs = zip(arrays, dtypes, strict=True)
         vectors = [x.astype(d).astype(_WIDE.get(d.kind, d)).ravel() for x, d in pairs]
         function = sandbox.enter(python, name)
-        current_trace().enter(fill_elements)(function, result.ravel(), *vectors)
+        token = AS_IN_C.set(True)
+        try:
+            current_trace().enter(fill_elements)(function, result.ravel(), *vectors)
+        finally:
+            AS_IN_C.reset(token)
         if out is None:
             return result[()]
         np.copyto(out, result)

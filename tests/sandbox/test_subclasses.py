@@ -182,6 +182,18 @@ def test_numba_vectorize(real_engine):
     real_engine.assert_matches_loop(f, VECTORS)
 
 
+def outside_the_domain(x):
+    return math.log(x) if x < 0.3 else 1 / math.sqrt(x - 0.5) + math.exp(800 * x)
+
+
+def test_math_raises_nothing_under_numba_vectorize():
+    vectorized = pytest.importorskip("numba").vectorize(outside_the_domain)
+    with np.errstate(all="ignore"):
+        REPLAY.assert_matches_loop(
+            lambda x: vectorized(x), Each([-1.0, 0.0, 0.1, 0.4, 0.5, 0.6, 1.0])
+        )
+
+
 def test_an_array_of_objects_is_written_under_a_branch():
     def f(v):
         table = np.empty((1, 2), object)
