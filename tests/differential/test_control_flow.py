@@ -106,7 +106,7 @@ def agrees(seed):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(30), pytest.param(range(30, 1000), marks=pytest.mark.slow)]
+    "seeds", [range(15), pytest.param(range(15, 1000), marks=pytest.mark.slow)]
 )
 def test_branches_keep_aliases_apart(seeds):
     assert sum(map(agrees, seeds)) > 0.8 * len(seeds)

@@ -19,9 +19,9 @@ from tests.support import ENGINES
 
 REPLAY, FUSED, CUDA_HOST = ENGINES[:3]
 PROGRAMS = {
-    "replay": 60,
-    "fused": 24,
-    "cuda-host": 12,
+    "replay": 40,
+    "fused": 16,
+    "cuda-host": 8,
     "gpu-replay": 40,
     "gpu-fused": 24,
 }

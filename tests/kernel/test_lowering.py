@@ -10,11 +10,18 @@ from batchify._ir import ArrayType, GraphBuilder, InvalidGraphError
 from batchify._kernel import Schedule, lower, verify_kernel
 from batchify._kernel.ir import Index, Op, Store, walk
 from tests.kernel.programs import PROGRAMS, maker
-from tests.support import Each, columns
+from tests.support import ENGINES, Each, columns, on_engine
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
-@pytest.mark.parametrize("shape", [(3, 3, 2), (19, 22, 13)], ids=["small", "large"])
+@pytest.mark.parametrize(
+    ("engine", "shape"),
+    [
+        *(on_engine(e, (3, 3, 2)) for e in ENGINES),
+        *(on_engine(e, (19, 22, 13), slow=e.name == "cuda-host") for e in ENGINES),
+    ],
+    indirect=["engine"],
+)
 def test_every_rule(engine, program, shape):
     engine.assert_matches_loop(program, *columns(maker(*shape, np.float64), 9))
 

@@ -11,10 +11,8 @@ from batchify import Batched, batched, while_loop
 from batchify._backends.cuda.device import Gpu
 from tests.backends.cuda import cuda_source
 from tests.backends.test_interrupts import MANY, ctrl_c
-from tests.support import to_numpy
+from tests.support import slow, to_numpy
 from tests.support.cuda_host import HostCudaExecutable, HostDevice
-
-TEAM_SIZES = [1, 5, 32, 64, 256]
 
 
 def normalise(a):
@@ -84,7 +82,8 @@ def queued(engine, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("team_size", "reduce"), [*((size, None) for size in TEAM_SIZES), (5, "max")]
+    ("team_size", "reduce"),
+    [(1, None), (5, None), (32, None), (64, None), slow(256, None), (5, "max")],
 )
 @cuda_source
 def test_an_endless_item(queued, force, team_size, reduce):

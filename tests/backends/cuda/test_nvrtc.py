@@ -57,7 +57,7 @@ def test_small_items_never_spill(name, n, dtype, architecture):
 
 
 @THREE
-@pytest.mark.parametrize("n", [17, 32, *(slow(n) for n in range(9, 32) if n != 17)])
+@pytest.mark.parametrize("n", [17, *(slow(n) for n in range(9, 33) if n != 17)])
 def test_large_items_hardly_spill(name, n):
     # Here one thread that spills beats any number of threads, by a fifth on an H100.
     allowed = 1024 if (name, n) == ("kalman_cov", 10) else 256
@@ -78,7 +78,7 @@ def test_every_construct_compiles(force, program, team_size, architecture):
     assert nvrtc.compile_source(plan.source, architecture).cubin.startswith(b"\x7fELF")
 
 
-@pytest.mark.parametrize("team_size", [1, 4])
+@pytest.mark.parametrize("team_size", [slow(1), 4])
 def test_branches_and_stacked_rows_compile(force, team_size):
     def f(zs):
         rows = after_a_first_row(zs)

@@ -30,7 +30,7 @@ def test_threads_share_an_item(engine, force, program, team_size, shape, dtype):
     )
 
 
-@pytest.mark.parametrize("n", [9, 17, 64, slow(12), slow(16), slow(32), slow(48)])
+@pytest.mark.parametrize("n", [9, 17, *map(slow, (12, 16, 32, 48, 64))])
 @pytest.mark.parametrize(
     ("function", "make"), [(kalman, make_kalman), (kalman_cov, make_kalman_cov)]
 )

@@ -47,7 +47,7 @@ def decompose(a, hermitian):
         (3, 3, "float32"),
         (2, 4, "complex128"),
         (9, 9, "float64"),
-        (20, 13, "complex64"),
+        pytest.param(20, 13, "complex64", marks=pytest.mark.slow),
         *(
             pytest.param(*shape, dtype, marks=pytest.mark.slow)
             for shape in [(1, 1), (2, 2), (4, 4), (5, 1), (6, 17), (40, 40), (140, 3)]

@@ -161,7 +161,7 @@ def special_functions(a, spd, tall, v):
         (numpy_solvers, "float32", ()),
         (numpy_solvers, "complex128", (2,)),
         (numpy_decompositions, "float64", ()),
-        (numpy_decompositions, "complex64", (2,)),
+        slow(numpy_decompositions, "complex64", (2,)),
         (norms, "complex64", (2,)),
         (scipy_solvers, "complex64", ()),
         (scipy_decompositions, "float32", ()),
