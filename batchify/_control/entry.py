@@ -164,7 +164,7 @@ def _make_targets(trace: BranchingTrace, symbols: list[Any]) -> dict[Value, Valu
         if refusal is None:
             argument = trace.builder.inputs[position]
             at = next(i for i, x in enumerate(symbols) if _is_input(x, argument))
-            symbols[at], handles[argument] = as_target(trace, argument)
+            symbols[at], handles[argument] = as_target(trace, symbols[at])
     return handles
 
 

@@ -15,6 +15,7 @@ from batchify._ir import DTYPES, INDEX_TYPE, ArrayType, native
 from batchify._library.random.stream import Stream
 from batchify._structs import LEAF, TreeDef, flatten, join_path, static_key
 from batchify._tracing import LeafKind
+from batchify._tracing.views import is_fortran
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -95,8 +96,11 @@ def describe(f: Callable[..., Any], args: Args, kwargs: Kwargs) -> Description:
         for path, value in found:
             for place, leaf in _item_leaves(path, value):
                 leaves.append(leaf)
-                is_data = isinstance(leaf, Parameter)
-                facts[place] = (leaf.type, leaf.kind) if is_data else static_key(leaf)
+                facts[place] = (
+                    (leaf.type, leaf.kind, is_fortran(leaf.value))
+                    if isinstance(leaf, Parameter)
+                    else static_key(leaf)
+                )
     _, outline = flatten(((0,) * len(args), dict.fromkeys(kwargs, 0)))
     return Description(_graft(outline, iter(trees)), leaves, facts)
 

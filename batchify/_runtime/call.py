@@ -23,6 +23,7 @@ from batchify._runtime.arguments import (
     named_leaves,
 )
 from batchify._structs import MAX_DEPTH, keys_of, static_key, struct_kind
+from batchify._tracing.views import is_fortran
 
 _RESHAPED = (
     "An array of a batch was reshaped in place after the batch was made. Wrap it again "
@@ -93,7 +94,7 @@ class Call:
                 self.batches.append(value)
                 self.leaves += value._leaves
             elif cls is np.ndarray and value.dtype in DTYPES:
-                key.append((value.shape, value.dtype, "array"))
+                key.append((value.shape, value.dtype, "array", value.flags.fnc))
                 self.shared.append(value)
             elif cls is float:
                 key.append("float")
@@ -120,7 +121,7 @@ class Call:
                 self._add(parts, depth + 1)
             elif found := as_shared(value, "an argument"):
                 array, leaf_kind = found
-                key.append((array.shape, array.dtype, leaf_kind))
+                key.append((array.shape, array.dtype, leaf_kind, is_fortran(array)))
                 self.shared.append(array)
                 if is_cupy(array):
                     self.shared_devices += (device_of(array),)

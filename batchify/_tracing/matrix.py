@@ -29,7 +29,7 @@ from batchify._tracing.trace import (
     current_trace,
     refuse,
 )
-from batchify._tracing.views import Step, View, layout_like
+from batchify._tracing.views import Step, View, is_fortran, layout_like
 
 PYTHON_TYPES = {"b": bool, "i": int, "u": int, "O": int, "f": float, "c": complex}
 
@@ -441,7 +441,8 @@ def parameter(
     symbol = trace.builder.input(type, batched=batched, name=name)
     if not batched and value is not None:
         trace.shared_values[symbol] = (position, value)
-    return wrap(symbol, kind, frozen=f"the argument {name}".rstrip())
+    layout = layout_like(value) if is_fortran(value) else None
+    return wrap(symbol, kind, frozen=f"the argument {name}".rstrip(), layout=layout)
 
 
 def view_of(

@@ -212,6 +212,11 @@ def layout_like(array: NDArray[Any]) -> StridedModel | None:
     return None if layout.flags.c_contiguous else layout
 
 
+def is_fortran(argument: Any) -> bool:
+    """Whether a shared argument is traced in Fortran order, and not in C order."""
+    return isinstance(argument, np.ndarray) and argument.flags.fnc
+
+
 def common_layout(layouts: list[StridedModel]) -> StridedModel:
     """How NumPy lays out the result of an elementwise operation on these."""
     operands: list[Any] = [*layouts, None]

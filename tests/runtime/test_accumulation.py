@@ -161,6 +161,21 @@ def test_the_data_of_a_sparse_matrix(real_engine):
     assert matrix.toarray().tolist() == [[11, 0, 2], [0, 3, 0], [54, 0, 0]]
 
 
+@pytest.mark.parametrize("order", "CFAK")
+def test_ravel_is_a_view_of_a_target_where_it_is_in_the_loop(order):
+    def count(k, t):
+        t.ravel(order)[k] += 1
+        t.T.ravel()[k] += 10
+
+    f = batched(count, engine="replay")
+    for layout in "CFC":
+        got, expected = np.zeros((4, 5), order=layout), np.zeros((4, 5), order=layout)
+        f(W(np.array([1, 7, 7])), got)
+        for k in (1, 7, 7):
+            count(k, expected)
+        assert got.tolist() == expected.tolist()
+
+
 def test_a_whole_sparse_matrix_is_told_to_pass_its_data():
     def assemble(slot, matrix):
         matrix.data[slot] += 1

@@ -8,7 +8,7 @@ import pytest
 from batchify import Batched, batched
 from batchify._backends.cuda import nvrtc
 from benchmarks.workloads import WORKLOADS
-from tests.backends.cuda.test_interrupts import TEAM_SIZES, normalise
+from tests.backends.cuda.test_interrupts import normalise
 from tests.kernel.programs import PROGRAMS, maker
 from tests.runtime.test_accumulation import items, tallies, tally
 from tests.support import columns, slow
@@ -89,7 +89,7 @@ def test_branches_and_stacked_rows_compile(force, team_size):
     assert nvrtc.compile_source(plan.source, "sm_80").cubin.startswith(b"\x7fELF")
 
 
-@pytest.mark.parametrize("team_size", TEAM_SIZES)
+@pytest.mark.parametrize("team_size", [1, 5, 32, 64, 256])
 def test_polls_compile(force, team_size):
     force(team_size)
     batch = Batched.from_list([np.eye(4)])

@@ -249,7 +249,7 @@ def test_what_needs_real_eigenvalues_is_told_so_and_the_advice_works(f):
     with pytest.raises(TraceError, match=r"(?s)eig, eigvals.*Take \.real"):
         batched(f, engine="replay")(Batched.from_list([a]), np.asarray)
     got = batched(f, engine="replay")(Batched.from_list([a]), np.real)
-    assert_allclose(got[0], f(a, np.asarray))
+    assert_allclose(got[0], f(a, np.real))
 
 
 def test_shared_input_gives_numpys_own_result():
