@@ -142,7 +142,11 @@ class Merger:
 
     def merge_states(self, obj: Any, states: Sequence[State]) -> State:
         first = states[0]
-        if id(obj) in self._snapshot.variables and not self._final:
+        # A marker tells the variable of a callee that an exception has left.
+        is_marked = isinstance(obj, CellType) and any(
+            isinstance(item, Special) for each in states for item in each.items
+        )
+        if (is_marked or id(obj) in self._snapshot.variables) and not self._final:
             held = [each.items[0] if each.items else UNSET for each in states]
             return State((self._merge_variable(held),), {})
         if isinstance(obj, CellType) and _is_partly_assigned(states):

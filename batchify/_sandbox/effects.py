@@ -10,6 +10,7 @@ import copy
 from typing import Any, NamedTuple, NoReturn
 
 from batchify._ir import Source
+from batchify._library.twins import Twin
 from batchify._sandbox.guards import fingerprint
 from batchify._sandbox.sandbox import Change, Sandbox, changes_settings
 from batchify._sandbox.snapshot import Snapshot
@@ -134,8 +135,10 @@ def _apply(change: Change) -> None:
     if isinstance(captured.private, Namespace):
         original.update(attributes)
     else:
+        # The real object may keep a twin's fields behind properties.
+        is_twin = issubclass(type(captured.private), Twin)
         for name, value in attributes.items():
-            state.write_attribute(original, name, value)
+            (setattr if is_twin else state.write_attribute)(original, name, value)
 
 
 def refuse_change(name: str, source: Source | None) -> NoReturn:

@@ -77,3 +77,16 @@ def test_a_callback_adds_into_a_target_once_for_each_call():
     calls = np.zeros(1, int)
     counts = batched(solve, engine="replay")(Batched.from_list([0.5, 2.0]), calls)
     assert calls[0] == counts.arrays.sum()
+
+
+def test_a_bracket_that_grows_until_the_solver_takes_it():
+    def root(a):
+        upper = 1.0
+        while True:
+            try:
+                return brentq(lambda x: x * x - a, 0, upper)
+            except ValueError:
+                upper *= 2
+
+    roots = batched(root, engine="replay")(Batched.from_list([0.25, 49.0]))
+    np.testing.assert_allclose(roots.arrays, [0.5, 7])
