@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import attrs
@@ -12,6 +13,19 @@ from batchify import config  # noqa: E402
 from batchify._backends.cuda.choice import choose_plan  # noqa: E402
 from batchify._backends.cuda.planner import make_plan  # noqa: E402
 from tests.support import ENGINES, has_gpu  # noqa: E402
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each kernel takes g++ about a second, so long tables run in part by default."""
+    tables = defaultdict(list)
+    for item in items:
+        if "cuda-host" in item.name and not item.get_closest_marker("slow"):
+            tables[item.function].append(item)
+    for rows in tables.values():
+        for position, item in enumerate(rows):
+            if len(rows) > 3 and position % 3:
+                item.add_marker(pytest.mark.slow)
 
 
 def pytest_runtest_setup(item):

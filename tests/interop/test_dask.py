@@ -272,6 +272,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker(run_python):
     """Run by ``-c``, as in a notebook, so that workers cannot import the script."""
     pytest.importorskip("distributed")

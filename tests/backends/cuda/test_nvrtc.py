@@ -42,7 +42,7 @@ def local_bytes(source, architecture):
 
 
 @THREE
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("architecture", [slow("sm_80"), "sm_90"])
 @pytest.mark.parametrize(
     ("n", "dtype"),
     [
