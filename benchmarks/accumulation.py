@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from batchify import Batched, batched, config, grad
-from benchmarks.derivatives import seconds_of
+from benchmarks.timing import best_of, seconds_of
 
 ITEMS = 2_000_000
 CORNERS = np.array(list(np.ndindex(2, 2, 2)))
@@ -120,8 +120,7 @@ def measure(workload, count, rounds):
     for got in target, np.array(held):
         assert abs(got - expected).max() <= 1e-9 * abs(expected).max()
     calls = ours, partial(on_one_thread, ours), serial, in_jax
-    # In turns, so that a busy moment of the machine slows all of them alike.
-    own, *others = np.min([list(map(seconds_of, calls)) for _ in range(rounds)], axis=0)
+    own, *others = best_of(calls, rounds)
     ratios = (f"{other / own:.1f}" for other in others)
     return f"{1e9 * own / count:.1f} ns", *ratios, f"{first:.1f} s"
 

@@ -6,7 +6,6 @@ and the faster counts. Every result is compared with JAX's before it is timed.
 
 import argparse
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from batchify import Batched, batched, config, grad, hessian, jacobian, scan
+from benchmarks.timing import best_of, seconds_of
 
 STEPS = 200
 H = np.eye(4)[::2]
@@ -107,12 +107,6 @@ WORKLOADS = {
 }
 
 
-def seconds_of(call):
-    started = time.perf_counter()
-    call()
-    return time.perf_counter() - started
-
-
 def jax_calls(workload, arrays, ours):
     import jax
 
@@ -141,8 +135,7 @@ def measure(workload, scale, rounds, with_jax):
     ours = list(map(np.asarray, found if isinstance(found, tuple) else [found]))
     peers = jax_calls(workload, arrays, ours) if with_jax else []
     calls = [function, derivative, *peers]
-    # In turns, so that a busy moment of the machine slows all of them alike.
-    best = np.min([list(map(seconds_of, calls)) for _ in range(rounds)], axis=0)
+    best = best_of(calls, rounds)
     peer = f"{best[2:].min() / best[1]:.0f}" if with_jax else ""
     each = f"{1e9 * best[1] / count:,.0f} ns"
     return f"{count:,}", each, f"{best[1] / best[0]:.1f}", peer, f"{first:.1f} s"

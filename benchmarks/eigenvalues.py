@@ -15,7 +15,7 @@ import numpy as np
 import scipy.linalg
 
 from batchify import Batched, batched, config
-from benchmarks.derivatives import seconds_of
+from benchmarks.timing import best_of, seconds_of
 
 ITEMS_IN_A_LOOP = 200
 
@@ -79,9 +79,7 @@ def measure(workload, scale, rounds, with_torch):
     names, counts, calls = zip(*peers_of(workload, arrays, with_torch), strict=True)
     for call in calls:
         assert_agree(ours(), call(), workload.is_unordered)
-    # In turns, so that a busy moment of the machine slows all of them alike.
-    times = [list(map(seconds_of, [ours, *calls])) for _ in range(rounds)]
-    each, *others = np.min(times, axis=0) / [count, *counts]
+    each, *others = best_of([ours, *calls], rounds) / [count, *counts]
     peer, ratio = names[np.argmin(others)], min(others) / each
     return (
         f"{count:,}",

@@ -6,7 +6,6 @@ those are compared with its own before anything is timed.
 
 import argparse
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from scipy.optimize import brentq, curve_fit, minimize
 from scipy.spatial.transform import Rotation
 
 from batchify import Batched, batched, config
+from benchmarks.timing import best_of, seconds_of
 
 ECHO_TIMES = 10.0 * np.arange(1, 17)
 ITEMS_IN_THE_LOOP = 100
@@ -100,12 +100,6 @@ WORKLOADS = {
 }
 
 
-def seconds_of(call):
-    started = time.perf_counter()
-    call()
-    return time.perf_counter() - started
-
-
 def measure(workload, scale, rounds):
     count, rng = max(1, int(scale * workload.count)), np.random.default_rng(0)
     items = [workload.make(rng) for _ in range(min(count, DISTINCT_ITEMS))]
@@ -124,9 +118,7 @@ def measure(workload, scale, rounds):
         for batch, wanted in zip(found, results, strict=True):
             error = workload.tolerance * np.abs(wanted).max()
             np.testing.assert_allclose(batch[i], wanted, 0, error)
-    # In turns, so that a busy moment of the machine slows both alike.
-    times = [(seconds_of(ours), seconds_of(loop)) for _ in range(rounds)]
-    each, in_loop = np.min(times, axis=0) / [count, len(items)]
+    each, in_loop = best_of([ours, loop], rounds) / [count, len(items)]
     ratio = f"{in_loop / each:,.0f}"
     return f"{count:,}", f"{1e9 * each:,.0f} ns", ratio, f"{first:.1f} s"
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from batchify import Batched, batched, config
-from benchmarks.derivatives import seconds_of
+from benchmarks.timing import best_of, seconds_of
 
 PEERS = {"Numba": "with_numba", "JAX": "with_jax", "Dr.Jit": "with_drjit"}
 DP_A = [
@@ -91,11 +91,6 @@ WORKLOADS = [
         lambda r, n: (r.uniform(-2, 1, n) + 1j * r.uniform(-1.5, 1.5, n),),
     ),
 ]
-
-
-def best_of(calls, rounds):
-    """In turns, so that a busy moment of the machine slows all of them alike."""
-    return np.min([list(map(seconds_of, calls)) for _ in range(rounds)], axis=0)
 
 
 def against_peers(workload, scale, rounds, peers):
