@@ -142,7 +142,8 @@ class Merger:
 
     def merge_states(self, obj: Any, states: Sequence[State]) -> State:
         first = states[0]
-        # A marker tells the variable of a callee that an exception has left.
+        # The snapshot may not list the variables of a function that an exception has
+        # left. Only variables hold markers such as `UNSET`, so these show them too.
         is_marked = isinstance(obj, CellType) and any(
             isinstance(item, Special) for each in states for item in each.items
         )
