@@ -5,12 +5,12 @@ import math
 from collections.abc import Collection, Iterator
 from importlib import resources
 
+from batchify._backends.c_like import block, literal
 from batchify._backends.cuda import arguments, folding, polling
 from batchify._backends.cuda.arguments import KERNEL_NAME
-from batchify._backends.cuda.expressions import literal
 from batchify._backends.cuda.mapping import WARP
 from batchify._backends.cuda.planner import Plan
-from batchify._backends.cuda.statements import BodyWriter, Pointer, block
+from batchify._backends.cuda.statements import CUDA, CudaBodyWriter, Pointer
 from batchify._kernel.ir import Array, walk
 from batchify._kernel.memory_plan import lifetimes
 from batchify._kernel.tiling import VECTOR_BYTES, vector_length
@@ -176,7 +176,7 @@ class _KernelWriter:
         if 1 < self.mapping.team_size <= WARP:
             mask = f"{(1 << busy) - 1:#x}"
             barrier, all_agree = f"__syncwarp({mask});", f"__all_sync({mask}, {{}})"
-        writer = BodyWriter(pointers, barrier, all_agree, self.polls)
+        writer = CudaBodyWriter(pointers, barrier, all_agree, self.polls)
         yield from writer.lines(self.placement.body)
         if self.kernel.alarm:
             failed = writer.name(self.kernel.alarm)
@@ -246,7 +246,7 @@ class _KernelWriter:
         assert array.data is not None
         type = array.dtype.name
         if array.dtype.kind != "f":
-            entries = ", ".join(map(literal, array.data))
+            entries = ", ".join(literal(CUDA, entry) for entry in array.data)
             return f"__device__ const {type} {name}[] = {{{entries}}};"
         # As bits, since infinity and NaN have no literal.
         bits = array.data.view(f"u{array.dtype.itemsize}")

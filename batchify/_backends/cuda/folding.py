@@ -10,11 +10,11 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from batchify._backends.cuda.expressions import literal
+from batchify._backends.c_like import block, literal
 from batchify._backends.cuda.mapping import Mapping
 from batchify._backends.cuda.placement import Placement
 from batchify._backends.cuda.planner import Plan
-from batchify._backends.cuda.statements import block
+from batchify._backends.cuda.statements import CUDA
 from batchify._backends.executable import Folded
 from batchify._ir import ceil_div, round_up
 from batchify._kernel.ir import Array
@@ -68,7 +68,8 @@ class Fold(NamedTuple):
 
     @property
     def neutral(self) -> str:
-        return f"{self.type}({literal(neutral(self.reduction, self.array.dtype))})"
+        number = neutral(self.reduction, self.array.dtype)
+        return f"{self.type}({literal(CUDA, number)})"
 
     @property
     def nbytes(self) -> int:

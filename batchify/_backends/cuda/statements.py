@@ -1,20 +1,23 @@
-"""Writes the body of a kernel as C++."""
+"""What CUDA adds to the C printer: wide accesses, and threads that move in step."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from batchify._backends.cuda.expressions import conversion, expression, literal
+from batchify._backends.c_like import BodyWriter, Dialect, block
 from batchify._backends.cuda.vectors import Vector, find_vectors
-from batchify._kernel.ir import (
-    Array,
-    Barrier,
-    Break,
-    If,
-    Index,
-    Loop,
-    Op,
-    Statement,
-    Store,
+from batchify._kernel.ir import Array, Barrier, Break, If, Index, Op, Statement, Store
+
+CUDA = Dialect(
+    types={},  # The header declares NumPy's names.
+    cast="{T}",
+    truncate="{T}",
+    helper="{name}<{T}>",
+    float_helper="{name}",
+    single_suffix="f",
+    unsigned_suffix="ull",
+    from_bits={4: "__int_as_float", 8: "__longlong_as_double"},
+    pointer="({T}*){address}",
+    scatter="scatter<{kind}, {T}, {count}>({handle}, {start}, {{{values}}})",
 )
 
 
@@ -27,8 +30,12 @@ class Pointer(NamedTuple):
     guarded: bool = False  # Whether a thread past the batch's end must not store.
 
 
-class BodyWriter:
-    """The surrounding code defines the pointers, ``member`` and ``present``."""
+class CudaBodyWriter(BodyWriter):
+    """The surrounding code defines the pointers, ``member`` and ``present``.
+
+    Args:
+        all_agree: A template: whether a condition holds for all threads at a barrier.
+    """
 
     def __init__(
         self,
@@ -37,92 +44,48 @@ class BodyWriter:
         all_agree: str,
         polls: Mapping[Statement, Sequence[str]],
     ) -> None:
-        self._polls = polls
+        super().__init__(CUDA, {a: p.name for a, p in pointers.items()}, polls)
         self._pointers, self._barrier, self._all_agree = pointers, barrier, all_agree
         self._widths = {array: pointer.width for array, pointer in pointers.items()}
-        self._names: dict[Op, str] = {}
+        self._vectors: dict[Statement, Vector] = {}
 
     def name(self, op: Op) -> str:
-        if op.name == "constant":
-            return literal(op.value)
-        return "member" if op.name == "member" else self._names[op]
+        return "member" if op.name == "member" else super().name(op)
 
     def lines(self, body: Sequence[Statement]) -> Iterator[str]:
-        vectors = find_vectors(body, self._widths)
-        for statement in body:
-            yield from self._polls.get(statement, ())
-            match statement:
-                case Op() if statement in vectors:
-                    yield from self._wide_load(statement, vectors[statement])
-                case Store() if statement in vectors:
-                    yield from self._wide_store(statement, vectors[statement])
-                case Op(name="poke", dtype=dtype, args=args):
-                    address, wanted, stored = map(self.name, args)
-                    target = f"*({dtype.name}*){address}"
-                    yield f"if (present && {wanted}) {target} = {stored};"
-                case Op(name="scatter", dtype=dtype, args=args, value=kind):
-                    handle, wanted, start, *values = map(self.name, args)
-                    function = f"scatter<{kind.title()}, {dtype.name}, {len(values)}>"
-                    call = f"{function}({handle}, {start}, {{{', '.join(values)}}})"
-                    yield f"if (present && {wanted}) {call};"
-                case Op(dtype=dtype):
-                    value = self._expression(statement)
-                    yield f"const {dtype.name} {self._define(statement)} = {value};"
-                case Store(array=array, index=index, value=value):
-                    guard = "if (present) " * self._pointers[array].guarded
-                    yield f"{guard}{self._element(array, index)} = {self.name(value)};"
-                case Loop(counter=counter, start=start, stop=stop):
-                    first, end = self._index(start), self._index(stop)
-                    i = self._define(counter)
-                    yield "#pragma unroll 1"
-                    header = f"for ({counter.dtype} {i} = {first}; {i} < {end}; ++{i})"
-                    yield from block(header, self.lines(statement.body))
-                case If(condition=condition, together=True):
-                    idle = self._all_agree.format(
-                        f"!{self.name(condition)} || !present"
-                    )
-                    yield from block(f"if (!({idle}))", self.lines(statement.body))
-                case If(condition=condition):
-                    header = f"if ({self.name(condition)})"
-                    yield from block(header, self.lines(statement.body))
-                case Break(condition=condition):
-                    done = self._all_agree.format(f"{self.name(condition)} || !present")
-                    yield f"if ({done}) break;"
-                case Barrier():
-                    yield self._barrier
+        self._vectors |= find_vectors(body, self._widths)
+        return super().lines(body)
 
-    def _define(self, op: Op) -> str:
-        self._names[op] = f"v{len(self._names)}"
-        return self._names[op]
+    def _statement(self, statement: Statement) -> Iterator[str]:
+        match statement:
+            case Op() if statement in self._vectors:
+                yield from self._wide_load(statement, self._vectors[statement])
+            case Store() if statement in self._vectors:
+                yield from self._wide_store(statement, self._vectors[statement])
+            case Store(array=array) if self._pointers[array].guarded:
+                yield from (f"if (present) {x}" for x in super()._statement(statement))
+            case If(condition=condition, together=True):
+                idle = self._all_agree.format(f"!{self.name(condition)} || !present")
+                yield from block(f"if (!({idle}))", self.lines(statement.body))
+            case Break(condition=condition):
+                done = self._all_agree.format(f"{self.name(condition)} || !present")
+                yield f"if ({done}) break;"
+            case Barrier():
+                yield self._barrier
+            case _:
+                yield from super()._statement(statement)
 
-    def _index(self, index: Index) -> str:
-        terms = [self.name(op) + f" * {k}" * (k != 1) for op, k in index.terms]
-        return " + ".join(terms + [str(index.offset)] * bool(index.offset or not terms))
+    def _is_wanted(self, flag: Op) -> str:
+        return f"present && {self.name(flag)}"
 
     def _element(self, array: Array, index: Index) -> str:
         name, _, spacing, _ = self._pointers[array]
-        at = self._index(index)
         if spacing > 1:
-            return f"{name}[int64({at}) * {spacing}]"
+            return f"{name}[int64({self._index(index)}) * {spacing}]"
         # CUDA 13.0 assumes that a store to a local x[6 - 3 * i] never reaches x[0].
-        hidden = array.space == "private" and index.terms
-        return f"{name}[opaque({at})]" if hidden else f"{name}[{at}]"
-
-    def _expression(self, op: Op) -> str:
-        if op.index is None:
-            operands = [self.name(arg) for arg in op.args]
-            if op.name == "cast":
-                return conversion(operands[0], op.args[0].dtype, op.dtype)
-            if op.name == "peek":
-                address, wanted = operands
-                return f"present && {wanted} ? *(const {op.dtype.name}*){address} : 0"
-            return expression(op.name, op.args[-1].dtype, operands)
-        if op.array:
-            return self._element(op.array, op.index)
-        if op.name == "index":
-            return self._index(op.index)
-        sign = "/" if op.name == "quotient" else "%"
-        return f"uint32({self._index(op.index)}) {sign} {op.value}"
+        if array.space == "private" and index.terms:
+            return f"{name}[opaque({self._index(index)})]"
+        return super()._element(array, index)
 
     def _wide_load(self, op: Op, vector: Vector) -> Iterator[str]:
         if op is vector.members[0]:
@@ -141,9 +104,3 @@ class BodyWriter:
             values = ", ".join(parts[part] for part in range(vector.width))
             address = self._element(store.array, vector.start)
             yield f"store<{vector.width}>(&{address}, {{{{{values}}}}});"
-
-
-def block(header: str, lines: Iterator[str] | Sequence[str]) -> Iterator[str]:
-    yield f"{header} {{".lstrip()
-    yield from ("  " + line for line in lines)
-    yield "}"
