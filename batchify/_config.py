@@ -84,16 +84,35 @@ def _default_max_steps() -> int | None:
 
 @attrs.define
 class Config:
-    """Settings that apply from the next call on.
+    """The settings of this process. A change applies from the next call on.
 
-    Attributes:
-        threads: How many threads a CPU kernel may use. Defaults to every allowed core.
-        cache_dir: Where compiled kernels are kept. It can be deleted at any time.
-        memory_budget: How many bytes of temporaries a call may hold, beside its inputs
-            and its result. Defaults to 256 MiB.
-        progress: Whether a long call shows a bar, if it runs in a terminal or notebook.
-        max_steps: An item fails if one of its ``for`` or ``while`` loops needs more
-            steps. By default there is no limit.
+    Each starts from an environment variable, such as ``BATCHIFY_MEMORY_BUDGET``.
+
+    Attributes
+    ----------
+    threads : int
+        How many threads work on the CPU. The default is every allowed core.
+    cache_dir : Path
+        Where compiled kernels are kept. It can be deleted at any time. The default is
+        ``batchify`` in ``$XDG_CACHE_HOME`` or else in ``~/.cache``, on every system.
+        With no home directory, each process compiles its own kernels. The cache holds
+        machine code, so a folder that others can write to is not used.
+    memory_budget : int
+        How many bytes of temporaries a call may hold, beside its inputs and its result.
+        A call runs in blocks to stay within it. The default is 256 MiB. A result that
+        does not fit in free memory raises ``MemoryError`` before any work is done.
+    progress : bool
+        Whether a call on the CPU shows a bar once it has run for a second. It does by
+        default, but only in a terminal or a notebook.
+    max_steps : int or None
+        An item fails with ``RuntimeError`` if one of its ``for`` or ``while`` loops
+        needs more steps than this. By default there is no limit.
+
+    Examples
+    --------
+    >>> config.memory_budget = 5e8
+    >>> config.memory_budget
+    500000000
     """
 
     threads: int = attrs.field(factory=_default_threads, converter=_thread_count)

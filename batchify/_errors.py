@@ -25,7 +25,16 @@ def _short_name(file: str) -> str:
 class TraceError(Exception):
     """The function does something that cannot be batched.
 
-    The message gives the cause, the line of the user's code and a way to rewrite it.
+    The message gives the cause, the line of your code and a way to rewrite it. An
+    ``except`` inside the function does not hide it. See docs/troubleshooting.md.
+
+    Examples
+    --------
+    The length of this result would differ between items:
+
+    >>> batched(lambda x: x[x > 0])(Batched.from_arrays(np.eye(3)))
+    Traceback (most recent call last):
+    batchify.TraceError: ...
     """
 
     __module__ = "batchify"

@@ -9,11 +9,23 @@ __all__ = ["vmap"]
 def vmap(
     f: _Callable[..., _Any], in_axes: _Any = 0, out_axes: _Any = 0
 ) -> _Callable[..., _Any]:
-    """As `batchify.vmap`, but from tensors to tensors, with PyTorch's autograd.
+    """Map a NumPy function over PyTorch tensors, with PyTorch's autograd.
 
-    The backward pass is the derivative of `f`, as a kernel of its own. It can be
-    differentiated again. Tensors stay on their device, and inputs are not copied.
+    The backward pass is the derivative of `f`, and can be differentiated again. Only
+    the inputs are saved, so it computes `f` once more. It takes one kernel for the
+    mapped tensors and one for the shared ones. Tensors stay on their device, and inputs
+    are not copied. PyTorch is not installed with batchify.
 
+    Parameters
+    ----------
+    f : callable
+        A function of one item. If it is `batched`, its ``engine`` and ``reduce="sum"``
+        apply.
+    in_axes, out_axes
+        As in `vmap`.
+
+    Examples
+    --------
     >>> import torch
     >>> x = torch.tensor([[3.0, 4.0]], requires_grad=True)
     >>> batchify.torch.vmap(np.linalg.norm)(x).sum().backward()

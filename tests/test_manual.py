@@ -1,12 +1,16 @@
 """Runs the code in the manual. A page's blocks run in order, as one script."""
 
+import doctest
+import inspect
 import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import batchify
+from tests import reference
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -16,7 +20,6 @@ DOCS = Path(__file__).parents[1] / "docs"
     [
         "../README.md",
         "guide.md",
-        "reference.md",
         "from-jax.md",
         "ragged.md",
         "derivatives.md",
@@ -41,8 +44,19 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     runpy.run_path(str(script))
 
 
-def test_the_reference_names_everything_public():
-    text = (DOCS / "reference.md").read_text()
-    for owner in (batchify, batchify.Batched, batchify.config):
-        for name in dir(owner):
-            assert name.startswith("_") or re.search(rf"[`.]{name}\b", text), name
+@pytest.mark.parametrize("name", reference.PUBLIC)
+def test_the_example_in_a_docstring_runs(name):
+    text = inspect.getdoc(reference.PUBLIC[name])
+    for package in re.findall(r">>> import (\w+)", text):
+        pytest.importorskip(package)
+    names = {"np": np, "batchify": batchify}
+    names |= {name: getattr(batchify, name) for name in batchify.__all__}
+    examples = doctest.DocTestParser().get_doctest(text, names, name, None, None)
+    outcome = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
+    assert outcome.attempted and not outcome.failed
+
+
+def test_the_reference_is_current():
+    assert set(batchify.__all__) <= set(reference.PUBLIC)
+    written = reference.PAGE.read_text("utf-8")
+    assert written == reference.page(), "Run: python -m tests.reference"

@@ -84,11 +84,46 @@ class BatchedFunction(Generic[P, R]):
             return run(program, call)
 
     def into(self, out: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Write the result into the batch `out`, or a tuple of batches, and return it.
+        """Write the result into a batch that exists, instead of allocating one.
 
-        `out` may also be an input, though a failed item's old state is then lost. A
-        field that `out` holds twice, or that an earlier call passed through from
-        another batch, is never written: it must already be the result.
+        Parameters
+        ----------
+        out : Batched or tuple of Batched
+            It must have the result's structure, shapes and dtypes, and no ragged field.
+            Slices and fields of a batch are views, so to write them changes that batch.
+        *args, **kwargs
+            The arguments of the call.
+
+        Returns
+        -------
+        out
+            The same batch, or ``(out, ok)`` with ``on_error="mask"``.
+
+        Notes
+        -----
+        `out` may overlap the inputs, and the result is as if they had been read first.
+        A failed item's old state is then lost. If items overlap *other* items, as in
+        ``f.into(b[1:], b[:-1])``, that input is first copied whole.
+
+        This holds for any view, and for two maps of one file or of shared memory. Linux
+        tells what each map is of. On Windows and macOS only an ``np.memmap`` does, by a
+        file name that must still be its file's. If neither `out` nor an input is in
+        NumPy's own memory, and one of them is of unknown origin, such as a tensor or an
+        ``mmap.mmap``, that input is copied whole.
+
+        A field of `out` is refused before anything is written if it is read-only, if
+        `out` holds it twice, or if an earlier call passed it through from another
+        batch. The exception is a field that already is the result.
+
+        Afterwards a field of `out` holds Python numbers exactly if the result's does.
+
+        Examples
+        --------
+        >>> halve, state = batched(lambda x: x / 2), Batched.from_list([8.0, 4.0])
+        >>> for _ in range(2):
+        ...     state = halve.into(state, state)
+        >>> state.to_list()
+        [2.0, 1.0]
         """
         if self._cache.options.reduce:
             raise TypeError(
@@ -102,7 +137,25 @@ class BatchedFunction(Generic[P, R]):
             return run_into(program, call, out)
 
     def explain(self, /, *args: Any, device: str | None = None, **kwargs: Any) -> Plan:
-        """What a call would do, without running it. ``device="cuda"`` needs no GPU."""
+        """Describe what a call would do, without running it.
+
+        Parameters
+        ----------
+        *args, **kwargs
+            The arguments of the call.
+        device : str, optional
+            Plan for this device instead of the batches' own. ``"cuda"`` needs no GPU.
+
+        Returns
+        -------
+        Plan
+
+        Examples
+        --------
+        >>> plan = batched(np.linalg.inv).explain(Batched.from_list([np.eye(3)]))
+        >>> plan.engine, plan.kernels
+        ('fused', 1)
+        """
         if device is not None:
             device_kind(device)
         program, call = self._prepare("explain", args, kwargs)
@@ -113,11 +166,27 @@ class BatchedFunction(Generic[P, R]):
         return make_plan(program, call, device or call.device)
 
     def check(self, /, *args: Any, **kwargs: Any) -> None:
-        """Compare a sample of the items with the plain loop.
+        """Compare a sample of the items with the plain Python loop.
 
-        Raises:
-            AssertionError: If a structure, shape, dtype or value differs by more than
-                rounding explains, or if only one of the two fails an item.
+        The first item, the last and up to 32 others run both ways. The tolerance
+        follows how much the loop's own answer moves when its inputs change by a few
+        roundings. With ``reduce``, the sample's reduction is compared too. So are the
+        arrays that the function adds into, on copies. A function that draws random
+        numbers is refused.
+
+        The first three derivatives that each item takes are also compared with central
+        differences of the plain function, along one direction. Kinks and jumps are
+        passed over, and so is a function that calls `stop_gradient`.
+
+        Raises
+        ------
+        AssertionError
+            If a structure, a shape or a value differs, if a dtype is narrower than the
+            loop's, or if only one side fails an item, even because of rounding.
+
+        Examples
+        --------
+        >>> batched(np.linalg.inv).check(Batched.from_list([np.eye(3), 2 * np.eye(3)]))
         """
         program, call = self._prepare("check", args, kwargs)
         if call.is_lazy:
@@ -256,20 +325,74 @@ def batched(
 ) -> Any:
     """Make a NumPy function of one item run on whole batches.
 
-    Every `Batched` in the arguments is mapped, and all else is shared by the items.
-    A returned plain tuple becomes a tuple of `Batched`, and any other result one
-    `Batched`. `f` may add into a shared array that it does not read, with ``+=`` or
-    ``np.add.at``. With no `Batched` argument, `f` is simply called.
+    ``batched(f)(batch)`` gives what ``[f(item) for item in batch]`` gives. It works as
+    ``@batched``, as ``@batched(...)`` and on methods. With no `Batched` argument, `f`
+    is simply called. Inside another batched function it becomes part of that one.
 
-    Args:
-        f: The function. Leave it out to write ``@batched(engine=...)``.
-        engine: ``"fused"`` runs one generated kernel, ``"replay"`` one NumPy or CuPy
-            operation at a time, and ``"auto"`` takes the faster.
-        on_error: If an item fails, ``"raise"`` raises `BatchError`. With ``"mask"``
-            every call returns ``(result, ok)``.
-        reduce: ``"sum"``, ``"mean"``, ``"max"``, ``"min"`` or ``"logsumexp"`` combines
-            the results of all items into one plain struct, without storing them.
-            Failed items are left out.
+    Parameters
+    ----------
+    f : callable
+        A function of one item. It may not change its arguments, except that it may add
+        into a shared array that it does not read: see docs/accumulation.md.
+    engine : {"auto", "fused", "replay"}
+        ``"fused"`` runs one generated kernel, or raises a `TraceError` that says why it
+        cannot. ``"replay"`` runs one NumPy or CuPy operation at a time. ``"auto"``
+        takes the faster for the function, the item's shapes and dtypes, and the device.
+        The number of items plays no part in that choice.
+    on_error : {"raise", "mask"}
+        What happens when items fail. ``"raise"`` raises `BatchError`. With ``"mask"``,
+        every call needs a `Batched` argument and returns ``(result, ok)``, where ``ok``
+        is a bool array of the batch's shape, on its device.
+    reduce : {"sum", "mean", "max", "min", "logsumexp"}, optional
+        Combines the items' results over all batch axes, without storing them. The call
+        needs a `Batched` argument, has no `f.into`, and returns one plain struct of
+        NumPy arrays and scalars, or of CuPy arrays on a GPU.
+
+    Returns
+    -------
+    callable
+        It takes the arguments of `f`, and has the methods `f.into`, `f.explain` and
+        `f.check`. Where `f` returns a plain tuple, or one of NumPy's result tuples, it
+        returns a tuple of `Batched`. Any other result becomes one `Batched`. A field
+        that is returned unchanged shares its memory with the input.
+
+    Notes
+    -----
+    The type of an argument decides its role, and when `f` is traced again:
+
+    - A `Batched` is *mapped*, wherever it sits in a struct. A new structure, shape or
+      dtype of its items traces again. All batches must be on one device.
+    - An array, a NumPy scalar, a ``float`` or a ``complex`` is *shared*, and may be on
+      that device or on the host. A new shape or dtype traces again. A new value does
+      only if tracing needed it, as it does for ``np.zeros(int(T / dt))``.
+    - An ``np.random.Generator`` gives each item its own stream. Each call advances it.
+    - An ``int``, a ``bool``, a string, None or any other object is *static*. A new type
+      or value traces again, and so does a change to an attribute that `f` read.
+
+    With `reduce`, the dtypes are those of ``np.sum``, ``np.mean``, ``np.max``,
+    ``np.min`` and ``scipy.special.logsumexp``, and NaN spreads. Complex fields have
+    only a sum and a mean. Sums are pairwise; a CUDA kernel sums pairwise within a tile
+    and with compensation between tiles. Failed items are left out. Over no items, a sum
+    is 0, a mean is NaN and a ``logsumexp`` is minus infinity. A maximum or a minimum is
+    then NaN, or 0 for integers, but for an empty batch under ``"raise"`` it is a
+    ``ValueError``.
+
+    A batched function pickles as a plain one does: by name, or with cloudpickle by
+    value if it was defined in a script or a notebook.
+
+    Examples
+    --------
+    >>> @batched
+    ... def length(v, scale):
+    ...     return scale * np.sqrt(v @ v)
+    >>> vectors = Batched.from_arrays(np.array([[3.0, 4.0], [5.0, 12.0]]))
+    >>> length(vectors, 2.0).arrays
+    array([10., 26.])
+
+    One result for the whole batch:
+
+    >>> batched(length, reduce="sum")(vectors, 2.0)
+    np.float64(36.0)
     """
     for name, value, choices in (
         ("engine", engine, get_args(EngineName)),

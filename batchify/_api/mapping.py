@@ -27,13 +27,27 @@ def vmap(
 ) -> "MappedFunction":
     """Map `f` over an axis of raw arrays, or of structs of them, as ``jax.vmap`` does.
 
-    Args:
-        f: A function of one item. If it is `batched`, its options apply.
-        in_axes: The axis to map, or None for a shared argument. A tuple has one entry
-            for each positional argument, and an entry may follow that argument's
-            structure down to any depth. Keyword arguments are mapped along axis 0.
-        out_axes: Where the mapped axis goes in the result, in the same form. None is
-            for a result that does not depend on what is mapped.
+    Nested maps run as one call. Inside a batched function, a map is a loop in the
+    kernel.
+
+    Parameters
+    ----------
+    f : callable
+        A function of one item. If it is `batched`, its options apply, and ``reduce``
+        combines over every mapped axis.
+    in_axes : int, None or a struct of them
+        The axis to map, or None for a shared argument. A tuple has one entry for each
+        positional argument, and an entry may follow that argument's structure down to
+        any depth. Keyword arguments are mapped along axis 0.
+    out_axes : int, None or a struct of them
+        Where the mapped axis goes in the result. None is for a result that does not
+        depend on what is mapped, and is refused inside a batched function.
+
+    Examples
+    --------
+    >>> points = np.array([[1.0, 0.0], [0.0, 1.0], [1.0, 1.0]])
+    >>> vmap(np.dot, in_axes=(None, 0))(np.array([2.0, 3.0]), points)
+    array([2., 3., 5.])
     """
     if not callable(f):
         raise TypeError(f"vmap takes a function, not {f!r}.")

@@ -29,17 +29,36 @@ _UNLISTED = VIEW_OPS | {"constant", "alarm"}
 
 @attrs.frozen(repr=False, eq=False, slots=False)
 class Plan:
-    """What ``f.explain(*args)`` returns. Print it, or show it in a notebook.
+    """What `f.explain` returns. Print it, or show it in a notebook.
 
-    Attributes:
-        engine: ``"fused"`` or ``"replay"``.
-        reason: Why that engine.
-        kernels: How many launches pass over the batch.
-        flops: Floating-point operations for the whole batch. A sine counts as
-            one, and a loop whose length depends on values as one step.
-        bytes_moved: What the launches read and write.
-        peak_bytes: The most memory that the call adds to its inputs: the result and
-            the temporaries.
+    It also lists the fields that are read, the operations on each source line, what
+    became of each loop, and the arrays that the function adds into.
+
+    Attributes
+    ----------
+    engine : str
+        ``"fused"`` or ``"replay"``.
+    reason : str
+        Why that engine was chosen.
+    kernels : int
+        How many launches pass over the batch, if it runs as one block. The small launch
+        that finishes a ``reduce`` on CUDA is not counted.
+    source : str
+        The generated code, or the operations that are replayed.
+    flops : int
+        Floating-point operations for the whole batch. A sine counts as one, and a loop
+        whose length depends on values counts as one step.
+    bytes_moved : int
+        What the launches read and write.
+    peak_bytes : int
+        The result and the temporaries at their largest. Inputs do not count, nor do the
+        few megabytes in which a CPU rearranges transposed or byte-swapped ones.
+
+    Examples
+    --------
+    >>> plan = batched(lambda x: 2 * x).explain(Batched.from_arrays(np.ones((100, 3))))
+    >>> plan.flops, plan.bytes_moved
+    (300, 4800)
     """
 
     __module__ = "batchify"

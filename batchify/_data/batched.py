@@ -44,9 +44,35 @@ _ITEMS_UNPACKED_AT_ONCE = 4096
 class Batched(Generic[T]):
     """An immutable sequence of like items, stored as one stacked array per field.
 
-    ``b[i]`` is an item, made of NumPy copies. ``b[slice]``, ``b[indices]``, ``b[mask]``
-    and ``b[:, None]`` are batches, and so are ``b.field`` and ``b["field"]``. Slices
-    and fields are views; the other forms copy.
+    Make one with `Batched.from_list`, `Batched.from_arrays` or `Batched.from_offsets`.
+    An item is an array, a number or a struct of them: see `register_struct`.
+
+    - ``b[i]``, ``iter(b)`` and ``b.to_list()`` give items. They are NumPy copies,
+      whatever the device. With two batch axes, ``b[i]`` is a batch and ``b[i, j]`` is
+      an item. ``len(b)`` is the length of the first batch axis.
+    - ``b[slice]`` and ``b[:, None]`` are views of the batch.
+    - ``b[indices]`` and ``b[mask]`` are copies on the same device. Bounds are checked,
+      and the index may itself be a `Batched`.
+    - ``b.field`` and ``b["field"]`` are views of one field. Use the second form for a
+      field that has the name of a method or property of this class.
+    - ``np.asarray(b)`` and DLPack work for a batch of plain arrays.
+    - A pickle has a version, and names only `Batched`, NumPy and your own classes. If
+      its GPU is absent, it opens on the CPU with a warning.
+
+    Notes
+    -----
+    Python numbers stay Python numbers when they are packed, indexed or pickled. So they
+    stay *weak* in NumPy's promotion: a Python float times a float32 array is float32.
+    Their own arithmetic is NumPy's, in 64 bits. What `Batched.from_arrays` wraps or
+    `Batched.astype` converts is never weak.
+
+    Examples
+    --------
+    >>> b = Batched.from_list([{"x": np.zeros(2), "mass": m} for m in (1.0, 2.0, 3.0)])
+    >>> b[1]
+    {'x': array([0., 0.]), 'mass': 2.0}
+    >>> b[1:].mass.to_list()
+    [2.0, 3.0]
     """
 
     # Every public name would hide a field of that name, so the set is closed.
@@ -73,21 +99,53 @@ class Batched(Generic[T]):
     def from_list(
         items: Iterable[U], *, device: str | None = None, ragged: bool = False
     ) -> "Batched[U]":
-        """Pack like items into new arrays, by default on the items' device.
+        """Pack like items into new arrays.
 
-        Dtypes that differ between items are promoted. Dicts are matched by key, and
-        take the first item's order. With `ragged`, arrays may differ in the length of
-        their first axis, and those that do are stored end to end.
+        Parameters
+        ----------
+        items : iterable
+            Items with one structure. Dtypes that differ between items are promoted, but
+            an integer that this would round is refused. Dicts are matched by key, and
+            take the first item's order. A record of a structured array becomes a dict.
+            A string, a dict or a table such as a ``DataFrame`` is refused as `items`,
+            because a loop over it gives labels.
+        device : str, optional
+            Where to store the batch. The default is the items' own device.
+        ragged : bool
+            Whether arrays may differ in the length of their first axis. Those that do
+            become ragged, and the others are stacked. If none does, all become ragged
+            if they all have one length, and otherwise none does.
+
+        Examples
+        --------
+        >>> Batched.from_list([np.eye(2), 2 * np.eye(2), 3 * np.eye(2)]).arrays.shape
+        (3, 2, 2)
+        >>> Batched.from_list([np.ones(1), np.ones(3)], ragged=True)[1]
+        array([1., 1., 1.])
         """
         return assemble(*pack_items(items, device, ragged))
 
     @staticmethod
     def from_arrays(struct: U, *, batch_ndim: int = 1) -> "Batched[U]":
-        """Wrap one stacked array, or a struct of them, with no copy.
+        """Wrap one stacked array, or a struct of them, without copying.
 
-        The first `batch_ndim` axes of every array count the items. Arrays of other
-        libraries are shared by DLPack; a structured array becomes a dict of its fields.
-        With any Dask array the batch is lazy, and so are calls on it: see `compute`.
+        Parameters
+        ----------
+        struct : array or struct
+            NumPy or CuPy arrays, or those of PyTorch, JAX or any other library with
+            DLPack. A tensor that requires gradients needs `batchify.torch.vmap`
+            instead. A structured array becomes a dict of its fields. With any Dask
+            array the batch is lazy, and so are calls on it: see `Batched.compute`.
+        batch_ndim : int
+            How many leading axes of every array count the items.
+
+        Examples
+        --------
+        >>> b = Batched.from_arrays({"x": np.zeros((100, 3)), "mass": np.ones(100)})
+        >>> len(b), b[0]["x"].shape
+        (100, (3,))
+        >>> Batched.from_arrays(np.zeros((48, 64, 3)), batch_ndim=2).batch_shape
+        (48, 64)
         """
         if "dask.array" in sys.modules and (lazy := wrap_lazily(struct, batch_ndim)):
             return assemble_lazy(*lazy, ())
@@ -96,16 +154,38 @@ class Batched(Generic[T]):
 
     @staticmethod
     def from_offsets(data: U, offsets: Any) -> "Batched[U]":
-        """A ragged batch whose item ``i`` is ``data[offsets[i]:offsets[i + 1]]``.
+        """Make a ragged batch whose item ``i`` is ``data[offsets[i]:offsets[i + 1]]``.
 
-        `data` is an array or a struct of them, and is not copied. `offsets` is one
-        vector for all, or a struct of them with None for each array that is a stack.
+        Use this where a field must be ragged whatever its lengths happen to be.
+
+        Parameters
+        ----------
+        data : array or struct
+            The rows of all items, end to end. They are not copied.
+        offsets : array or struct
+            One vector for all arrays, or a struct like `data` with None for each array
+            that is an ordinary stack. Offsets are copied. They must be integers that
+            never decrease and that lie inside the data.
+
+        Examples
+        --------
+        >>> Batched.from_offsets(np.arange(5), [0, 2, 5]).to_list()
+        [array([0, 1]), array([2, 3, 4])]
         """
         return assemble(*wrap_rows(data, offsets))
 
     @staticmethod
     def concatenate(batches: Iterable["Batched[U]"]) -> "Batched[U]":
-        """Join batches along the first batch axis."""
+        """Join batches along the first batch axis.
+
+        A field may be ragged in some of them and stacked in others.
+
+        Examples
+        --------
+        >>> first, second = Batched.from_list([1.0]), Batched.from_list([2.0, 3.0])
+        >>> Batched.concatenate([first, second]).to_list()
+        [1.0, 2.0, 3.0]
+        """
         parts = []
         for number, batch in enumerate(batches := list(batches)):
             if not isinstance(batch, Batched):
@@ -124,7 +204,13 @@ class Batched(Generic[T]):
     def arrays(self) -> T:
         """The struct of stacked arrays. They are the storage itself, not copies.
 
-        A ragged field is its items' rows, end to end: a copy if they do not lie so.
+        A ragged field gives its items' rows, end to end. That is a copy if the rows do
+        not lie so in memory, as after a slice with a step.
+
+        Examples
+        --------
+        >>> Batched.from_list([{"x": 1.0}, {"x": 2.0}]).arrays
+        {'x': array([1., 2.])}
         """
         refuse_inside_a_trace()
         leaves = (x.rows() if isinstance(x, Ragged) else x for x in self._leaves)
@@ -133,9 +219,16 @@ class Batched(Generic[T]):
 
     @property
     def offsets(self) -> Any:
-        """Like `arrays`: where each ragged field's items start, and None elsewhere.
+        """Where each item's rows start, in a struct like `Batched.arrays`.
 
-        Each is a new int64 vector, in C order of the items, that ends with the total.
+        A ragged field has a new int64 vector, in C order of the items, that runs from 0
+        to the number of rows. Other fields have None. `Batched.from_offsets` takes the
+        arrays and the offsets back.
+
+        Examples
+        --------
+        >>> Batched.from_list([np.ones(2), np.ones(3)], ragged=True).offsets
+        array([0, 2, 5])
         """
         refuse_inside_a_trace()
         leaves = (x.offsets() if isinstance(x, Ragged) else None for x in self._leaves)
@@ -143,21 +236,53 @@ class Batched(Generic[T]):
 
     @property
     def batch_shape(self) -> Shape:
-        """The axes that count the items."""
+        """The shape of the axes that count the items.
+
+        Examples
+        --------
+        >>> Batched.from_arrays(np.zeros((5, 3, 3)))[:, None].batch_shape
+        (5, 1)
+        """
         return self._shape
 
     @property
     def device(self) -> str:
-        """``"cpu"``, or a GPU such as ``"cuda:0"``."""
+        """Where the batch is stored: ``"cpu"``, or a GPU such as ``"cuda:0"``.
+
+        Examples
+        --------
+        >>> Batched.from_list([1.0]).device
+        'cpu'
+        """
         return self._device
 
     @property
     def nbytes(self) -> int:
-        """The size of the stored arrays."""
+        """The size of the stored arrays, in bytes.
+
+        Examples
+        --------
+        >>> Batched.from_arrays(np.zeros((10, 3))).nbytes
+        240
+        """
         return sum(map(stored_bytes, self._leaves))
 
     def to(self, device: str) -> "Batched[T]":
-        """This batch on "cpu", "cuda" or "cuda:1": itself, if it is already there."""
+        """Return the batch on another device, or itself if it is already there.
+
+        A batched function runs where its batches are: see docs/devices.md.
+
+        Parameters
+        ----------
+        device : str
+            ``"cpu"``, ``"cuda"``, or a numbered card such as ``"cuda:1"``.
+
+        Examples
+        --------
+        >>> b = Batched.from_list([1.0, 2.0])
+        >>> b.to("cpu") is b
+        True
+        """
         device = resolve_device(device)
         if device == self._device:
             return self
@@ -165,9 +290,19 @@ class Batched(Generic[T]):
         return assemble(self._item_type, leaves, self._shape, device)
 
     def astype(self, dtype: DTypeLike) -> "Batched[T]":
-        """A copy with every real and complex field in the precision of `dtype`.
+        """Return a copy with every real and complex field in another precision.
 
         Integers and bools stay as they are. Python floats become NumPy's.
+
+        Parameters
+        ----------
+        dtype : dtype
+            ``np.float32`` or ``np.float64``.
+
+        Examples
+        --------
+        >>> Batched.from_list([(0.5, 3)]).astype(np.float32)[0]
+        (np.float32(0.5), 3)
         """
         real = np.dtype(dtype)
         if real not in (np.float32, np.float64):
@@ -187,20 +322,42 @@ class Batched(Generic[T]):
         return assemble(item_type, leaves, self._shape, self._device)
 
     def copy(self) -> "Batched[T]":
-        """A batch in new contiguous arrays that share memory with nothing."""
+        """Return the batch in new contiguous arrays that share memory with nothing.
+
+        Examples
+        --------
+        >>> x = np.zeros(3)
+        >>> np.shares_memory(Batched.from_arrays(x).copy().arrays, x)
+        False
+        """
         leaves = tuple(map(fresh_copy, self._leaves))
         return assemble(self._item_type, leaves, self._shape, self._device)
 
     def compute(self) -> "Batched[T]":
-        """A Dask batch evaluated, in memory. Any other batch is returned as it is.
+        """Evaluate a batch of Dask arrays. Any other batch is returned as it is.
 
-        Raises:
-            BatchError: If items fail in one of the calls that led to this batch.
+        Raises
+        ------
+        BatchError
+            If items fail in one of the calls that led to this batch.
+
+        Examples
+        --------
+        >>> import dask.array as da
+        >>> lazy = batched(np.square)(Batched.from_arrays(da.arange(4, chunks=2)))
+        >>> lazy.compute().arrays
+        array([0, 1, 4, 9])
         """
         return self
 
     def to_list(self) -> list[T]:
-        """The items; with several batch axes, in nested lists."""
+        """Return the items in a list, or in nested lists for several batch axes.
+
+        Examples
+        --------
+        >>> Batched.from_arrays(np.eye(2)).to_list()
+        [array([1., 0.]), array([0., 1.])]
+        """
         if len(self._shape) == 1:
             return list(self)
         rows: list[Any] = [self[i, ...].to_list() for i in range(len(self))]

@@ -16,13 +16,25 @@ from batchify._ir import Failure, Shape
 class BatchError(Exception):
     """Some items failed. The others are not affected.
 
-    It is also an instance of what the plain loop would have raised first, such as
-    ``np.linalg.LinAlgError``, and its message quotes the line.
+    It is also an instance of the exception that the first failed item would have raised
+    in the plain loop, such as ``np.linalg.LinAlgError``. Its message quotes the line.
 
-    Attributes:
-        indices: The failed items: sorted, flat, and on the host.
-        result: What the call would have returned. A failed item's computed floats are
-            NaN, and its other computed values are 0.
+    Attributes
+    ----------
+    indices : ndarray
+        The positions of the failed items: sorted, flat, and on the host.
+    result
+        What the call would have returned. A failed item's computed floats are NaN, and
+        its other computed values are 0. Fields that were passed through are untouched.
+        With ``reduce``, it is the result over the other items.
+
+    Examples
+    --------
+    >>> try:
+    ...     batched(np.linalg.inv)(Batched.from_list([np.eye(2), np.zeros((2, 2))]))
+    ... except BatchError as error:
+    ...     print(error.indices, isinstance(error, np.linalg.LinAlgError))
+    [1] True
     """
 
     __module__ = "batchify"

@@ -221,15 +221,46 @@ def keys_of(parts: Parts) -> tuple[Any, ...]:
 def register_struct(
     cls: C, flatten: Flatten | None = None, unflatten: Unflatten | None = None
 ) -> C:
-    """Make `cls` a struct, and return it, so that this also works as a decorator.
+    """Make a class a struct, so that its instances can be the items of a batch.
 
-    Dataclasses, attrs classes, NamedTuples, tuples, lists and dicts need no call.
+    Dataclasses, attrs classes, NamedTuples, tuples, lists, dicts and SciPy's
+    ``Rotation`` are structs already.
 
-    Args:
-        cls: With no functions, its instance attributes are its fields.
-        flatten: Maps an instance to ``(children, static)``.
-        unflatten: Maps ``(static, children)`` to an instance. It is also given stacked
-            and traced arrays, so it should only store them.
+    Parameters
+    ----------
+    cls : type
+        If no functions are given, its instance attributes are its fields.
+    flatten : callable, optional
+        Maps an instance to ``(children, static)``, as in JAX.
+    unflatten : callable, optional
+        Maps ``(static, children)`` to an instance. It is also given stacked and traced
+        arrays, so it should only store them.
+
+    Returns
+    -------
+    type
+        `cls` itself, so that this also works as a decorator.
+
+    Notes
+    -----
+    In any struct, arrays, NumPy scalars and Python numbers are *data*. Strings, None,
+    enums, callables, dtypes and fields with ``metadata={"static": True}`` are *static*:
+    they must be the same in every item, by type and by value. Subclasses of
+    ``ndarray``, such as masked arrays and ``np.matrix``, are refused, except ``memmap``
+    and ``recarray``.
+
+    Packing and unpacking never run ``__init__``, ``__post_init__``, converters or
+    validators. Attributes that are not fields are kept.
+
+    Examples
+    --------
+    >>> @register_struct
+    ... class Interval:
+    ...     def __init__(self, low, high, unit):
+    ...         self.low, self.high, self.unit = low, high, unit
+    >>> b = Batched.from_list([Interval(0.0, 1.0, "m"), Interval(2.0, 5.0, "m")])
+    >>> b.high.to_list(), b[1].unit
+    ([1.0, 5.0], 'm')
     """
     if not isinstance(cls, type):
         raise TypeError(f"register_struct takes a class, not {cls!r}.")

@@ -77,7 +77,17 @@ class BatchedMatrix:
     """The symbolic array that a batched function sees, with the shape of one item.
 
     It stands for whatever the plain loop would have in its place: an array of any rank,
-    a NumPy scalar or a Python number. It is only valid while the function runs.
+    a NumPy scalar or a Python number. It is only valid while the function is traced.
+    You never make one, but you meet it in a debugger or a ``print``.
+
+    Examples
+    --------
+    >>> @batched
+    ... def trace(A):
+    ...     print(A.shape, isinstance(A, BatchedMatrix))
+    ...     return np.trace(A)
+    >>> traces = trace(Batched.from_arrays(np.ones((1000, 3, 3))))
+    (3, 3) True
     """
 
     __module__ = "batchify"

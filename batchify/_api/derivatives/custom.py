@@ -38,7 +38,13 @@ F = TypeVar("F", bound=Function)
 
 
 def stop_gradient(x: T) -> T:
-    """A copy of an array, number or struct that derivatives treat as a constant."""
+    """Return a copy of an array, number or struct that derivatives treat as constant.
+
+    Examples
+    --------
+    >>> grad(lambda x: np.sum(x * stop_gradient(x)))(np.array([2.0, 3.0]))
+    array([2., 3.])
+    """
     if not active_trace():
         differences.note_stop()
         leaves, tree = flatten(x, plain_objects=True)
@@ -60,8 +66,13 @@ def _stopped(leaf: Any) -> Any:
 
 
 class custom_jvp:
-    """Gives a function a derivative of your own, which serves both modes.
+    """Give a function a derivative of your own, which `custom_jvp.defjvp` sets.
 
+    The one rule serves forward and reverse mode. The function may not take a ragged
+    array, or close over a value that is being differentiated.
+
+    Examples
+    --------
     >>> @custom_jvp
     ... def softplus(x):
     ...     return np.log1p(np.exp(x)) if x < 30 else x
@@ -82,10 +93,23 @@ class custom_jvp:
         self._rule: Function | None = None
 
     def defjvp(self, rule: F) -> F:
-        """Set ``rule(primals, tangents) -> (result, tangent of the result)``.
+        """Set the function's derivative, and return `rule`.
 
-        Both arguments are tuples. The tangent must be linear in the tangents. The rule
-        may call the function itself, and is differentiated for higher derivatives.
+        Parameters
+        ----------
+        rule : callable
+            It takes two tuples, ``(primals, tangents)``, and returns the result and its
+            tangent, which must be linear in the tangents. It may call the function
+            itself. Higher derivatives differentiate the rule.
+
+        Examples
+        --------
+        Round a number, but pass its slope straight through:
+
+        >>> rounded = custom_jvp(lambda x: np.round(x))
+        >>> rule = rounded.defjvp(lambda xs, dxs: (rounded(*xs), dxs[0]))
+        >>> grad(rounded)(0.3)
+        np.float64(1.0)
         """
         self._rule = rule
         return rule

@@ -132,16 +132,32 @@ def _checked(argnums: Argnums) -> int | tuple[int, ...]:
 
 
 def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Derivative:
-    """The gradient of a function of one item that returns a real number.
+    """Make the gradient of a function of one item that returns a real number.
 
+    Like every derivative here, it is a function of one item. It works under `batched`
+    and `vmap`, inside a batched function, and on plain arrays. The conventions are in
+    docs/derivatives.md.
+
+    Parameters
+    ----------
+    f : callable
+        Plain NumPy code. It is differentiated along the path that the item takes.
+    argnums : int or tuple of int
+        The position of the array, number or struct to differentiate by. The gradient
+        has its structure and dtypes. A tuple of positions gives a tuple of gradients.
+    has_aux : bool
+        Whether `f` returns ``(value, aux)``. The result is then ``(gradient, aux)``.
+
+    Raises
+    ------
+    TraceError
+        On a call, if `f` returns anything but one real number, if the argument holds no
+        float, or if `f` calls a function on a `Batched`.
+
+    Examples
+    --------
     >>> grad(lambda x: np.sum(x**2))(np.array([1.0, 2.0]))
     array([2., 4.])
-
-    Args:
-        f: Plain NumPy code. It is differentiated along the path that the item takes.
-        argnums: The position of the array, number or struct to differentiate by. The
-            gradient has its structure. A tuple of positions gives a tuple of gradients.
-        has_aux: Whether `f` returns ``(value, aux)``. Then ``(gradient, aux)`` results.
     """
     return Derivative(f, _Options(grad, _checked(argnums), bool(has_aux)))
 
@@ -149,25 +165,41 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Derivative
 def value_and_grad(
     f: Function, argnums: Argnums = 0, has_aux: bool = False
 ) -> Derivative:
-    """As `grad`, but giving ``(value, gradient)``, or ``((value, aux), gradient)``."""
+    """Like `grad`, but the new function returns ``(value, gradient)``.
+
+    With `has_aux`, it returns ``((value, aux), gradient)``.
+
+    Examples
+    --------
+    >>> value_and_grad(lambda x: np.sum(x**2))(np.array([1.0, 2.0]))
+    (np.float64(5.0), array([2., 4.]))
+    """
     return Derivative(f, _Options(value_and_grad, _checked(argnums), bool(has_aux)))
 
 
 def jacobian(
     f: Function, argnums: Argnums = 0, has_aux: bool = False, mode: Mode = "auto"
 ) -> Derivative:
-    """The derivative of each element of the result by each element of an argument.
+    """Make the derivative of each element of a result by each element of an argument.
 
-    The result's axes come first. Of structs, it is the result's structure with the
-    argument's in the place of each leaf. `argnums` and `has_aux` are as in `grad`.
+    The result's axes come first, and then the argument's. For structs, the Jacobian has
+    the result's structure, with the argument's structure in the place of each array.
+    The result may be complex, but the argument may not.
 
+    Parameters
+    ----------
+    f, argnums, has_aux
+        As in `grad`, but `f` may return any arrays.
+    mode : {"auto", "forward", "reverse"}
+        ``"forward"`` costs in proportion to the argument's size, and ``"reverse"`` to
+        the result's. ``"auto"`` takes the cheaper. The mode affects only speed,
+        rounding and memory.
+
+    Examples
+    --------
     >>> jacobian(lambda x: x[0] * x)(np.array([1.0, 2.0]))
     array([[2., 0.],
            [2., 1.]])
-
-    Args:
-        mode: ``"forward"`` costs in proportion to the argument's size, ``"reverse"`` to
-            the result's. ``"auto"`` takes the cheaper.
     """
     if not isinstance(mode, str) or mode not in get_args(Mode):
         raise ValueError(f"mode must be one of {get_args(Mode)}, not {mode!r}.")
@@ -175,5 +207,12 @@ def jacobian(
 
 
 def hessian(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Derivative:
-    """The second derivatives: the `jacobian` of the `jacobian`."""
+    """Make the second derivatives of `f`: the `jacobian` of its `jacobian`.
+
+    Examples
+    --------
+    >>> hessian(lambda x: x[0] ** 2 * x[1])(np.array([1.0, 3.0]))
+    array([[6., 2.],
+           [2., 0.]])
+    """
     return jacobian(jacobian(f, argnums, has_aux), argnums, has_aux)

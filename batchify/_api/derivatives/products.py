@@ -16,14 +16,21 @@ from batchify._tracing import Function, active_trace
 def jvp(
     f: Function, primals: Sequence[Any], tangents: Sequence[Any]
 ) -> tuple[Any, Any]:
-    """``f(*primals)``, and its derivative in the direction of `tangents`.
+    """Return ``f(*primals)`` and its derivative in the direction of `tangents`.
 
+    Parameters
+    ----------
+    f : callable
+        A function of one item.
+    primals : tuple
+        The arguments of `f`.
+    tangents : tuple
+        One direction for each argument. Those of integers are ignored.
+
+    Examples
+    --------
     >>> jvp(lambda x, y: x * y, (2.0, 3.0), (1.0, 0.0))
     (6.0, np.float64(3.0))
-
-    Args:
-        primals: A tuple of arguments.
-        tangents: A tuple like it. Those of integers are ignored.
     """
     are_tuples = all(type(x) in (tuple, list) for x in (primals, tangents))
     if not are_tuples or len(primals) != len(tangents):
@@ -49,11 +56,14 @@ def jvp(
 
 
 def vjp(f: Function, *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
-    """``f(*primals)``, and a function that pulls a cotangent of that result back.
+    """Return ``f(*primals)`` and a function that multiplies a vector by its Jacobian.
 
-    It gives a tuple with a gradient for each primal: that of the real part of
+    That function takes a *cotangent*, which has the form of the result. It returns a
+    tuple with one gradient for each primal: the gradient of the real part of
     ``np.vdot(cotangent, result)``.
 
+    Examples
+    --------
     >>> _, pull_back = vjp(lambda x: x[0] * x, np.array([1.0, 2.0]))
     >>> pull_back(np.array([0.0, 1.0]))
     (array([2., 1.]),)

@@ -27,18 +27,42 @@ def scan(
 ) -> tuple[State, Any]:
     """Apply ``state, y = step(state, x)`` along the first axis of `xs`.
 
-    In a batched function this is one loop in the kernel, however long.
+    A plain ``for`` does the same. But in a batched function this always stays one loop
+    in the kernel, also in code that has no source text. Elsewhere it is a plain loop.
 
-    Args:
-        step: Must return a state with the structure, shapes and dtypes that it got.
-            It works on its own copy of the state.
-        init: The first state: an array, a number or a struct.
-        xs: An array, a struct of arrays of one length, or None.
-        length: The number of steps, needed only if `xs` holds no array.
-        reverse: Whether to start at the end. ``ys[i]`` still belongs to ``xs[i]``.
+    Parameters
+    ----------
+    step : callable
+        It gets its own copy of the state, and must return one with the same structure,
+        shapes and dtypes. It may read the enclosing function's variables, but not
+        change them. In a batched function, a ``try`` around the loop cannot catch what
+        it raises.
+    init : array, number or struct
+        The first state. A Python number in it takes the dtype and the shape that it
+        meets. A dict keeps its first order of keys.
+    xs : array or struct, optional
+        Arrays of one length.
+    length : int, optional
+        The number of steps. It is needed only if `xs` holds no array.
+    reverse : bool
+        Whether to start at the end. ``ys[i]`` still belongs to ``xs[i]``.
 
-    Returns:
-        The last state, and the struct `y` with each leaf stacked over the steps.
+    Returns
+    -------
+    state
+        The last state.
+    ys
+        The struct ``y``, with each array stacked over the steps.
+
+    Notes
+    -----
+    A ``y`` that is not used is not stored. Nor is a long `xs` that is computed row by
+    row from other arrays, such as ``np.diff(x)``: each step computes its own row.
+
+    Examples
+    --------
+    >>> scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
+    (np.float64(6.0), array([0., 1., 3.]))
     """
     if isinstance(trace := active_trace(), BranchingTrace):
         loop = RaggedScan if holds_ragged(trace, xs) else traced.Scan
@@ -69,14 +93,25 @@ def while_loop(
 ) -> State:
     """Apply ``state = body(state)`` while ``cond(state)``, and return the last state.
 
-    In a batched function each item leaves this loop in the kernel on its own.
+    A plain ``while`` does the same, but this also works in code that has no source
+    text. In a batched function, each item leaves the loop on its own.
 
-    Args:
-        cond: Returns one truth value.
-        body: Must return a state with the structure, shapes and dtypes that it got.
-            It works on its own copy of the state.
-        init: The first state: an array, a number or a struct.
-        max_steps: An item that needs more steps fails with a `RuntimeError`.
+    Parameters
+    ----------
+    cond : callable
+        Returns one truth value.
+    body : callable
+        Returns the next state, under the same rules as the step of `scan`.
+    init : array, number or struct
+        The first state. A Python number in it takes the dtype that it meets.
+    max_steps : int
+        An item that needs more steps fails with ``RuntimeError``.
+
+    Examples
+    --------
+    >>> shrink = batched(lambda x: while_loop(lambda v: v > 1, lambda v: v / 2, x))
+    >>> shrink(Batched.from_list([3.0, 40.0])).to_list()
+    [0.75, 0.625]
     """
     if (max_steps := operator.index(max_steps)) < 0:
         raise ValueError(f"max_steps must not be negative, but is {max_steps}.")
