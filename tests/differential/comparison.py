@@ -5,7 +5,7 @@ after every statement. How far a result then moves sets its tolerance. If it jum
 near a threshold, it is left out.
 """
 
-import linecache
+import functools
 import re
 import warnings
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from batchify import Batched, BatchError
 from tests.differential.forms import PRELUDE
+from tests.differential.sources import load
 from tests.support import assert_same
 from tests.support.engines import items_of
 from tests.support.guard_pages import guarded
@@ -74,14 +75,12 @@ def _tensordot(a, b, axes):
 def _load(program):
     """The namespace of `f`, which also has its noisy twin."""
     source = PRELUDE + program.source
-    name = f"<program {hash(source)}>"
-    linecache.cache[name] = len(source), None, source.splitlines(True), name
     twin = _TWIN + source.partition("def f(s):")[2]
     twin = re.sub(r"  # (\w+) normwise", r"; \1 = shake(\1, True)", twin)
     twin = re.sub(r"  # (\w+)", r"; \1 = shake(\1)", twin)
     twin = twin.replace("np.tensordot", "tensordot")
-    namespace = {"__name__": "program", "tensordot": _tensordot}
-    exec(compile(source, name, "exec"), namespace)
+    namespace = load(source)
+    namespace["tensordot"] = _tensordot
     exec(twin, namespace)
     return namespace
 
@@ -152,14 +151,19 @@ def _compare_item(program, got, failed, expected, shaken):
     return compared
 
 
-def compare(engine, program):
-    """Returns how many values were compared, and how many there were."""
+def prepare(outline):
+    """A check of one engine. It gives how many values it compared, and of how many."""
+    program = outline.write()
     namespace = _load(program)
+    outcomes = [_outcome(program, namespace, i) for i in range(program.count)]
+    return functools.partial(_compare, program, namespace, outcomes)
+
+
+def _compare(program, namespace, outcomes, engine):
     packed = (
         _pack(engine, items, LAYOUTS[(i + program.count) % len(LAYOUTS)])
         for i, items in enumerate(program.inputs.values())
     )
-    outcomes = [_outcome(program, namespace, i) for i in range(program.count)]
     if all(isinstance(outcome, Exception) for outcome in outcomes):
         return 0, 0  # The error may then come while tracing.
     try:

@@ -135,13 +135,6 @@ SUMS = [
     "np.searchsorted([-1, 0.1, 1], {r})",
     "np.interp({r}, [-1, 0.1, 1], np.resize(tame({f}), 3))",
     "scipy.special.logsumexp(tame({f}), {axis})",
-    "{a}[{b}].sum(0)",
-    "{f}[{f} > 0.1].mean()",
-    "{r}[{b}].max(initial=0)",
-    "len({a}[{b}])",
-    "np.cumsum({a}[{b}][::-1][:3]).sum()",
-    "{m}[rows({a}, {m})].T @ {m}[rows({a}, {m})]",
-    "np.sort({f}[np.nonzero({f} < 0.1)])[1:].sum()",
 ]
 
 # Only results that leave no choice of sign or basis.
@@ -168,8 +161,6 @@ FACTORISATIONS = [
     "scipy.linalg.cho_solve(scipy.linalg.cho_factor(definite({m})), tame({a})).copy()",
     "scipy.linalg.lu_solve(scipy.linalg.lu_factor(definite({m})), tame({a})).copy()",
     "scipy.linalg.expm(tame({m}) / len({m})).copy()",
-    "np.linalg.inv(definite({m})[np.ix_(*[rows({a}, {m})] * 2)]).sum()",
-    "np.linalg.det(definite({m}[rows({a}, {m})][:3]))",
 ]
 
 WRITES = [
@@ -179,10 +170,6 @@ WRITES = [
     "{w}[{key}] = {w}[{key2}]",
     "{w}[{i} % len({w})] = {a}",
     "{w}[..., {i} % {w}.shape[-1]] -= {a}",
-    "{w}[{b}] = {number}",
-    "{w}[{w}.real > 0] *= 2",
-    "{w}[rows({a}, {w})] = {w}[rows({a}, {w})][::-1]",
-    "{w}[np.flatnonzero(rows({a}, {w}))[:2]] += 1",
     "{w} += {w}.T",
     "{w} -= {w}[::-1]",
     "{w} *= {a}",
@@ -195,9 +182,74 @@ WRITES = [
     "{w}.flat[:: 1 + {small}] = {s}",
 ]
 
+# The length of a selection differs between items, but that of the result does not.
+MASKED_READS = [
+    "{a}[{b}].sum(0)",
+    "{f}[{f} > 0.1].mean()",
+    "{r}[{b}].max(initial=0)",
+    "len({a}[{b}])",
+    "np.cumsum({a}[{b}][::-1][:3]).sum()",
+    "{m}[rows({a}, {m})].T @ {m}[rows({a}, {m})]",
+    "np.sort({f}[np.nonzero({f} < 0.1)])[1:].sum()",
+    "np.linalg.inv(definite({m})[np.ix_(*[rows({a}, {m})] * 2)]).sum()",
+    "np.linalg.det(definite({m}[rows({a}, {m})][:3]))",
+    "{a}[rows({a2}, {a})].sum(0)",
+    "{f}[{f} < 0.5].min(initial=2)",
+    "np.var({f}[np.isfinite({f})])",
+    "np.linalg.norm({a}[{a}.real > 0])",
+    "np.tanh({f}[{f} > -0.5]).prod()",
+    "({v}[{v}.real > 0] ** 2) @ {v}[{v}.real > 0]",
+    "{m}[:, rows({a}, {m}.T)].sum(1)",
+    "{m}[:, rows({a}, {m}.T)] @ {m}.T[rows({a}, {m}.T)]",
+    "(lambda x: x[x < 1].sum())({r}[{r} > -1])",
+    "np.flatnonzero({r} > 0).sum()",
+    "({f}[{f} > 0] > 1).any()",
+    "np.diff({f}[:4][{f}[:4] > -0.5]).sum()",
+    "np.append({f}[:3][{f}[:3] > 0], 2)[0]",
+]
+MASKED_WRITES = [
+    "{w}[{b}] = {number}",
+    "{w}[{w}.real > 0] *= 2",
+    "{w}[rows({a}, {w})] = {w}[rows({a}, {w})][::-1]",
+    "{w}[np.flatnonzero(rows({a}, {w}))[:2]] += 1",
+    "{w}[{w}.real < 0] = {s}",
+    "{w}[{w}.real < 0.5] -= {w}[{w}.real < 0.5].sum()",
+    "{w}[rows({a}, {w})] += {w}[0]",
+    "{w}[{w}.real > 0] = {a}[{w}.real > 0]",
+]
+
+# Away from poles, and from the far tails, where SciPy's own error is not a rounding.
+STATISTICS = [
+    *(f"scipy.special.{name}({{f}})" for name in ("erf", "ndtr", "log_expit", "i0e")),
+    *(f"scipy.special.{name}(1 + abs(tame({{f}})))" for name in ("gammaln", "digamma")),
+    "scipy.special.log_ndtr(tame({f}))",
+    "scipy.special.erfinv(tame({f}) / 5)",
+    "scipy.special.xlogy(abs({f}), abs({f2}))",
+    "scipy.special.softmax(tame({f}), {axis})",
+    "scipy.special.gammainc(2.5, abs(tame({f})))",
+    "scipy.stats.norm.logpdf({f}, {s}, 2)",
+    "scipy.stats.norm({s}, 0.5 + abs({s2})).cdf({f})",
+    "scipy.stats.logistic.ppf({f} / 4)",
+    "scipy.stats.expon.sf({f}, scale={s})",
+    "scipy.stats.gamma.logpdf(tame({f}), 1 + abs(tame({s})))",
+    "scipy.stats.poisson.logpmf({i} % 7, abs(tame({s})))",
+]
+NORMWISE = SUMS + FACTORISATIONS + MASKED_READS + STATISTICS
+
+# A statement is drawn from one of these groups.
+MIXED = [
+    *[ELEMENTWISE] * 9,
+    *[MOVES] * 7,
+    *[SUMS] * 6,
+    *[WRITES] * 5,
+    *[FACTORISATIONS] * 2,
+    MASKED_READS,
+    MASKED_WRITES,
+]
+
 PRELUDE = """\
 import collections, dataclasses, math
-import attrs, numpy as np, scipy.linalg, scipy.special
+import attrs, numpy as np, scipy.linalg, scipy.special, scipy.stats
 from batchify import scan, while_loop
 
 def tame(x):

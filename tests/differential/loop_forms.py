@@ -96,13 +96,22 @@ STATEMENTS = [
     *("{writable}[1:] -= {array}[:-1] % 2", "{t} = {fixed}[:2]\n{t} += 0.5"),
     *("buffer[{k} % 24] = {float} % 8", "buffer[{k} % 24] += buffer[{k} % 24 - 1] % 2"),
 ]
-# Into the shared arguments `bins`, of 8 numbers, and `grid`, of 4 by 3.
+# Into the shared arguments of `TARGETS`.
 ADDITIONS = [
     *("bins[{k} % 8] += {float} % 8", "bins[-1] -= 1", "bins[{int} % 9 - 4] += 1"),
     *("grid[{k} % 4] += {array} % 8", "grid[1:, {index}] -= {array} % 2"),
     *("np.add.at(bins, [{k} % 8, {k} % 3, 2], {array} % 8)", "grid[...] += 0.25"),
     *("grid[[{k} % 4, {k} % 2], {digit}] += {array}[:2] % 8", "bins[{k} % 10] += 1"),
+    *("tally[{int} % 5] += 1", "np.subtract.at(tally, [{k} % 5, 0, {k} % 2], 2)"),
+    *("np.maximum.at(tops, {k} % 3, {float} % 8)", "grid.T[{index}] += {float} % 8"),
+    *("np.maximum.at(tops, [0, {k} % 3, 2], {array} % 8)", "tally += 1"),
 ]
+TARGETS = {
+    "bins": (8, "float64"),
+    "grid": ((4, 3), "float64"),
+    "tally": (5, "int32"),
+    "tops": (3, "float32"),
+}
 MAY_FAIL = [
     *("if {seldom}:\n    raise {error}", "assert not ({seldom})"),
     "v = {array}[3 if {seldom} else 0]",

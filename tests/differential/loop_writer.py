@@ -35,19 +35,18 @@ class Place(NamedTuple):
 class LoopWriter:
     """Without `traced_loops`, it writes only loops that are short and of fixed length.
 
-    With `adds`, the function takes two more arguments and adds into them.
+    With `adds`, the function takes more arguments and adds into them.
 
     Attributes:
         tests: A bound on how many conditions an item can meet.
     """
 
-    def __init__(self, seed, traced_loops, adds=False):
+    def __init__(self, seed, traced_loops, adds, longest):
         self.adds = adds
         self.rng, self.traced_loops = random.Random(seed), traced_loops
         self.numbers = itertools.count(1)
-        self.room = self.rng.randint(
-            4, 16
-        )  # Statements left before blocks stop nesting.
+        # How many statements are left before blocks stop nesting.
+        self.room = self.rng.randint(4, longest)
         self.tests = 0
         self.maybe_unset = []
         self.callee = None  # The runs and the tests of one call of the nested function.
@@ -59,7 +58,7 @@ class LoopWriter:
         lines += self.loop(place) if self.rng.random() < 0.5 else []
         while self.room > 0:
             lines += self.statement(place)
-        targets = ", bins, grid" * self.adds
+        targets = "".join(f", {name}" for name in forms.TARGETS) * self.adds
         prelude = forms.PRELUDE.replace("shared):", f"shared{targets}):")
         return f"{prelude}{indent([*lines, f'return -1, {forms.STATE}'])}\n"
 

@@ -1,15 +1,12 @@
 """The outline of a random function: forms, branches and loops, with no variables yet.
 
-Any outline can be written as a program, so Hypothesis may drop or move any step.
+Any outline can be written as a program, so shrinking may drop or move any step.
 """
 
 from typing import NamedTuple
 
-from hypothesis import strategies as st
-
-from tests.differential import forms
-
-seeds = st.integers(0, 2**16)
+SEEDS = 2**16
+_LOOPS = ["for", "while_loop", "scan", "reversed scan"]
 
 
 class Statement(NamedTuple):
@@ -19,7 +16,7 @@ class Statement(NamedTuple):
 
 class Branch(NamedTuple):
     taken: list
-    otherwise: list | None
+    otherwise: list
     raises: bool  # On a third path.
     seed: int
 
@@ -30,24 +27,27 @@ class Loop(NamedTuple):
     seed: int
 
 
-_GROUPS = (
-    [forms.ELEMENTWISE] * 9
-    + [forms.MOVES] * 7
-    + [forms.SUMS] * 7
-    + [forms.WRITES] * 6
-    + [forms.FACTORISATIONS] * 2
-)
-_LOOPS = ["for", "while_loop", "scan", "reversed scan"]
+def random_step(rng, groups, depth=2):
+    """A form from one of `groups`, or branches and loops of them, nested to `depth`."""
+
+    def block():
+        return [random_step(rng, groups, depth - 1) for _ in range(rng.randrange(4))]
+
+    seed = rng.randrange(SEEDS)
+    if rng.random() > 0.05 * depth:
+        return Statement(rng.choice(rng.choice(groups)), seed)
+    if rng.random() < 0.5:
+        return Branch(block(), block(), rng.random() < 0.2, seed)
+    return Loop(rng.choice(_LOOPS), block(), seed)
 
 
-@st.composite
-def steps(draw, depth=2):
-    """A step, with branches and loops inside one another up to `depth`."""
-    group = draw(st.sampled_from(_GROUPS + [Branch, Loop] * depth))
-    block = st.lists(steps(depth - 1), max_size=4)
-    if group is Branch:
-        raises = st.sampled_from([False] * 4 + [True])
-        return draw(st.builds(Branch, block, st.none() | block, raises, seeds))
-    if group is Loop:
-        return draw(st.builds(Loop, st.sampled_from(_LOOPS), block, seeds))
-    return draw(st.builds(Statement, st.sampled_from(group), seeds))
+def with_fewer(steps):
+    """Each list that lacks one of `steps`, at any depth, or has its block instead."""
+    for i, step in enumerate(steps):
+        before, after = steps[:i], steps[i + 1 :]
+        yield before + after
+        for name, block in step._asdict().items():
+            if isinstance(block, list) and block:
+                yield before + block + after
+                for shorter in with_fewer(block):
+                    yield [*before, step._replace(**{name: shorter}), *after]

@@ -1,101 +1,106 @@
-"""Random programs give the loop's result on every engine.
+"""A few random programs of each kind. ``python -m tests.differential`` runs many."""
 
-For a longer or another run, set FUZZ_PROGRAMS and FUZZ_SEED.
-"""
-
-import os
-
-import hypothesis
 import pytest
-from hypothesis import Phase
 
 from batchify import config
 from batchify._backends.cpu.scalar_ops import OPERATIONS
 from batchify._backends.cuda import expressions
+from batchify._transforms import branching, make_branches, simplify
+from batchify._transforms.derivatives import jacobians, rules
 from batchify._transforms.rewrites import RULES
-from tests.differential.comparison import compare
-from tests.differential.programs import programs
+from tests.differential import plain_loops
+from tests.differential.kinds import KINDS, judge, shrink
 from tests.support import ENGINES
 
 REPLAY, FUSED, CUDA_HOST = ENGINES[:3]
-PROGRAMS = {
-    "replay": 40,
-    "fused": 16,
-    "cuda-host": 8,
-    "gpu-replay": 40,
-    "gpu-fused": 24,
-}
+# Of each kind, and so many more for each percent of its share. Other engines get fewer.
+PROGRAMS = {"replay": (4, 1.5), "fused": (1, 0.5), "gpu-fused": (4, 1)}
 
 
-def search(check, count, seed=0, shrink=True):
-    """Calls `check` on `count` programs, each with statements that are mostly new."""
-    seen, shrinking = set(), False
-
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        max_examples=count,
-        phases=[Phase.generate, *[Phase.shrink] * shrink],
-        suppress_health_check=list(hypothesis.HealthCheck),
-        report_multiple_bugs=False,
-        deadline=None,
-        database=None,
-    )
-    @hypothesis.given(programs())
-    def run(program):
-        nonlocal shrinking
-        if not shrinking:  # Hypothesis makes runs of near copies.
-            new = program.statements - seen
-            hypothesis.assume(len(new) > max(2, len(program.statements) / 2))
-            seen.update(new)
-        try:
-            check(program)
-        except Exception:
-            shrinking = True
-            raise
-
-    run()
+def assert_agree(kind, seeds, engine):
+    """Only aliases that differ between items may be refused, and only a few."""
+    shares = []
+    for seed in seeds:
+        recipe = KINDS[kind].draw(seed)
+        (verdict,) = judge(kind, recipe, [engine])
+        if (kind, verdict.outcome) != ("aliases", "refused"):
+            assert not verdict.cause, f"{kind} {seed}:\n{recipe}\n{verdict.report}"
+        if verdict.cause or verdict.values:
+            shares.append(verdict.compared / max(verdict.values, 1))
+    assert sum(shares) > 0.8 * len(shares) >= 0.4 * len(seeds)
 
 
-def test_random_programs(engine, force):
-    counts = []
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_programs(engine, kind):
+    least, more = PROGRAMS.get(engine.name, (1, 0.1))
+    count = least + int(more * KINDS[kind].share)
+    first = 100 * ENGINES.index(engine)  # Each engine gets programs of its own.
+    assert_agree(kind, range(first, first + count), engine)
 
-    def check(program):
-        force(program.team_size)
-        counts.append(compare(engine, program))
 
-    count = int(os.getenv("FUZZ_PROGRAMS", PROGRAMS[engine.name]))
-    search(check, count, int(os.getenv("FUZZ_SEED", "0")))
-    assert len(counts) == count
-    compared, total = map(sum, zip(*counts, strict=True))
-    assert compared > 0.9 * total
+def test_derivatives_with_real_branches_and_checkpoints(monkeypatch):
+    """Tracing alone gives selects, and these loops would fit on a tape."""
+    config.memory_budget = 4096
+    monkeypatch.setattr(branching, "_STEPS_OF_A_COND", 0)
+    monkeypatch.setattr(branching, "_STEPS_TO_MOVE_AN_ELEMENT", 0)
+    monkeypatch.setattr(jacobians, "simplify", lambda g: make_branches(simplify(g)))
+    assert_agree("derivatives", range(20, 32), REPLAY)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1056, 1791])
+def test_loops_that_were_once_refused(engine, seed):
+    assert_agree("loops", [seed], engine)
+
+
+def test_items_fail_in_some_loops_and_not_in_most():
+    sources = map(plain_loops.random_source, range(40))
+    assert 5 <= sum(bool(plain_loops.errors_of(source)) for source in sources) <= 20
 
 
 def _transposes_nothing(out, x, *, axes):
     return x if tuple(x.shape[axis] for axis in axes) == x.shape else None
 
 
+def is_wrong(kind, recipe, engine):
+    return judge(kind, recipe, [engine])[0].cause.startswith("AssertionError")
+
+
+def first_wrong(kind, engine):
+    recipes = map(KINDS[kind].draw, range(80))
+    return next((recipe for recipe in recipes if is_wrong(kind, recipe, engine)), None)
+
+
 @pytest.mark.parametrize(
-    ("engine", "table", "name", "fault"),
+    ("engine", "kind", "table", "name", "fault"),
     [
-        (REPLAY, RULES, "transpose", _transposes_nothing),
-        (FUSED, OPERATIONS, "subtract", lambda a, b: b - a),
-        (CUDA_HOST, expressions._FLOAT, "subtract", "{1} - {0}"),
+        (REPLAY, "arrays", RULES, "transpose", _transposes_nothing),
+        (REPLAY, "derivatives", rules.RULES, "subtract", rules.RULES["add"]),
+        (FUSED, "arrays", OPERATIONS, "subtract", lambda a, b: b - a),
+        (CUDA_HOST, "arrays", expressions._FLOAT, "subtract", "{1} - {0}"),
     ],
-    ids=["pass", "LLVM", "CUDA"],
+    ids=["pass", "derivative", "LLVM", "CUDA"],
     indirect=["engine"],
 )
-def test_a_planted_fault_is_caught(engine, table, name, fault, monkeypatch, tmp_path):
+def test_a_planted_fault_is_caught(
+    engine, kind, table, name, fault, monkeypatch, tmp_path
+):
     config.cache_dir = tmp_path  # No sound kernel is used, and no faulty one is kept.
     monkeypatch.setitem(table, name, fault)
-    with pytest.raises(AssertionError, match=r"[Nn]ot equal|the loop gives"):
-        search(lambda program: compare(engine, program), 50, shrink=False)
+    assert first_wrong(kind, engine)
+
+
+def test_a_failure_shrinks_to_its_cause(monkeypatch):
+    monkeypatch.setitem(RULES, "transpose", _transposes_nothing)
+    recipe = first_wrong("arrays", REPLAY)
+    report = str(shrink(recipe, lambda smaller: is_wrong("arrays", smaller, REPLAY)))
+    assert report.startswith("1 items")
+    assert 1 <= report.count("  # ") <= 2, report
 
 
 @pytest.mark.slow
-def test_a_failure_shrinks_to_its_cause(monkeypatch):
-    monkeypatch.setitem(RULES, "transpose", _transposes_nothing)
-    with pytest.raises(AssertionError) as caught:
-        search(lambda program: compare(REPLAY, program), 50)
-    report = "\n".join(caught.value.__notes__)
-    assert "1 items" in report
-    assert 1 <= report.count("  # v") <= 2, report
+def test_the_command_resumes(run_python, tmp_path):
+    for count in 3, 5:
+        printed = run_python("-m", "tests.differential", count, "--log", tmp_path)
+    assert len((tmp_path / "verdicts.jsonl").read_text().splitlines()) == 2 * 5
+    assert ["replay", "total", "5"] in [row.split()[:3] for row in printed.split("\n")]

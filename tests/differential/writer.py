@@ -14,6 +14,8 @@ from tests.differential.steps import Branch, Loop
 LARGEST_VALUE = 1200
 ATTEMPTS = 20
 _KINDS = {"a": "biufc", "r": "biuf", "f": "f", "i": "iu", "b": "b"}
+_GLOBALS = {}
+exec(forms.PRELUDE, _GLOBALS)
 
 
 def indent(lines):
@@ -33,10 +35,8 @@ class Writer:
         self.values = values
         self.tags = {name: name for name in values}
         self.unused = {}
-        self.read_only, self.written = set(), set()
+        self.read_only = set()
         self.names = (f"v{i}" for i in itertools.count(1))
-        self.namespace = {}
-        exec(forms.PRELUDE, self.namespace)
 
     def new_name(self, tag):
         name = next(self.names)
@@ -87,7 +87,7 @@ class Writer:
             if not target and self.casts_float_to_integer(filled):
                 return None
             with warnings.catch_warnings(action="error"), np.errstate(all="ignore"):
-                value = (eval if target else exec)(text, self.namespace | self.values)
+                value = (eval if target else exec)(text, _GLOBALS | self.values)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
             return None
         except Warning:
@@ -100,16 +100,17 @@ class Writer:
         for name in filled.values():
             self.unused.pop(name, None)
         self.values[target], self.unused[target] = value, None
-        normwise = form in forms.SUMS + forms.FACTORISATIONS
+        normwise = form in forms.NORMWISE
         return f"{target} = {text}  # {target}{' normwise' * normwise}"
 
     def statement(self, form, seed):
         """The variable that it makes, and its line. No line if nothing fits."""
         tag = f"{form} {seed}"
-        target = None if form in forms.WRITES else self.new_name(tag)
+        target = (
+            None if form in forms.WRITES + forms.MASKED_WRITES else self.new_name(tag)
+        )
         attempts = (self.attempt(form, f"{tag} {i}", target) for i in range(ATTEMPTS))
-        if line := next(filter(None, attempts), None):
-            self.written.add(tag)
+        line = next(filter(None, attempts), None)
         return target, [line] if line else []
 
     def write(self, steps):
@@ -146,7 +147,7 @@ class Writer:
         lines = [*condition, *start, f"if {test}:", self.block(taken, state)]
         if raises:
             lines += f"elif np.ravel({state})[0] < -1:", "    raise KeyError"
-        if otherwise is not None:
+        if otherwise:
             lines += "else:", self.block(otherwise, state)
         return lines
 

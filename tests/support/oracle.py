@@ -81,6 +81,8 @@ def _assert_close(got, expected, tol, path):
     assert found == (wanted[0], wanted[1].newbyteorder("=")), (
         f"{path}: {found} != {wanted}"
     )
+    if np.array_equal(got, expected):  # Far quicker than NumPy's assertions.
+        return
     if expected.dtype.kind not in "fc":
         np.testing.assert_array_equal(got, expected, err_msg=path)
         return

@@ -1,27 +1,15 @@
-"""The derivatives of random programs match central differences of the plain function.
+"""Compares both modes of a random program's derivative with central differences."""
 
-For a longer or another run, set FUZZ_PROGRAMS and FUZZ_SEED.
-"""
-
-import os
-import warnings
-
-import hypothesis
 import numpy as np
-import pytest
 
-from batchify import config, jvp, vjp
-from batchify._transforms import branching, make_branches, simplify
-from batchify._transforms.derivatives import jacobians, rules
+from batchify import jvp, vjp
 from tests.cases.ragged import Series
 from tests.derivatives.oracle import floats_in, inner, noise_like, value_at
-from tests.differential import forms, test_plain_loops
-from tests.differential.test_programs import REPLAY, search
+from tests.differential import forms, plain_loops
+from tests.differential.sources import load
 from tests.support.engines import items_of
 from tests.support.oracle import parts_of
 
-PROGRAMS = {"replay": 8, "fused": 2, "cuda-host": 1, "gpu-replay": 12, "gpu-fused": 8}
-PLAIN_LOOPS = {"replay": 3, "fused": 1, "gpu-fused": 4}
 ITEMS = 3
 STEP, TOLERANCE = 1e-6, 1e-4
 
@@ -37,10 +25,9 @@ def in_double(x, rng):
 
 def function_of(program):
     """From the inexact inputs and the others, to the inexact outputs."""
-    namespace = {}
     source = f"{forms.PRELUDE}\n{program.source}".replace("np.float32", "np.float64")
     head, _, _ = source.rpartition("    return ")
-    exec(f"{head}    return [{', '.join(program.outputs)}]", namespace)
+    namespace = load(f"{head}    return [{', '.join(program.outputs)}]")
     pack, f = namespace["pack"], namespace["f"]
     names = [name for name, x in program.inputs.items() if floats_in(x)]
 
@@ -72,30 +59,52 @@ def smooth_slopes(f, point, direction):
     return found
 
 
-def compare(engine, program):
+def prepare(outline):
+    program = outline.write()
     f, names = function_of(program)
     rng, arguments = np.random.default_rng(0), []
     for i in range(min(ITEMS, program.count)):
         given = {k: x[i] if type(x) is list else x for k, x in program.inputs.items()}
         arguments.append(([in_double(given.pop(name), rng) for name in names], given))
-    return compare_at(engine, f, arguments)
+    return _prepare_at(f, arguments)
 
 
-def compare_at(engine, f, arguments, column=list):
-    """How many slopes of ``f(point, rest)`` were compared, and how many could be."""
+def prepare_plain_loops(source):
+    """Off the quarters that these programs are made for, they are piecewise linear."""
+    plain_loops.errors_of(source)
+    g, rng = load(source.text)["f"], np.random.default_rng(source.seed)
+    *stacks, series, counts, shared = plain_loops.arguments(source.seed)
+    arguments = [
+        ([x + rng.uniform(0, 0.25, x.shape) for x in point], rest)
+        for *point, rest in zip(*stacks, zip(series, counts, strict=True), strict=True)
+    ]
+
+    def f(point, rest):
+        return [1.0 * np.asarray(x) for x in numbers_in(g(*point, *rest, shared))]
+
+    return _prepare_at(f, arguments, Series)
+
+
+def numbers_in(struct):
+    """Integers too: a number may be an int for some items, and a float for others."""
+    if isinstance(struct, dict | tuple | list):
+        return [x for part in parts_of(struct).values() for x in numbers_in(part)]
+    return [struct]
+
+
+def _prepare_at(f, arguments, column=list):
+    """A check of the slopes of ``f(point, rest)`` on one engine."""
     rng, items, expected = np.random.default_rng(0), column(), []
     for point, rest in arguments:
         direction = [noise_like(rng, x) for x in point]
         try:
             with np.errstate(all="ignore"):
                 found = smooth_slopes(lambda x, rest=rest: f(x, rest), point, direction)
-        except (ArithmeticError, *test_plain_loops.ERRORS):
+        except (ArithmeticError, *plain_loops.ERRORS):
             continue
         weights = [noise_like(rng, slope) for slope, _, _ in found]
         items.append([point, rest, direction, [keep for _, keep, _ in found], weights])
         expected.append(found)
-    if not items:
-        return 0, 0
 
     def both_modes(item):
         point, rest, direction, keep, weights = item
@@ -107,14 +116,21 @@ def compare_at(engine, f, arguments, column=list):
 
         return [*jvp(kept, (point,), (direction,)), vjp(kept, point)[1](weights)[0]]
 
-    result, ok = engine.batched(both_modes, on_error="mask")(engine.pack(items))
+    def check(engine):
+        if not items:
+            return 0, 0
+        result, ok = engine.batched(both_modes, on_error="mask")(engine.pack(items))
+        return _compare(f, items, expected, result, ok)
+
+    return check
+
+
+def _compare(f, items, expected, result, ok):
+    """How many slopes were compared, and how many could be."""
     compared = total = 0
     rows = zip(items, expected, items_of(result), ok.tolist(), strict=True)
-    for (point, rest, direction, _, weights), found, (
-        values,
-        pushed,
-        pulled,
-    ), ran in rows:
+    for (point, rest, direction, _, weights), found, results, ran in rows:
+        values, pushed, pulled = results
         total += sum(keep.sum() for _, keep, _ in found)
         if not ran:
             continue
@@ -133,67 +149,4 @@ def compare_at(engine, f, arguments, column=list):
             np.testing.assert_allclose(reverse, forward, 0, 1e-6 * scale)
         elif all(np.isfinite(x).all() for x in point):
             compared -= sum(keep.sum() for _, keep, _ in found) * np.isfinite(forward)
-    return compared, total
-
-
-def compare_many(engine, count, seed, force=None):
-    counts = []
-
-    def check(program):
-        # Both derivatives of a large program can take a minute to compile.
-        items = (x[0] if type(x) is list else x for x in program.inputs.values())
-        is_small = max(map(np.size, items)) <= (25 if engine.is_fused else 100)
-        hypothesis.assume(is_small or "FUZZ_PROGRAMS" in os.environ)
-        if force:
-            force(program.team_size)
-        with warnings.catch_warnings(action="ignore"):
-            counts.append(compare(engine, program))
-
-    count = int(os.getenv("FUZZ_PROGRAMS", count))
-    search(check, count, int(os.getenv("FUZZ_SEED", seed)))
-    shares = [compared / total for compared, total in counts if total]
-    assert len(shares) > count / 2
-    assert np.mean(shares) > 0.85
-
-
-def test_random_programs(engine, force):
-    compare_many(engine, PROGRAMS[engine.name], 0, force)
-
-
-def test_random_programs_with_real_branches_and_checkpoints(monkeypatch):
-    """Tracing alone gives selects, and these loops would fit on a tape."""
-    config.memory_budget = 4096
-    monkeypatch.setattr(branching, "_STEPS_OF_A_COND", 0)
-    monkeypatch.setattr(branching, "_STEPS_TO_MOVE_AN_ELEMENT", 0)
-    monkeypatch.setattr(jacobians, "simplify", lambda g: make_branches(simplify(g)))
-    compare_many(REPLAY, 4, 1)
-
-
-@test_plain_loops.seeds(PLAIN_LOOPS)
-def test_random_plain_loops(engine, seed):
-    """Off the quarters that these programs are made for, they are piecewise linear."""
-    source, g, (*stacks, series, counts, shared), _ = test_plain_loops.program(seed)
-    rng = np.random.default_rng(seed)
-    arguments = [
-        ([x + rng.uniform(0, 0.25, x.shape) for x in point], rest)
-        for *point, rest in zip(*stacks, zip(series, counts, strict=True), strict=True)
-    ]
-
-    def f(point, rest):
-        return [1.0 * np.asarray(x) for x in numbers_in(g(*point, *rest, shared))]
-
-    compared, total = compare_at(engine, f, arguments, Series)
-    assert compared > 0.9 * total > 0, source
-
-
-def numbers_in(struct):
-    """Integers too: a number may be an int for some items, and a float for others."""
-    if isinstance(struct, dict | tuple | list):
-        return [x for part in parts_of(struct).values() for x in numbers_in(part)]
-    return [struct]
-
-
-def test_a_planted_fault_is_caught(monkeypatch):
-    monkeypatch.setitem(rules.RULES, "subtract", rules.RULES["add"])
-    with pytest.raises(AssertionError, match="Not equal"):
-        search(lambda program: compare(REPLAY, program), 50, shrink=False)
+    return int(compared), int(total)

@@ -3,15 +3,13 @@
 All arithmetic is on integers, so the result must be the loop's exactly, or a refusal.
 """
 
-import linecache
 import random
 import textwrap
 
 import numpy as np
-import pytest
 
-from batchify import TraceError
-from tests.support import ENGINES, Each
+from tests.differential.sources import Source, load
+from tests.support import Each
 from tests.support.oracle import run_loop
 
 ARRAYS = ["a", "b", "c", "box.x", "pair[0]", "pair[1]"]
@@ -37,6 +35,8 @@ STATEMENTS = [
 ]
 STATE = "a, b, c, n, box, other, pair"
 TEMPLATE = f"""\
+import numpy as np
+
 class Box:
     def __init__(self, x):
         self.x = x
@@ -83,30 +83,23 @@ def write_block(rng, depth, calls, exits):
     return textwrap.indent("\n".join(lines), "    ")
 
 
-def agrees(seed):
-    """False if the program is refused."""
+def random_source(seed):
     rng = random.Random(seed)
     helper = write_block(rng, 0, False, ["return {p}", "return {q}", "raise KeyError"])
-    source = TEMPLATE.format(helper=helper, body=write_block(rng, 0, True, []))
-    name, namespace = f"<branches {seed}>", {"np": np, "__name__": "branches"}
-    linecache.cache[name] = len(source), None, source.splitlines(True), name
-    exec(compile(source, name, "exec"), namespace)
-    items = Each(np.random.default_rng(seed).integers(-3, 5, (24, 3)))
-    errors = [isinstance(x, KeyError) for x in run_loop(namespace["f"], [items])]
-    if all(errors):  # The error may then come while tracing.
-        return True
-    try:
-        ENGINES[0].assert_matches_loop(namespace["f"], items, fails=any(errors))
-    except TraceError:
-        return False
-    except BaseException as error:
-        error.add_note(source)
-        raise
-    return True
+    body = write_block(rng, 0, True, [])
+    return Source(TEMPLATE.format(helper=helper, body=body), seed)
 
 
-@pytest.mark.parametrize(
-    "seeds", [range(15), pytest.param(range(15, 1000), marks=pytest.mark.slow)]
-)
-def test_branches_keep_aliases_apart(seeds):
-    assert sum(map(agrees, seeds)) > 0.8 * len(seeds)
+def prepare(source):
+    f = load(source.text)["f"]
+    items = Each(np.random.default_rng(source.seed).integers(-3, 5, (24, 3)))
+    errors = [x for x in run_loop(f, [items]) if isinstance(x, Exception)]
+    assert all(isinstance(error, KeyError) for error in errors), (errors, source.text)
+
+    def check(engine):
+        if len(errors) == len(items):  # The error may then come while tracing.
+            return 0, 0
+        engine.assert_matches_loop(f, items, fails=bool(errors))
+        return len(items), len(items)
+
+    return check

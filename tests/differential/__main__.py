@@ -1,0 +1,3 @@
+from tests.differential.campaign import main
+
+main()
