@@ -168,6 +168,23 @@ def test_a_gamma_draw_moves_with_its_quantile(engine):
     np.testing.assert_allclose(slope, np.log(up / down) / (2e-5 * a), 1e-6)
 
 
+@quick_on("replay")
+def test_a_seed_gives_the_draws_that_it_gave_in_the_first_release(engine):
+    def f(rng):
+        return (
+            *(rng.random(), rng.normal(), rng.exponential(), rng.integers(1000)),
+            *rng.permutation(5)[:2],
+            rng.choice(3, p=[0.2, 0.3, 0.5]),
+            *rng.choice(10_000, 2, replace=False),
+            rng.choice(300, 200, replace=False)[-1],
+            rng.random(),
+        )
+
+    released = [0.927643333, -1.110411392, 0.302426496, 395, 2, 4, 2, 5052, 5695, 243]
+    second_item = [draws[1] for draws in draw(engine, f, 2)]
+    np.testing.assert_allclose(second_item, [*released, 0.169596924], 0, 1e-9)
+
+
 @quick_on("fused")
 def test_a_few_from_a_large_population(engine):
     weights = np.arange(300) / np.arange(300).sum()

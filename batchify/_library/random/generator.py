@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from batchify._ir import ceil_div
 from batchify._library.random.distributions import Distributions
 from batchify._library.random.philox import joined, multiply_high
 from batchify._library.random.stream import (
@@ -18,8 +17,10 @@ from batchify._library.random.stream import (
 from batchify._library.textbook import sampling
 from batchify._tracing import as_matrix, cast, current_trace, fail_if, refuse, wrap
 
-_SMALL_POPULATION = 256
-_MOST_PASSES = 100  # Over the population. More take longer than to sort it.
+# `choice` without replacement draws a time for each member, up to this many. To lower
+# the limit would change which members a seed picks.
+_LARGEST_WAITING_POPULATION = 100_000
+_LARGEST_SORTED_POPULATION = 256  # A longer sort takes seconds to compile.
 
 
 class TracedGenerator(Distributions):
@@ -150,13 +151,16 @@ class TracedGenerator(Distributions):
 
     def _distinct(self, count: int, size: int, p: Any) -> Any:
         """Each member waits for a random time, and the first to come are taken."""
-        if p is None and count > _SMALL_POPULATION and size * size <= 100 * count:
+        if p is None and count > _LARGEST_WAITING_POPULATION:
             ranks = self.integers(count - np.arange(size))
-            # It uses as much of the stream as waiting would.
-            self.position += np.uint64(max(ceil_div(count, 2) - size, 0))
             return current_trace().enter(sampling.distinct)(ranks)
-        waits = self._exponential((count,)) / (1.0 if p is None else p)
-        if size <= min(count // 8, _MOST_PASSES):
+        if p is None:  # Exponential times would come in the same order.
+            waits = self._uniform((count,))
+        else:
+            waits = self._exponential((count,)) / p
+        if count > _LARGEST_SORTED_POPULATION:
+            return current_trace().enter(sampling.least_of_many)(waits, size)
+        if size <= count // 8:
             return current_trace().enter(sampling.least)(waits, size)
         return np.argsort(waits)[:size]
 

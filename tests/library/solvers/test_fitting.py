@@ -61,6 +61,22 @@ def test_minima_are_scipys(engine, name):
     engine.assert_matches_loop(MINIMISED[name], *uniform((0.5, 2)), tol=2e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("jac", [None, "3-point"])
+def test_success_says_whether_the_gradient_met_its_tolerance(jac):
+    def f(start):
+        found = minimize(lambda x: 10 * rosenbrock(x, 1), start, jac=jac)
+        return found.x, found.success, np.abs(found.jac).max()
+
+    starts = np.random.default_rng(0).uniform(-2, 2, (200, 2))
+    x, success, slope = (y.arrays for y in batched(f)(Batched.from_arrays(starts)))
+    np.testing.assert_allclose(x, 1, atol=1e-4)
+    np.testing.assert_array_equal(success, slope <= 1e-5)
+    # Forward differences are off by about that tolerance, for SciPy as for us.
+    in_loop = np.mean([f(start)[1] for start in starts])
+    assert success.mean() == pytest.approx(in_loop, abs=0 if jac else 0.08)
+
+
 def decay(t, a, k, c):
     return a * np.exp(-k * t) + c
 
