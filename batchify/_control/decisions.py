@@ -170,8 +170,9 @@ class DecidingTrace(Attempt):
             *others, last = sorted(possible)
             number = next((n for n in others if wrap(x) == n), last)
             return x.dtype.type(number)
-        held = (type(obj).__module__ for _, obj, _ in self.sandbox.fingerprints)
-        if what == "index" and any(each.startswith("scipy.sparse.") for each in held):
+        held = (type(backup.obj).__module__ for backup in self.sandbox.backups)
+        is_near_sparse = any(module.startswith("scipy.sparse.") for module in held)
+        if is_near_sparse and what in ("index", "float"):
             use, fix = AS_NUMBER[what]
             refuse_control_flow(
                 f"a value that differs from item to item is used as {use}",

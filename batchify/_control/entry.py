@@ -19,6 +19,7 @@ from batchify._control.results import split_result
 from batchify._control.syntax import rewrite
 from batchify._ir import ArrayType, Graph, Reservation, Source, Value, graph_key
 from batchify._sandbox import effects, impure, uncopied
+from batchify._sandbox.backups import Backup
 from batchify._sandbox.identity import Identities, identities
 from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import TreeDef
@@ -90,8 +91,21 @@ class _Attempt(NamedTuple):
 
 def trace_function(f: Function, treedef: TreeDef, leaves: Sequence[Any]) -> Traced:
     """Trace ``f(*args, **kwargs)``, where `treedef` flattens ``(args, kwargs)``."""
+    backups: list[Backup] = []
+    try:
+        return _trace_for_all_items(f, treedef, leaves, backups)
+    except BaseException:
+        for backup in reversed(backups):
+            backup.restore()
+        raise
+
+
+def _trace_for_all_items(
+    f: Function, treedef: TreeDef, leaves: Sequence[Any], backups: list[Backup]
+) -> Traced:
+    """If the function changes something outside, the next item must do the same."""
     lessons, source = Lessons(), _source_of(f)
-    first = _trace(f, treedef, leaves, lessons)
+    first = _trace(f, treedef, leaves, lessons, backups)
     changed = first.effects.caches + first.effects.serial_numbers
     if not changed and not first.unproven:
         return first.traced
@@ -99,7 +113,7 @@ def trace_function(f: Function, treedef: TreeDef, leaves: Sequence[Any]) -> Trac
         if_refused.callback(first.effects.undo)
         # The second item finds the caches filled, and must do what the first did.
         before = impure.global_random_state()
-        second = _trace(f, treedef, leaves, lessons)
+        second = _trace(f, treedef, leaves, lessons, backups)
         drew = first.unproven and impure.global_random_state() != before
         same = graph_key(first.traced.graph) == graph_key(second.traced.graph)
         if first.effects.reverse:  # A name or a setting may be part of the result.
@@ -132,14 +146,18 @@ def _source_of(f: Any) -> Source | None:
 
 
 def _trace(
-    f: Function, treedef: TreeDef, leaves: Sequence[Any], lessons: Lessons
+    f: Function,
+    treedef: TreeDef,
+    leaves: Sequence[Any],
+    lessons: Lessons,
+    backups: list[Backup],
 ) -> _Attempt:
     limit = sys.getrecursionlimit()
     while True:
+        trace = BranchingTrace(lessons, functools.partial(rewrite, hooks=hooks))
         try:
             if lessons.deeper_stack:
                 sys.setrecursionlimit(_FRAMES_FOR_EACH * limit)
-            trace = BranchingTrace(lessons, functools.partial(rewrite, hooks=hooks))
             trace.sandbox.queries.callers |= _ASK_FOR_THE_USER
             # Concrete arithmetic may lie on a path that no item takes.
             with trace, trace.sandbox.queries, np.errstate(all="ignore"):
@@ -147,6 +165,7 @@ def _trace(
         except Retry:
             continue
         finally:
+            backups += trace.sandbox.backups
             if lessons.deeper_stack:
                 sys.setrecursionlimit(limit)
 

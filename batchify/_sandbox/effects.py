@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, NoReturn
 
 from batchify._ir import Source
 from batchify._library.twins import Twin
-from batchify._sandbox.guards import fingerprint
 from batchify._sandbox.sandbox import Change, Sandbox, changes_settings
 from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import state
@@ -71,9 +70,7 @@ class Effects(NamedTuple):
 
 def pass_on(sandbox: Sandbox, arguments: set[int], source: Source | None) -> Effects:
     """Apply the allowed changes."""
-    caches = [
-        name for name, obj, before in sandbox.fingerprints if fingerprint(obj) != before
-    ]
+    caches = [backup.name for backup in sandbox.backups if backup.has_changed()]
     updates = list(sandbox.changes(serial_numbers=True))
     effects = Effects(caches, list(map(_name, updates)), list(map(_reverse, updates)))
     for change in updates:
@@ -145,7 +142,8 @@ def refuse_change(name: str, source: Source | None) -> NoReturn:
     refuse(
         f"the function changes {name}, which lies outside it, so each item would "
         "depend on those before it",
-        "Pass that state in and return the new state, or loop with batchify.scan.",
+        "Pass that state in and return the new state, or loop with batchify.scan. For "
+        "all items to add into an array, pass that array as an argument of its own.",
         source,
     )
 

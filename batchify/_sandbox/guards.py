@@ -144,23 +144,23 @@ def has_buffer(obj: Any) -> bool:
 
 
 class _Pickler(pickle.Pickler):
-    functions: list[Any] | None = None
+    parts: dict[int, Any] | None = None
 
     def persistent_id(self, part: Any) -> Any:
-        if self.functions is not None and isinstance(part, types.FunctionType):
-            self.functions.append(part)
+        if self.parts is not None and type(part) not in (int, float, str, bytes):
+            self.parts[id(part)] = part
         return id(part) if isinstance(part, _BY_IDENTITY) else None
 
 
-def fingerprint(obj: object, functions: list[Any] | None = None) -> bytes:
-    """The state of `obj`, as far as pickling shows it. Lists the `functions` in it."""
+def fingerprint(obj: object, parts: dict[int, Any] | None = None) -> bytes:
+    """The state of `obj`, as far as pickling shows it. Adds its `parts`, by id."""
     if has_buffer(obj) and not isinstance(obj, np.ndarray):
         return memoryview(obj).tobytes()  # type: ignore[arg-type]
     if isinstance(obj, Mapping | MappingView):
         obj = list(obj.items() if isinstance(obj, Mapping) else obj)  # type: ignore[call-overload]
     stream = io.BytesIO()
     pickler = _Pickler(stream, pickle.HIGHEST_PROTOCOL)
-    pickler.functions = functions
+    pickler.parts = parts
     try:
         pickler.dump(obj)
     except Exception:  # Locks, files and handles each refuse in their own way.

@@ -16,6 +16,7 @@ from batchify._library.random.generator import TracedGenerator
 from batchify._library.random.stream import Stream
 from batchify._library.twins import Twin
 from batchify._sandbox import impure
+from batchify._sandbox.backups import Backup
 from batchify._sandbox.bytecode import only_tallies, with_nested
 from batchify._sandbox.copyable import can_clone, is_copyable
 from batchify._sandbox.guards import Guards
@@ -66,7 +67,7 @@ class Sandbox:
         with_plain_is: The part of `codes` in which no hook sees an ``is``.
         rewritten: The usage of each piece of code that rewriting has made, by id.
         usages: The same for the part of `codes` that was rewritten.
-        fingerprints: Each library object that runs as it is, and its state at first.
+        backups: The first state of each object that the function gets uncopied.
         generators: Those among the arguments of the present run.
         identified: The ids of the objects that were hashed or compared by identity.
         watched_classes: Those whose instances call `before_reading` for an attribute.
@@ -94,7 +95,7 @@ class Sandbox:
         self._made: list[Any] = []
         self._kept: list[Any] = []
         self._captured: dict[int, Captured] = {}
-        self.fingerprints: list[tuple[str, Any, bytes]] = []
+        self.backups: list[Backup] = []
         self.generators: list[TracedGenerator] = []
         self.identified: set[int] = set()
         self.watched_classes: set[type] = set()

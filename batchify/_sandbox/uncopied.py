@@ -10,13 +10,21 @@ import inspect
 import sys
 import types
 import weakref
-from collections.abc import Callable, Hashable, Mapping, MappingView, MutableSequence
+from collections.abc import (
+    Callable,
+    Hashable,
+    Iterable,
+    Mapping,
+    MappingView,
+    MutableSequence,
+)
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from batchify._sandbox import bytecode, impure
+from batchify._sandbox.backups import Backup
 from batchify._sandbox.copyable import is_copyable
 from batchify._sandbox.guards import fingerprint, has_buffer
 from batchify._sandbox.queries import Query, is_getter, may_read_settings
@@ -104,6 +112,7 @@ def guard_object(obj: Any, name: str, sandbox: Sandbox) -> None:
         sandbox.enter(type(obj), name)
     if isinstance(obj, ContextVar):
         sandbox.queries.add(obj.get)
+        _back_up_arrays([obj.get(None)], name, sandbox)
     elif isinstance(obj, weakref.ref):
         guard_all(obj(), name, sandbox)
     elif isinstance(obj, property):
@@ -119,15 +128,20 @@ def guard_object(obj: Any, name: str, sandbox: Sandbox) -> None:
         guard_pickled_state(obj, name, sandbox)
     elif not (package == "batchify" or _is_constant(obj) or inspect.isroutine(obj)):
         sandbox.queries.subjects[id(obj)] = obj
+        _back_up_arrays(storage_of(obj).dict_of(obj).values(), name, sandbox)
 
 
 def guard_pickled_state(obj: Any, name: str, sandbox: Sandbox) -> None:
-    held: list[Any] = []
-    before = fingerprint(obj, held)
-    sandbox.guards.require("{}({}) == {}", fingerprint, obj, before)
-    sandbox.fingerprints.append((name, obj, before))
-    for function in held:
-        guard_all(function, name, sandbox)
+    sandbox.backups.append(backup := Backup(obj, name))
+    sandbox.guards.require("{}({}) == {}", fingerprint, obj, backup.fingerprint)
+    for part in backup.parts.values():
+        if isinstance(part, types.FunctionType):
+            guard_all(part, name, sandbox)
+
+
+def _back_up_arrays(values: Iterable[Any], name: str, sandbox: Sandbox) -> None:
+    """Uncopied code hands the function the real arrays, which it could write to."""
+    sandbox.backups += [Backup(x, name) for x in values if isinstance(x, np.ndarray)]
 
 
 def guard_class(cls: type, sandbox: Sandbox) -> None:
@@ -159,7 +173,9 @@ def guard_all(value: Any, name: str, sandbox: Sandbox) -> None:
         if impure.why_impure(value):
             sandbox.unproven.append(name)
         elif not isinstance(value, types.ModuleType):
+            known = len(sandbox.guards.arrays)
             sandbox.leave(sandbox.enter(value, name), lambda array: array)
+            _back_up_arrays(sandbox.guards.arrays[known:], name, sandbox)
         return
     _listen_to(value, sandbox)
     if not is_users(value) or value in sandbox.guarded_by_name:
