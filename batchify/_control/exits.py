@@ -1,5 +1,6 @@
 """Lets some of the items leave the path that is being traced, by a jump or an error."""
 
+import re
 from typing import Any
 
 from batchify._control.attempts import Lessons
@@ -14,6 +15,10 @@ from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.snapshot import Snapshot
 from batchify._tracing import user_source, value_of
 from batchify._tracing.origins import source_of
+
+_UNKNOWN = "<?>"
+_PLACEHOLDER = re.compile(r"BatchedMatrix\(.*?\)|<(bool|u?int|b?float|complex|str)\d*>")
+_NAN_OR_ZERO = re.compile(r"\bnan\b|(?<![\w.])0+(?!\w|\.\d)", re.IGNORECASE)
 
 
 class ExitingTrace(DecidingTrace):
@@ -65,8 +70,8 @@ class ExitingTrace(DecidingTrace):
 
     def fail(self, items: Value, error: BaseException) -> None:
         message = self.in_words(error.__str__)
-        if self._placeholders and not isinstance(error, TraceError):
-            message += " (the numbers here are placeholders, not the item's own)"
+        if not isinstance(error, TraceError):
+            message = _without_placeholders(message, self._placeholders)
         self._placeholders = False
         # Few items go so deep, if any, so `on_error="mask"` must not refuse them all.
         exception = RecursionError if message.startswith(TOO_DEEP) else type(error)
@@ -158,3 +163,17 @@ class ExitingTrace(DecidingTrace):
             "Return what it computes, and store that after the batched call.",
             source,
         )
+
+
+def _without_placeholders(message: str, has_made_up_numbers: bool) -> str:
+    """Marks what only the item can fill in: ``det = <float64>`` gives ``det = <?>``.
+
+    Where Python insisted on a real number, as ``"%g" % x`` does, it got NaN or 0.
+    """
+    message = _PLACEHOLDER.sub(_UNKNOWN, message)
+    if not has_made_up_numbers:
+        return message
+    message, count = _NAN_OR_ZERO.subn(_UNKNOWN, message)
+    return (
+        message if count else f"{message} (made from placeholders, not from the item)"
+    )

@@ -25,7 +25,7 @@ from batchify._library.numpy.selection import Selection, masks_of, selected, who
 from batchify._sandbox import impure
 from batchify._sandbox.copyable import is_copyable
 from batchify._sandbox.snapshot import Snapshot
-from batchify._structs import state, static_key
+from batchify._structs import Record, state, static_key
 from batchify._structs.state import State
 from batchify._tracing import (
     BatchedMatrix,
@@ -104,6 +104,8 @@ class Merger:
                 self._done[key] = self._merge_ragged(values)
             elif all(map(is_numeric, values)):
                 self._done[key] = self._merge_numbers(values, origins)
+            elif self._final and set(map(type, values)) == {dict, Record}:
+                self._merge_composites(values, origins, key)
             elif any(type(value) is not type(first) for value in values):
                 raise UnmergeableError(_differ(values))
             elif is_copyable(type(first)):

@@ -19,6 +19,7 @@ from batchify._data.storage import (
     first_unlike,
     record_as_dict,
 )
+from batchify._data.tables import is_table
 from batchify._devices import (
     CPU,
     Array,
@@ -31,6 +32,7 @@ from batchify._devices import (
 )
 from batchify._structs import (
     LEAF,
+    Record,
     StructKind,
     TreeDef,
     flatten,
@@ -47,6 +49,11 @@ _shape_of = attrgetter("shape")
 def pack_items(items: Iterable[Any], device: str | None, ragged: bool) -> Storage:
     """Works a field at a time, so that the loops over items run inside Python's C."""
     device = device if device is None else resolve_device(device)
+    if is_table(items) and hasattr(items, "keys") and getattr(items, "ndim", 0) != 1:
+        raise TypeError(
+            f"Batched.from_list takes items, but a {type(items).__name__} gives its "
+            "keys. For a batch of its rows use Batched.from_arrays(table)."
+        )
     column = list(items)
     _refuse_labels(items, column)
     if not column:
@@ -137,7 +144,10 @@ class _Packer:
         if tree.kind is None:
             _require_same_statics(column, path)
             return tree
-        if len(set(map(type, column))) > 1:
+        classes = set(map(type, column))
+        if classes == {dict, Record}:
+            column = [dict(dict.items(x)) for x in column]
+        elif len(classes) > 1:
             _refuse_structure(column, path, map(type, column))
         columns = tree.kind.columns(column, tree.keys)
         if columns is None:
@@ -263,6 +273,12 @@ def _as_array(value: Any, place: str) -> Array:
             raise OverflowError(
                 f"{place}: this integer does not fit in int64. Make it a float."
             ) from None
+    if is_table(value):
+        raise TypeError(
+            f"{place}: a {type(value).__name__}, whose labels a batch cannot keep. "
+            "Pass np.asarray(x), or {name: np.asarray(x[name]) for name in x.keys()}. "
+            "For all the rows of one table use Batched.from_arrays(table)."
+        )
     array = value if isinstance(value, np.generic) else adopt(value, place)
     if array is None:
         _, tree = flatten(value)

@@ -14,9 +14,10 @@ from batchify._data.ragged import Ragged, from_offsets, move
 from batchify._data.storage import Storage
 from batchify._devices import CPU, resolve_device
 from batchify._ir import native
-from batchify._structs import LEAF, TreeDef, plain_struct_kind
+from batchify._structs import LEAF, RECORD_KIND, TreeDef, plain_struct_kind
 
 _VERSION = 2  # It adds the lengths of ragged leaves. Without any, 1 is written.
+_RECORD = "record"  # Marks a dict as a `Record`. Older versions read a plain dict.
 
 
 def to_state(storage: Storage, borrowed: frozenset[int]) -> dict[str, Any]:
@@ -66,7 +67,8 @@ def from_state(state: dict[str, Any]) -> Storage:
 def _encode(tree: TreeDef) -> tuple[Any, ...]:
     if tree.cls is None:
         return ("leaf",) if tree.is_leaf else ("static", tree.value)
-    return "struct", tree.cls, tree.keys, tree.value, list(map(_encode, tree.children))
+    extra = _RECORD if tree.kind is RECORD_KIND else tree.value
+    return "struct", tree.cls, tree.keys, extra, list(map(_encode, tree.children))
 
 
 def _decode(node: tuple[Any, ...]) -> TreeDef:
@@ -74,6 +76,8 @@ def _decode(node: tuple[Any, ...]) -> TreeDef:
         return LEAF if node[0] == "leaf" else TreeDef(value=node[1])
     _, cls, keys, extra, children = node
     kind = plain_struct_kind(cls)
+    if cls is dict and extra == _RECORD:
+        kind, extra = RECORD_KIND, None
     if kind is None or (kind.has_attributes and 0 in keys):
         raise TypeError(
             f"This batch holds {cls.__name__} objects: call register_struct for that "

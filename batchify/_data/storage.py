@@ -9,6 +9,7 @@ import numpy as np
 from batchify._data.item_type import ItemType
 from batchify._devices import CPU, Array, device_of, move
 from batchify._ir import Shape, native
+from batchify._structs import Record
 
 
 class Storage(NamedTuple):
@@ -46,8 +47,19 @@ def require_numbers(array: Array, place: str) -> None:
     if array.dtype.kind not in "biufc":
         raise TypeError(
             f"{place}: dtype {array.dtype}, but a batch holds only numbers and bools. "
-            "Convert it, or keep it outside the batch."
+            + how_to_convert(array.dtype)
         )
+
+
+def how_to_convert(dtype: np.dtype[Any]) -> str:
+    """How to make numbers of an array ``x`` of this dtype."""
+    if dtype.kind == "M":
+        return 'For seconds, use (x - x.min()) / np.timedelta64(1, "s").'
+    if dtype.kind == "m":
+        return 'For seconds, use x / np.timedelta64(1, "s").'
+    if dtype.kind in "STU":
+        return "To number its values, use np.unique(x, return_inverse=True)[1]."
+    return "Convert it, or keep it outside the batch."
 
 
 def first_unlike(values: Iterable[Any]) -> int:
@@ -61,8 +73,15 @@ def record_names(value: Any) -> tuple[str, ...] | None:
 
 
 def record_as_dict(value: Any) -> Any:
-    names = record_names(value)
-    return {name: record_as_dict(value[name]) for name in names} if names else value
+    """A structured array or scalar as a dict of its fields. Any other is unchanged."""
+    has_attributes = record_names(value) and value.dtype.type is np.record
+    return _fields_of(value, Record if has_attributes else dict)
+
+
+def _fields_of(value: Any, cls: type[dict[Any, Any]]) -> Any:
+    if not (names := record_names(value)):
+        return value
+    return cls((name, _fields_of(value[name], cls)) for name in names)
 
 
 def common_device(arrays: list[tuple[str, Array]], fix: str) -> str:

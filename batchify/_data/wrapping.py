@@ -126,11 +126,19 @@ _HOW_TO_SHARE = (
 )
 
 
+def _how_to_stack(value: Any) -> str:
+    if hasattr(type(value), "to_pandas"):
+        return "Pass its .to_pandas()."
+    if hasattr(type(value), "__array__") and not np.isscalar(value):
+        return "Pass np.asarray(x)."
+    return f"For a list of items use Batched.from_list. {_HOW_TO_SHARE}"
+
+
 def _as_stack(value: Any, place: str) -> Array:
     array = adopt(value, place)
     if array is None:
         raise TypeError(
             f"{place}: a {type(value).__name__}, but Batched.from_arrays takes stacked "
-            f"arrays. For a list of items use Batched.from_list. {_HOW_TO_SHARE}"
+            f"arrays. {_how_to_stack(value)}"
         )
     return array

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from batchify._library.numpy.selection import Selection
+from batchify._structs import Record
 from batchify._structs.state import BUILT_IN_BASES, Storage
 from batchify._tracing.origins import is_users, package_of
 
@@ -18,6 +19,7 @@ _CONTAINERS = (
     argparse.Namespace,
     ChainMap,
     Counter,
+    Record,
     UserDict,
     UserList,
     Selection,  # A loop carries it as its whole and its masks.

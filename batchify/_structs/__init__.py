@@ -8,6 +8,7 @@ from batchify._structs.kinds import (
     register_struct,
     struct_kind,
 )
+from batchify._structs.records import RECORD_KIND, Record
 from batchify._structs.statics import is_immutable, static_key
 from batchify._structs.tree import (
     LEAF,
@@ -21,6 +22,8 @@ from batchify._structs.tree import (
 __all__ = [
     "LEAF",
     "MAX_DEPTH",
+    "RECORD_KIND",
+    "Record",
     "StructKind",
     "StructureError",
     "TreeDef",

@@ -65,7 +65,8 @@ class TreeDef:
     @once
     def _key(self) -> Hashable:
         keys = tuple(map(static_key, self.keys))
-        return self.is_leaf, self.cls, keys, self._value_key, self.children
+        builder = self.cls, type(self.kind)  # A record and a dict differ in kind alone.
+        return self.is_leaf, builder, keys, self._value_key, self.children
 
     @once
     def _hash(self) -> int:
