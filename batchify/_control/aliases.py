@@ -38,6 +38,7 @@ class Aliases:
         self._makers: dict[Buffer, Hashable] = {}
         self._stand_ins: dict[int, tuple[Any, Hashable]] = {}
         self._objects: list[tuple[Any, State, Hashable]] = []
+        self._immutables: dict[int, tuple[Any, Hashable]] = {}
 
     def link(self, made: Buffer, others: Iterable[Buffer], site: Hashable) -> None:
         """Note that for some items `made` is the same memory as one of `others`."""
@@ -85,6 +86,13 @@ class Aliases:
         self._objects += [(x, state.read(x), site) for x in (merged, *older)]
         if state.equals_only_itself(type(merged)):  # No clone, which would report ==.
             self.culprits.add(site)
+
+    def note_immutable(self, made: Any, site: Hashable) -> None:
+        """Note a number or a tuple that replaces others. Only ``is`` can tell."""
+        self._immutables[id(made)] = made, site
+
+    def makers_of_immutables(self, *objects: Any) -> set[Hashable]:
+        return {x[1] for obj in objects if (x := self._immutables.get(id(obj)))}
 
     def makers_of(self, ids: Container[int]) -> set[Hashable]:
         """The merges that made any of these objects in the place of older ones."""

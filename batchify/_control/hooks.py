@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from batchify._control.attempts import ALIASED
 from batchify._control.branches import BranchingTrace, deliver
+from batchify._control.identity import is_same
 from batchify._control.jumps import arrive
 from batchify._control.reading import is_none, read
 from batchify._control.rolling import folds
@@ -35,10 +35,7 @@ from batchify._control.truth import (
 )
 from batchify._control.variables import UNSET, forget
 from batchify._library.numpy.selection import LONGEST_BRANCHED, Selection, whole_of
-from batchify._sandbox.copyable import is_copyable
 from batchify._sandbox.snapshot import Snapshot
-from batchify._sandbox.stand_ins import real_of
-from batchify._tracing import BatchedMatrix, buffer_of, loop_type, value_of
 
 # The hooks that other files define.
 __all__ = [
@@ -53,6 +50,7 @@ __all__ = [
     "for_loop",
     "indexed",
     "is_none",
+    "is_same",
     "merged",
     "read",
     "truth",
@@ -74,37 +72,6 @@ def collect(comprehension: Comprehension) -> Any:
 
 
 # Truth values.
-
-
-def is_same(a: Any, b: Any) -> Truth:
-    if a is b or a is None or b is None or not (trace := following()):
-        return a is b
-    for x, other in ((a, b), (b, a)):
-        if not isinstance(x, BatchedMatrix) or x._is_ragged:
-            continue
-        if x.dtype == bool:
-            trace.after_operator([x], None)
-        if loop_type(x) is int and type(other) is int:
-            trace.prefer_known(value_of(x), "`is` is applied to a number")
-        if loop_type(x) is bool:
-            is_bool = isinstance(other, BatchedMatrix) and loop_type(other) is bool
-            return (is_bool or type(other) is bool) and truth(np.equal(x, other))
-    if type(a) is not type(b) or not (
-        isinstance(a, BatchedMatrix) or is_copyable(type(a))
-    ):
-        return real_of(a) is real_of(b)
-    # A merge or a loop may have made one of them in the place of the other.
-    sites = trace.aliases.makers_of({id(a), id(b)})
-    if isinstance(a, BatchedMatrix) and not a._is_ragged and not b._is_ragged:
-        first, second = buffer_of(a), buffer_of(b)
-        sites = (
-            trace.aliases.makers_of_link(first, second) if first and second else set()
-        )
-    trace.blame(sites, ALIASED)
-    for x, other in ((a, b), (b, a)):
-        if trace.sandbox.is_from_outside(x) and id(other) in trace.arguments:
-            trace.sandbox.compared.append(x)
-    return False
 
 
 def all_hold(site: Site, first: Truth, rest: Lazy) -> Truth:

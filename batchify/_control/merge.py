@@ -14,6 +14,7 @@ from batchify._control.numbers import (
     acts_alike,
     common_dtype,
     describe,
+    is_number,
     is_numeric,
     padded,
     select,
@@ -114,6 +115,9 @@ class Merger:
                 return first
             else:
                 raise UnmergeableError(_differ(values))
+            is_immutable = is_number(first) or isinstance(first, tuple | frozenset)
+            if is_immutable and self._done[key] is not first and not self._final:
+                self._aliases.note_immutable(self._done[key], self._site)
         return self._done[key]
 
     def _merge_composites(
@@ -322,6 +326,8 @@ class Merger:
             ]
             if shared:
                 aliases.watch(merged, shared, self._site)
+            elif any(obj in self._older for obj in originals):  # A tuple.
+                aliases.passing_on.add(self._site)
 
 
 def _contents_on_path(x: BatchedMatrix, path: Path) -> Data:

@@ -35,6 +35,13 @@ def is_numeric(obj: object) -> bool:
     return type(obj) in (bool, float, complex)
 
 
+def is_number(obj: object) -> bool:
+    """Whether it is numeric, and no array."""
+    if isinstance(obj, BatchedMatrix):
+        return obj._kind != "array"
+    return is_numeric(obj) and not isinstance(obj, np.ndarray)
+
+
 def select(flags: Sequence[Value], choices: Sequence[Data]) -> Data:
     """The choice whose flag is true, else the last."""
     contents = {c if isinstance(c, Value) else c.tobytes() for c in choices}

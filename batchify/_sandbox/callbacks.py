@@ -5,6 +5,7 @@ from item to item. Only what the callback returns tells whether SciPy can do the
 """
 
 import functools
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from batchify._library.scipy.problems import Solver
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.snapshot import Snapshot
-from batchify._sandbox.stand_ins import StandIn
+from batchify._sandbox.stand_ins import StandIn, numpy_function
 from batchify._tracing import (
     BatchedMatrix,
     Function,
@@ -26,6 +27,7 @@ from batchify._tracing import (
     value_of,
     wrap,
 )
+from batchify._tracing.origins import package_of
 from batchify._tracing.trace import Target
 
 
@@ -94,6 +96,33 @@ def _watched(callback: Any) -> Any:
         return map_matrices(lambda x: np.array(known_value(x))[()], result)
 
     return functools.update_wrapper(call, callback, updated=())
+
+
+def uncopied_function(real: Function) -> StandIn:
+    """A library's function that runs as it is, unless we have a version of it."""
+    stand_in = numpy_function(real)
+    if package_of(real) != "scipy" or lookup(real):
+        return stand_in
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        named = {name: _giving_real_arrays(x) for name, x in kwargs.items()}
+        return stand_in(*map(_giving_real_arrays, args), **named)
+
+    return StandIn(real, call)
+
+
+def _giving_real_arrays(callback: Any) -> Any:
+    """Refuses a result that differs between items, before SciPy tries to convert it.
+
+    MINPACK would print the error of that conversion, with its traceback.
+    """
+    if not isinstance(callback, FunctionType):
+        return callback
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return map_matrices(lambda x: np.array(x)[()], callback(*args, **kwargs))
+
+    return functools.update_wrapper(call, callback)
 
 
 def closes_over_items(given: tuple[Any, ...], sandbox: Sandbox) -> bool:

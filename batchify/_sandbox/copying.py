@@ -81,7 +81,9 @@ def make_private(value: Any, name: str, sandbox: Sandbox) -> Any:
         return wrapper
     if is_compiled_function(value) and not is_standard(package_of(value)):
         uncopied.note_library(value, name, sandbox)
-        return uncopied.noting_getter(value, numpy_function(value), sandbox)
+        return uncopied.noting_getter(
+            value, callbacks.uncopied_function(value), sandbox
+        )
     uncopied.guard_object(value, name, sandbox)
     if is_compiled_function(value) and package_of(value) != "builtins":
         return uncopied.noting_getter(value, value, sandbox)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from batchify._errors import TraceError
-from batchify._sandbox.callbacks import closes_over_items
+from batchify._sandbox.callbacks import closes_over_items, uncopied_function
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.stand_ins import StandIn
 from batchify._sandbox.warning_filters import under_errstate
@@ -264,6 +264,7 @@ def copy_if_traced(original: FunctionType, sandbox: Sandbox) -> Function:
                 return copy(*args, **kwargs)
             except TraceError:
                 del refusals[before:]  # The next line names what the user called.
+            return uncopied_function(original)(*args, **kwargs)
         return call_numpy(original, *args, **kwargs)
 
     copy = copy_function(original, sandbox)

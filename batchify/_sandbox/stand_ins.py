@@ -333,22 +333,28 @@ def vectorize(pyfunc: Function, otypes: Any = None, **options: Any) -> Any:
         return np.vectorize(pyfunc, otypes, **options)
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        arrays = call_numpy(np.broadcast_arrays, *args, *kwargs.values())
-        results = []
-        for index in np.ndindex(arrays[0].shape):
-            numbers = [array[index].item() for array in arrays]
+        def outputs_for(numbers: list[Any]) -> tuple[Any, ...]:
             named = dict(zip(kwargs, numbers[len(args) :], strict=True))
-            results.append(pyfunc(*numbers[: len(args)], **named))
-        several = isinstance(results[0], tuple)
-        columns = list(zip(*results, strict=True)) if several else [results]
-        dtypes = [np.dtype(real_of(each)) for each in otypes or ()]
-        stacks = [
-            call_numpy(np.array, list(column), dtype).reshape(arrays[0].shape)
-            for column, dtype in zip(
-                columns, dtypes or [as_matrix(c[0]).dtype for c in columns], strict=True
+            result = pyfunc(*numbers[: len(args)], **named)
+            return result if isinstance(result, tuple) else (result,)
+
+        arrays = call_numpy(np.broadcast_arrays, *args, *kwargs.values())
+        shape = arrays[0].shape
+        if otypes:
+            dtypes = [np.dtype(real_of(each)) for each in otypes]
+        elif 0 in shape:
+            raise ValueError(
+                "cannot call `vectorize` on size 0 inputs without `otypes`"
             )
+        else:  # As in NumPy, a trial on NumPy scalars decides. The rest get Python's.
+            trial = outputs_for([x[(0,) * len(shape)] for x in arrays])
+            dtypes = [as_matrix(x).dtype for x in trial]
+        rows = [outputs_for([x[i].item() for x in arrays]) for i in np.ndindex(shape)]
+        results = [
+            call_numpy(np.array, [row[k] for row in rows], dtype).reshape(shape)
+            for k, dtype in enumerate(dtypes)
         ]
-        return tuple(stacks) if several else stacks[0]
+        return tuple(results) if results[1:] else results[0]
 
     return call
 

@@ -1,6 +1,8 @@
 """A refusal names what the user called, and gives advice that fits it."""
 
+import dataclasses
 import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -41,6 +43,7 @@ CASES = [
         "norm",
     ),
     (lambda v: optimize.fsolve(lambda x: x - v[0], 0), "scipy.optimize.fsolve", ""),
+    (lambda v: optimize.leastsq(lambda x: x - v, 0), "scipy.optimize.leastsq", ""),
     (lambda v: optimize.linprog(v), "scipy.optimize.linprog", "plain NumPy"),
     (
         lambda v: integrate.odeint(lambda y, t: -y, v, KNOTS),
@@ -58,13 +61,37 @@ CASES = [
 
 
 @pytest.mark.parametrize(("f", "name", "advice"), CASES, ids=[x[1] for x in CASES])
-def test_an_unsupported_function_is_named(f, name, advice):
+def test_an_unsupported_function_is_named(f, name, advice, capfd):
     with pytest.raises(TraceError) as caught:
         batched(f, engine="replay")(BATCH)
     cause, *_, fix = str(caught.value).splitlines()
     assert cause.startswith(name) and cause.endswith("cannot be batched.")
     assert advice in fix and "that you write to" not in fix
     assert f is signal.medfilt or "test_callees.py" in str(caught.value)
+    assert capfd.readouterr().err == ""
+
+
+def as_a_fraction(v):
+    try:
+        return float(Fraction(v[0]))
+    except TypeError:
+        return 0.0
+
+
+@pytest.mark.parametrize("f", [lambda v: float(Fraction(v[0])), as_a_fraction])
+def test_a_library_that_needs_a_real_float_is_refused_at_the_users_line(f):
+    with pytest.raises(TraceError, match=r"test_callees.py.*Fraction\(v\[0\]\)"):
+        batched(f, engine="replay")(BATCH)
+
+
+def test_a_librarys_own_type_error_can_be_caught():
+    def f(v):
+        try:
+            return len(dataclasses.fields(v[0]))
+        except TypeError:
+            return -1
+
+    assert batched(f, engine="replay")(BATCH).to_list() == [-1] * 3
 
 
 def test_a_compiled_package_is_named_at_the_users_line():

@@ -138,9 +138,64 @@ def a_bool_in_a_pattern(v):
     return -v
 
 
+@matches
+def all_but_the_greatest_tuple(v):
+    points = [(v[0], 1), (v[1], 2), (v[2], 3)]
+    greatest = max(points)
+    return sum(p[0] for p in points if p is not greatest)
+
+
+@matches
+def a_chosen_number(v):
+    a, b = v[0], v[1]
+    return 1.0 * (choose(v, a, b) is a) + 2 * (choose(-v, np.nan, b) is np.nan)
+
+
+@matches
+def all_but_one_in_a_long_loop(v):
+    numbers = [v[0] * i for i in range(100)]
+    pairs = [(x, v[1]) for x in numbers]
+    return (
+        sum(np.exp(-abs(x)) for x in numbers if x is not numbers[0]),
+        sum(np.exp(-abs(p[0])) for p in pairs if p is not pairs[0]),
+    )
+
+
+@matches
+def a_numpy_bool(v):
+    return v if (v[0] > 0) is np.True_ else -v
+
+
 @matches.each
 def test_matches_the_loop(real_engine, f):
     real_engine.assert_matches_loop(f, VECTORS)
+
+
+def test_a_chosen_tuple_with_no_source_text(real_engine):
+    f = without_source(
+        "def f(v):\n"
+        "    a, b = (v[0], 1), (v[1], 2)\n"
+        "    return 1.0 * ((lambda: a if v[0] > 0 else b)() is a)"
+    )
+    real_engine.assert_matches_loop(f, VECTORS)
+
+
+def kept_by_a_while(v):
+    first = best = (v[0], v[1])
+    while best[0] > 0.1:
+        best = (best[0] / 2, best[1])
+    return best is first
+
+
+def looked_up(v):
+    rows = [v * i for i in range(3)]
+    return rows[int(v[0])] is rows[0]
+
+
+@pytest.mark.parametrize("f", [kept_by_a_while, looked_up])
+def test_an_identity_that_differs_between_items_is_refused(real_engine, f):
+    with pytest.raises(TraceError, match=r"(?s)`is` is asked.* is .*Compare an index"):
+        real_engine.batched(f)(real_engine.pack(VECTORS))
 
 
 def closure_over(air):

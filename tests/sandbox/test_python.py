@@ -265,7 +265,13 @@ def decorators_and_partials(v):
 
 @matches
 def vectorized(v):
-    return np.vectorize(lambda x, k: math.sqrt(x) if x > 0 else k)(v, 2.0)
+    return (
+        np.vectorize(lambda x, k: math.sqrt(x) if x > 0 else k)(v, 2.0),
+        np.vectorize(lambda x, k: (x * k, x > k))(
+            v.astype(np.float32), k=np.float32(2)
+        ),
+        np.vectorize(abs, otypes=[float])(v[:0]),
+    )
 
 
 @matches

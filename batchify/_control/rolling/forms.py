@@ -97,8 +97,17 @@ def layout_of(obj: Any, held: State) -> Hashable:
     return id(type(obj)), len(held.items), *map(static_key, keys), *held.attributes
 
 
-def build(trace: BranchingTrace, form: Form, given: Iterator[Any], parts: Parts) -> Any:
-    """A new value of `form`, from contents or a traced array for each of its types."""
+def build(
+    trace: BranchingTrace,
+    site: Hashable,
+    form: Form,
+    given: Iterator[Any],
+    parts: Parts,
+) -> Any:
+    """A new value of `form`, from contents or a traced array for each of its types.
+
+    It takes the place of the user's own, and `site` is to blame if that matters.
+    """
     match form:
         case Same(value):
             return value
@@ -109,21 +118,25 @@ def build(trace: BranchingTrace, form: Form, given: Iterator[Any], parts: Parts)
                 return as_kind(x, kind)
             x = x if isinstance(x, BatchedMatrix) else wrap(x, kind)
             parts.add(None, buffer_of(x))
+            if kind != "array":
+                trace.aliases.note_immutable(x, site)
             return trace.hand_over(x) if loop_type(x) is bool else x
         case Struct(like, _, names, forms):
-            values = [build(trace, each, given, parts) for each in forms]
+            values = [build(trace, site, each, given, parts) for each in forms]
             items = tuple(values[: len(values) - len(names)])
+            attributes = dict(zip(names, values[len(items) :], strict=True))
             made = state.blank_like(like, type(like), items)
-            state.write(
-                made, State(items, dict(zip(names, values[len(items) :], strict=True)))
-            )
-            parts.objects += [] if state.is_frozen(made) else [made]
+            state.write(made, State(items, attributes))
+            if state.is_frozen(made):
+                trace.aliases.note_immutable(made, site)
+            else:
+                parts.objects.append(made)
             return made
         case OneOf(options):
             built = []
             for option in options:
                 parts.add(None)
                 flag = data.to_value(data.cast(next(given), BOOL))
-                built.append((flag, build(trace, option, given, parts)))
+                built.append((flag, build(trace, site, option, given, parts)))
             return Choice(tuple(built))
     return DEAD

@@ -172,7 +172,7 @@ class ListInLoop(Holder, HasTracedLength):
     def __getitem__(self, key: Any) -> Any:
         row, parts = self._row(self._position(key)), Parts()
         rows = (data.gather(column._read(), row) for column in self.columns)
-        element = build(self._trace, self.plan.form, rows, parts)
+        element = build(self._trace, self._site, self.plan.form, rows, parts)
         aliases = self._trace.aliases
         for column, copy in zip(self.columns, parts.buffers, strict=True):
             if copy is not None:
@@ -287,7 +287,7 @@ class ListInLoop(Holder, HasTracedLength):
         )
         made = [Parts() for _ in range(count)]
         new = [
-            build(self._trace, self.plan.form, *x)
+            build(self._trace, self._site, self.plan.form, *x)
             for x in zip(elements, made, strict=False)
         ]
         self.plan.real[:] = kept + new[len(kept) :]

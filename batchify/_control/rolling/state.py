@@ -324,7 +324,7 @@ class LoopState:
             return trace.aliases.spoil(each.owner, {site}) if why else own[0]
         if why:
             return Lost(lambda: trace.give_up({site}, why))
-        built = build(trace, each.form, iter(own), parts)
+        built = build(trace, site, each.form, iter(own), parts)
         if (
             each.has_two_kinds
             and isinstance(built, BatchedMatrix)

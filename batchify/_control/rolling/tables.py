@@ -144,10 +144,10 @@ def _look_up(trace: BranchingTrace, elements: Any, key: BatchedMatrix) -> Any:
     with trace.building(scope):  # Not again in each step.
         columns, stacked = columns_of(widener, form, elements)
     row, parts = contents_of(checked_index(key, len(elements))), Parts()
-    element = build(trace, form, (data.gather(x, row) for x in columns), parts)
     # It is a copy, so a change to it or to the original must not go unnoticed.
     sites = trace.hidden.sites_behind(value_of(key))
     site, aliases = next(iter(sites), None), trace.aliases
+    element = build(trace, site, form, (data.gather(x, row) for x in columns), parts)
     sources = aliases.overlapping(*filter(None, stacked.buffers))
     for copy in filter(None, parts.buffers):
         aliases.link(copy, sources, site)
