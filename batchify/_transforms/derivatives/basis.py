@@ -25,7 +25,12 @@ def over_basis(
     """For each of `types`, each of the `results` with that type's axes in front.
 
     A complex array has unit vectors for 1 and for i, whose results join as ``a + i b``.
+
+    Args:
+        apply: The linear map, from arrays of the `types` to arrays like the `results`.
+        in_loop: Whether it is built once, as a loop's body, or for each unit vector.
     """
+    # The unit vectors are numbered group by group: an array, times 1 or times i.
     groups = [(i, unit) for i, type in enumerate(types) for unit in _units(type)]
     starts = [0, *itertools.accumulate(math.prod(types[i].shape) for i, _ in groups)]
     count = starts[-1]

@@ -13,7 +13,10 @@ _EFFECTS = "check", "scatter"
 def copy_node(
     g: Builder, node: Node, operands: Sequence[Expr], *, checks: bool
 ) -> list[Expr]:
-    """Its results, and also any vectors of a decomposition, which its rule needs.
+    """Emit `node` on these operands, and give its results.
+
+    A decomposition gives its vectors even if `node` does not, since its rule needs
+    them.
 
     Work that is done a second time has no `checks`, since it passed them the first
     time, and adds into no target.
@@ -30,7 +33,7 @@ def copy_node(
 
 
 def without(ops: Container[str], graph: Graph) -> Graph:
-    """`ops` are effects or markers, whose results are their first operands."""
+    """`graph` without those effects or markers. A marker's operands take its place."""
     if not any(node.op in ops for node in graph.walk()):
         return graph
     return _Remover(ops).rewrite(graph)

@@ -37,7 +37,7 @@ def pull(
     order, needed = _in_order(results), set(wanted)
     for tangent in order:
         if not needed.isdisjoint(tangent.operands):
-            needed.add(tangent)
+            needed.add(tangent)  # It depends on one that is wanted.
     sums: dict[Tangent, Pieces] = {tangent: [] for tangent in (*order, *wanted)}
     for result, pieces in zip(results, cotangents, strict=True):
         if result:

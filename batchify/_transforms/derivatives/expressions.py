@@ -1,4 +1,8 @@
-"""Graph values with operators, so that a rule reads like mathematics."""
+"""Graph values with operators, so that a rule reads like mathematics.
+
+``1 / (1 + x * x)`` on an `Expr` adds three nodes to its `Builder`, which is called `g`
+throughout this folder, and whatever casts and broadcasts they need.
+"""
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
@@ -16,6 +20,7 @@ from batchify._ir import (
     GraphBuilder,
     Node,
     Path,
+    PathStep,
     Reservation,
     Shape,
     Source,
@@ -33,14 +38,16 @@ _LARGEST_FOLDED_UPDATE = 1024
 
 
 class Builder:
-    """Builds a graph whose regions are open. Equal expressions are one object.
+    """Builds a graph. Equal expressions are one object, so ``is`` compares them.
 
-    What is known is computed at once: constant masks say which parts of a derivative
-    are zero, and the tangents of a unit vector are often constants.
+    Constants are folded at once: constant masks say which parts of a derivative are
+    zero, and the tangents of a unit vector are often constants.
 
     Attributes:
-        reserved: The addresses of new ragged rows, which no node defines.
-        given_rows: For inputs that are addresses: what has room for as many rows.
+        reserved: The addresses of new ragged arrays. No node defines them: each stands
+            for memory that the runtime will reserve.
+        given_rows: For each input that is the address of a ragged array, how to reserve
+            another of its length.
     """
 
     def __init__(self, onto: GraphBuilder | None = None) -> None:
@@ -66,9 +73,9 @@ class Builder:
         return self.expr(address)
 
     def room_at(self, address: "Expr") -> Reservation:
-        """What has room for as many rows as there are at `address`."""
+        """How to reserve a ragged array as long as the one at `address`."""
         value = address.value
-        while loop := value.node:
+        while loop := value.node:  # A loop that writes rows hands their address on.
             value = loop.inputs[loop.outputs.index(value)]
         return self.reserved.get(value) or self.given_rows[value]
 
@@ -77,6 +84,7 @@ class Builder:
 
     @contextmanager
     def region(self) -> Iterator[None]:
+        """Build an open region. Its nodes cannot be reused once it has ended."""
         visible = len(self._emitted)
         self._scopes.append(GraphBuilder())
         try:
@@ -87,7 +95,7 @@ class Builder:
                 self._emitted.popitem()
 
     def append(self, op: str, *operands: Value, **attrs: Any) -> tuple[Value, ...]:
-        """The results of this very node. It serves as an `Emit`."""
+        """Add a node unless an equal one exists, and fold nothing. It is an `Emit`."""
         key = object() if scatters(op, attrs) else node_key(op, operands, attrs)
         if key not in self._emitted:
             self._scopes[-1].source = self.source
@@ -134,6 +142,7 @@ class Builder:
 def _folded(
     op: str, tables: list[NDArray[Any]], attrs: dict[str, Any], result: ArrayType
 ) -> NDArray[Any] | None:
+    """The result of `op` on constants, or None if it is better left to run time."""
     size = math.prod(result.shape)
     if op == "broadcast":
         return np.broadcast_to(tables[0], result.shape)
@@ -171,6 +180,7 @@ class Expr:
         raise TypeError("an expression has no value yet: use where()")
 
     def like(self, other: Operand) -> "Expr":
+        """`other` as an expression. A number gets the dtype of this one."""
         return other if isinstance(other, Expr) else self.g.constant(other, self.dtype)
 
     def apply(self, op: str, *others: Operand) -> "Expr":
@@ -213,6 +223,8 @@ class Expr:
     __radd__, __rmul__ = __add__, __mul__
 
     def __matmul__(self, other: "Expr") -> "Expr":
+        if not isinstance(other, Expr):  # A `Tangent` records the product itself.
+            return NotImplemented
         return self.g.emit("matmul", self, other)
 
     def __lt__(self, other: Operand) -> "Expr":
@@ -246,7 +258,7 @@ class Expr:
 
     def astype(self, dtype: np.dtype[Any]) -> "Expr":
         """A real `dtype` takes the real part."""
-        x = self.apply("real") if self.dtype.kind == "c" != dtype.kind else self
+        x = self.apply("real") if self.dtype.kind == "c" and dtype.kind != "c" else self
         return x if x.dtype == dtype else self.g.emit("cast", x, dtype=dtype)
 
     def reshape(self, shape: Shape) -> "Expr":
@@ -278,6 +290,7 @@ class Expr:
         return self.mT.conj()
 
     def take(self, axis: int, positions: range) -> "Expr":
+        """A slice of one axis."""
         return self.g.emit("slice", self, ranges=along(self.shape, axis, positions))
 
     def row(self, index: "Expr") -> "Expr":
@@ -285,6 +298,10 @@ class Expr:
 
     def read(self, path: Path, indices: Sequence["Expr"]) -> "Expr":
         return follow(path, self.g.emit, self, indices)
+
+    def with_row(self, index: "Expr", row: "Expr") -> "Expr":
+        """A copy after ``self[index] = row``."""
+        return self.write((PathStep("gather"),), [index], row)
 
     def write(self, path: Path, indices: Sequence["Expr"], part: "Expr") -> "Expr":
         return self.g.emit("update", self, part, *indices, path=path)
@@ -303,6 +320,7 @@ class Expr:
 
 
 def _alike(operands: list[Expr]) -> list[Expr]:
+    """In one shape and one dtype, as an elementwise primitive needs them."""
     if all(x.type == operands[0].type for x in operands):
         return operands
     shape = np.broadcast_shapes(*(x.shape for x in operands))

@@ -1,7 +1,10 @@
 """The linear operations that rules are made of, each with its transpose.
 
 A rule says only how tangents go forward. Applied to symbolic `Tangent` objects it
-leaves a record of these operations, which `evaluation.py` runs forward or backward.
+leaves a record of these operations, which `evaluation.py` runs forward (*push*) or
+transposed (*pull*). The rule ``da @ b + a @ db`` records two products and a sum.
+Pulling a cotangent ``c`` through them gives ``c @ b.H`` for ``da``, and ``a.H @ c`` for
+``db``.
 
 For complex numbers the transpose is taken in the real inner product ``Re(vdot(a, b))``,
 so that of multiplying by ``c`` is multiplying by ``conj(c)``.
@@ -45,6 +48,9 @@ class Tangent:
     Args:
         forward: Gives its value from those of `operands`, not all of which are None.
         backward: Gives the operands' cotangents from its own, which is not empty.
+
+    Attributes:
+        serial: Counts up, so that a tangent sorts after its operands.
     """
 
     __array_ufunc__ = None
@@ -142,11 +148,15 @@ class Tangent:
     # Views
 
     def _rearranged(self, step: PathStep, undo: Map, **attrs: Any) -> "Tangent":
+        """A view that keeps every element, and that `undo` reverses."""
+
         def pull(pieces: Pieces) -> list[Pieces]:
-            undone = [
-                whole(undo(p.part)) if not p.path else [p.inside(step)] for p in pieces
-            ]
-            return [[piece for each in undone for piece in each]]
+            pulled: Pieces = []
+            for piece in pieces:
+                pulled += (
+                    [piece.inside(step)] if piece.path else whole(undo(piece.part))
+                )
+            return [pulled]
 
         type = self._shaped(step.shape_after(self.shape))
         forward = partial(masked.view, step.op, **attrs)
@@ -209,8 +219,11 @@ class Tangent:
         def pull(pieces: Pieces) -> list[Pieces]:
             if math.prod(self.shape) > 1:
                 return [summed(gathered(pieces, self._shaped(shape)), axes)]
-            parts = (piece.part for piece in pieces)
-            return [[p for x in parts for p in summed(x, tuple(range(x.value.ndim)))]]
+            # One number went everywhere, so it does not matter where a piece lies.
+            pulled: Pieces = []
+            for part, _, _ in pieces:
+                pulled += summed(part, tuple(range(part.value.ndim)))
+            return [pulled]
 
         forward = partial(masked.view, "broadcast", shape=shape)
         return Tangent(self.g, self._shaped(shape), [self], forward, pull)
@@ -222,7 +235,8 @@ class Tangent:
             partial(masked.view, "broadcast", shape=self.shape),
             self._shaped(kept),
         )
-        return total.reshape(tuple(np.delete(self.shape, axes).astype(int).tolist()))
+        others = tuple(n for axis, n in enumerate(self.shape) if axis not in axes)
+        return total.reshape(others)
 
     def write(self, path: Path, indices: Sequence[Expr], part: "Tangent") -> "Tangent":
         g = self.g
@@ -239,7 +253,8 @@ class Tangent:
                 is_last = _is_last_of_its_value(indices[-1], rows)
                 ones = (1,) * (len(part.shape) - 1)
                 written = masked.where(written, is_last.reshape(is_last.shape + ones))
-            return [whole(cotangent and push(cotangent, None)), whole(written)]
+            not_overwritten = cotangent and push(cotangent, None)
+            return [whole(not_overwritten), whole(written)]
 
         return Tangent(g, self.type, [self, part], push, pull)
 
@@ -252,8 +267,7 @@ class Tangent:
             self._shaped(self.shape[:-1] + matrix.shape[-1:]),
         )
 
-    def after(self, matrix: Expr) -> "Tangent":
-        """``matrix @ self``."""
+    def __rmatmul__(self, matrix: Expr) -> "Tangent":
         return self._then(
             lambda x: masked.product(x, matrix, on_left=True),
             lambda x: masked.product(x, matrix.H, on_left=True),
@@ -284,7 +298,7 @@ def _is_last_of_its_value(indices: Expr, rows: int) -> Expr:
     """Where several writes name one row, only the last has an effect."""
     turns = indices.positions(0)
     writers = indices.g.full(ArrayType((rows,), INT64))
-    return writers.write(masked.ROW, [indices], turns).row(indices).equals(turns)
+    return writers.with_row(indices, turns).row(indices).equals(turns)
 
 
 def concatenate(parts: Sequence[Tangent], axis: int) -> Tangent:

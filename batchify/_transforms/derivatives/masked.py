@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from batchify._ir import ArrayType, Path, PathStep, Shape, follow
+from batchify._ir import ArrayType, Path, Shape, follow
 from batchify._transforms.constants import compact
 from batchify._transforms.derivatives.expressions import Builder, Expr
 
@@ -34,7 +34,11 @@ class Masked(NamedTuple):
     is_cleared: bool = False
 
     def cleared(self, zero: float = 0.0) -> Expr:
-        """The plain derivative. A compiler drops the addition of -0.0, not of 0.0."""
+        """The plain array, with `zero` outside the mask.
+
+        A term of a sum asks for -0.0, since a compiler drops ``x + -0.0``. It must keep
+        ``x + 0.0``, which changes an ``x`` of -0.0.
+        """
         if self.mask is None or self.is_cleared:
             return self.value
         return self.value.where(self.mask, zero)
@@ -66,21 +70,23 @@ def masked(value: Expr, mask: Expr | None, is_cleared: bool = False) -> Derivati
     while view := mask.value.made_by("broadcast", "reshape"):
         if view.op == "reshape" and mask.size > 1:
             break
-        mask = g.expr(view.inputs[0])
+        mask = g.expr(view.inputs[0])  # The same flags, without their repeats.
     shape = (1,) * (value.ndim - mask.ndim) + mask.shape if mask.size > 1 else ()
     return Masked(value, mask.reshape(shape), is_cleared)
 
 
 def dense(g: Builder, x: Derivative, type: ArrayType) -> Expr:
+    """The plain array, with zeros where nothing is selected."""
     return x.cleared() if x else g.full(type)
 
 
 def nothing(g: Builder, type: ArrayType) -> Masked:
-    """None, spelt out."""
+    """The derivative None, for where an array is needed."""
     return Masked(g.full(type), g.constant(False), True)
 
 
 def where(x: Derivative, flag: Expr) -> Derivative:
+    """`x`, selected only where `flag` is true."""
     if x is None or (chosen := masked(x.value, flag)) is None:
         return None
     if chosen.mask is None or chosen.mask is x.mask:
@@ -95,7 +101,7 @@ def add(a: Derivative, b: Derivative) -> Derivative:
         return Masked(a.value + b.value, a.mask, a.is_cleared and b.is_cleared)
     if a.mask is None or b.mask is None:
         return Masked(a.cleared(-0.0) + b.cleared(-0.0))
-    if a.mask is ~b.mask:
+    if a.mask is ~b.mask:  # The two sides of a branch.
         return Masked(a.value.where(a.mask, b.value))
     total = a.cleared(-0.0) + b.cleared(-0.0)
     return masked(total, a.mask | b.mask, a.is_cleared or b.is_cleared)
@@ -127,7 +133,7 @@ def view(op: str, x: Derivative, *indices: Expr, **attrs: Any) -> Derivative:
 def _viewed_mask(
     op: str, mask: Expr, shape: Shape, indices: Sequence[Expr], attrs: dict[str, Any]
 ) -> Expr:
-    """It keeps its axes of length 1 where it can."""
+    """The same view of a mask, which stays unbroadcast where it can."""
     if op == "gather" and mask.shape[0] == 1:
         return mask.reshape(mask.shape[1:])
     if op == "slice":
@@ -176,7 +182,8 @@ def _collapsed(x: Masked, axes: Shape) -> tuple[Expr, Expr | None]:
     if x.mask is None or not x.mask.shape:
         return x.value, x.mask
     mask = x.mask.reduce("any", axes)
-    return x.value if mask is x.mask else x.cleared(-0.0), mask
+    varies_along_axes = mask is not x.mask
+    return x.cleared(-0.0) if varies_along_axes else x.value, mask
 
 
 def total(x: Derivative, axes: Shape) -> Derivative:
@@ -203,6 +210,7 @@ def product(x: Derivative, matrix: Expr, *, on_left: bool) -> Derivative:
 
 
 def solve(x: Derivative, triangle: Expr, **attrs: bool) -> Derivative:
+    """``inv(triangle) @ x``."""
     if x is None:
         return None
     value, mask = _collapsed(x, (-2,))
@@ -217,6 +225,3 @@ def one_hot(g: Builder, type: ArrayType, position: Expr, unit: complex) -> Deriv
     """`unit` at a flat position, if the array has it. Nothing else is selected."""
     numbers = g.constant(np.arange(np.prod(type.shape, dtype=int)).reshape(type.shape))
     return masked(g.full(type, unit), numbers.equals(position))
-
-
-ROW = (PathStep("gather"),)

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from batchify._ir import ArrayType, Path, PathStep, Value
-from batchify._transforms.derivatives import masked, regions
+from batchify._transforms.derivatives import masked
 from batchify._transforms.derivatives.expressions import Expr
 from batchify._transforms.derivatives.masked import Derivative, Masked
+from batchify._transforms.derivatives.regions import Bundle, counted_loop
 
 _MOST_UNROLLED_ROWS = 8
 
@@ -72,12 +73,14 @@ def rows_gathered_from(type: ArrayType, path: Path) -> int:
 
 
 def may_repeat(indices: Expr, rows: int) -> bool:
+    """Whether they may name one of so many rows twice."""
     if indices.known is None:
         return indices.size > 1
     return len(np.unique(indices.known.clip(0, rows - 1))) < indices.size
 
 
 def _add_row_by_row(total: Derivative, type: ArrayType, piece: Piece) -> Derivative:
+    """For ``x[rows]`` with repeats. One write would keep only the last term."""
     part, path, (*leading, rows) = piece
     g = rows.g
 
@@ -92,13 +95,10 @@ def _add_row_by_row(total: Derivative, type: ArrayType, piece: Piece) -> Derivat
             total = add_row(total, g.constant(at))
         return total
 
-    def step(at: Expr, state: regions.Bundle) -> regions.Step:
-        added = add_row(state.derivatives[0], at)
-        return regions.Step(g.constant(True), regions.Bundle([], [added]))
+    def step(at: Expr, state: Bundle) -> Bundle:
+        return Bundle([], [add_row(state.derivatives[0], at)])
 
-    start = regions.Bundle([], [total])
-    _, last, _ = regions.loop(g.constant(True), start, step, steps=rows.size)
-    return last.derivatives[0]
+    return counted_loop(g, Bundle([], [total]), step, steps=rows.size).derivatives[0]
 
 
 Sums: TypeAlias = defaultdict[Value, list[Any]]

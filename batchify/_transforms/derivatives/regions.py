@@ -2,7 +2,8 @@
 
 Every step of a loop, and both sides of a branch, must give values of the same types.
 But a derivative may be None in the first step and have a mask in the next. So each gets
-a form that holds all that it can be, and a loop is built again until the forms settle.
+a *form* that holds all that it can be: nothing, a value, or a value and its mask. A
+loop is built again, with wider forms, until its body gives back what it takes.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -60,16 +61,13 @@ class _Form(NamedTuple):
         mask, is_cleared = self.fixed_mask, self.is_cleared and other.is_cleared
         if mask is not None and not np.array_equal(mask, other.fixed_mask):  # type: ignore[arg-type]
             mask = None
-        same = (type, shape, is_cleared) == (
-            self.type,
-            self.mask_shape,
-            self.is_cleared,
-        )
-        if same and mask is self.fixed_mask:
+        is_alike = type == self.type and shape == self.mask_shape
+        if is_alike and mask is self.fixed_mask and is_cleared == self.is_cleared:
             return self
         return _Form(type, shape, mask, is_cleared)
 
     def pack(self, g: Builder, x: Derivative) -> list[Expr]:
+        """The values that hold `x`. They have the `types`, and `unpack` reads them."""
         if self.type is None:
             return []
         x = x or masked.nothing(g, self.type)
@@ -131,10 +129,8 @@ def loop(
             wider = list(map(_Form.joined, forms, _forms(step.state)))
             if all(new is old for new, old in zip(wider, forms, strict=True)):
                 row_forms = _forms(step.rows)
-                state, rows = (
-                    _pack(g, step.state, forms),
-                    _pack(g, step.rows, row_forms),
-                )
+                state = _pack(g, step.state, forms)
+                rows = _pack(g, step.rows, row_forms)
                 graph = g.finish([step.running, *state, *rows])
                 break
         forms = wider
@@ -148,6 +144,23 @@ def loop(
         _unpack(held, first, forms),
         _unpack(held, step.rows, row_forms, stacked=True),
     )
+
+
+def counted_loop(
+    g: Builder,
+    first: Bundle,
+    body: Callable[[Expr, Bundle], Bundle],
+    *,
+    steps: int,
+    reverse: bool = False,
+) -> Bundle:
+    """The last state of a loop that takes all its steps, and stacks nothing."""
+    always = g.constant(True)
+
+    def step(number: Expr, state: Bundle) -> Step:
+        return Step(always, body(number, state))
+
+    return loop(always, first, step, steps=steps, reverse=reverse).state
 
 
 def branch(flag: Expr, build: Callable[[int], Bundle]) -> Bundle:

@@ -1,8 +1,12 @@
-"""The cotangent of a ragged array, as a sum of terms that each give any row of it.
+"""The cotangent of a ragged array, which is no value of the graph, only an address.
 
-A loop's term is stored in new rows. Each is written once and never added to, so engines
-may still treat memory as a function of the address. That takes a position which moves
-by a fixed stride in each step, as it does in reductions, scans and slices.
+It is kept as a list of terms, one for each ``read_row`` of the array. A term can give
+its share of any row's cotangent, and `row_of` adds those up.
+
+A read in a loop has a cotangent for each step, and stores them in a new ragged array.
+Each row of that is written once and never added to, so engines may still treat memory
+as a function of the address. That takes a position which moves by a fixed stride in
+each step, as it does in reductions, scans and slices.
 """
 
 from collections.abc import Sequence
@@ -42,10 +46,14 @@ class OneRow(NamedTuple):
 
 
 class StoredRows(NamedTuple):
-    """What a ``read_row`` contributes in all the steps of a loop."""
+    """What a ``read_row`` contributes in all the steps of a loop.
+
+    Step k of the `steps` read the position ``first + k * stride``. `values` and `masks`
+    are the addresses of the cotangents that it stored there.
+    """
 
     type: ArrayType
-    values: Expr  # An address, like that of the masks.
+    values: Expr
     masks: Expr
     length: Expr
     first: Expr
@@ -55,6 +63,7 @@ class StoredRows(NamedTuple):
     def at(self, position: Expr) -> Derivative:
         g, step = position.g, (position - self.first) // self.stride
         is_hit = (self.first + step * self.stride).equals(position)
+        # With a length of 0, a row that was never written reads as not selected.
         length = self.length.where(is_hit & (step >= 0) & (step < self.steps))
         flags = self.type._replace(dtype=BOOL)
         return masked.masked(
@@ -100,11 +109,12 @@ class ReadInLoop:
         position: Expr,
         runs: Expr,
     ) -> list[Expr]:
-        """Items that are dragged through a step that they do not run write nothing."""
-        g, own = (
-            self._g,
-            [x for x in terms if isinstance(x, OneRow) and x.read is self.read],
-        )
+        """Store this step's cotangent, for the items for which it `runs`.
+
+        Others are dragged through the step by their tile, and must write nothing.
+        """
+        g = self._g
+        own = [x for x in terms if isinstance(x, OneRow) and x.read is self.read]
         row = masked.sum_of([x.cotangent for x in own]) or masked.nothing(g, self._type)
         rows = row.cleared(), row.flags().broadcast(self._type.shape)
         return [
@@ -133,6 +143,7 @@ def reads_in_loop(
 
 
 def is_address(active: Value) -> bool:
+    """No other integer is ever active."""
     return active.dtype.kind == "i"
 
 
@@ -160,6 +171,7 @@ def _strides(loop: Node) -> dict[Value, int]:
 def _evaluate(
     g: Builder, body: Graph, inputs: Sequence[Expr], *targets: Value
 ) -> list[Expr]:
+    """Those values of a loop's body, computed outside it from these inputs."""
     values = dict(zip(body.inputs, inputs, strict=True))
     pure = tuple(node for node in body.nodes if node.outputs and not node.regions)
     for node in live_nodes(Graph(body.inputs, pure, targets)):

@@ -1,8 +1,12 @@
 """The forward rule of every primitive that has a derivative.
 
 A rule takes a node's operands, its results, the operands' tangents, and its attributes
-by keyword. It gives the tangent of the result, or a list with one for each. Since it is
-written in the operations of `Tangent`, reverse mode needs no rules of its own.
+by keyword: that of ``y = a * b`` is called as ``rule(a, b, y, da, db)``. It gives the
+tangent of the result, or a list with one for each. Since it is written in the
+operations of `Tangent`, reverse mode needs no rules of its own.
+
+A rule is itself differentiated for a second derivative. Hence the ``stop_gradient`` on
+factors that are piecewise constant, or that cancel.
 """
 
 import math
@@ -11,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from batchify._ir import Node, Shape
+from batchify._ir import Node, Path, Shape
 from batchify._transforms.derivatives import matrix_rules
 from batchify._transforms.derivatives.expressions import Expr
 from batchify._transforms.derivatives.linear import Tangent, concatenate
-from batchify._transforms.derivatives.special import polygamma
+from batchify._transforms.derivatives.polygamma import polygamma
 
 Rule = Callable[..., Any]
 
@@ -30,7 +34,7 @@ FLAT_OPS = frozenset(
         *("eig", "schur"),  # Their callers give a rule for the whole.
     }
 )
-# The two modes each follow these in their own way.
+# These have no rule: `forward.py` and `reverse.py` each follow them in their own way.
 STRUCTURAL_OPS = frozenset({"loop", "cond", "custom_jvp", "read_row", "write_row"})
 
 
@@ -40,7 +44,7 @@ def _sign(x: Expr) -> Expr:
 
 
 def _over(x: Expr, length: Expr) -> Expr:
-    """The slope of a length, which is taken to be 0 at the kink where that is 0."""
+    """``x / length``, the slope of a length. At its kink the slope is taken as 0."""
     return (x / length).where(~length.equals(0))
 
 
@@ -59,7 +63,13 @@ def _power(a: Expr, b: Expr, y: Expr, da: Tangent, db: Tangent) -> Tangent:
     return da * (b * a.apply("power", lowered)) + db * (y * logarithm)
 
 
+def _copysign(a: Expr, b: Expr, y: Expr, da: Tangent, db: Tangent) -> Tangent:
+    signs = a.like(1).apply("copysign", a) * a.like(1).apply("copysign", b)
+    return da * a.g.emit("stop_gradient", signs)
+
+
 def _remainder(a: Expr, b: Expr, y: Expr, da: Tangent, db: Tangent) -> Tangent:
+    """``y = a - n b``, for a whole number n."""
     return da - db * ((a - y) / b).apply("rint")
 
 
@@ -71,23 +81,30 @@ def _arctan2(a: Expr, b: Expr, y: Expr, da: Tangent, db: Tangent) -> Tangent:
 
 
 def _first_if(wins: Callable[[Expr, Expr], Expr]) -> Rule:
+    """The rule of a choice that takes `a` if it `wins`, or is NaN."""
     return lambda a, b, y, da, db: da.where(wins(a, b) | ~a.equals(a), db)
 
 
 def _reduce(x: Expr, y: Expr, dx: Tangent, *, kind: str, axes: Shape) -> Tangent:
     if kind == "sum":
         return dx.sum(axes)
+    # The reduced axes become one, which comes last.
     order = (*(axis for axis in range(x.ndim) if axis not in axes), *axes)
     shape = (*y.shape, math.prod(x.shape[axis] for axis in axes))
     x, dx = x.transpose(order).reshape(shape), dx.transpose(order).reshape(shape)
     if kind == "prod":
         return _product(x, dx).reshape(y.shape)
     first = x.g.emit("reduce", x, kind=f"arg{kind}", axes=(y.ndim,))
-    return dx.where(first.expand(-1).equals(x.positions(-1))).sum((y.ndim,))
+    is_first_extreme = first.expand(-1).equals(x.positions(-1))
+    return dx.where(is_first_extreme).sum((y.ndim,))
 
 
 def _product(x: Expr, dx: Tangent) -> Tangent:
-    """Along the last axis, half with half: to divide by a factor would fail at zero."""
+    """The tangent of the product along the last axis.
+
+    ``y * sum(dx / x)`` would fail at a zero. So the product rule is applied to one half
+    of the axis times the other, until one element is left.
+    """
     while (n := x.shape[-1]) > 1:
         halves = range(n // 2), range(n // 2, n - n % 2), range(n - n % 2, n)
         a, b, odd = (x.take(-1, half) for half in halves)
@@ -99,14 +116,14 @@ def _product(x: Expr, dx: Tangent) -> Tangent:
     return dx
 
 
-def _update(*arguments: Any, path: Any) -> Tangent:
-    count = len(arguments) // 2
-    indices, (dx, d_part) = arguments[2:count], arguments[count + 1 : count + 3]
-    return dx.write(path, indices, d_part)  # type: ignore[no-any-return]
+def _update(x: Expr, part: Expr, *others: Expr | Tangent, path: Path) -> Tangent:
+    *indices, _result = (each for each in others if isinstance(each, Expr))
+    dx, d_part, *_ = (each for each in others if isinstance(each, Tangent))
+    return dx.write(path, indices, d_part)
 
 
-def _concatenate(*arguments: Any, axis: int) -> Tangent:
-    return concatenate(arguments[len(arguments) // 2 + 1 :], axis)
+def _concatenate(*arguments: Expr | Tangent, axis: int) -> Tangent:
+    return concatenate([x for x in arguments if isinstance(x, Tangent)], axis)
 
 
 def _root(x: Expr) -> Expr:
@@ -169,7 +186,7 @@ RULES: dict[str, Rule] = {
     "maximum": _first_if(Expr.__ge__),
     "arctan2": _arctan2,
     "hypot": lambda a, b, y, da, db: da * _over(a, y) + db * _over(b, y),
-    "copysign": lambda a, b, y, da, db: da * _signs_agree(a, b),
+    "copysign": _copysign,
     "nextafter": lambda a, b, y, da, db: da,
     "cast": lambda x, y, dx, dtype: dx.astype(dtype),
     "select": lambda flag, a, b, y, _, da, db: da.where(flag, db),
@@ -181,23 +198,18 @@ RULES: dict[str, Rule] = {
     "concatenate": _concatenate,
     "update": _update,
     "reduce": _reduce,
-    "matmul": lambda a, b, y, da, db: da @ b + db.after(a),
+    "matmul": lambda a, b, y, da, db: da @ b + a @ db,
     "triangular_solve": matrix_rules.triangular_solve,
     "cholesky": matrix_rules.cholesky,
     "lu": matrix_rules.lu,
     "qr": matrix_rules.qr,
     "eigh": matrix_rules.eigh,
     "svd": matrix_rules.svd,
+    # The markers: see `_ir/markers.py`.
     "differentiate_as": lambda x, model, y, dx, d_model: d_model,
     "root_of_squares": lambda x, squares, y, dx, ds: ds * _over(y.like(0.5), y),
     "may_fail": lambda x, y, dx, failure: dx,
 }
-
-
-def _signs_agree(a: Expr, b: Expr) -> Expr:
-    """1 or -1."""
-    signs = a.like(1).apply("copysign", a) * a.like(1).apply("copysign", b)
-    return a.g.emit("stop_gradient", signs)
 
 
 def linearise(

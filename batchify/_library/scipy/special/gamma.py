@@ -13,7 +13,7 @@ from batchify._library.numpy.linalg.operands import Matrix, in_double
 from batchify._library.scipy.special.stirling import log_gamma, log_rising
 from batchify._library.scipy.special.ufuncs import special, ufunc_operands
 from batchify._tracing import bind, cast, implements, refuse, static_value
-from batchify._transforms.derivatives import special as series
+from batchify._transforms.derivatives import polygamma as series
 
 
 @implements("scipy.special.gammaln")

@@ -27,14 +27,17 @@ def polygamma(n: int, x: Expr) -> Expr:
     fraction = wide - wide.apply("rint")
     cot = 1 / (math.pi * fraction).apply("tan")
     coefficients = polynomial.coef[::-1].tolist()
-    reflected = value * _sign(n) - _horner(coefficients, cot)
-    pole = _sign(n + 1) * math.inf if n else math.nan  # As in SciPy.
+    reflected = value * (-1) ** n - _horner(coefficients, cot)
+    pole = (-1) ** (n + 1) * math.inf if n else math.nan  # As in SciPy.
     reflected = reflected.where(~fraction.equals(0), pole)
     return reflected.where(is_negative, value).astype(x.dtype)
 
 
 def _of_positive(n: int, x: Expr) -> Expr:
-    """Steps up by the recurrence, to where the asymptotic series holds."""
+    """By the asymptotic series at ``x + shift``, and then down by the recurrence.
+
+    That is ``psi(n, x) = psi(n, x + 1) + (-1)**(n + 1) n! / x**(n + 1)``.
+    """
     shift = _SHIFT + 2 * n
     steps = reduce(Expr.__add__, (_power(1 / (x + k), n + 1) for k in range(shift)))
     inverse = 1 / (x + shift)
@@ -48,11 +51,7 @@ def _of_positive(n: int, x: Expr) -> Expr:
         head = float(math.factorial(n - 1)) * _power(inverse, n)
     else:
         head = -(x + shift).apply("log")
-    return (head + tail + float(math.factorial(n)) * steps) * _sign(n + 1)
-
-
-def _sign(n: int) -> int:
-    return -1 if n % 2 else 1
+    return (head + tail + float(math.factorial(n)) * steps) * (-1) ** (n + 1)
 
 
 def _power(x: Expr, n: int) -> Expr:
