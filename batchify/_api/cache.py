@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from batchify._control import trace_function
+from batchify._data.tables import is_table
 from batchify._errors import TraceError
 from batchify._runtime.arguments import Args, Kwargs, describe
 from batchify._runtime.call import Call, parts_of
@@ -72,8 +73,12 @@ class ProgramCache:
     ) -> Program:
         started = time.perf_counter()
         tree, leaves, facts = describe(self.f, args, kwargs)
-        with tracing_for_a_kernel(self.options.engine == "fused"):
-            traced = trace_function(self.f, tree, leaves)
+        try:
+            with tracing_for_a_kernel(self.options.engine == "fused"):
+                traced = trace_function(self.f, tree, leaves)
+        except Exception as error:
+            note_tables(error, args, kwargs)
+            raise
         program = Program(self.name, traced, self.options, call)
         program.last_used = next(self._clock)
         for position, value in program.pinned:
@@ -138,6 +143,16 @@ class ProgramCache:
                     RuntimeWarning,
                     stacklevel=_stacklevel_of_caller(),
                 )
+
+
+def note_tables(error: Exception, args: Args, kwargs: Kwargs) -> None:
+    """Whoever passes a table as it is may have expected its rows to be mapped."""
+    if tables := list(filter(is_table, parts_of(args, kwargs))):
+        error.add_note(
+            f"The function got a whole {type(tables[0]).__name__}: only a Batched is "
+            "mapped. To run it on each row, pass Batched.from_arrays(table). For all "
+            "items to compute with its numbers, pass them as NumPy arrays."
+        )
 
 
 def _stacklevel_of_caller() -> int:

@@ -15,9 +15,10 @@ from typing import (
     overload,
 )
 
-from batchify._api.cache import ProgramCache
+from batchify._api.cache import ProgramCache, note_tables
 from batchify._api.checking import check
 from batchify._api.plan import Plan, make_plan
+from batchify._api.rerun import Rerun
 from batchify._control import trace_inline
 from batchify._data import Batched
 from batchify._devices import CPU, device_kind, is_current, on_device
@@ -25,7 +26,8 @@ from batchify._interop.ipython import follow_reloads
 from batchify._runtime.arguments import Args, Kwargs
 from batchify._runtime.call import Call, gather, holds_batch
 from batchify._runtime.engines import EngineName
-from batchify._runtime.into import run_into
+from batchify._runtime.failures import BatchError
+from batchify._runtime.into import run_into, written_arrays
 from batchify._runtime.program import OnError, Options, Program
 from batchify._runtime.running import run
 from batchify._tracing import active_trace, refuse
@@ -76,12 +78,17 @@ class BatchedFunction(Generic[P, R]):
         if call.is_lazy:
             from batchify._interop import dask_calls  # It loads Dask.
 
+            rerun = Rerun(cache.f, program, args, kwargs)
             with on_device(call.device):
-                return dask_calls.run_lazily(program, call)
-        if call.device == CPU or is_current(call.device):
-            return run(program, call)
-        with on_device(call.device):
-            return run(program, call)
+                return dask_calls.run_lazily(program, call, rerun)
+        try:
+            if call.device == CPU or is_current(call.device):
+                return run(program, call)
+            with on_device(call.device):
+                return run(program, call)
+        except BatchError as error:
+            error._rerun = Rerun(cache.f, program, args, kwargs)
+            raise
 
     def into(self, out: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Write the result into a batch that exists, instead of allocating one.
@@ -131,10 +138,15 @@ class BatchedFunction(Generic[P, R]):
                 "write. Call it, and keep what it returns."
             )
         program, call = self._prepare("into", args, kwargs)
-        if call.device == CPU or is_current(call.device):
-            return run_into(program, call, out)
-        with on_device(call.device):
-            return run_into(program, call, out)
+        try:
+            if call.device == CPU or is_current(call.device):
+                return run_into(program, call, out)
+            with on_device(call.device):
+                return run_into(program, call, out)
+        except BatchError as error:
+            args, written = self._bound + args, written_arrays(program, call, out)
+            error._rerun = Rerun(self._cache.f, program, args, kwargs, written)
+            raise
 
     def explain(self, /, *args: Any, device: str | None = None, **kwargs: Any) -> Plan:
         """Describe what a call would do, without running it.
@@ -221,7 +233,11 @@ class BatchedFunction(Generic[P, R]):
                 )
             raise TypeError(f'With reduce="{reduction}", {cache.name} {_NEEDS_A_BATCH}')
         if not active_trace():
-            return cache.f(*args, **kwargs)
+            try:
+                return cache.f(*args, **kwargs)
+            except Exception as error:
+                note_tables(error, args, kwargs)
+                raise
         if holds_batch(args, kwargs):
             refuse(
                 f"{cache.name} is given a Batched inside a batched function",

@@ -1,6 +1,8 @@
 """`vmap`: JAX's calling convention, on raw arrays."""
 
 import functools
+import inspect
+import operator
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,12 +10,16 @@ from typing import Any
 import numpy as np
 
 from batchify._api.function import BatchedFunction, batched, importable_name
+from batchify._api.rerun import Rerun
 from batchify._control import trace_inline
 from batchify._control.loops import scan
 from batchify._data import Batched
+from batchify._data.tables import is_table
 from batchify._devices import Array, adopt, is_dask, on_device
 from batchify._ir import Value
+from batchify._once import once
 from batchify._runtime.arguments import is_generator, named_arguments
+from batchify._runtime.failures import BatchError
 from batchify._runtime.program import Program, batches_of
 from batchify._runtime.running import run
 from batchify._structs import TreeDef, flatten, join_path, keys_of, plain_struct_kind
@@ -28,7 +34,8 @@ def vmap(
     """Map `f` over an axis of raw arrays, or of structs of them, as ``jax.vmap`` does.
 
     Nested maps run as one call. Inside a batched function, a map is a loop in the
-    kernel.
+    kernel. On a method, ``self`` is shared, unless `in_axes` is a tuple: its first
+    entry is then that of ``self``.
 
     Parameters
     ----------
@@ -69,6 +76,7 @@ class MappedFunction:
     """What `vmap` returns. Nested ones run as one call with several batch axes."""
 
     __wrapped__: Callable[..., Any]
+    _bound_by: tuple["MappedFunction", object] | None = None  # If this is a method.
 
     def __init__(self, f: Callable[..., Any], in_axes: Any, out_axes: Any) -> None:
         functools.update_wrapper(self, f, updated=())
@@ -119,9 +127,14 @@ class MappedFunction:
                 mapped += [axes] * len(leaves[i]._leaves)
             elif is_generator(leaves[i]):  # Every item draws its own numbers.
                 mapped.append((0,) * len(levels))
-        program, call = self._function._prepare("__call__", *tree.unflatten(leaves))
+        function, arguments = self._function, tree.unflatten(leaves)
+        program, call = function._prepare("__call__", *arguments)
         with on_device(call.device):
-            result = run(program, call)
+            try:
+                result = run(program, call)
+            except BatchError as error:
+                error._rerun = Rerun(function.__wrapped__, program, *arguments)
+                raise
             if program.folded:  # No mapped axis is left to place.
                 return result
             if program.options.on_error == "mask":
@@ -172,10 +185,36 @@ class MappedFunction:
             stacks[i] = _move_axis(stacks[i], 0, axis)
         return result.unflatten(stacks)
 
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """Only a method is bound: a mapped function may also be kept in a class."""
+        is_classmethod = instance is owner  # Before Python 3.13, that asks us to bind.
+        if instance is None or not (is_classmethod or self._takes_self):
+            return self
+        if is_classmethod or any(type(axes) is tuple for axes, _ in self._levels):
+            return types.MethodType(self, instance)
+        method = object.__new__(type(self))
+        vars(method).update(
+            vars(self),
+            __wrapped__=self.__wrapped__.__get__(instance, owner),
+            _function=self._function.__get__(instance, owner),
+            _bound_by=(self, instance),
+            _takes_self=False,
+        )
+        return method
+
+    @once
+    def _takes_self(self) -> bool:
+        f = self._function.__wrapped__
+        is_function = isinstance(f, types.FunctionType)
+        return is_function and list(inspect.signature(f).parameters)[:1] == ["self"]
+
     def __repr__(self) -> str:
         return f"<vmap of {self.__wrapped__!r}>"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
+        if self._bound_by:
+            unbound, instance = self._bound_by
+            return operator.call, (operator.methodcaller("__get__", instance), unbound)
         return importable_name(self) or (vmap, (self.__wrapped__, *self._levels[0]))
 
 
@@ -248,6 +287,11 @@ def _as_array(leaf: Any, i: int, place: Callable[[int], str]) -> Array:
         raise TypeError(
             f"{place(i)} is a Dask array, which vmap does not take. Wrap it with "
             "Batched.from_arrays, and use batched."
+        )
+    if is_table(leaf):
+        raise ValueError(
+            f"{place(i)} is a {type(leaf).__name__}, but vmap takes raw arrays. Pass "
+            f"Batched.from_arrays({place(i)}).arrays, or set its in_axes to None."
         )
     array = adopt(leaf, place(i))
     if array is None:

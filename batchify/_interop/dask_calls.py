@@ -3,11 +3,12 @@
 This module imports Dask, so it is itself imported only for such a call.
 """
 
+import contextlib
 import copy
 import functools
 import itertools
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cloudpickle
@@ -24,7 +25,7 @@ from batchify._interop import dask_tasks
 from batchify._ir import FLAG_TYPE, ArrayType, Shape
 from batchify._runtime.arguments import Args, Kwargs
 from batchify._runtime.call import Call
-from batchify._runtime.failures import failure_error
+from batchify._runtime.failures import BatchError, failure_error
 from batchify._runtime.program import Program, map_batches
 from batchify._runtime.running import conclude_reduction, shared_inputs
 from batchify._structs import flatten
@@ -34,18 +35,33 @@ Chunks = tuple[tuple[int, ...], ...]
 _FAN_IN = 8
 
 
-def run_lazily(program: Program, call: Call) -> Any:
-    """A lazy result; or under ``reduce=``, which gives no batch, a computed one."""
+def run_lazily(program: Program, call: Call, rerun: Callable[[Shape], Any]) -> Any:
+    """A lazy result; or under ``reduce=``, which gives no batch, a computed one.
+
+    `rerun` goes into the `BatchError`, whenever that is raised.
+    """
     _refuse_ragged(call)
     program.engine(call.device)  # What no engine can run is refused now.
     graph = _CallGraph(program, call)
     if program.folded:
-        return conclude_reduction(program, call, graph.totals())
+        totals = graph.totals()
+        with _offering(rerun):
+            return conclude_reduction(program, call, totals)
     if program.options.on_error == "mask":
         return graph.result(graph.pending), graph.ok()
     if not program.failures:
         return graph.result(graph.pending)
-    return graph.result((*graph.pending, graph.raise_failures), guarded=True)
+    raise_failures = _offering(rerun)(graph.raise_failures)
+    return graph.result((*graph.pending, raise_failures), guarded=True)
+
+
+@contextlib.contextmanager
+def _offering(rerun: Callable[[Shape], Any]) -> Iterator[None]:
+    try:
+        yield
+    except BatchError as error:
+        error._rerun = rerun
+        raise
 
 
 def without_data(program: Program, call: Call) -> Call:

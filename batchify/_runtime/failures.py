@@ -1,7 +1,9 @@
 """The error for items that fail."""
 
 import math
-from collections.abc import Sequence
+import operator
+import warnings
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -17,7 +19,8 @@ class BatchError(Exception):
     """Some items failed. The others are not affected.
 
     It is also an instance of the exception that the first failed item would have raised
-    in the plain loop, such as ``np.linalg.LinAlgError``. Its message quotes the line.
+    in the plain loop, such as ``np.linalg.LinAlgError``. Its message quotes the line,
+    and has ``<?>`` for values that only the item knows: `BatchError.rerun` shows them.
 
     Attributes
     ----------
@@ -41,6 +44,10 @@ class BatchError(Exception):
 
     indices: NDArray[np.int64]
     result: Any
+    _shape: Shape  # The call's batch shape.
+    _rerun: Callable[[Shape], Any] | None = (
+        None  # The function that was called sets it.
+    )
 
     def __new__(cls, message: str = "", cause: Any = Exception) -> "BatchError":
         # The cause's own constructor may want arguments that only the loop has.
@@ -55,6 +62,80 @@ class BatchError(Exception):
         self.args = (message,)
         self._cause = cause
 
+    def rerun(self, index: int | tuple[int, ...] | None = None) -> Any:
+        """Call the plain function on a failed item, so that it raises its own error.
+
+        That error has the real message and traceback, and a debugger such as ``pdb`` or
+        ``%debug`` can show the function's variables. The function gets the call's
+        arguments as they are now. Its arrays are NumPy copies, whatever the device, so
+        nothing is added into a target again.
+
+        Parameters
+        ----------
+        index : int or tuple, optional
+            One of `indices`, or the item's place along several batch axes. The default
+            is the first that failed.
+
+        Returns
+        -------
+        object
+            The function's result, with a ``RuntimeWarning``, if the item does not fail
+            this time. Rounding can cause that, and so can ``config.max_steps``, which a
+            plain call does not heed.
+
+        Raises
+        ------
+        RuntimeError
+            If `f.into` overwrote the item's arguments, if the function draws random
+            numbers, or if this error is a pickled copy.
+
+        Examples
+        --------
+        >>> def root(x):
+        ...     if x < 0:
+        ...         raise ValueError(f"{x} is negative")
+        ...     return x**0.5
+        >>> try:
+        ...     batched(root)(Batched.from_list([4.0, -2.5]))
+        ... except BatchError as error:
+        ...     error.rerun()
+        Traceback (most recent call last):
+        ValueError: -2.5 is negative
+        """
+        if self._rerun is None:
+            raise RuntimeError(
+                "This error was pickled or comes from a Dask task, so it has lost the "
+                "function and its arguments. Use rerun where the function was called, "
+                "on Dask with the error of the batch's own .compute(). Or call the "
+                "plain function on an item that .indices names."
+            )
+        place = self._place_of(self.indices[0] if index is None else index)
+        result = self._rerun(place)
+        warnings.warn(
+            f"The plain function does not fail on {_item_at(place)}. Its arguments may "
+            "have changed since the call, its rounding may differ, or it met a limit "
+            "of batching, which this error's message then names.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        return result
+
+    def _place_of(self, index: Any) -> Shape:
+        """Where a failed item lies along the batch axes."""
+        steps = index if isinstance(index, tuple) else (index,)
+        shape = self._shape if isinstance(index, tuple) else (math.prod(self._shape),)
+        steps = tuple(map(operator.index, steps))
+        is_inside = len(steps) == len(shape) and all(
+            -length <= i < length for i, length in zip(steps, shape, strict=True)
+        )
+        flat = np.ravel_multi_index(steps, shape, "wrap") if is_inside else -1
+        if flat not in self.indices:
+            listed = np.array2string(self.indices, threshold=10, separator=", ")
+            raise ValueError(
+                f"Item {index} is not among those that failed, which are {listed}."
+            )
+        return _unravel(flat, self._shape)
+
     def __str__(self) -> str:
         return str(self.args[0])
 
@@ -62,7 +143,9 @@ class BatchError(Exception):
         return f"BatchError({self.args[0]!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BatchError, (self.args[0], self._cause), self.__dict__
+        # The function may not pickle, and its arguments may be far larger than this.
+        state = {name: x for name, x in vars(self).items() if name != "_rerun"}
+        return BatchError, (self.args[0], self._cause), state
 
 
 @lru_cache(maxsize=256)
@@ -102,8 +185,7 @@ def failure_error(
     refusals = [i + 1 for i, f in enumerate(failures) if f.exception is TraceError]
     first = int(np.isin(codes, refusals).argmax())
     failure = failures[codes[first] - 1]
-    place = tuple(map(int, np.unravel_index(indices[first], shape)))
-    item = f"item {place[0] if len(place) == 1 else place}"
+    item = _item_at(_unravel(indices[first], shape))
     if failure.exception is TraceError:
         message = f"{failure.message}\nThe first to take this path is {item}."
     else:
@@ -114,10 +196,20 @@ def failure_error(
             [
                 f"{item}{more} failed with {cause}",
                 *([f"  {quote(failure.source)}"] if failure.source else []),
-                "This error's .indices lists the failed items, and its .result holds "
-                'the others. With on_error="mask" the call returns (result, ok).',
+                "This error's .rerun() raises the item's own error, with its values.",
+                "Its .indices lists the failed items, and its .result holds the "
+                'others. With on_error="mask" the call returns (result, ok).',
             ]
         )
     error = BatchError(message, failure.exception)
     error.indices, error.result = indices.astype(np.int64, copy=False), result
+    error._shape = shape
     return error
+
+
+def _unravel(flat: Any, shape: Shape) -> Shape:
+    return tuple(map(int, np.unravel_index(flat, shape)))
+
+
+def _item_at(place: Shape) -> str:
+    return f"item {place[0] if len(place) == 1 else place}"

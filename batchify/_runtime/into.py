@@ -70,6 +70,21 @@ def run_into(program: Program, call: Call, out: Any) -> Any:
     return conclude(program, call, out, status, failed)
 
 
+def written_arrays(program: Program, call: Call, out: Any) -> list[Array]:
+    """The arrays of `out`, except those that are passed through and so stay as is."""
+    batches, written = Call((out,), {}).batches, []
+    slots = _find_slots(program, out)
+    for slot, (source, position) in zip(slots, program.origins, strict=True):
+        array = batches[slot.batch]._leaves[slot.leaf]
+        is_kept = isinstance(array, Ragged) or (
+            source == "batched"
+            and region_of(array).is_same_view(region_of(call.leaves[position]))
+        )
+        if not is_kept:
+            written.append(array)
+    return written
+
+
 def _find_slots(program: Program, out: Any) -> list[_Slot]:
     found, tree = named_leaves("out", out)
     for path, value in found:

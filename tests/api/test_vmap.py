@@ -1,3 +1,4 @@
+import functools
 import pickle
 
 import numpy as np
@@ -142,3 +143,39 @@ def test_along_a_ragged_axis():
     rows = [np.ones((1, 2)), np.full((3, 2), 2.0)]
     total = batched(lambda m: vmap(lambda a, b: a @ b)(m, m).sum())
     assert total(Batched.from_list(rows, ragged=True)).to_list() == [2, 24]
+
+
+class Spring:
+    def __init__(self, stiffness):
+        self.stiffness = stiffness
+
+    @vmap
+    def force(self, x):
+        return self.stiffness * x
+
+    @vmap
+    @vmap
+    def field(self, x):
+        return self.stiffness * x
+
+    @functools.partial(vmap, in_axes=(None, 1))
+    def of_columns(self, x):
+        return self.stiffness * x.sum()
+
+    @classmethod
+    @vmap
+    def of_the_class(cls, x):
+        return len(cls.__name__) * x
+
+    negated = vmap(lambda x: -x)  # No method, so it is not bound.
+
+
+def test_a_method_shares_its_instance():
+    spring = Spring(2.0)
+    assert_same(spring.force(V), 2 * V)
+    assert_same(Spring(3.0).field(V), 3 * V)
+    assert_same(spring.of_columns(V), 2 * V.sum(0))
+    assert_same((spring.of_the_class(V), spring.negated(V)), (6 * V, -V))
+    assert_same(pickle.loads(pickle.dumps(spring.force))(V), 2 * V)
+    inside = batched(lambda a, spring: spring.field(a), engine="replay")
+    assert_same(inside(Batched.from_arrays(A), spring).arrays, 2 * A)

@@ -342,3 +342,29 @@ def test_a_mistake_gives_one_error_traced_or_not(real_engine, f, error, message)
         with pytest.raises(error, match=message) as caught:
             call(np.ones(3))
         assert not isinstance(caught.value, BatchError)
+
+
+def test_scan_along_a_range(real_engine):
+    def f(x):
+        total, seen = scan(lambda s, i: (s + x * i, i), x, range(7, 0, -3))
+        pairs = range(len(x)), x
+        return total, seen, scan(lambda s, p: (s + p[0] * p[1], None), x[0], pairs)[0]
+
+    items = Each(SERIES.astype(np.float32))
+    total, seen, weighted = f(items[0])  # A Python int leaves float32 as it is.
+    assert_same((total, seen), (13 * items[0], np.array([7, 4, 1])))
+    assert_same(weighted, items[0] @ np.float32([1, 1, 2]))
+    real_engine.assert_matches_loop(f, items)
+    assert scan(lambda s, i: (s + i, i), 1, range(0))[1].shape == (0,)
+
+
+def test_an_object_array_in_the_state_is_told_what_to_be():
+    def f(x, convert):
+        state = np.empty(2, object)
+        state[0], state[1] = x, 2 * x
+        return scan(lambda s, _: (2 * s, None), convert(state), length=2)[0]
+
+    batch, f = Batched.from_list([1.0]), batched(f, engine="replay")
+    with pytest.raises(TraceError, match=r"(?s)dtype object.*np\.array\(x\.tolist"):
+        f(batch, lambda x: x)
+    assert f(batch, lambda x: np.array(x.tolist()))[0].tolist() == [4, 8]

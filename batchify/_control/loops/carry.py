@@ -14,6 +14,7 @@ from batchify._sandbox import effects
 from batchify._sandbox.sandbox import are_equal
 from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import StructureError, TreeDef, join_path
+from batchify._structs.state import holds_objects
 from batchify._tracing import (
     BatchedMatrix,
     Function,
@@ -63,6 +64,12 @@ class LoopState:
         for path, leaf in zip(tree.paths, leaves, strict=True):
             if isinstance(leaf, Selection):
                 refuse_result(leaf, f"the loop's {join_path(name, path)}")
+            if holds_objects(leaf):
+                refuse(
+                    f"the loop's {join_path(name, path)} is an array of dtype object",
+                    "Make it an array of numbers, with np.array(x.tolist()). Keep "
+                    "arrays of different shapes in a list.",
+                )
             if not is_numeric(leaf):
                 refuse(
                     f"the loop's {join_path(name, path)} is a {type(leaf).__name__}",

@@ -40,8 +40,9 @@ def scan(
     init : array, number or struct
         The first state. A Python number in it takes the dtype and the shape that it
         meets. A dict keeps its first order of keys.
-    xs : array or struct, optional
-        Arrays of one length.
+    xs : array, range or struct, optional
+        Arrays of one length. A ``range`` gives Python ints, and may also be one of a
+        tuple, as in ``(range(len(z)), z)``.
     length : int, optional
         The number of steps. It is needed only if `xs` holds no array.
     reverse : bool
@@ -64,6 +65,8 @@ def scan(
     >>> scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
     (np.float64(6.0), array([0., 1., 3.]))
     """
+    if type(xs) is range or (type(xs) is tuple and range in map(type, xs)):
+        step, xs = _along_arrays(step, xs)
     if isinstance(trace := active_trace(), BranchingTrace):
         loop = RaggedScan if holds_ragged(trace, xs) else traced.Scan
         return loop(trace, step, init, xs, length, reverse).run()
@@ -126,6 +129,22 @@ def while_loop(
 
 
 scan.__module__ = while_loop.__module__ = "batchify"  # What a pickle refers to.
+
+
+def _along_arrays(step: Callable[..., Any], xs: Any) -> tuple[Callable[..., Any], Any]:
+    """The same scan with arrays for the ranges in `xs`, which would count as static."""
+    parts = xs if type(xs) is tuple else (xs,)
+    is_range = [type(part) is range for part in parts]
+
+    def step_on_ints(state: Any, rows: tuple[Any, ...]) -> Any:
+        pairs = zip(rows, is_range, strict=True)
+        x = tuple(row.item() if is_int else row for row, is_int in pairs)
+        return step(state, x if type(xs) is tuple else x[0])
+
+    return step_on_ints, tuple(
+        np.arange(x.start, x.stop, x.step, np.int64) if type(x) is range else x
+        for x in parts
+    )
 
 
 def _structure(struct: Any) -> TreeDef:
