@@ -3,8 +3,8 @@
 import pytest
 
 from batchify import config
+from batchify._backends.c_like import expressions
 from batchify._backends.cpu.scalar_ops import OPERATIONS
-from batchify._backends.cuda import expressions
 from batchify._transforms import branching, make_branches, simplify
 from batchify._transforms.derivatives import jacobians, rules
 from batchify._transforms.rewrites import RULES
