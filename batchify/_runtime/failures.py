@@ -110,7 +110,14 @@ class BatchError(Exception):
                 "plain function on an item that .indices names."
             )
         place = self._place_of(self.indices[0] if index is None else index)
-        result = self._rerun(place)
+        try:
+            result = self._rerun(place)
+        except BatchError as inner:
+            # The function called `vmap` or a derivative, which hides the cause again.
+            if inner._rerun is not None:
+                with warnings.catch_warnings(action="ignore"):
+                    inner.rerun()
+            raise
         warnings.warn(
             f"The plain function does not fail on {_item_at(place)}. Its arguments may "
             "have changed since the call, its rounding may differ, or it met a limit "
@@ -196,7 +203,7 @@ def failure_error(
             [
                 f"{item}{more} failed with {cause}",
                 *([f"  {quote(failure.source)}"] if failure.source else []),
-                "This error's .rerun() raises the item's own error, with its values.",
+                "This error's .rerun() raises the item's own error, with its values. "
                 "Its .indices lists the failed items, and its .result holds the "
                 'others. With on_error="mask" the call returns (result, ok).',
             ]
