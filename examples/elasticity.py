@@ -1,6 +1,6 @@
 """Bend a rubber beam under its own weight, by finite elements and Newton's method.
 
-    python examples/elasticity.py [--cells 4] [--gravity 0.004] [--device cuda]
+    python examples/elasticity.py [--cells 4] [--check] [--picture beam.png]
 
 Only the energy of one tetrahedron is written down. Its gradient and Hessian are derived
 from that, and added into the residual and the sparse tangent in the same kernel.
@@ -92,17 +92,58 @@ def solve(cells: int, gravity: float, device: str = "cpu") -> tuple[np.ndarray, 
     raise RuntimeError("Newton's method did not converge: try less gravity.")
 
 
+def check(cells: int, device: str) -> None:
+    """Under a tiny load the rubber is linear, and must bend as in scikit-fem."""
+    import skfem
+    from skfem.models.elasticity import linear_elasticity
+
+    gravity, (points, tetrahedra) = 1e-8, mesh(cells)
+    beam = skfem.MeshTet(points.T.copy(), tetrahedra.T.copy())
+    basis = skfem.Basis(beam, skfem.ElementVector(skfem.ElementTetP1()))
+    stiffness = linear_elasticity(LAMBDA, MU).assemble(basis)
+    load = skfem.LinearForm(lambda v, _: -gravity * v[2]).assemble(basis)
+    clamped = basis.get_dofs(lambda x: x[0] == 0)
+    theirs = skfem.solve(*skfem.condense(stiffness, load, D=clamped))[basis.nodal_dofs]
+    ours, _ = solve(cells, gravity, device)
+    np.testing.assert_allclose(ours, theirs.T, atol=1e-5 * abs(theirs).max())
+    print("Under a light load the displacements agree with scikit-fem.")
+
+
+def draw(cells: int, displacement: np.ndarray, norms: list, path: str) -> None:
+    import matplotlib.pyplot as plt
+
+    points, tetrahedra = mesh(cells)
+    in_front = points[tetrahedra, 1] == 0
+    faces = tetrahedra[in_front & (in_front.sum(1, keepdims=True) == 3)].reshape(-1, 3)
+    x, _, z = (points + displacement).T
+    figure, (left, right) = plt.subplots(
+        1, 2, figsize=(8, 3.2), width_ratios=[2, 1], layout="constrained"
+    )
+    left.triplot(points[:, 0], points[:, 2], faces, color="0.85", linewidth=0.6)
+    left.triplot(x, z, faces, color="orangered", linewidth=0.8)
+    left.set(aspect="equal", title="The beam's side, at rest and bent")
+    right.semilogy(norms, "o-")
+    right.set(title="Residual", xlabel="Newton step")
+    figure.savefig(path, dpi=80)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--cells", type=int, default=4, help="across the beam")
     parser.add_argument("--gravity", type=float, default=0.004)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--check", action="store_true")
+    parser.add_argument("--picture", metavar="FILE")
     options = parser.parse_args()
 
     displacement, norms = solve(options.cells, options.gravity, options.device)
     for step, norm in enumerate(norms):
         print(f"step {step}: residual {norm:.1e}")
     print(f"The tip sinks by {-displacement[:, 2].min():.4f}")
+    if options.check:
+        check(options.cells, options.device)
+    if options.picture:
+        draw(options.cells, displacement, norms, options.picture)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Fit a local level model to each of thousands of series, by maximum likelihood.
 
-    python examples/fit.py [--series 5000] [--device cuda]
+    python examples/fit.py [--series 5000] [--check] [--picture fits.png]
 
 Every series has its own length, and runs its own optimiser for as long as it needs. The
 filter, its gradient and Hessian, and the optimiser's loops are all one kernel.
@@ -66,10 +66,39 @@ def simulate(count: int, rng: np.random.Generator) -> list[np.ndarray]:
     return series
 
 
+def check(series: list[np.ndarray], variances: np.ndarray) -> None:
+    """The first fits against those of statsmodels."""
+    from statsmodels.tsa.statespace.structural import UnobservedComponents
+
+    for flow, ours in zip(series[:5], variances, strict=False):
+        model = UnobservedComponents(flow, "local level", use_exact_diffuse=True)
+        theirs = model.fit(disp=False, pgtol=1e-10, factr=1e3, cov_type="none").params
+        np.testing.assert_allclose(ours, theirs, rtol=1e-3)
+    print("The variances agree with statsmodels.")
+
+
+def draw(series: list[np.ndarray], variances: np.ndarray, path: str) -> None:
+    import matplotlib.pyplot as plt
+
+    figure, (left, right) = plt.subplots(1, 2, figsize=(8, 3.2), layout="constrained")
+    right.plot(*variances.T, ".", color="0.6", markersize=2)
+    for flow, fitted in zip(series[:3], variances, strict=False):
+        left.plot(flow, linewidth=0.8)
+        right.plot(*fitted, "o")
+    right.plot(NOISE, DRIFT, "k+", markersize=14, label="truth")
+    right.legend()
+    right.locator_params(nbins=5)
+    left.set(title="Three of the series", xlabel="year")
+    right.set(title=f"All {len(series):,} fits", xlabel="noise", ylabel="drift")
+    figure.savefig(path, dpi=80)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--series", type=int, default=5000)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--check", action="store_true")
+    parser.add_argument("--picture", metavar="FILE")
     options = parser.parse_args()
 
     series = simulate(options.series, np.random.default_rng(0))
@@ -85,6 +114,10 @@ def main() -> None:
     print(f"median noise variance, truly {NOISE:.0f}: {noise:.0f}")
     print(f"median drift variance, truly {DRIFT:.0f}: {drift:.0f}")
     print(f"share of 95% intervals that hold the truth: {covered.mean():.3f}")
+    if options.check:
+        check(series, variances)
+    if options.picture:
+        draw(series, variances, options.picture)
 
 
 if __name__ == "__main__":

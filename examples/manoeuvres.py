@@ -1,12 +1,13 @@
 """Track a target that cruises or turns, with a Rao-Blackwellised particle filter.
 
-    python examples/manoeuvres.py [--particles 100000] [--steps 100] [--device cuda]
+    python examples/manoeuvres.py [--particles 100000] [--check] [--picture turns.png]
 
 Given its modes the motion is linear. So a particle samples only those, and carries a
 Kalman filter for the rest. The particles are the batch, and never leave its device.
 """
 
 import argparse
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -90,11 +91,49 @@ def simulate(steps: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
     return np.array(modes[1:]), np.array(states[1:]), zs
 
 
+def check(zs: np.ndarray, rng: np.random.Generator, device: str) -> None:
+    """For a few steps, filterpy can follow every sequence of modes. That is exact."""
+    from filterpy.kalman import KalmanFilter
+
+    weights, mean = np.zeros(3), np.zeros(4)
+    for modes in itertools.product(range(3), repeat=len(zs)):
+        peer, weight = KalmanFilter(4, 2), SWITCH[(0, *modes[:-1]), modes].prod()
+        peer.x, peer.H, peer.Q, peer.R = START, H, Q, R
+        for mode, z in zip(modes, zs, strict=True):
+            peer.predict(F=MODELS[mode])
+            peer.update(z)
+            weight *= peer.likelihood
+        weights[modes[-1]] += weight
+        mean += weight * peer.x
+    log_likelihood, chances, means = track(zs, 100_000, rng, device)
+    np.testing.assert_allclose(log_likelihood, np.log(weights.sum()), atol=0.05)
+    np.testing.assert_allclose(chances[-1], weights / weights.sum(), atol=0.02)
+    np.testing.assert_allclose(means[-1], mean / weights.sum(), atol=0.05)
+    print("The likelihood, the modes and the mean agree with filterpy.")
+
+
+def draw(true_modes, states, zs, modes, means, path: str) -> None:
+    import matplotlib.pyplot as plt
+
+    figure, (left, right) = plt.subplots(1, 2, figsize=(8, 3.2), layout="constrained")
+    left.plot(*zs.T, ".", color="0.6", markersize=4)
+    left.plot(*states[:, :2].T, color="black", linewidth=0.8)
+    left.plot(*means[:, :2].T, color="orangered", linewidth=1)
+    left.legend(["measured", "true", "filtered"])
+    right.imshow(modes.T, cmap="Oranges", aspect="auto", interpolation="none")
+    right.plot(true_modes, "k.")
+    right.set_yticks(range(3), ["straight", "left", "right"])
+    right.set(title="Probabilities, and the true mode", xlabel="step")
+    figure.savefig(path, dpi=80)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--particles", type=int, default=100_000)
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--check", action="store_true")
+    parser.add_argument("--picture", metavar="FILE")
     options = parser.parse_args()
 
     rng = np.random.default_rng(0)
@@ -103,6 +142,10 @@ def main() -> None:
     for name, positions in ("measured", zs), ("filtered", means[:, :2]):
         print(f"{name} error: {np.sqrt(np.mean((positions - states[:, :2]) ** 2)):.3f}")
     print(f"modes found: {np.mean(modes.argmax(axis=1) == true_modes):.2f}")
+    if options.check:
+        check(zs[:5], rng, options.device)
+    if options.picture:
+        draw(true_modes, states, zs, modes, means, options.picture)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Filter and smooth tracks of different lengths, with gaps in their measurements.
 
-    python examples/smoother.py [--tracks 10000] [--device cuda]
+    python examples/smoother.py [--tracks 10000] [--check] [--picture tracks.png]
 
 Each track moves through the plane at a slowly changing velocity. Its position is
 measured with noise, and either coordinate may be missing (NaN). The tracks are stored
@@ -72,20 +72,58 @@ def simulate(count: int, rng: np.random.Generator) -> tuple[list, list]:
     return paths, tracks
 
 
+def check(tracks: list, results: tuple) -> None:
+    """The first tracks against the smoother of statsmodels."""
+    from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
+
+    for i, track in enumerate(tracks[:20]):
+        peer = KalmanSmoother(2, 4, tolerance=0, selection=np.eye(4))
+        peer.bind(track)
+        peer["transition"], peer["state_cov"] = TRACKING.F, TRACKING.Q
+        peer["design"], peer["obs_cov"] = TRACKING.H, TRACKING.R
+        peer.initialize_known(TRACKING.x0, TRACKING.P0)
+        found = peer.smooth()
+        expected = found.smoothed_state.T, found.smoothed_state_cov.T, found.llf
+        for ours, theirs in zip(results, expected, strict=True):
+            np.testing.assert_allclose(ours[i], theirs, rtol=0, atol=1e-8)
+    print("The means, covariances and likelihoods agree with statsmodels.")
+
+
+def draw(paths: list, tracks: list, means: Batched, path: str) -> None:
+    import matplotlib.pyplot as plt
+
+    figure, plot = plt.subplots(figsize=(5.5, 4.4), layout="constrained")
+    shown = [i for i, track in enumerate(tracks) if 25 < len(track) < 35][:8]
+    for i in shown:
+        plot.plot(*tracks[i].T, ".", color="0.6", markersize=4)
+        plot.plot(*paths[i].T, color="black", linewidth=0.8)
+        plot.plot(*means[i][:, :2].T, color="orangered")
+    plot.legend(["measured", "true", "smoothed"])
+    plot.set(title=f"{len(shown)} of {len(tracks):,} tracks")
+    figure.savefig(path, dpi=80)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--tracks", type=int, default=10_000)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--check", action="store_true")
+    parser.add_argument("--picture", metavar="FILE")
     options = parser.parse_args()
 
     paths, tracks = simulate(options.tracks, np.random.default_rng(0))
     batch = Batched.from_list(tracks, ragged=True, device=options.device)
-    means, _, _ = smooth(TRACKING, batch)
+    results = smooth(TRACKING, batch)
+    means = results[0]
 
     truth, smoothed = np.concatenate(paths), means.to("cpu").arrays[:, :2]
     print(means)
     print(f"measured error: {np.nanstd(np.concatenate(tracks) - truth):.3f}")
     print(f"smoothed error: {np.std(smoothed - truth):.3f}")
+    if options.check:
+        check(tracks, results)
+    if options.picture:
+        draw(paths, tracks, means, options.picture)
 
 
 if __name__ == "__main__":

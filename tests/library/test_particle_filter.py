@@ -1,6 +1,4 @@
-"""Estimate likelihoods with many Rao-Blackwellised particle filters at once.
-
-    python examples/particles.py [--runs 200] [--device cuda]
+"""A whole particle filter for each item: draws, a loop and resampling in one kernel.
 
 A measurement is ``level + u + bend * sin(u)`` plus noise, where the level is a random
 walk and u is autoregressive. Given u the model is linear, so a particle samples only u
@@ -8,11 +6,8 @@ and carries a Kalman filter for the level. With no bend the whole model is linea
 the estimate can be compared with the exact likelihood.
 """
 
-import argparse
-
 import numpy as np
-
-from batchify import Batched, batched
+import pytest
 
 DECAY, SHOCK, DRIFT, NOISE = 0.8, 0.5, 0.05, 1.0  # The last three are variances.
 
@@ -21,10 +16,7 @@ def log_normal(error, variance):
     return -0.5 * (np.log(2 * np.pi * variance) + error**2 / variance)
 
 
-@batched
-def log_likelihood(
-    bend: float, series: np.ndarray, rng: np.random.Generator, count: int = 256
-) -> float:
+def log_likelihood(bend, series, rng, count):
     u, level, variance = np.zeros((3, count))
     total = 0.0
     for observed in series:
@@ -43,7 +35,7 @@ def log_likelihood(
     return total
 
 
-def exact_log_likelihood(series: np.ndarray) -> float:
+def exact_log_likelihood(series):
     """With no bend: a Kalman filter on u and the level together."""
     F, Q = np.diag([DECAY, 1.0]), np.diag([SHOCK, DRIFT])
     x, P, total = np.zeros(2), np.zeros((2, 2)), 0.0
@@ -56,7 +48,7 @@ def exact_log_likelihood(series: np.ndarray) -> float:
     return total
 
 
-def simulate(steps: int, rng: np.random.Generator) -> np.ndarray:
+def simulate(steps, rng):
     """A series with no bend."""
     u = rng.normal(0, np.sqrt(SHOCK), steps)
     for t in range(1, steps):
@@ -65,23 +57,11 @@ def simulate(steps: int, rng: np.random.Generator) -> np.ndarray:
     return level + u + rng.normal(0, np.sqrt(NOISE), steps)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--runs", type=int, default=200, help="for each bend")
-    parser.add_argument("--device", default="cpu")
-    options = parser.parse_args()
-
-    rng, bends = np.random.default_rng(0), np.array([0.0, 1.0, 2.0])
-    series = simulate(100, rng)
-    grid = Batched.from_arrays(np.tile(bends, (options.runs, 1)), batch_ndim=2)
-    logs = np.asarray(log_likelihood(grid.to(options.device), series, rng))
-
-    # A filter's estimate is unbiased for the likelihood, not for its logarithm.
-    estimates = np.logaddexp.reduce(logs, axis=0) - np.log(options.runs)
-    print(f"exact, no bend: {exact_log_likelihood(series):.3f}")
-    for bend, estimate in zip(bends, estimates, strict=True):
-        print(f"particles, bend {bend}: {estimate:.3f}")
-
-
-if __name__ == "__main__":
-    main()
+def test_it_is_unbiased_where_the_model_is_linear(real_engine):
+    rng, runs = np.random.default_rng(0), 2000
+    series, f = simulate(15, rng), real_engine.batched(log_likelihood)
+    logs = np.asarray(f(real_engine.wrap(np.zeros(runs)), series, rng, 64))
+    ratios = np.exp(logs - exact_log_likelihood(series))
+    error = ratios.std() / np.sqrt(runs)
+    assert 0 < error < 0.02
+    assert ratios.mean() == pytest.approx(1, abs=4 * error)
