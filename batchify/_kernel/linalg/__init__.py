@@ -2,6 +2,9 @@
 
 Each takes the workspace, one matrix of each operand, the place for each result and the
 node's attributes. The caller adds the closing barrier.
+
+In the iterative ones, `bases` holds the matrix of vectors if that is wanted and is
+empty if not, so that ``for basis in bases`` serves both cases.
 """
 
 from collections.abc import Callable

@@ -12,7 +12,8 @@ import numpy as np
 
 from batchify._ir import BOOL, real_dtype
 from batchify._kernel.indexing import At, is_same, to_scalar
-from batchify._kernel.linalg import jacobi
+from batchify._kernel.linalg.matrices import sort_columns
+from batchify._kernel.linalg.ranges import skipped_unless
 from batchify._kernel.linalg.scaling import magnitude, scale_to
 from batchify._kernel.scalars import Scalar, apply, select
 from batchify._kernel.tensors import Stored, filled
@@ -44,9 +45,9 @@ def balance(w: Workspace, a: Stored, bases: list[Stored], *, scale: bool) -> Non
                 allowed[()] = select(needed, _RATIO_TO_GO_ON, allowed[()])
             w.leave_loop_if(~changed[()])
     w.barrier()
-    with jacobi.skipped_unless(w, any_isolated):
-        jacobi.sort_columns(w, w.copy(places), [a, *bases], descending=False)
-        jacobi.sort_columns(w, w.copy(places), [a.transpose((1, 0))], descending=False)
+    with skipped_unless(w, any_isolated):
+        sort_columns(w, w.copy(places), [a, *bases], descending=False)
+        sort_columns(w, w.copy(places), [a.transpose((1, 0))], descending=False)
 
 
 def _isolate(w: Workspace, a: Stored, coupled: Stored, places: Stored) -> Scalar:
@@ -86,7 +87,11 @@ def _even_out(
     allowed: Scalar,
     i: At,
 ) -> Scalar:
-    """Scale column `i` up and row `i` down, or the reverse. Say if that was needed."""
+    """Scale column `i` up and row `i` down, or the reverse. Say if that was needed.
+
+    Only the rows and columns that are still `coupled` count for their sizes. `totals`
+    holds each column's factor so far, which must stay far from overflow.
+    """
     n = a.shape[0]
     sums = [w.variable(w.constant(0, totals.dtype)) for _ in range(4)]
     for j in w.range(n):
@@ -98,7 +103,7 @@ def _even_out(
     is_uneven = (column > allowed * row) | (row > allowed * column)
     needed = w.variable((coupled[i] > 0) & is_uneven)
     w.barrier()
-    with jacobi.skipped_unless(w, needed[()]):
+    with skipped_unless(w, needed[()]):
         ratio = apply("minimum", row / column, _LARGEST_STEP)
         power = scale_to(apply("sqrt", apply("maximum", ratio, 1 / _LARGEST_STEP)), 2)
         up, down = power.inverse * 4, power.factor * 0.25

@@ -1,4 +1,8 @@
-"""Right-looking Cholesky, with each thread holding its rows of the matrix."""
+"""Right-looking Cholesky, with each thread holding its rows of the matrix.
+
+Rows are dealt out in turn, so of 4 threads the first has the rows 0, 4, 8 and so on. A
+thread numbers its own rows as *slots*.
+"""
 
 from batchify._ir import ceil_div
 from batchify._kernel.indexing import At, clamp, divide, is_below, is_same
@@ -21,7 +25,6 @@ def cholesky(w: Workspace, a: Tensor, factor: Stored, failed: Stored) -> None:
     columns = w.allocate((2, slots * w.team_size), a.dtype)
 
     like_lapack = n <= _LARGEST_WITH_LAPACK_PIVOTS
-
     first_row = w.row_of_member()
 
     def row_in(slot: At) -> At:

@@ -4,9 +4,9 @@ import numpy as np
 
 from batchify._ir import real_dtype
 from batchify._kernel.indexing import At, clamp, is_below, is_same
-from batchify._kernel.linalg import jacobi
+from batchify._kernel.linalg.matrices import diagonal_of, identity, sort_columns
 from batchify._kernel.linalg.qr_algorithm import Triangulation, underflow
-from batchify._kernel.linalg.ranges import sum_between, tasks_between
+from batchify._kernel.linalg.ranges import sum_between, sweep_steps, tasks_between
 from batchify._kernel.linalg.scaling import largest_part, magnitude, scale_to
 from batchify._kernel.linalg.schur import complex_form, imaginary_part, standardise
 from batchify._kernel.scalars import Scalar, apply, fma, make_complex, select
@@ -19,7 +19,7 @@ def eig(
     w: Workspace, a: Tensor, result: Stored, *results: Stored, vectors: bool
 ) -> None:
     n, is_real, bases = a.shape[0], a.dtype.kind != "c", []
-    with w.operation(jacobi.sweep_steps(w, a)):
+    with w.operation(sweep_steps(w, a)):
         form = Triangulation(w, a, vectors=vectors, whole=vectors, scale=True)
         standardise(form)
         values = _eigenvalues(w, form.t, result.dtype)
@@ -32,9 +32,7 @@ def eig(
                 if is_real:
                     _restore_symmetry(w, values, bases[0])
         ranks = _ranks(w, values, in_pairs=is_real)
-        jacobi.sort_columns(
-            w, ranks, [values.reshape((1, n)), *bases], descending=False
-        )
+        sort_columns(w, ranks, [values.reshape((1, n)), *bases], descending=False)
 
     w.write(result, elementwise(form.scaling.unscaled, result.dtype, values))
     for target, basis in zip(results, bases, strict=True):
@@ -43,8 +41,7 @@ def eig(
 
 def _eigenvalues(w: Workspace, t: Stored, dtype: np.dtype[np.inexact]) -> Stored:
     n = t.shape[0]
-    diagonal = t.view((n,), lambda p: p * 2)
-    values = w.copy(elementwise(lambda x: x.astype(dtype), dtype, diagonal))
+    values = w.copy(elementwise(lambda x: x.astype(dtype), dtype, diagonal_of(t)))
     if t.dtype.kind != "c":
         for _ in w.tasks(1):
             for k in w.range(n - 1):
@@ -62,7 +59,7 @@ def _triangular_vectors(w: Workspace, t: Stored) -> Stored:
     The vectors are then independent if they can be, and nearly parallel if not.
     """
     n, eps = t.shape[0], float(np.finfo(t.dtype).eps)
-    x, zero = jacobi.identity(w, t), w.constant(0, t.dtype)
+    x, zero = identity(w, t), w.constant(0, t.dtype)
 
     def substitute(i: At, k: At) -> None:
         total = sum_between(w, i + 1, n, zero, lambda j, s: fma(t[i, j], x[j, k], s))

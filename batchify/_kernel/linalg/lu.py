@@ -38,14 +38,10 @@ _SMALLEST_EXACT_PRODUCT = 2.0**-100
 def lu(w: Workspace, a: Tensor, factors: Stored, order: Stored, swaps: Stored) -> None:
     n, builder = a.shape[0], w.builder
     # The row numbers are swapped along with the matrix, as one more column.
-    numbers = w.copy(
-        Tensor(
-            builder,
-            (n,),
-            INDEX_DTYPE,
-            lambda ps: [to_scalar(builder, i) for (i,) in ps],
-        )
+    counting = Tensor(
+        builder, (n,), INDEX_DTYPE, lambda ps: [to_scalar(builder, i) for (i,) in ps]
     )
+    numbers = w.copy(counting)
     w.write(factors, a)
     with w.operation(n**3 // 3):
         for j in w.range(n):
@@ -77,10 +73,9 @@ def _eliminate(w: Workspace, factors: Stored, j: At) -> None:
     n = factors.shape[0]
     pivot = factors[j, j]
     scale = select(pivot.equals(0), 1, 1 / pivot)
-
-    for slot in w.range(
-        divide(w.builder, j + 1, w.team_size)[0], ceil_div(n, w.team_size)
-    ):
+    # Rows are dealt out to the threads in turn, as in `cholesky.py`.
+    first_slot, _ = divide(w.builder, j + 1, w.team_size)
+    for slot in w.range(first_slot, ceil_div(n, w.team_size)):
         i = slot * w.team_size + w.row_of_member()
         below = is_below(w.builder, j, i) & is_below(w.builder, i, n)
         with w.when(below) if w.team_size > 1 else nullcontext():

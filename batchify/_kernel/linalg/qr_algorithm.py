@@ -5,8 +5,10 @@ test for a negligible element are those of LAPACK's ``xLAHQR``. A real matrix st
 by taking two conjugate shifts at once, and keeps blocks of 2 by 2 on its diagonal.
 
 Items that run together work on the same last row, until it has split off for all of
-them. An item that is done, or whose window starts lower, reflects by the identity. So
-its bits never depend on its neighbours, but for the sign of a zero, which is not read.
+them. An item's *window* is the block that ends there and has no zero on its
+subdiagonal. An item that is done, or whose window starts lower, reflects by the
+identity. So its bits never depend on its neighbours, but for the sign of a zero, which
+is not read.
 """
 
 import math
@@ -19,18 +21,18 @@ from batchify._ir import BOOL, real_dtype
 from batchify._kernel.builder import bounds
 from batchify._kernel.complex_math import COMPLEX_FUNCTIONS
 from batchify._kernel.indexing import At, clamp, divide, from_scalar, is_same, to_scalar
-from batchify._kernel.linalg import jacobi
 from batchify._kernel.linalg.balancing import balance
+from batchify._kernel.linalg.matrices import identity
 from batchify._kernel.linalg.qr import make_reflector, reflect
 from batchify._kernel.linalg.ranges import pairs, tasks_between
-from batchify._kernel.linalg.scaling import magnitude
+from batchify._kernel.linalg.scaling import magnitude, normalise, safe_exponent
 from batchify._kernel.scalars import Scalar, apply, fma, select
 from batchify._kernel.tensors import Stored, Tensor, elementwise
 from batchify._kernel.workspace import Workspace
 
 # For one eigenvalue, of which three are usual. A defective one converges only linearly.
 _MAX_STEPS = 300
-_STEPS_BETWEEN_ODD_SHIFTS = 10
+_EXCEPTIONAL_PERIOD = 10
 # After so many steps an element need only be small beside its neighbours on the
 # diagonal, and then only beside the whole matrix. Both tests are backward stable.
 _STRICT_STEPS, _LOCAL_STEPS = 12, 40
@@ -100,13 +102,12 @@ class Triangulation:
         scale: bool = False,
     ) -> None:
         self.w, self.t, self.n, self.whole = w, w.copy(a), a.shape[0], whole
-        self.bases = [jacobi.identity(w, a)] if vectors else []
+        self.bases = [identity(w, a)] if vectors else []
         self._shifts = 1 if a.dtype.kind == "c" else 2
         if permute:
             balance(w, self.t, self.bases, scale=scale)
-        # As large as leaves room for squares, so that small elements have squares too.
-        self._exponent = np.finfo(a.dtype).maxexp // 2 - 16
-        scaling = jacobi.normalise(w, self.t, self._exponent)
+        self._exponent = safe_exponent(a, 2)
+        scaling = normalise(w, self.t, self._exponent)
         self.is_symmetric = self._is_symmetric()
         self._to_hessenberg()
         converged = w.variable(scaling.finite)
@@ -153,7 +154,7 @@ class Triangulation:
             w.leave_loop_if(~going[()])
             top = from_scalar(first, 0, bounds(last)[1] - self._shifts)
             start = self._first_column(top, last, step)
-            first = select(going[()], first, self.n)
+            first = select(going[()], first, self.n)  # No window: no reflection.
             for k in w.range(last + 1 - self._shifts):
                 self._chase(k, first, last, start)
             if self._shifts == 2:
@@ -185,14 +186,16 @@ class Triangulation:
     def _first_column(self, top: At, last: At, step: At) -> list[Scalar]:
         """Of the product of ``t - shift`` over the shifts, in the window from `top`."""
         w, t = self.w, self.t
+        # The shifts are eigenvalues of the window's last block, ``[[a, b], [c, d]]``.
         a, b, c, d = (t[last - i, last - j] for i in (1, 0) for j in (1, 0))
         corner, below = t[top, top], t[top + 1, top]
-        # The usual shifts can cycle, as they do for a permutation. Odd ones break that.
-        period, phase = divide(w.builder, step, _STEPS_BETWEEN_ODD_SHIFTS)
-        is_odd = is_same(w.builder, phase, _STEPS_BETWEEN_ODD_SHIFTS - 1)
+        # The usual shifts can cycle, as they do for a permutation. Now and then an
+        # exceptional one breaks that. It is taken from each end of the window in turn.
+        period, phase = divide(w.builder, step, _EXCEPTIONAL_PERIOD)
+        is_due = is_same(w.builder, phase, _EXCEPTIONAL_PERIOD - 1)
         from_top = is_same(w.builder, divide(w.builder, period, 2)[1], 1)
         size = magnitude(select(from_top, below, c))
-        odd_shift = select(from_top, corner, d) + size * 0.75
+        exceptional = select(from_top, corner, d) + size * 0.75
         half_gap, product = (a - d) * 0.5, b * c
         discriminant = fma(half_gap, half_gap, product)
 
@@ -200,14 +203,14 @@ class Triangulation:
             root = COMPLEX_FUNCTIONS["sqrt"](discriminant)
             far = half_gap + select((half_gap.conj() * root).real < 0, -root, root)
             nearest = d - select(far.equals(0), 0, product / far)
-            return [corner - select(is_odd, odd_shift, nearest), below]
+            return [corner - select(is_due, exceptional, nearest), below]
 
         # A conjugate pair, or twice the real eigenvalue that is nearer to d.
         is_pair, root = discriminant < 0, apply("sqrt", abs(discriminant))
         nearest = d + half_gap - select(is_pair, 0, select(half_gap < 0, -root, root))
-        shift = select(is_odd, odd_shift, nearest)
+        shift = select(is_due, exceptional, nearest)
         imag_squared = select(is_pair, -discriminant, 0)
-        imag_squared = select(is_odd, size * size * 0.4375, imag_squared)
+        imag_squared = select(is_due, size * size * 0.4375, imag_squared)
         offset = corner - shift
         column = [
             fma(below, t[top, top + 1], fma(offset, offset, imag_squared)),

@@ -1,12 +1,17 @@
-"""Loops and sums over part of an axis, whose ends may be counters of outer loops."""
+"""The loops of factorisations: over part of an axis, over pairs, and skipped blocks.
 
+The ends of a part may be the counters of outer loops.
+"""
+
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 
 from batchify._kernel.builder import bounds
 from batchify._kernel.indexing import At, Position, is_below
 from batchify._kernel.scalars import Scalar, select
 from batchify._kernel.sums import fold
-from batchify._kernel.tensors import Stored
+from batchify._kernel.tensors import Stored, Tensor
 from batchify._kernel.workspace import Workspace
 
 _LONGEST_PLAIN_SUM = 128
@@ -32,6 +37,18 @@ def pairs(w: Workspace, n: int) -> Iterator[tuple[At, At]]:
     for p in w.range(n - 1):
         for q in w.range(p + 1, n):
             yield p, q
+
+
+def sweep_steps(w: Workspace, a: Tensor) -> int:
+    """For `Workspace.operation`: about the work of rotating all columns of `a` once."""
+    if w.team_size > 1:  # The matrix is not in registers: unrolling would gain nothing.
+        return sys.maxsize
+    return a.size * a.shape[1] * (8 if a.dtype.kind == "c" else 2)
+
+
+def skipped_unless(w: Workspace, needed: Scalar) -> AbstractContextManager[None]:
+    """For a block that is harmless anyway. Threads must all reach its barriers."""
+    return w.when(needed) if w.team_size == 1 else nullcontext()
 
 
 def sum_between(

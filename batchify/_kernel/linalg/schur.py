@@ -5,9 +5,8 @@ from functools import partial
 import numpy as np
 
 from batchify._kernel.indexing import At
-from batchify._kernel.linalg import jacobi
 from batchify._kernel.linalg.qr_algorithm import Triangulation, underflow
-from batchify._kernel.linalg.ranges import tasks_between
+from batchify._kernel.linalg.ranges import skipped_unless, sweep_steps, tasks_between
 from batchify._kernel.scalars import Scalar, apply, fma, make_complex, select
 from batchify._kernel.tensors import Stored, Tensor, elementwise
 from batchify._kernel.workspace import Workspace
@@ -22,7 +21,7 @@ def schur(
     triangular: bool,
     permute: bool,
 ) -> None:
-    with w.operation(jacobi.sweep_steps(w, a)):
+    with w.operation(sweep_steps(w, a)):
         form = Triangulation(w, a, vectors=vectors, whole=True, permute=permute)
         standardise(form)
         t, *bases = complex_form(form) if triangular else (form.t, *form.bases)
@@ -43,7 +42,7 @@ def standardise(form: Triangulation) -> None:
         old = [t[k + i, k + j] for i in (0, 1) for j in (0, 1)]
         is_block = ~old[2].equals(0)
         w.barrier()
-        with jacobi.skipped_unless(w, is_block):
+        with skipped_unless(w, is_block):
             # Rounding must not give a symmetric matrix a complex pair.
             a, b, c, d = old
             b = select(form.is_symmetric & (b * c < 0), c, b)
@@ -102,7 +101,7 @@ def complex_form(form: Triangulation) -> list[Stored]:
         old = [t[k + i, k + j] for i in (0, 1) for j in (0, 1)]
         is_block, zero = ~c.equals(0), a.like(0)
         w.barrier()
-        with jacobi.skipped_unless(w, is_block):
+        with skipped_unless(w, is_block):
             # The eigenvector is ``[sign(b) * sqrt(|b|), 1j * sqrt(|c|)]``.
             cosine, sine = (apply("sqrt", abs(x) / (abs(b) + abs(c))) for x in (b, c))
             cosine = select(is_block, select(b < 0, -cosine, cosine), 1)

@@ -12,8 +12,10 @@ import numpy as np
 from batchify._ir import real_dtype
 from batchify._kernel.indexing import At, Position
 from batchify._kernel.linalg import jacobi
+from batchify._kernel.linalg.matrices import identity, sort_columns
 from batchify._kernel.linalg.qr import form_q, triangularise
-from batchify._kernel.linalg.ranges import tasks_for
+from batchify._kernel.linalg.ranges import skipped_unless, sweep_steps, tasks_for
+from batchify._kernel.linalg.scaling import normalise, safe_exponent
 from batchify._kernel.scalars import Scalar, apply, fma, select
 from batchify._kernel.sums import fold
 from batchify._kernel.tensors import Stored, Tensor, elementwise
@@ -32,31 +34,26 @@ def svd(
         a = a.transpose((1, 0))
         results = tuple(result.transpose((1, 0)) for result in reversed(results))
     n, work = a.shape[1], w.copy(a)
-    with w.operation(jacobi.sweep_steps(w, a)):
-        scaling = jacobi.normalise(w, work, _exponent(a))
-        bases = [jacobi.identity(w, a)] if vectors else []
+    with w.operation(sweep_steps(w, a)):
+        # Inner products get squared, so fourth powers must fit.
+        scaling = normalise(w, work, safe_exponent(a, 4))
+        bases = [identity(w, a)] if vectors else []
         jacobi.sweep_until_done(w, n, partial(_orthogonalise, w, work, bases))
         lengths = w.allocate((n,), values.dtype)
         for j in tasks_for(w, lengths, n):
             lengths[j] = apply("sqrt", _inner_products(w, work, j, j)[0])
         w.barrier()
         matrices = [work, *bases] if vectors else []
-        jacobi.sort_columns(w, lengths, matrices, descending=True)
+        sort_columns(w, lengths, matrices, descending=True)
 
     w.write(values, elementwise(scaling.unscaled, values.dtype, lengths))
     if vectors:
         u, vh = results
-        left = _left_vectors(
-            w, elementwise(scaling.finished, a.dtype, work), u.shape[1]
-        )
+        columns = elementwise(scaling.finished, a.dtype, work)
+        left = _left_vectors(w, columns, u.shape[1])
         w.write(u, elementwise(scaling.finished, a.dtype, left))
         right = elementwise(lambda x: scaling.finished(x.conj()), a.dtype, bases[0])
         w.write(vh, right.transpose((1, 0)))
-
-
-def _exponent(a: Tensor) -> int:
-    """The size to scale to. Inner products get squared, so fourth powers must fit."""
-    return int(np.finfo(a.dtype).maxexp) // 4 - 16
 
 
 def _inner_products(w: Workspace, a: Tensor, p: At, q: At) -> list[Scalar]:
@@ -83,11 +80,11 @@ def _orthogonalise(
     # Just above the rounding error of the inner product, which no rotation can remove.
     tolerance = 1.5 * eps * a.shape[0] ** 0.25
     # A column that is only rounding error may shrink for ever and never turn.
-    noise = 4.0 ** _exponent(a) * eps**3
+    noise = 4.0 ** safe_exponent(a, 4) * eps**3
     needed: Scalar = overlap.abs_squared() > first * second * tolerance**2
     needed &= (first > noise) & (second > noise)
     w.barrier()
-    with jacobi.skipped_unless(w, needed):
+    with skipped_unless(w, needed):
         rotation = jacobi.Rotation.diagonalising(first, second, overlap, needed)
         for matrix in (a, *bases):
             rotation.turn_columns(w, matrix, p, q)

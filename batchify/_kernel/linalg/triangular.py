@@ -7,6 +7,7 @@ from typing import TypeVar
 from batchify._ir import BOOL, ceil_div
 from batchify._kernel.indexing import At, divide, is_below
 from batchify._kernel.ir import Op
+from batchify._kernel.linalg.matrices import diagonal_of
 from batchify._kernel.scalars import Scalar, fma
 from batchify._kernel.tensors import Stored, Tensor, elementwise
 from batchify._kernel.workspace import Workspace
@@ -22,14 +23,13 @@ def triangular_solve(
 ) -> None:
     n, count = b.shape
     room = count + (x.slack if count > 1 else 0)
-    if not lower:
+    if not lower:  # With its rows and columns reversed, it is a lower one.
         backwards = range(n - 1, -1, -1)
         a = a.slice([backwards, backwards])
         b, x = b.slice([backwards, range(count)]), x.slice([backwards, range(count)])
     scales = None
     if not unit_diagonal:
-        diagonal = a.view((n,), lambda p: p * 2)
-        scales = w.copy(elementwise(lambda pivot: 1 / pivot, a.dtype, diagonal))
+        scales = w.copy(elementwise(lambda pivot: 1 / pivot, a.dtype, diagonal_of(a)))
 
     with w.operation(n * n * max(count, w.team_size) // 2):
         if w.team_size > 1 and not w.unrolled:
@@ -54,6 +54,7 @@ def triangular_solve(
 def _column_blocks(
     w: Workspace, count: int, column_bytes: int
 ) -> Iterator[tuple[At, int, Scalar]]:
+    """This thread's blocks: the first column, the width, and whether it is its own."""
     if w.team_size == 1:
         for left, width in w.blocks(count, min(w.schedule.block[1], 3)):
             yield left, width, w.constant(True, BOOL)
