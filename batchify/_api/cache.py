@@ -35,6 +35,11 @@ class _UntraceableWarning(RuntimeWarning, TraceError):
 
 
 class ProgramCache:
+    """The programs of one function, by the key of their calls.
+
+    One key may have several, which were traced for different shared values.
+    """
+
     def __init__(
         self, f: Callable[..., Any], options: Options, *, warns: bool = True
     ) -> None:
@@ -45,8 +50,8 @@ class ProgramCache:
         )
         self._programs: dict[tuple[Any, ...], tuple[Program, ...]] = {}
         self._clock = itertools.count()
-        self._facts: dict[str, Any] | None = None
-        # None once it has warned, or if it never should.
+        self._facts: dict[str, Any] | None = None  # What the last trace depended on.
+        # How often each argument caused a trace. None if there is no more to warn of.
         self._changes: Counter[str] | None = Counter() if warns else None
 
     def __len__(self) -> int:
@@ -55,9 +60,8 @@ class ProgramCache:
     def program(self, call: Call, args: Args, kwargs: Kwargs) -> Program:
         key = tuple(call.key)
         for program in self._programs.get(key, ()):
-            if (
-                not program.pinned or program.fits(call.shared)
-            ) and program.is_current():
+            has_same_values = not program.pinned or program.fits(call.shared)
+            if has_same_values and program.is_current():
                 program.last_used = next(self._clock)
                 break
         else:
@@ -113,6 +117,7 @@ class ProgramCache:
                 self._programs[key] = kept
 
     def _report(self, facts: dict[str, Any], seconds: float) -> None:
+        """Log a trace and its cause, and warn if one cause keeps coming back."""
         before, self._facts = self._facts, facts
         if before is None:
             _log.info("traced %s in %.3f s", self.name, seconds)

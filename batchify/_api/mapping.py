@@ -66,7 +66,8 @@ def vmap(
 vmap.__module__ = "batchify"  # What a pickle refers to.
 
 
-# JAX's users write ``vmap(f)(x)`` in loops. A closure is never kept: it may be large.
+# JAX's users write ``vmap(f)(x)`` in loops, which must not trace each time. A lambda or
+# a local function, which has "<" in its name, is not kept: its closure may be large.
 @functools.lru_cache(maxsize=64)
 def _batched_once(f: types.FunctionType) -> BatchedFunction[..., Any]:
     return batched(f)
@@ -104,6 +105,7 @@ class MappedFunction:
         levels = [leaf_axes(axes, tree) for axes, _ in self._levels]
 
         def place(i: int) -> str:
+            """What messages call a leaf. Finding the names is slow."""
             named = named_arguments(self._function, args, kwargs)
             branches = [*tree.children[0].children, *tree.children[1].children]
             return [
@@ -144,13 +146,17 @@ class MappedFunction:
     def _place_axes(
         self, result: Any, program: Program, mapped: list[tuple[int | None, ...]]
     ) -> Any:
+        """Raw arrays with the batch axes where `out_axes` wants them.
+
+        `mapped` has, for each batched input of the program, its axis at each level.
+        """
         arrays = [leaf for batch in batches_of(result) for leaf in batch._leaves]
         tree = program.traced.result_tree
         for level, (_, out_axes) in reversed(list(enumerate(self._levels))):
             for i, axis in enumerate(spread_axes(out_axes, tree, "out_axes")):
                 array, place = arrays[i], join_path("result", tree.paths[i])
                 if axis is not None:
-                    axis = _checked_axis(axis, array.ndim - level, place, "out_axes")
+                    axis = _checked_out_axis(axis, array.ndim - level, place)
                     arrays[i] = _move_axis(array, level, level + axis)
                     continue
                 varying = [axes[level] is not None for axes in mapped]
@@ -181,7 +187,7 @@ class MappedFunction:
                     "Give every result an axis, and take [0] of it afterwards.",
                 )
             path = join_path("result", result.paths[i])
-            axis = _checked_axis(axis, stacks[i].ndim, path, "out_axes")
+            axis = _checked_out_axis(axis, stacks[i].ndim, path)
             stacks[i] = _move_axis(stacks[i], 0, axis)
         return result.unflatten(stacks)
 
@@ -223,6 +229,7 @@ def _any_mapped(axes: Sequence[int | None]) -> bool:
 
 
 def leaf_axes(in_axes: Any, tree: TreeDef) -> Axes:
+    """The mapped axis of each leaf of ``(args, kwargs)``."""
     args, kwargs = tree.children
     return spread_axes(in_axes, args, "in_axes") + [0] * kwargs.size
 
@@ -253,7 +260,10 @@ def spread_axes(axes: Any, tree: TreeDef, path: str) -> Axes:
 def _lead_with_mapped_axes(
     leaves: list[Any], levels: list[Axes], place: Callable[[int], str]
 ) -> list[Any]:
-    """Views with one leading axis per level, of length 1 where it is not mapped."""
+    """Views with one leading axis for each nested map, of length 1 where it is shared.
+
+    With the axes 1 and None, the shape (3, 5) becomes (5, 1, 3).
+    """
     leaves = list(leaves)
     used = [i for i, axes in enumerate(zip(*levels, strict=True)) if _any_mapped(axes)]
     for i in used:
@@ -264,9 +274,10 @@ def _lead_with_mapped_axes(
             if (axis := axes[i]) is None:
                 leaves[i] = leaves[i][(slice(None),) * level + (None,)]
                 continue
-            if not -leaves[i].ndim + level <= axis < leaves[i].ndim - level:
-                _checked_axis(axis, leaves[i].ndim - level, place(i), "in_axes")
-            leaves[i] = _move_axis(leaves[i], axis + level * (axis >= 0), level)
+            ndim = leaves[i].ndim - level  # The outer maps have taken theirs.
+            if not -ndim <= axis < ndim:
+                raise _no_such_axis("in_axes", axis, place(i), ndim)
+            leaves[i] = _move_axis(leaves[i], level + axis % ndim, level)
             lengths[i] = leaves[i].shape[level]
         if not lengths:
             raise ValueError("vmap needs at least one array whose in_axes is not None.")
@@ -302,10 +313,14 @@ def _as_array(leaf: Any, i: int, place: Callable[[int], str]) -> Array:
     return array
 
 
-def _checked_axis(axis: int, ndim: int, place: str, option: str) -> int:
+def _checked_out_axis(axis: int, ndim: int, place: str) -> int:
     if not -ndim <= axis < ndim:
-        raise ValueError(f"{option} is {axis} for {place}, which has {ndim} axes.")
+        raise _no_such_axis("out_axes", axis, place, ndim)
     return axis % ndim
+
+
+def _no_such_axis(option: str, axis: int, place: str, ndim: int) -> ValueError:
+    return ValueError(f"{option} is {axis} for {place}, which has {ndim} axes.")
 
 
 def _move_axis(array: Array, source: int, destination: int) -> Array:

@@ -13,6 +13,7 @@ from batchify._data.ragged import Ragged
 from batchify._errors import quote
 from batchify._ir import VIEW_OPS, Graph, Node, Source, known_steps
 from batchify._once import once
+from batchify._runtime.blocks import Job
 from batchify._runtime.call import Call
 from batchify._runtime.folding import Folding
 from batchify._runtime.program import Program
@@ -110,34 +111,26 @@ class Plan:
 
 
 def make_plan(program: Program, call: Call, device: str) -> Plan:
-    engine, body, count = program.engine(device), program.body, math.prod(call.shape)
     job = reading_job(program, call, device)
-    block, copied = min(job.largest_block(), count), job.copied_bytes_per_item()
-    folded = program.folded.outputs if program.folded else 0
-    if engine.name == "fused":
-        moved = sum(v.nbytes for v in body.inputs if v.batched)
-        moved += sum(v.nbytes for v in body.outputs[folded:])
-    else:
-        moved = _replayed_bytes(body) + sum(v.nbytes for v in body.outputs[:folded])
-    if program.folded:
-        peak = Folding(job).peak_bytes()
-    else:
-        peak = count * program.allocate.item_bytes
-        peak += block * copied + engine.scratch_bytes(block)
-    peak += engine.kernel_bytes(block)
-    targets = [x.argument.type for _, x in program.scattered_into]
-    sums = [type for _, type in program.folded.scattered] if program.folded else []
-    for number, type in enumerate(targets + sums):
-        peak += engine.copied_target_bytes(number, type, count)
-    peak += sum(math.prod(shape) * dtype.itemsize for shape, dtype in sums)
-    rows = sum(x.nbytes for x in job.inputs if isinstance(x, Ragged | NewRows))
-    if not program.folded:
-        leaves = broadcast_leaves(program, call)
-        kept = sum(leaves[i].nbytes for i in set(program.ragged_outputs.values()))
-        written = sum(x.nbytes for x in job.inputs if isinstance(x, NewRows))
-        peak += kept + (written - kept) * block // max(count, 1)
-    per_item = "Fused into the kernel" if engine.name == "fused" else "Replayed"
-    sections = {
+    engine, count = job.engine, math.prod(call.shape)
+    items = " x ".join(f"{n:,}" for n in call.shape)
+    sections = _sections(program, call, engine.name == "fused")
+    return Plan(
+        engine.name,
+        engine.reason,
+        engine.executable.kernels,
+        count * count_flops(program.body) + count_flops(program.prelude),
+        _bytes_moved(program, job),
+        _peak_bytes(program, call, job),
+        f"Plan for {program.name}: {items} items on {device}",
+        {heading: _shortened(rows) for heading, rows in sections.items() if rows},
+        lambda: engine.executable.source,
+    )
+
+
+def _sections(program: Program, call: Call, is_fused: bool) -> dict[str, Rows]:
+    per_item = "Fused into the kernel" if is_fused else "Replayed"
+    return {
         "Reads": _reads(program, call),
         "Adds into": [
             (x.argument.name, str(x.argument.type), f"by np.{x.kind}")
@@ -145,27 +138,48 @@ def make_plan(program: Program, call: Call, device: str) -> Plan:
         ],
         "Loops": [(quote(line), fate) for line, fate in program.traced.loops],
         "Hoisted: once per call": _operations(program.prelude.walk()),
-        f"{per_item}: for each item": _operations(body.walk()),
+        f"{per_item}: for each item": _operations(program.body.walk()),
         "An item fails with": [
             (f"{exception.__name__}: {message.partition(chr(10))[0]}", _line(source))
             for exception, message, source in program.failures
         ],
         f"Builds {_result_name(program)}": _builds(program),
     }
-    items = " x ".join(f"{n:,}" for n in call.shape)
-    return Plan(
-        engine.name,
-        engine.reason,
-        engine.executable.kernels,
-        count * count_flops(body) + count_flops(program.prelude),
-        count * (moved + copied)
-        + rows
-        + sum(v.nbytes for v in program.prelude.outputs),
-        peak,
-        f"Plan for {program.name}: {items} items on {device}",
-        {heading: _shortened(rows) for heading, rows in sections.items() if rows},
-        lambda: engine.executable.source,
-    )
+
+
+def _bytes_moved(program: Program, job: Job) -> int:
+    body, reduced = program.body, program.folded.outputs if program.folded else 0
+    if job.engine.name == "fused":  # It never writes an item's part of a reduction.
+        per_item = sum(v.nbytes for v in body.inputs if v.batched)
+        per_item += sum(v.nbytes for v in body.outputs[reduced:])
+    else:
+        per_item = _replayed_bytes(body) + sum(v.nbytes for v in body.outputs[:reduced])
+    per_item += job.copied_bytes_per_item()
+    ragged = sum(x.nbytes for x in job.inputs if isinstance(x, Ragged | NewRows))
+    shared = sum(v.nbytes for v in program.prelude.outputs)
+    return math.prod(job.shape) * per_item + ragged + shared
+
+
+def _peak_bytes(program: Program, call: Call, job: Job) -> int:
+    engine, count = job.engine, math.prod(call.shape)
+    block = min(job.largest_block(), count)
+    if program.folded:
+        peak = Folding(job).peak_bytes()
+    else:
+        peak = count * program.allocate.item_bytes
+        peak += block * job.copied_bytes_per_item() + engine.scratch_bytes(block)
+        # Ragged results are kept whole. Other new rows exist for one block at a time.
+        leaves = broadcast_leaves(program, call)
+        kept = sum(leaves[i].nbytes for i in set(program.ragged_outputs.values()))
+        written = sum(x.nbytes for x in job.inputs if isinstance(x, NewRows))
+        peak += kept + (written - kept) * block // max(count, 1)
+    peak += engine.kernel_bytes(block)
+    # The gradient by a large table is added up in a target that the call allocates.
+    targets = [x.argument.type for _, x in program.scattered_into]
+    gradients = [type for _, type in program.folded.scattered] if program.folded else []
+    for number, type in enumerate(targets + gradients):
+        peak += engine.copied_target_bytes(number, type, count)
+    return peak + sum(math.prod(shape) * dtype.itemsize for shape, dtype in gradients)
 
 
 def _replayed_bytes(graph: Graph) -> int:

@@ -36,12 +36,14 @@ class LeafType(NamedTuple):
 
 
 def merged_kind(kinds: Iterable[LeafKind]) -> LeafKind:
-    """A leaf stays weak only if it is so in every item."""
+    """A field holds Python numbers only if every item has one there."""
     found = set(kinds)
     return found.pop() if len(found) == 1 else "scalar"
 
 
 class _Token:
+    """One exists for each distinct item type, so ``is`` can compare types."""
+
     __slots__ = ("__weakref__",)
 
 

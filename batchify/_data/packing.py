@@ -49,11 +49,6 @@ _shape_of = attrgetter("shape")
 def pack_items(items: Iterable[Any], device: str | None, ragged: bool) -> Storage:
     """Works a field at a time, so that the loops over items run inside Python's C."""
     device = device if device is None else resolve_device(device)
-    if is_table(items) and hasattr(items, "keys") and getattr(items, "ndim", 0) != 1:
-        raise TypeError(
-            f"Batched.from_list takes items, but a {type(items).__name__} gives its "
-            "keys. For a batch of its rows use Batched.from_arrays(table)."
-        )
     column = list(items)
     _refuse_labels(items, column)
     if not column:
@@ -94,6 +89,11 @@ def _refuse_labels(items: Any, column: list[Any]) -> None:
     has_keys = inspect.isroutine(getattr(type(items), "keys", None))
     if not has_keys or getattr(items, "ndim", None) == 1:
         return
+    if is_table(items):
+        raise TypeError(
+            f"Batched.from_list takes items, but a {name} gives its keys. For a batch "
+            "of its rows use Batched.from_arrays(table)."
+        )
     keys = list(items.keys())
     # Types come first, so that no array is compared with a key.
     if list(map(type, column)) == list(map(type, keys)) and column == keys:
@@ -288,8 +288,9 @@ def _as_array(value: Any, place: str) -> Array:
             )
         raise TypeError(
             f"{place}: a {type(value).__name__} is not an array, a number or a struct. "
-            f"Call register_struct({type(value).__name__}), or mark the field with "
-            'metadata={"static": True}.'
+            "Convert it to one. If it holds the data in its attributes, call "
+            f"register_struct({type(value).__name__}), and if all items have the same, "
+            'mark the field with metadata={"static": True}.'
         )
     return array
 

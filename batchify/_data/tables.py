@@ -4,10 +4,11 @@ A table becomes a dict of its columns, and a labelled array a plain one. No pack
 imported here: whoever made such an object has loaded its package already.
 """
 
+import datetime
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,22 @@ from batchify._structs import Record, flatten
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 _NOT_NUMBERS = {"M": "dates", "m": "durations", **dict.fromkeys("STU", "text")}
 _MOST_PROBLEMS_LISTED = 10
+
+
+class _Fixes(NamedTuple):
+    """The code that converts a column ``x`` of Python objects."""
+
+    parse: str
+    labels: str
+    dates: str
+
+
+_FIXES_FOR_PANDAS = _Fixes("pd.to_numeric(x)", "x.factorize()[0]", "pd.to_datetime(x)")
+_FIXES_FOR_NUMPY = _Fixes(
+    "x.astype(float)",
+    "np.unique(x.astype(str), return_inverse=True)[1]",
+    'x.astype("datetime64[us]")',
+)
 
 
 class _BadColumn(Exception):
@@ -116,10 +133,10 @@ def _read_one(column: Any, read: Callable[[Any], Any], path: str) -> Any:
     try:
         return read(column)
     except _BadColumn as problem:
-        name = "" if column.name is None else f" {column.name!r}"
+        place = path or f"the {type(column).__name__}"
+        name = "this" if column.name is None else repr(column.name)
         raise TypeError(
-            f"{path or 'the ' + type(column).__name__}{name}: a batch holds only "
-            f"numbers and bools, but this has {problem}"
+            f"{place}: a batch holds only numbers and bools, but {name} has {problem}"
         ) from None
 
 
@@ -165,26 +182,24 @@ def _read_series(series: Any) -> Any:
         return _read_array(series.to_numpy(getattr(dtype, "numpy_dtype", None)))
     if is_categorical:
         raise _BadColumn("categories that are no numbers. Use x.cat.codes.")
-    return _read_array(series.to_numpy(object), labels="x.factorize()[0]")
+    return _stack_objects(series.to_numpy(object), _FIXES_FOR_PANDAS)
 
 
 def _read_variable(variable: Any) -> Any:
     data = variable.data  # Unlike `.values`, it leaves Dask's and CuPy's arrays alone.
-    if isinstance(data, np.ndarray):
-        return _read_array(data)
-    if isinstance(data.dtype, np.dtype):
-        if data.dtype.kind in _NOT_NUMBERS:
-            raise _BadColumn(_why_not_numbers(data.dtype))
-        return data
-    return _read_series(variable.to_series())  # A dtype of pandas', kept from a frame.
+    is_from_pandas = not isinstance(data.dtype, np.dtype)
+    if is_from_pandas or isinstance(data, np.ndarray):
+        return _read_array(np.asanyarray(data))
+    if data.dtype.kind in _NOT_NUMBERS:
+        raise _BadColumn(_why_not_numbers(data.dtype))
+    return data
 
 
-def _read_array(array: Any, labels: str = "") -> Any:
-    """`labels` is the code that numbers the distinct values, if not NumPy's."""
+def _read_array(array: Any) -> Any:
     if array.dtype.kind == "U" and not array.ndim:
         return array.item()  # A static field.
     if array.dtype.kind == "O":
-        return _stack_objects(array, labels)
+        return _stack_objects(array, _FIXES_FOR_NUMPY)
     if array.dtype.kind in _NOT_NUMBERS:
         raise _BadColumn(_why_not_numbers(array.dtype))
     return array
@@ -194,14 +209,14 @@ def _why_not_numbers(dtype: np.dtype[Any]) -> str:
     return f"{_NOT_NUMBERS[dtype.kind]}. {how_to_convert(dtype)}"
 
 
-def _stack_objects(array: Any, labels: str) -> Any:
+def _stack_objects(array: Any, fixes: _Fixes) -> Any:
     """Each cell must be a number, or an array or a list of them."""
     if not array.size:
         raise _BadColumn("no rows, and no dtype of numbers. Use x.astype(float).")
     present = [x for x in array.flat if not _is_missing(x)]
     for cell in present:
         if not isinstance(cell, (*_NUMBERS, np.ndarray, list, tuple)):
-            raise _BadColumn(_why_not_a_number(cell, labels))
+            raise _BadColumn(_why_not_a_number(cell, fixes))
     cells = list(map(_cell_as_array, array.flat))
     if len(present) < array.size and any(cell.ndim for cell in cells):
         raise _BadColumn("missing values among arrays. Drop or fill in those rows.")
@@ -213,11 +228,13 @@ def _stack_objects(array: Any, labels: str) -> Any:
             "Batched.from_list(map(np.asarray, x), ragged=True)."
         )
     if any(type(x) is not float for x in array.flat if _is_missing(x)):
-        raise _BadColumn("missing values among objects. Use pd.to_numeric(x).")
+        raise _BadColumn(f"missing values among objects. Use {fixes.parse}.")
     try:
         dtype = common_dtype(cells, "row {}".format)
     except (TypeError, ValueError) as error:
-        raise _BadColumn(f"in {error}") from None
+        raise _BadColumn(
+            f"cells that no one dtype of numbers holds. In {error}"
+        ) from None
     return np.array(cells, dtype).reshape(array.shape + cells[0].shape)
 
 
@@ -237,18 +254,22 @@ def _cell_as_array(cell: Any) -> Any:
         raise _BadColumn("nested lists that are not rectangular. Pad them.") from None
 
 
-def _why_not_a_number(cell: Any, labels: str) -> str:
-    is_text = isinstance(cell, str | bytes)
-    if is_text and not labels:
-        return _why_not_numbers(np.dtype(str))
-    what = "text" if is_text else f"{type(cell).__name__} objects"
+def _why_not_a_number(cell: Any, fixes: _Fixes) -> str:
+    if isinstance(cell, str | bytes):
+        return (
+            f"text. To parse it use {fixes.parse}, and to number the distinct values "
+            f"{fixes.labels}."
+        )
+    what = f"{type(cell).__name__} objects"
+    if isinstance(cell, datetime.date):
+        return f"{what}. Make them dates with {fixes.dates}, and those seconds."
+    if isinstance(cell, datetime.timedelta):
+        return f"{what}. Use [t.total_seconds() for t in x]."
     if hasattr(cell, "__float__"):
         return f"{what}. Use x.astype(float)."
-    if hasattr(cell, "isoformat") and hasattr(cell, "year") and labels:
-        return f"{what}. Make them dates with pd.to_datetime(x), and those numbers."
-    if not labels or type(cell).__hash__ is None:
+    if type(cell).__hash__ is None:
         return f"{what}. Give each number in them a column of its own."
-    return f"{what}. To number the distinct values, use {labels}."
+    return f"{what}. To number the distinct values, use {fixes.labels}."
 
 
 def _share_scalars(arrays: dict[Any, Any], batch_ndim: int) -> dict[Any, Any]:

@@ -154,6 +154,7 @@ class _CallGraph:
         return as_dask(leaf, tuple(chunks)).rechunk(tuple(chunks))
 
     def _spread(self, leaf: Any, item: Shape) -> Any:
+        """Broadcast to the call's batch shape, in its chunks."""
         chunks = (*self._chunks, *((length,) for length in item))
         shape = self._call.shape + item
         return da.broadcast_to(self._aligned(leaf, item), shape, chunks)
@@ -174,6 +175,7 @@ class _CallGraph:
         return da.Array(self._extended(name, layer, others), name, chunks, meta=meta)
 
     def _extended(self, name: str, layer: Any, others: Sequence[Any] = ()) -> Any:
+        """The call's graph, with a `layer` that reads its outcomes and `others`."""
         outcomes = Delayed(self._outcomes[0], self._graph, layer=self._name)
         return HighLevelGraph.from_collections(name, layer, [outcomes, *others])
 
@@ -195,19 +197,19 @@ class _CallGraph:
             self._array(functools.partial(pick, i), value.type)
             for i, value in enumerate(program.body.outputs)
         ]
-        passed = []
-        given = zip(call.leaves, program.batched_inputs, strict=True)
-        shared = zip(self._passed, program.shared_inputs, strict=True)
-        for source, pairs in ("batched", given), ("shared", shared):
-            for i, (leaf, value) in enumerate(pairs):
-                if (source, i) not in program.origins:
-                    leaf = None
-                elif guarded and len(outputs) == 1:  # Nothing else would ever raise.
-                    leaf = self._spread(self._here(leaf), value.shape)
-                    leaf = self._array(dask_tasks.unless_failed, value.type, leaf)
-                elif not is_dask(leaf) or leaf.shape != call.shape + value.shape:
-                    leaf = self._spread(self._here(leaf), value.shape)
-                passed.append(leaf)
+        # With no output but the status, only these can raise for a failed item.
+        must_raise = guarded and len(outputs) == 1
+        sources = {
+            "batched": zip(call.leaves, program.batched_inputs, strict=True),
+            "shared": zip(self._passed, program.shared_inputs, strict=True),
+        }
+        passed = [
+            self._passed_through(leaf, value.type, must_raise)
+            if (source, i) in program.origins
+            else None
+            for source, pairs in sources.items()
+            for i, (leaf, value) in enumerate(pairs)
+        ]
         result = program.result((*outputs, *passed), call.shape, call.device)
 
         def lazy(batch: Batched[Any]) -> Batched[Any]:
@@ -215,17 +217,24 @@ class _CallGraph:
 
         return map_batches(lazy, result)
 
+    def _passed_through(self, leaf: Any, type: ArrayType, must_raise: bool) -> Any:
+        """An argument that the function returns, as a Dask array over all items."""
+        is_ready = is_dask(leaf) and leaf.shape == self._call.shape + type.shape
+        if is_ready and not must_raise:
+            return leaf
+        leaf = self._spread(self._here(leaf), type.shape)
+        return self._array(dask_tasks.unless_failed, type, leaf) if must_raise else leaf
+
     def _here(self, leaf: Any) -> Any:
         return leaf if is_dask(leaf) else move(leaf, self._call.device)
 
     def ok(self) -> Any:
         if self._program.failures:
-            last = functools.partial(dask_tasks.output_of, -1)
-            return self._array(last, FLAG_TYPE)
+            return self._array(dask_tasks.ok_of, FLAG_TYPE)
         return self._spread(self._here(np.ones((), bool)), ())
 
     def raise_failures(self) -> None:
-        (failed,) = self._gathered(dask_tasks.join_failures).compute()
+        failed = self._gathered(dask_tasks.join_failures).compute().failed
         if failed is not None:
             result = self.result(self.pending)
             raise failure_error(
@@ -252,7 +261,9 @@ def _common_chunks(program: Program, call: Call) -> Chunks:
     ends = [{length} for length in call.shape]
     for leaf, value in zip(call.leaves, program.batched_inputs, strict=True):
         if is_dask(leaf):
-            own = leaf.chunks[: leaf.ndim - value.ndim]
+            own = leaf.chunks[
+                : leaf.ndim - value.ndim
+            ]  # They line up at the last axis.
             for axis, sizes in enumerate(own, len(ends) - len(own)):
                 if sum(sizes) == call.shape[axis]:
                     ends[axis].update(end for end in itertools.accumulate(sizes) if end)
@@ -260,6 +271,7 @@ def _common_chunks(program: Program, call: Call) -> Chunks:
 
 
 def _picked(rows: Sequence[Sequence[int]], block: Shape) -> Shape:
+    """A block's entry along each axis, such as its sizes from all chunks' sizes."""
     return tuple(row[i] for row, i in zip(rows, block, strict=True))
 
 

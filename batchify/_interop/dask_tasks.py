@@ -49,6 +49,22 @@ class Chunk(NamedTuple):
     input_shapes: Sequence[Shape]
 
 
+class Outcome(NamedTuple):
+    """What a chunk gives, or several that have been joined.
+
+    Attributes:
+        outputs: Those of the body. Under ``reduce=``, their totals.
+        failed: The items that failed, by their positions in the whole batch.
+        error: For those items alone.
+        ok: Under ``reduce=`` and ``on_error="mask"``, which items counted.
+    """
+
+    outputs: Sequence[Array]
+    failed: Failed | None = None
+    error: Exception | None = None
+    ok: Array | None = None
+
+
 class Work:
     """All that the tasks of one call have in common. Dask does not look inside it."""
 
@@ -66,11 +82,7 @@ def _prepared(pickled: bytes, kind: str) -> tuple[Recipe, Engine]:
     return recipe, Engine(recipe.body, recipe.engine, kind, recipe.folded, alone=True)
 
 
-def run_chunk(chunk: Chunk, work: Work, *arrays: Any) -> tuple[Any, ...]:
-    """The failed items, an error for them, and the outputs.
-
-    Under ``reduce=``, the outputs are the totals and then ``ok``.
-    """
+def run_chunk(chunk: Chunk, work: Work, *arrays: Any) -> Outcome:
     recipe, engine = _prepared(work.recipe, device_kind(work.device))
     device = work.device
     if arrays and not engine.on_host and device_of(arrays[0]) != "cpu":
@@ -79,18 +91,18 @@ def run_chunk(chunk: Chunk, work: Work, *arrays: Any) -> tuple[Any, ...]:
         inputs = _inputs(recipe, chunk, work.shape, arrays, device)
         job = Job(engine, chunk.shape, device, inputs, ())
         if recipe.folded:
-            values, ok, failed = Folding(job).run(work.shared, recipe.name)
-            outputs = [*values, ok]
+            outputs, ok, failed = Folding(job).run(work.shared, recipe.name)
         else:
             outputs = Allocator(engine.output_types)(chunk.shape, device)
             job = job._replace(outputs=list(map(Target, outputs)))
-            alarm = 0 not in chunk.shape and job.run(work.shared, recipe.name)
-            failed = find_failed(outputs[-1], device) if alarm else None
+            any_failed = 0 not in chunk.shape and job.run(work.shared, recipe.name)
+            failed, ok = find_failed(outputs[-1], device) if any_failed else None, None
     if failed is None:
-        return None, None, *outputs
+        return Outcome(outputs, ok=ok)
     place = np.unravel_index(failed.indices, chunk.shape)
     failed = failed._replace(indices=_flat(place, chunk.origin, work.shape))
-    return failed, failure_error(failed, recipe.failures, work.shape, None), *outputs
+    error = failure_error(failed, recipe.failures, work.shape, None)
+    return Outcome(outputs, failed, error, ok)
 
 
 def _inputs(
@@ -116,35 +128,41 @@ def _flat(place: Sequence[Any], origin: Shape, whole: Shape) -> Any:
     return flat
 
 
-def output_of(position: int, outcome: tuple[Any, ...]) -> Any:
-    return outcome[2:][position]
+def output_of(position: int, outcome: Outcome) -> Array:
+    return outcome.outputs[position]
 
 
-def output_or_raise(position: int, outcome: tuple[Any, ...]) -> Any:
-    return unless_failed(outcome, output_of(position, outcome))
+def output_or_raise(position: int, outcome: Outcome) -> Array:
+    return unless_failed(outcome, outcome.outputs[position])
 
 
-def unless_failed(outcome: tuple[Any, ...], array: Array) -> Array:
-    if outcome[1] is not None:
-        raise outcome[1]
+def unless_failed(outcome: Outcome, array: Array) -> Array:
+    if outcome.error is not None:
+        raise outcome.error
     return array
 
 
-def join_failures(*outcomes: tuple[Any, ...]) -> tuple[Failed | None]:
+def ok_of(outcome: Outcome) -> Array:
+    """Without ``reduce=``, the mask is the body's last output."""
+    return outcome.outputs[-1] if outcome.ok is None else outcome.ok
+
+
+def join_failures(*outcomes: Outcome) -> Outcome:
     """The outcome of several chunks, with nothing but their failed items."""
-    return (join_failed([failed for failed, *_ in outcomes if failed is not None]),)
+    parts = [outcome.failed for outcome in outcomes if outcome.failed is not None]
+    return Outcome((), join_failed(parts))
 
 
-def combine(reduction: Reduction, *outcomes: tuple[Any, ...]) -> tuple[Any, ...]:
+def combine(reduction: Reduction, *outcomes: Outcome) -> Outcome:
     """The outcome of several chunks under ``reduce=``, without their ``ok``."""
-    stacks = [outcome[2:-1] for outcome in outcomes]
-    device = device_of(stacks[0][0]) if stacks[0] else "cpu"
+    totals = outcomes[0].outputs
+    device = device_of(totals[0]) if totals else "cpu"
     tree = Tree(reduction, device)
     with on_device(device), np.errstate(all="ignore"):
-        for number, values in enumerate(stacks):
-            tree.add(number, [move(x, device)[None].copy() for x in values])
-        return *join_failures(*outcomes), None, *tree.finish(), None
+        for number, outcome in enumerate(outcomes):
+            tree.add(number, [move(x, device)[None].copy() for x in outcome.outputs])
+        return join_failures(*outcomes)._replace(outputs=tree.finish())
 
 
-def as_totals(outcome: tuple[Any, ...], ok: Array | None, device: str) -> Totals:
-    return Totals([move(x, device) for x in outcome[2:-1]], ok, outcome[0])
+def as_totals(outcome: Outcome, ok: Array | None, device: str) -> Totals:
+    return Totals([move(x, device) for x in outcome.outputs], ok, outcome.failed)

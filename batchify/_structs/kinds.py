@@ -17,7 +17,9 @@ Columns = dict[Any, list[Any]]
 Flatten = Callable[[Any], tuple[Iterable[Any], Any]]
 Unflatten = Callable[[Any, Sequence[Any]], Any]
 
-_CACHED_HASH = "_attrs_cached_hash"
+_CACHED_HASH = (
+    "_attrs_cached_hash"  # Where attrs keeps it. It is no field, and is reset.
+)
 _MAX_REMEMBERED_CLASSES = 1024
 
 

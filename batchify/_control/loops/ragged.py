@@ -19,6 +19,8 @@ def holds_ragged(trace: BranchingTrace, xs: Any) -> bool:
 
 
 class RaggedScan:
+    """One call of `scan` along ragged arrays."""
+
     def __init__(
         self,
         trace: BranchingTrace,
@@ -30,6 +32,7 @@ class RaggedScan:
     ) -> None:
         self._trace, self._step, self._reverse = trace, step, bool(reverse)
         self._loop = LoopState(trace, init, step)
+        # The state as it was given, once `_with_first_step_apart` has converted it.
         self._weak_start: LoopState | None = None
         sequences, self._x_tree = self._loop.split(xs, "xs")
         self._arrays = [x for x in sequences if isinstance(x, RaggedArray)]
@@ -70,8 +73,10 @@ class RaggedScan:
 
         def step() -> tuple[Any, Any]:
             start = wrap(self._extent.length) - 1 if self._reverse else 0
-            state = weak.first_state() if weak and wrap(at) == start else None
-            state = loop.state(given) if state is None else state
+            if weak and wrap(at) == start:  # This is traced as a branch.
+                state = weak.first_state()
+            else:
+                state = loop.state(given)
             return require_pair(self._step(state, self._row(at)))
 
         with loop.inputs(scope) as given:

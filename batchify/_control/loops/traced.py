@@ -1,4 +1,7 @@
-"""Traces the body of a loop once, into a ``loop`` node."""
+"""`scan` and `while_loop` in a trace: each becomes one ``loop`` node.
+
+The body is traced until the types of the state stop changing, which `carry` explains.
+"""
 
 import operator
 from collections.abc import Sequence
@@ -58,6 +61,8 @@ def too_many_steps(max_steps: int) -> str:
 
 
 class Scan:
+    """One call of `scan` along arrays of a fixed length."""
+
     def __init__(
         self,
         trace: BranchingTrace,
@@ -78,19 +83,17 @@ class Scan:
             while (found := self._trace_body()) is None:
                 continue
         except ShapeGrows as grown:
-            return (
-                self._with_first_step_apart()
-                if self._count
-                else refuse_change(*grown.args)
-            )
+            if not self._count:
+                refuse_change(*grown.args)
+            return self._with_first_step_apart()
         body, y_tree = found
         first = [*loop.as_values(loop.first), *loop.positions()]
         states = len(first)
         if not self._count:
-            empty = [
-                wrap(np.empty((0, *y.shape), y.dtype))
-                for y in body.outputs[1 + states :]
-            ]
+            ys = body.outputs[
+                1 + states :
+            ]  # They follow the loop's flag and its state.
+            empty = [wrap(np.empty((0, *y.shape), y.dtype)) for y in ys]
             return loop.first_state(), loop.join(y_tree, empty)
         if loop.rounds_first_state():
             return self._with_first_step_apart()
@@ -111,6 +114,7 @@ class Scan:
         return self._loop.join(self._x_tree, leaves)
 
     def _trace_body(self) -> tuple[Graph, TreeDef] | None:
+        """The body and the structure of ``y``. None if the state's types changed."""
         loop = self._loop
         with self._trace.loop_body(self._count) as (scope, position):
             with loop.inputs(scope) as given:
