@@ -33,6 +33,7 @@ AS_IN_C = ContextVar("batchify_math_as_in_c", default=False)
 
 _DOMAIN = "math domain error"
 _RANGE = "math range error"
+_MOST_PARTIALS = 4  # Of `fsum`.
 
 
 def _traces(*functions: Function) -> Callable[[Function], Function]:
@@ -120,9 +121,12 @@ def _has_no_power(x: Any, y: Any) -> Any:
 _FACTORIALS = np.array([math.factorial(n) for n in range(23)], float)
 
 
+def sign_of_gamma(x: Any) -> Any:
+    return np.where((x < 0) & (np.floor(x) % 2 == 1), -1.0, 1.0)
+
+
 def gamma_of(x: Any) -> Any:
-    negative = (x < 0) & (np.floor(x) % 2 == 1)
-    rounded = np.where(negative, -1.0, 1.0) * np.exp(bind("gammaln", x))
+    rounded = sign_of_gamma(x) * np.exp(bind("gammaln", x))
     listed = (np.floor(x) == x) & (x >= 1) & (x <= len(_FACTORIALS))
     position = np.where(listed, x - 1, 0).astype(np.int64)
     exact = np.where(listed, bind("gather", _FACTORIALS, position), rounded)
@@ -220,16 +224,13 @@ def _fsum(terms: Iterable[Any]) -> Any:
         x = _scalar(term, float)
         plain = plain + x
         for position, y in enumerate(partials):
-            total = x + y
+            total = x + y  # Knuth's two-sum also gives its rounding error.
             taken = total - x
             partials[position], x = (x - (total - taken)) + (y - taken), total
         partials.append(x)
         if len(partials) > _MOST_PARTIALS:
             partials[:2] = [partials[0] + partials[1]]
     return as_python(np.where(np.isfinite(plain), sum(partials), plain))
-
-
-_MOST_PARTIALS = 4
 
 
 @_traces(math.modf)

@@ -190,7 +190,7 @@ def test_a_few_from_a_large_population(engine):
     weights = np.arange(300) / np.arange(300).sum()
 
     def f(rng):
-        few = rng.choice(10**12, 4, replace=False)
+        few = rng.choice(10**12, 4, replace=False, shuffle=False)
         return few, rng.choice(300, 40, False), rng.choice(300, 3, False, weights)
 
     few, many, weighted = draw(engine, f, 2000)

@@ -2,6 +2,10 @@
 
 Axes under one mask line up as they are. Otherwise the selected elements are moved, and
 an item fails where the counts do not fit, as it would in NumPy.
+
+*Labels* say which axes meet, as in ``einsum``: for ``a @ b`` they might be
+``["row", "sum"]`` and ``["sum", "column"]``. An axis's *bound* is its length in the
+whole.
 """
 
 from collections import defaultdict
@@ -125,11 +129,13 @@ def align(
 
 
 def _common_axis(axes: list[tuple[Mask, int]], broadcasts: bool) -> tuple[Mask, int]:
+    """The mask and the bound to move all to: of a plain axis, or else the shortest."""
     axes = [x for x in dict.fromkeys(axes) if not (broadcasts and x == (None, 1))]
     if fixed := [x for x in axes if x[0] is None]:
         return fixed[0]
     if len(axes) == 1 or not broadcasts:
         return min(axes, key=lambda x: x[1])
+    # Any of them may have the length 1 in some item, and then takes another's.
     lengths = (length_of(mask) for mask, _ in axes)
     length = reduce(lambda a, b: np.where(a == 1, b, a), lengths)
     bound = max(bound for _, bound in axes)

@@ -53,7 +53,7 @@ def elementwise(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(function, np.ufunc) and len(args) > function.nin:
         args, out = args[: function.nin], args[function.nin :]
     elif function in (np.clip, np.round, np.around, np.fix):
-        at = {np.clip: 3, np.fix: 1}.get(function, 2)
+        at = {np.clip: 3, np.fix: 1}.get(function, 2)  # The position of `out`.
         args, out = args[:at], args[at] if len(args) > at else out
     outs = [] if out is None else list(out) if isinstance(out, tuple) else [out]
     where = kwargs.pop("where", True)
@@ -107,6 +107,7 @@ def _apply(function: Function, args: Any, kwargs: dict[str, Any]) -> list[Array]
 
 
 def _with_repeats(x: Array) -> Array:
+    """The whole, with its first selected element in the place of each left out."""
     whole = whole_of(x)
     for axis, mask in enumerate(masks_of(x)):
         if mask is not None:
@@ -116,10 +117,9 @@ def _with_repeats(x: Array) -> Array:
 
 
 def _like(whole: Array, operands: list[Array], masks: list[Mask]) -> Array:
+    """An operand itself if it came back, as in ``x.astype(x.dtype, copy=False)``."""
     same = (x for x in operands if isinstance(x, Selection) and x._whole is whole)
-    return next(
-        same, selected(whole, masks)
-    )  # As for ``x.astype(x.dtype, copy=False)``.
+    return next(same, selected(whole, masks))
 
 
 @rule("numpy", "where")
@@ -174,7 +174,7 @@ def copyto(
 @rule("numpy", "polyval digitize")
 def looked_up(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Each element of one argument is looked up in the others, which are fixed."""
-    at = 0 if function in (np.digitize, np.interp, np.isin) else 1
+    at = 0 if function in (np.digitize, np.interp) else 1
     others = [*args[:at], *args[at + 1 :], *kwargs.values()]
     if len(args) <= at or next(selections_in(others), None) is not None:
         return NotImplemented

@@ -44,7 +44,7 @@ from batchify._tracing import (
     wrap,
 )
 
-_DEEPEST = 32
+_DEEPEST = 32  # How far `_in_shape` follows a chain of operations.
 
 
 class _Translation(NamedTuple):
@@ -139,14 +139,10 @@ def _position(index: Any, mask: Mask, bound: int, axis: int) -> Any:
 def _sliced(taken: slice, mask: Mask, bound: int) -> tuple[slice, Mask]:
     """A slice for the whole, and the mask of what that gives."""
     step = static_value(taken.step, "the step of a slice")
-    start, stop, step = (
-        taken.start,
-        taken.stop,
-        1 if step is None else operator.index(step),
-    )
-    if mask is None and all(
-        known_value(x) is not None for x in (start, stop) if x is not None
-    ):
+    start, stop = taken.start, taken.stop
+    step = 1 if step is None else operator.index(step)
+    given_ends = [x for x in (start, stop) if x is not None]
+    if mask is None and all(known_value(x) is not None for x in given_ends):
         return map_matrices(known_value, taken), None
     if not step:
         raise ValueError("slice step cannot be zero")
@@ -167,13 +163,13 @@ def _sliced(taken: slice, mask: Mask, bound: int) -> tuple[slice, Mask]:
     return way, value_of(chosen[way])
 
 
-def _within(bound: Any, length: Any, backwards: bool) -> Any:
-    """A bound of a slice as Python takes it, counted from the front and clipped."""
-    if as_array(bound).dtype.kind not in "biu" or as_array(bound).ndim:
+def _within(end: Any, length: Any, backwards: bool) -> Any:
+    """An end of a slice as Python takes it, counted from the front and clipped."""
+    if as_array(end).dtype.kind not in "biu" or as_array(end).ndim:
         raise TypeError("slice indices must be integers or None")
-    bound = astype(bound, np.int64)
-    bound = call_numpy(np.where, bound < 0, bound + length, bound)
-    return np.clip(bound, -backwards, length - backwards)
+    end = astype(end, np.int64)
+    end = call_numpy(np.where, end < 0, end + length, end)
+    return np.clip(end, -1, length - 1) if backwards else np.clip(end, 0, length)
 
 
 @rule("operator", "getitem")
@@ -207,11 +203,13 @@ def setitem(_: Function, x: Array, key: Any, value: Any) -> None:
             if mask
         ]
         return assign_rows(place.view, rows, new, [*place.indices, *flags])
-    if not any(picked) or (
-        not isinstance(rows, Value) and np.unique(rows).size == rows.size
-    ):
+    if not any(picked) or _are_distinct(rows):
         return view.write(new, rows)
     return view.write(_scattered(view.read(), rows, new, all_of(picked)))
+
+
+def _are_distinct(rows: Data) -> bool:
+    return not isinstance(rows, Value) and np.unique(rows).size == rows.size
 
 
 def _in_shape(x: Value, shape: Shape, done: dict[Value, Data], depth: int = 0) -> Data:

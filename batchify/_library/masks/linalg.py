@@ -9,22 +9,21 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from batchify._ir import real_dtype
-from batchify._library.derivatives import differentiate_as
+from batchify._ir import Value, real_dtype
 from batchify._library.masks.aligning import align, operand
 from batchify._library.masks.rules import rule
 from batchify._library.masks.series import packed
 from batchify._library.numpy.define import Array, astype
 from batchify._library.numpy.linalg.least_squares import (
-    residual_sums,
+    lapack_cutoff,
+    minimum_norm_solution,
+    residuals_unless,
     truncated_inverse,
 )
 from batchify._library.numpy.linalg.operands import (
-    adjoint,
     in_double,
     numpy_operands,
     require_finite,
-    squared_magnitude,
 )
 from batchify._library.numpy.selection import (
     Selection,
@@ -35,7 +34,7 @@ from batchify._library.numpy.selection import (
     selected,
     whole_of,
 )
-from batchify._tracing import Function, call_numpy, fail_if, name_of
+from batchify._tracing import Function, call_numpy, fail_if, name_of, wrap
 
 
 def _error_of(function: Function) -> type[Exception]:
@@ -82,43 +81,19 @@ def solve(function: Function, a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
     stack = range(-max(a.ndim, b.ndim), -2)
     of_b = ["side"] if b.ndim == 1 else [*range(-b.ndim, -2), "side", "column"]
     labels = [[*range(-a.ndim, -2), "side", "side"], of_b]
-    (a, b), masks = align(
-        [_square(a, _error_of(function)), b], labels, broadcasting=stack
-    )
-    whole = _block_diagonal(a)
-    x = call_numpy(
-        function, (whole, *lower) if is_factor else whole, filled(b, 0), *args, **kwargs
-    )
+    a = _square(a, _error_of(function))
+    (a, b), masks = align([a, b], labels, broadcasting=stack)
+    left = (_block_diagonal(a), *lower) if is_factor else _block_diagonal(a)
+    x = call_numpy(function, left, filled(b, 0), *args, **kwargs)
     return selected(x, [masks[k] for k in (*stack, *of_b[-min(b.ndim, 2) :])])
 
 
-class _Svd:
-    """That of the whole of a matrix, in double precision.
+def _own_values(a: Array) -> Value:
+    """The mask of those singular values of the whole that are the selection's.
 
-    Attributes:
-        real: Which singular values are the selection's. The others are rounding errors.
+    The others are rounding errors, which may exceed a small cutoff.
     """
-
-    def __init__(self, a: Array) -> None:
-        (whole,) = numpy_operands(filled(a, 0))
-        self.dtype, self.whole = whole.dtype, in_double(whole)
-        self.u, self.s, self.vh = np.linalg.svd(self.whole, full_matrices=False)
-        self.longest = np.maximum(*a.shape)
-        self.real = prefix(np.minimum(*a.shape), len(self.s))
-
-    def above(self, cutoff: Any) -> Array:
-        return (self.s > cutoff) & all_of([self.real])
-
-    def values(self) -> Array:
-        return selected(astype(self.s, real_dtype(self.dtype)), [self.real])
-
-    def inverse(self, kept: Array) -> Array:
-        return truncated_inverse(self.whole, self.u, self.s, self.vh, kept)
-
-    def solve(self, b: Array, kept: Array) -> Array:
-        parts = (adjoint(self.u) @ b).T / self.s
-        x = adjoint(self.vh) @ np.where(kept, parts, 0).T
-        return differentiate_as(x, lambda: self.inverse(kept) @ b)
+    return prefix(np.minimum(*a.shape), min(whole_of(a).shape))
 
 
 def _is_matrix(a: Array) -> bool:
@@ -130,17 +105,18 @@ def _is_matrix(a: Array) -> bool:
 def svdvals(function: Function, a: Any, /) -> Any:
     if not _is_matrix(a := operand(a)):
         return NotImplemented
-    values = call_numpy(function, filled(a, 0))
-    return selected(values, [prefix(np.minimum(*a.shape), len(values))])
+    return selected(call_numpy(function, filled(a, 0)), [_own_values(a)])
 
 
 @rule("numpy.linalg", "pinv")
 def pinv(_: Function, a: Any, rcond: Any = 1e-15) -> Any:
     if not _is_matrix(a := operand(a)) or rcond is None:
         return NotImplemented
-    svd = _Svd(a)
-    whole = astype(svd.inverse(svd.above(rcond * svd.s[0])), svd.dtype)
-    return selected(whole, masks_of(a)[::-1])
+    (whole,) = numpy_operands(filled(a, 0))
+    u, s, vh = np.linalg.svd(in_double(whole), full_matrices=False)
+    kept = (s > rcond * s[0]) & wrap(_own_values(a))
+    inverse = truncated_inverse(in_double(whole), u, s, vh, kept)
+    return selected(astype(inverse, whole.dtype), masks_of(a)[::-1])
 
 
 @rule("numpy.linalg", "matrix_rank")
@@ -151,26 +127,28 @@ def matrix_rank(_: Function, A: Any, tol: Any = None) -> Any:
         np.linalg.matrix_rank(np.zeros((0, 1)))
     except ValueError as error:  # In older versions of NumPy.
         fail_if(a.size == 0, ValueError, str(error))
-    svd = _Svd(a)
-    default = svd.s[0] * svd.longest * np.finfo(svd.dtype).eps
-    return np.sum(svd.above(default if tol is None else tol))
+    (whole,) = numpy_operands(filled(a, 0))
+    s = np.linalg.svdvals(in_double(whole))
+    if tol is None:
+        tol = s[0] * np.maximum(*a.shape) * np.finfo(whole.dtype).eps
+    return np.sum((s > tol) & wrap(_own_values(a)))
 
 
 def _fit(a: Array, b: Array, rcond: Any, error: type[Exception]) -> tuple[Array, ...]:
     """The solution, each column's squared misfit, the rank, and the singular values."""
     of_b = ["row", "side"][: b.ndim]
     (a, b), masks = align([a, b], [["row", "column"], of_b], error=error)
-    dtype = numpy_operands(whole_of(a), whole_of(b))[0].dtype
-    svd, right = _Svd(a.astype(dtype)), in_double(astype(filled(b, 0), dtype))
-    kept = svd.above(rcond * svd.s[0])
-    x = svd.solve(right, kept)
-    misfit = np.sum(squared_magnitude(right - svd.whole @ x), axis=0)
+    left, right = numpy_operands(filled(a, 0), filled(b, 0))
+    own_values, dtype = _own_values(a), left.dtype
+    x, misfit, rank, s = minimum_norm_solution(
+        in_double(left), in_double(right), rcond, wrap(own_values)
+    )
     columns = [masks[k] for k in of_b[1:]]
     return (
         selected(astype(x, dtype), [masks["column"], *columns]),
         selected(astype(misfit, real_dtype(dtype)), columns),
-        np.sum(kept),
-        svd.values(),
+        rank,
+        selected(astype(s, real_dtype(dtype)), [own_values]),
     )
 
 
@@ -179,11 +157,8 @@ def lstsq(_: Function, a: Any, b: Any, rcond: Any = None) -> Any:
     a, b = operand(a), operand(b)
     if not _is_matrix(a) or b.ndim not in (1, 2):
         return NotImplemented
-    eps = np.finfo(np.float64).eps
-    rcond = eps * np.maximum(*a.shape) if rcond is None else rcond
-    # LAPACK takes any other cutoff to mean the unit roundoff.
-    rcond = call_numpy(np.where, (rcond > 0) & (rcond < 1), rcond, eps / 2)
-    x, misfit, rank, s = _fit(a, b, rcond, LinAlgError)
+    cutoff = lapack_cutoff(rcond, np.maximum(*a.shape))
+    x, misfit, rank, s = _fit(a, b, cutoff, LinAlgError)
     rows, columns = a.shape
     misfit = misfit.flatten()
     is_given = np.full_like(misfit, (rank == columns) & (rows > columns), bool)
@@ -193,11 +168,8 @@ def lstsq(_: Function, a: Any, b: Any, rcond: Any = None) -> Any:
 @rule("numpy", "polyfit")
 def polyfit(_: Function, x: Any, y: Any, deg: int, *, w: Any = None) -> Any:
     arrays = [operand(v) + 0.0 for v in (x, y, w) if v is not None]
-    if (
-        arrays[0].ndim != 1
-        or arrays[1].ndim not in (1, 2)
-        or (arrays[2:] and arrays[2].ndim != 1)
-    ):
+    x, y, *weights = arrays
+    if y.ndim not in (1, 2) or any(each.ndim != 1 for each in (x, *weights)):
         return NotImplemented
     labels = [range(v.ndim) for v in arrays]
     (x, y, *weights), _masks = align(arrays, labels, error=TypeError)
@@ -222,13 +194,12 @@ def scipy_lstsq(_: Function, a: Any, b: Any, cond: Any = None) -> Any:
     if isinstance(misfit, Selection):
         return NotImplemented
     rows, columns = a.shape
-    # To use the residues fails an item without any, as if for one column of rank 0.
-    has_residues = (rank == columns) & (rows > columns)
-    return x, residual_sums(misfit[()], np.empty((2, 1)), has_residues), rank.item(), s
+    are_empty = (rank != columns) | (rows <= columns)
+    return x, residuals_unless(are_empty, misfit[()]), rank.item(), s
 
 
 def _is_tall(a: Array) -> bool:
-    """Whether it is a matrix of some rows, from more than it has columns."""
+    """Whether only its rows are selected, from more than it has columns."""
     if not _is_matrix(a) or not masks_of(a)[0] or masks_of(a)[1]:
         return False
     return bool(len(whole_of(a)) > a.shape[1])

@@ -80,7 +80,7 @@ def _axes_of(function: Function, shape: Any) -> tuple[list[Mask], tuple[int, ...
     return [mask for mask, _ in axes], tuple(bound for _, bound in axes)
 
 
-def _uniform(function: Function, /, shape: Any, *args: Any, **kwargs: Any) -> Array:
+def _constant(function: Function, /, shape: Any, *args: Any, **kwargs: Any) -> Array:
     masks, bounds = _axes_of(function, shape)
     kwargs.pop("like", None)
     args = static_value(args, f"an argument of {name_of(function)}")
@@ -88,7 +88,7 @@ def _uniform(function: Function, /, shape: Any, *args: Any, **kwargs: Any) -> Ar
 
 
 for _function in (np.zeros, np.ones, np.empty):
-    implements(_function)(partial(_uniform, _function))
+    implements(_function)(partial(_constant, _function))
 
 _plain_full, _plain_linspace = lookup(np.full), lookup(np.linspace)
 
@@ -140,15 +140,11 @@ def linspace(start: Any, stop: Any, num: Any = 50, *args: Any, **kwargs: Any) ->
         return _plain_linspace(start, stop, num, *args, **kwargs)
     mask, bound = _axis_of(np.linspace, num)
     dtype = call_numpy(np.linspace, start, stop, 2).dtype
-    start, stop, numbers = (
-        astype(start, dtype),
-        astype(stop, dtype),
-        numbers_under(mask, bound),
-    )
+    start, stop = astype(start, dtype), astype(stop, dtype)
+    numbers = numbers_under(mask, bound)
     intervals = np.maximum(num - bool(kwargs.get("endpoint", True)), 1)
-    points = (
-        astype(numbers, dtype) * ((stop - start) / astype(intervals, dtype)) + start
-    )
+    spacing = (stop - start) / astype(intervals, dtype)
+    points = astype(numbers, dtype) * spacing + start
     return selected(np.where(numbers == intervals, stop, points), [mask])
 
 

@@ -110,6 +110,7 @@ def by_count(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 def _traced_whole(x: BatchedMatrix) -> Any:
+    """Its whole, made to differ between items so that the real function cannot run."""
     masks = distinct_masks([x]) if isinstance(x, Selection) else []
     return np.where(wrap(masks[0])[0], whole_of(x), whole_of(x)) if masks else x
 
@@ -136,6 +137,7 @@ def _on_one_path(function: Function, args: Any, kwargs: dict[str, Any]) -> Any:
             arrays[key][...] = copy
 
     def resizable(x: BatchedMatrix) -> Any:
+        """As a selection, which merges with those of other lengths on other paths."""
         for key, copy in copies.items():
             if may_alias(x, copy):
                 instead_of_a_view(function, x, arrays[key])

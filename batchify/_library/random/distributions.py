@@ -10,7 +10,7 @@ from batchify._library.random.rejection import (
     poisson_draws,
 )
 from batchify._library.random.stream import (
-    Source,
+    StreamReader,
     floats,
     non_negative,
     positive,
@@ -25,24 +25,21 @@ from batchify._tracing import as_matrix, cast, current_trace, fail_if
 _LARGEST_MEAN = 2.0**63 - 10 * 2.0**31.5  # So that a count fits into 64 bits.
 
 
-class Distributions(Source):
+class Distributions(StreamReader):
     __slots__ = ()
 
     def random(self, size: Any = None, dtype: Any = float, out: Any = None) -> Any:
-        shape = shape_of_draws(size, *[out] * (out is not None))
-        return floats(self._uniform(shape, dtype), size, out)
+        return floats(self._uniform(shape_of_draws(size, out), dtype), size, out)
 
     def standard_normal(
         self, size: Any = None, dtype: Any = float, out: Any = None
     ) -> Any:
-        shape = shape_of_draws(size, *[out] * (out is not None))
-        return floats(self._normal(shape, dtype), size, out)
+        return floats(self._normal(shape_of_draws(size, out), dtype), size, out)
 
     def standard_exponential(
         self, size: Any = None, dtype: Any = float, method: str = "zig", out: Any = None
     ) -> Any:
-        shape = shape_of_draws(size, *[out] * (out is not None))
-        return floats(self._exponential(shape, dtype), size, out)
+        return floats(self._exponential(shape_of_draws(size, out), dtype), size, out)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
         low = cast(low, float)
@@ -53,9 +50,8 @@ class Distributions(Source):
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         loc, scale = cast(loc, float), non_negative(scale, "scale")
-        return floats(
-            loc + scale * self._normal(shape_of_draws(size, loc, scale)), size
-        )
+        standard = self._normal(shape_of_draws(size, loc, scale))
+        return floats(loc + scale * standard, size)
 
     def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
         return floats(np.exp(self.normal(mean, sigma, size)), size)
@@ -81,7 +77,7 @@ class Distributions(Source):
         self, shape: Any, size: Any = None, dtype: Any = float, out: Any = None
     ) -> Any:
         a = non_negative(shape, "shape")
-        log = self._log_gamma(a, shape_of_draws(size, a, *[out] * (out is not None)))
+        log = self._log_gamma(a, shape_of_draws(size, a, out))
         return floats(cast(np.exp(log), precision_of(dtype)), size, out)
 
     def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:

@@ -31,12 +31,11 @@ class TracedGenerator(Distributions):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.random.Generator, name):
             raise AttributeError(f"'Generator' object has no attribute {name!r}")
-        known = [
-            each for each in dir(TracedGenerator) if hasattr(np.random.Generator, each)
-        ]
+        methods = {*dir(TracedGenerator)} & {*dir(np.random.Generator)}
+        public = sorted(each for each in methods if not each.startswith("_"))
         refuse(
             f"Generator.{name} cannot be batched",
-            f"Build it from {', '.join(n for n in known if not n.startswith('_'))}, "
+            f"Build it from {', '.join(public)}, "
             "or draw outside the function and pass a batch in.",
         )
 
@@ -67,6 +66,8 @@ class TracedGenerator(Distributions):
         shape = shape_of_draws(size, span)
         a, b, c, d = self._blocks(math.prod(shape))
         top, bottom = joined(a, b).reshape(shape), joined(c, d).reshape(shape)
+        # The offset is the highest word of the product ``(top, bottom) * span``. A span
+        # of 0 stands for 2**64.
         middle = top * span
         carry = middle + multiply_high(bottom, span) < middle
         offset = np.where(span == 0, top, multiply_high(top, span) + carry)
@@ -97,11 +98,8 @@ class TracedGenerator(Distributions):
             variances, axes = np.linalg.eigh(cov)
             if check_valid == "raise":
                 invalid = np.any(variances < -tol) | ~np.allclose(cov, cov.T, tol, tol)
-                fail_if(
-                    invalid,
-                    ValueError,
-                    "covariance is not symmetric positive-semidefinite.",
-                )
+                message = "covariance is not symmetric positive-semidefinite."
+                fail_if(invalid, ValueError, message)
             root = (axes * np.sqrt(abs(variances))) @ axes.T
         return mean + self._normal(shape_of_draws(size) + mean.shape) @ root.T
 
@@ -117,6 +115,7 @@ class TracedGenerator(Distributions):
         replace: bool = True,
         p: Any = None,
         axis: int = 0,
+        shuffle: bool = True,  # Without it any order will do, so a random one does.
     ) -> Any:
         a, shape = as_matrix(a), shape_of_draws(size)
         count = a.shape[axis] if a.shape else operator.index(a)
@@ -127,26 +126,19 @@ class TracedGenerator(Distributions):
             p = non_negative(p, "a probability")
             if p.shape != (count,):
                 raise ValueError("a and p must have same size")
-            fail_if(
-                ~(abs(p.sum() - 1) <= math.sqrt(np.finfo(precision).eps)),
-                ValueError,
-                "probabilities do not sum to 1",
-            )
+            sums_to_one = abs(p.sum() - 1) <= math.sqrt(np.finfo(precision).eps)
+            fail_if(~sums_to_one, ValueError, "probabilities do not sum to 1")
         if not replace:
             possible = count if p is None else np.count_nonzero(p)
-            fail_if(
-                possible < math.prod(shape),
-                ValueError,
-                "too few to choose from without replacement",
-            )
+            message = "too few to choose from without replacement"
+            fail_if(possible < math.prod(shape), ValueError, message)
             chosen = self._distinct(count, math.prod(shape), p).reshape(shape)
         elif p is None:
             chosen = self.integers(count, size=shape)
         else:
             edges = np.cumsum(p)
-            chosen = np.searchsorted(
-                edges[:-1], edges[-1] * self._uniform(shape), "right"
-            )
+            points = edges[-1] * self._uniform(shape)
+            chosen = np.searchsorted(edges[:-1], points, "right")
         return np.take(a, chosen, axis) if a.shape else whole_numbers(chosen, size)
 
     def _distinct(self, count: int, size: int, p: Any) -> Any:

@@ -39,8 +39,9 @@ def log_gamma_draws(a: Any, tries: Tries) -> Any:
         return ~(np.log(v) < log_ratio), 3 * np.log1p(w)
 
     spare, _ = tries(0)
-    _, cube = iterate(attempt, _MOST_TRIES, np.isfinite(d + spare), 0.0)
-    log = np.log(d) + cube
+    _, log_cube = iterate(attempt, _MOST_TRIES, np.isfinite(d + spare), 0.0)
+    log = np.log(d) + log_cube
+    # A draw for a + 1, times a uniform one to the power 1 / a, is a draw for a.
     log = where_rare(shape < 1, lambda: log + np.log(spare) / abs(shape), log)
     return _with_slope(log, a)
 
@@ -93,10 +94,11 @@ def binomial_draws(n: Any, p: Any, tries: Tries) -> Any:
         hat = -0.0873 + 0.0248 * b + 0.01 * p, b, trials * p + 0.5
         peak = log_mass(np.floor((trials + 1) * p))
         height = peak + np.log((2.83 + 5.1 / b) * spread)
-        return _transformed(
-            lambda k: np.where(k <= trials, log_mass(k) - height, -np.inf),
-            *(hat, tries, is_open),
-        )
+
+        def below_hat(k: Any) -> Any:
+            return np.where(k <= trials, log_mass(k) - height, -np.inf)
+
+        return _transformed(below_hat, hat, tries, is_open)
 
     def ratio(k: Any) -> Any:
         return (trials - k + 1) / k * (p / (1 - p))
@@ -123,10 +125,8 @@ def _counts(
         return (left > mass) & (mass > 1e-20), k, mass, left - mass
 
     (u, _), first = tries(0), np.exp(log_first)
-    is_small, is_large = (
-        mean < _LEAST_MEAN_FOR_REJECTION,
-        mean >= _LEAST_MEAN_FOR_REJECTION,
-    )
+    is_small = mean < _LEAST_MEAN_FOR_REJECTION
+    is_large = mean >= _LEAST_MEAN_FOR_REJECTION  # NaN is neither.
 
     def by_inversion() -> Any:
         return iterate(add_one, 100, is_small & (u > first), 0.0, first, u - first)[1]
@@ -139,7 +139,10 @@ def _counts(
 def _transformed(
     log_mass: Callable[[Any], Any], hat: tuple[Any, ...], tries: Tries, is_open: Any
 ) -> Any:
-    """`log_mass` is relative to the height of the hat function."""
+    """Transformed rejection. `hat` is the papers' a, b and centre of the hat function.
+
+    `log_mass` is relative to its height.
+    """
     a, b, centre = hat
 
     def attempt(count: Any, _: Any) -> tuple[Any, Any]:

@@ -18,7 +18,7 @@ from batchify._library.random.philox import halves, joined, philox
 from batchify._library.random.rejection import Tries
 from batchify._tracing import call_numpy, cast, fail_if, wrap
 
-_BITS_OF_POSITION = np.uint64(48)  # The rest of that word counts tries.
+_BITS_OF_POSITION = np.uint64(48)  # The higher bits of a block's number count tries.
 
 
 @dataclass
@@ -40,7 +40,8 @@ def draw_key(generator: Any) -> NDArray[np.uint32]:
 
 
 def shape_of_draws(size: Any, *parameters: Any) -> Shape:
-    shapes = [parameter.shape for parameter in parameters]
+    """`size`, or else the shape to which the parameters broadcast. None is skipped."""
+    shapes = [x.shape for x in parameters if x is not None]
     if size is None:
         return np.broadcast_shapes(*shapes)
     shape = tuple(map(operator.index, size if np.iterable(size) else [size]))
@@ -63,6 +64,11 @@ def floats(draws: Any, size: Any, out: Any = None) -> Any:
     return to_float(draws) if size is None and not draws.shape else array(draws)
 
 
+def whole_numbers(draws: Any, size: Any) -> Any:
+    """The same, with a Python int."""
+    return draws.item() if size is None and not draws.shape else array(draws)
+
+
 def array(x: Any) -> Any:
     return call_numpy(np.asarray, x)
 
@@ -73,18 +79,13 @@ def non_negative(parameter: Any, name: str) -> Any:
     return parameter
 
 
-def whole_numbers(draws: Any, size: Any) -> Any:
-    """As `floats`."""
-    return draws.item() if size is None and not draws.shape else array(draws)
-
-
 def positive(parameter: Any, name: str) -> Any:
     parameter = cast(parameter, float)
     fail_if(parameter <= 0, ValueError, f"{name} <= 0")
     return parameter
 
 
-class Source:
+class StreamReader:
     """Reads an item's stream.
 
     Attributes:
@@ -128,7 +129,10 @@ class Source:
         return pair
 
     def _units(self, count: int, dtype: np.dtype[Any]) -> list[Any]:
-        """Vectors of numbers in [0, 1), an even number of them, with `count` in all."""
+        """At least `count` numbers in [0, 1), as columns with a row for each block.
+
+        A block gives four singles or two doubles.
+        """
         if dtype == np.float32:
             words = self._blocks(ceil_div(count, 4))
             return [
@@ -140,6 +144,7 @@ class Source:
         return [x.astype(np.int64).astype(dtype) * 2.0**-53 for x in bits]
 
     def _fill(self, columns: list[Any], shape: Shape) -> Any:
+        """An array of that shape, from the columns read row by row."""
         count = math.prod(shape)
         return np.stack(columns[: max(count, 1)], -1).ravel()[:count].reshape(shape)
 
@@ -155,4 +160,4 @@ class Source:
         return self._fill(columns, shape)
 
     def _exponential(self, shape: Shape, dtype: Any = float) -> Any:
-        return 0 - np.log(1 - self._uniform(shape, dtype))
+        return 0 - np.log(1 - self._uniform(shape, dtype))  # Never -0.0.

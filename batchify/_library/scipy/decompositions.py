@@ -3,7 +3,6 @@
 ``overwrite_*``, ``lwork`` and the choice of a driver change no result, and are ignored.
 """
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -30,6 +29,7 @@ from batchify._library.numpy.linalg.operands import (
     scipy_operands,
 )
 from batchify._tracing import cast, fail_if, implements, refuse, static_value
+from batchify._tracing.registry import imported
 
 
 @implements("scipy.linalg.qr")
@@ -79,17 +79,14 @@ def _generalised_eigen(a: Matrix, b: Matrix, kind: int, lower: bool) -> list[Mat
     require_square(b, ValueError)
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(f"wrong b dimensions {b.shape}, should be {a.shape}")
-    a, root = (
-        hermitian_from(a, lower),
-        cholesky_factor(b if lower else adjoint(b), lower=True),
-    )
+    a = hermitian_from(a, lower)
+    root = cholesky_factor(b if lower else adjoint(b), lower=True)
     if kind == 1:
         half = triangular_solve(root, a, lower=True)
-        values, vectors = hermitian_eigen(
-            triangular_solve(root, adjoint(half), lower=True)
-        )
+        reduced = triangular_solve(root, adjoint(half), lower=True)
     else:
-        values, vectors = hermitian_eigen(adjoint(root) @ a @ root)
+        reduced = adjoint(root) @ a @ root
+    values, vectors = hermitian_eigen(reduced)
     if kind == 3:
         return [values, root @ vectors]
     return [values, triangular_solve(adjoint(root), vectors, lower=False)]
@@ -117,9 +114,8 @@ def eigh(
         )
     if type not in (1, 2, 3):
         raise ValueError('"type" keyword only accepts 1, 2, and 3.')
-    a, *metric = scipy_operands(
-        a, *([] if b is None else [b]), check_finite=check_finite
-    )
+    given = [a] if b is None else [a, b]
+    a, *metric = scipy_operands(*given, check_finite=check_finite)
     require_square(a, ValueError)
     if metric:
         values, vectors = _generalised_eigen(a, metric[0], type, bool(lower))
@@ -205,7 +201,7 @@ def lstsq(
     x, misfit, rank, s = minimum_norm_solution(a, b, cond)
     misfit, (rows, columns) = cast(misfit, real_dtype(a.dtype)), a.shape
     # From version 1.18, a deficient rank gives NaN residuals, and not an empty array.
-    if not sys.modules["scipy.linalg"].lstsq(np.zeros((2, 1)), np.zeros(2))[1].size:
+    if not imported("scipy.linalg.lstsq")(np.zeros((2, 1)), np.zeros(2))[1].size:
         return x, residual_sums(misfit, a, rank), rank.item(), s
     misfit = np.where(rank < columns, np.nan, misfit)
     sums = misfit if rows > columns else residual_sums(misfit, a, rank)
@@ -237,22 +233,15 @@ def _refined_rotation(a: Matrix, u: Matrix, s: Matrix, vh: Matrix) -> Matrix:
     if a.shape[-2] < a.shape[-1]:
         return adjoint(_refined_rotation(adjoint(a), adjoint(vh), s, adjoint(u)))
     u, s, vh = map(stopped, (u, s, vh))
-    rows, columns, eye = (
-        s[..., :, None],
-        s[..., None, :],
-        np.eye(s.shape[-1], dtype=bool),
-    )
-    b, q = a @ adjoint(vh), u  # Both are `a` and Q, times V.
+    s_i, s_j, eye = s[..., :, None], s[..., None, :], np.eye(s.shape[-1], dtype=bool)
+    b, q = a @ adjoint(vh), u  # These are `a` and Q, each times V.
     for _ in range(derivative_order()):
         inner, excess = adjoint(q) @ b, adjoint(q) @ q - eye
-        skew = (inner - adjoint(inner) + (rows - columns) * excess / 2) / (
-            rows + columns
-        )
-        step = u @ (
-            (skew if a.dtype.kind == "c" else np.where(eye, 0, skew)) - excess / 2
-        )
+        skew = (inner - adjoint(inner) + (s_i - s_j) * excess / 2) / (s_i + s_j)
+        skew = skew if a.dtype.kind == "c" else np.where(eye, 0, skew)
+        step = u @ (skew - excess / 2)  # It turns, and keeps the columns orthonormal.
         if a.shape[-2] > a.shape[-1]:
-            outside = (b - q @ inner) / columns
+            outside = (b - q @ inner) / s_j
             step = step + outside - u @ (adjoint(u) @ outside)
         q = q + step
     return q @ vh

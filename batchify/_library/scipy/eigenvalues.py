@@ -130,10 +130,8 @@ def schur(
         t, z = np.where(is_above, adjoint(phases) * t * phases, t), z * phases
     if may_vary(a):
         moving_t, moving_z = _refined_form(a, t, z, rows)
-        t, z = (
-            differentiate_as(t, lambda: moving_t),
-            differentiate_as(z, lambda: moving_z),
-        )
+        t = differentiate_as(t, lambda: moving_t)
+        z = differentiate_as(z, lambda: moving_z)
     return t, z, *extra
 
 
@@ -168,13 +166,15 @@ def _refined_form(a: Matrix, t: Matrix, z: Matrix, rows: Matrix) -> Schur:
         return np.where(in_block, x[..., j, j] - x[..., i, i], x[..., i, j]).mT
 
     # In a triangular form, what is above the diagonal of the turn changes no condition.
-    turns, each = units if t.dtype.kind == "c" else units - units.mT, t[..., None, :, :]
-    inverse = LU.of(conditions(each @ turns - turns @ each)).inverse()
+    turns = units if t.dtype.kind == "c" else units - units.mT
+    changes_of_t = t[..., None, :, :] @ turns - turns @ t[..., None, :, :]
+    inverse = LU.of(conditions(changes_of_t)).inverse()
     largest = [np.max(np.abs(x), axis=(-2, -1), keepdims=True) for x in (inverse, t)]
-    inverse = inverse * nan_if(~(largest[0] * largest[1] < eps ** (-2 / 3)))
+    is_well_conditioned = largest[0] * largest[1] < eps ** (-2 / 3)
+    inverse = inverse * nan_if(~is_well_conditioned)
     eye = np.eye(n, dtype=t.dtype)
     for _ in range(derivative_order()):
-        z = z - z @ (adjoint(z) @ z - eye) / 2
+        z = z - z @ (adjoint(z) @ z - eye) / 2  # Unitary again, to one more order.
         angles = -inverse @ conditions((adjoint(z) @ a @ z)[..., None, :, :])
         lower = (angles.mT @ units.reshape(len(i), n * n)).reshape(a.shape)
         z = z + z @ (lower - adjoint(lower))

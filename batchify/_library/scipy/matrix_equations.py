@@ -8,6 +8,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from batchify._library.derivatives import may_vary, stopped
+from batchify._library.numpy.linalg.norms import matrix_norm
 from batchify._library.numpy.linalg.operands import (
     Matrix,
     adjoint,
@@ -17,15 +18,14 @@ from batchify._library.numpy.linalg.operands import (
     scipy_operands,
 )
 from batchify._library.numpy.linalg.per_item import implements_per_item
-from batchify._library.numpy.linalg.schur_form import Schur, as_solution, like
+from batchify._library.numpy.linalg.schur_form import Schur, as_solution, real_like
 from batchify._library.numpy.linalg.solvers import general_solve
 from batchify._library.textbook import riccati, sylvester
 from batchify._library.textbook.stacks import for_each_matrix
 from batchify._tracing import as_matrix, cast, current_trace, fail_if, wrap
 
-_LARGEST_DIRECT = (
-    2  # Above this, a system of n * n unknowns costs more than Schur's form.
-)
+# Above this size, a system of n * n unknowns costs more than the Schur form.
+_LARGEST_DIRECT = 2
 
 
 def on_stacks(f: Callable[..., Matrix], *arrays: Matrix) -> Matrix:
@@ -69,8 +69,8 @@ def _sylvester(a: Matrix, b: Matrix | None, q: Matrix) -> Matrix:
     size = np.maximum(*(np.max(np.abs(stopped(x))) for x in (a, b)))
     least = np.maximum(info.eps * size, info.smallest_normal / info.eps)
     solve = partial(current_trace().enter(sylvester.solve_sylvester), left, right)
-    x = like(solve(stopped(q), least), q)
-    return as_solution(x, lambda x: like(solve(q - a @ x - x @ b), q))
+    x = real_like(solve(stopped(q), least), q)
+    return as_solution(x, lambda x: real_like(solve(q - a @ x - x @ b), q))
 
 
 @implements_per_item("scipy.linalg.solve_discrete_lyapunov")
@@ -94,8 +94,8 @@ def _discrete_lyapunov(a: Matrix, q: Matrix) -> Matrix:
     products = form.values[:, None] * np.conjugate(form.values)
     fail_if(products == 1, LinAlgError, "Singular matrix")
     solve = partial(enter(sylvester.solve_stein), form, form.of_adjoint())
-    x = like(solve(stopped(q)), q)
-    x = as_solution(x, lambda x: like(solve(q - x + a @ x @ adjoint(a)), q))
+    x = real_like(solve(stopped(q)), q)
+    x = as_solution(x, lambda x: real_like(solve(q - x + a @ x @ adjoint(a)), q))
     return x * d * d[:, None]
 
 
@@ -137,22 +137,18 @@ def _riccati_on_stacks(
     return on_stacks(partial(_riccati, is_discrete), *(cast(x, dtype) for x in given))
 
 
-def _one_norms(x: Matrix) -> Matrix:
-    return np.max(np.sum(np.abs(x), axis=-2), axis=-1)
-
-
 def _require_hermitian(name: str, x: Matrix) -> None:
     (x,) = scipy_operands(x, check_finite=False)
-    allowed = 100 * np.finfo(x.dtype).eps * _one_norms(x)
+    allowed = 100 * np.finfo(x.dtype).eps * matrix_norm(x, ord=1)
     message = f"Matrix {name} should be symmetric/hermitian."
-    fail_if(_one_norms(x - adjoint(x)) > allowed, ValueError, message)
+    fail_if(matrix_norm(x - adjoint(x), ord=1) > allowed, ValueError, message)
 
 
 def _require_invertible(name: str, x: Matrix) -> None:
     x = in_double(stopped(x))
     least = np.linalg.svdvals(x)[..., -1]
     message = f"Matrix {name} is numerically singular."
-    fail_if(least <= np.finfo(x.dtype).eps * _one_norms(x), ValueError, message)
+    fail_if(least <= np.finfo(x.dtype).eps * matrix_norm(x, ord=1), ValueError, message)
 
 
 def _riccati(

@@ -22,14 +22,14 @@ from batchify._library.numpy.linalg.operands import (
 from batchify._library.numpy.linalg.per_item import (
     fail_if_unlike_others,
     implements_per_item,
-    real_function,
 )
-from batchify._library.numpy.linalg.schur_form import Schur, as_solution, like
+from batchify._library.numpy.linalg.schur_form import Schur, as_solution, real_like
 from batchify._library.numpy.linalg.solvers import general_solve
 from batchify._library.scipy.matrix_equations import on_stacks
 from batchify._library.textbook.matrix_functions import logarithm, triangular_root
 from batchify._library.textbook.sylvester import solve_sylvester
 from batchify._tracing import as_matrix, cast, current_trace, fail_if, wrap
+from batchify._tracing.registry import imported
 
 _ZERO_FOR_LOGARITHM = 1e-20  # What SciPy puts in the place of a zero eigenvalue.
 _MOST_ROOTS = 1100  # Each halves the logarithm, which may be as large as any float.
@@ -40,7 +40,7 @@ _MOST_ROOTS_FOR_DERIVATIVES = 64
 def _operand(name: str, obj: Any) -> Matrix:
     """In the dtype of the result, which differs between versions of SciPy."""
     a: Matrix = as_matrix(obj)
-    model = real_function(f"scipy.linalg.{name}")(np.eye(2, dtype=a.dtype))
+    model = imported(f"scipy.linalg.{name}")(np.eye(2, dtype=a.dtype))
     is_complex = a.dtype.kind == "c"
     return cast(a, np.result_type(model, 1j) if is_complex else model.real.dtype)
 
@@ -63,9 +63,8 @@ def _principal_form(name: str, a: Matrix, tolerance: Matrix) -> Schur:
         fail_if_unlike_others((values.imag == 0) & (values.real < -tolerance), message)
         return form
     # Real numbers in a complex array: rounding must not choose the side.
-    on_cut = (
-        np.all(a.imag == 0) & (values.real < 0) & (np.abs(values.imag) <= _noise(a))
-    )
+    is_real = np.all(a.imag == 0)
+    on_cut = is_real & (values.real < 0) & (np.abs(values.imag) <= _noise(a))
     return Schur(np.where(np.eye(len(a), dtype=bool) & on_cut, t.real, t), z)
 
 
@@ -81,22 +80,20 @@ def sqrtm(A: Any, disp: bool = True, blocksize: int = 64) -> Any:
 
 def _square_root(a: Matrix) -> Matrix:
     noise = _noise(a)
-    t, z = form = _principal_form("sqrtm", a, noise)
+    t, z = _principal_form("sqrtm", a, noise)
     message = "scipy.linalg.sqrtm did not find the Schur form"
-    fail_if(
-        np.isnan(form.t[0, 0].real) & ~is_not_finite(a), np.linalg.LinAlgError, message
-    )
+    fail_if(np.isnan(t[0, 0].real) & ~is_not_finite(a), np.linalg.LinAlgError, message)
     # The form of a Hermitian matrix is diagonal. If that is singular, what rounding has
     # left above the diagonal would be divided by almost nothing.
     is_noise = np.all(a == adjoint(a)) & ~np.eye(len(a), dtype=bool)
     u = current_trace().enter(triangular_root)(np.where(is_noise, 0, t), noise)
-    return _as_root(like(z @ u @ adjoint(z), a), a, Schur(u, z))
+    return _as_root(real_like(z @ u @ adjoint(z), a), a, Schur(u, z))
 
 
 def _as_root(x: Matrix, a: Matrix, form: Schur) -> Matrix:
     """`x`, whose Schur form is `form`, with derivatives from ``x @ x = a``."""
     solve = partial(current_trace().enter(solve_sylvester), form, form)
-    return as_solution(x, lambda x: like(solve(a - x @ x), a))
+    return as_solution(x, lambda x: real_like(solve(a - x @ x), a))
 
 
 @implements_per_item("scipy.linalg.logm")
@@ -122,9 +119,9 @@ def _logarithm(a: Matrix) -> Matrix:
         log = enter(logarithm)(
             t, _moving_root, general_solve, _MOST_ROOTS_FOR_DERIVATIVES
         )
-        return like(z @ log @ adjoint(z), a) * np.where(np.any(is_zero), np.nan, 1)
+        return real_like(z @ log @ adjoint(z), a) * np.where(np.any(is_zero), np.nan, 1)
 
-    return differentiate_as(like(z @ log @ adjoint(z), a), general)
+    return differentiate_as(real_like(z @ log @ adjoint(z), a), general)
 
 
 def _root(t: Matrix) -> Matrix:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from batchify._library.numpy.linalg.operands import Matrix
-from batchify._library.numpy.linalg.per_item import implements_per_item, real_function
+from batchify._library.numpy.linalg.per_item import implements_per_item
 from batchify._library.textbook.filters import run_filter
 from batchify._tracing import (
     as_matrix,
@@ -16,6 +16,7 @@ from batchify._tracing import (
     static_value,
     wrap,
 )
+from batchify._tracing.registry import imported
 
 
 @implements_per_item("scipy.signal.lfilter")
@@ -24,7 +25,7 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
     axis = static_value(axis, "the axis of lfilter")
     # SciPy finds the dtype, and any mistake in the shapes.
     models = [stand_in(each, integer=1) for each in given]
-    model = real_function("scipy.signal.lfilter")(*models[:3], axis, *models[3:])
+    model = imported("scipy.signal.lfilter")(*models[:3], axis, *models[3:])
     dtype = (model if zi is None else model[0]).dtype
     b, a, x, *initial = (np.atleast_1d(cast(each, dtype)) for each in given)
     x, length = np.moveaxis(x, axis, 0), max(a.size, b.size)
@@ -49,7 +50,7 @@ def lfilter(b: Any, a: Any, x: Any, axis: int = -1, zi: Any = None) -> Any:
 def lfilter_zi(b: Any, a: Any) -> Matrix:
     """The state once a constant input of 1 has settled."""
     b, a = (np.atleast_1d(as_matrix(each)) for each in (b, a))
-    model = real_function("scipy.signal.lfilter_zi")(*(stand_in(c, 1) for c in (b, a)))
+    model = imported("scipy.signal.lfilter_zi")(*(stand_in(c, 1) for c in (b, a)))
     fail_if(a[0] == 0, ValueError, "lfilter_zi needs an a[0] that is not zero")
     b, a = _normalised(cast(b, model.dtype), cast(a, model.dtype))
     fail_if(

@@ -79,19 +79,20 @@ def minimize(
 
     x, y, gradient, inverse, status, steps, trials = _descend(evaluate, x, settings)
     if may_vary(x):
-        # A loss of precision mostly happens at the minimum, which the slack tells.
+        # A loss of precision mostly happens at the minimum. Where it does not, a Newton
+        # step exceeds the slack, and `solution_of` gives NaN derivatives.
         converged = (status == _SUCCESS) | (status == _PRECISION_LOSS)
         slack = 1e-2 * (1 + np.abs(x))
         x = solution_of(lambda x: exact_jacobian(value, x), x, converged, slack)
         y, inverse = value(x) * 1.0, without_derivative(stopped(inverse))
         gradient = without_derivative(stopped(gradient), ~np.asarray(converged))
-    differences = 0 if jac is True or callable(jac) else 1 + (jac == "3-point")
+    calls_per_unknown = 0 if jac is True or callable(jac) else 1 + (jac == "3-point")
     return OptimizeResult(
         ("message", "status", _MESSAGES),
         fun=y,
         jac=gradient,
         hess_inv=inverse,
-        nfev=trials * (1 + differences * len(x)),
+        nfev=trials * (1 + calls_per_unknown * len(x)),
         njev=trials,
         status=status,
         success=as_bool(status == _SUCCESS),

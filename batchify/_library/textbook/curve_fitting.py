@@ -2,7 +2,6 @@
 
 import inspect
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,8 @@ from batchify._library.textbook.normal_equations import invert
 from batchify._library.textbook.residuals import LOSSES, Box, Residuals
 from batchify._library.textbook.solver_results import OptimizeResult, as_bool
 from batchify._library.textbook.trust_regions import OUT_OF_CALLS, Fit, Limits
-from batchify._tracing import is_concrete
+from batchify._tracing import Function, is_concrete
 from batchify._tracing.registry import imported
-
-Function = Callable[..., Any]
 
 _LEAST_SQUARES, _CURVE_FIT = "scipy.optimize.least_squares", "scipy.optimize.curve_fit"
 _EPS = float(np.finfo(float).eps)
@@ -50,14 +47,13 @@ def least_squares(
     args: Any = (),
     kwargs: Any = None,
 ) -> Any:
-    def bound(f: Any) -> Any:
+    def with_arguments(f: Any) -> Any:
         return (lambda x: f(x, *args, **(kwargs or {}))) if callable(f) else f
 
     x = _unknowns(x0)
     box = _box(bounds, len(x))
-    problem = _problem(
-        _LEAST_SQUARES, bound(fun), bound(jac), box, loss, f_scale, diff_step
-    )
+    fun, jac = with_arguments(fun), with_arguments(jac)
+    problem = _problem(_LEAST_SQUARES, fun, jac, box, loss, f_scale, diff_step)
     limits = _limits(ftol, xtol, gtol, max_nfev, len(x))
     fit = _solve(_LEAST_SQUARES, problem, x, method, limits, x_scale)
     x, converged = fit.x, fit.status != OUT_OF_CALLS
@@ -110,7 +106,7 @@ def _problem(
     if not callable(jac) and jac not in (*SCHEMES, "cs"):
         raise ValueError("`jac` must be '2-point', '3-point', 'cs' or callable.")
     if jac == "cs" or (jac == "3-point" and box):
-        option = f"jac={jac!r}" + " and bounds" * (jac != "cs")
+        option = "jac='cs'" if jac == "cs" else "jac='3-point' and bounds"
         refuse_option(name, option, "Leave jac out, or use batchify.jacobian.")
     if not callable(loss) and loss not in LOSSES:
         raise ValueError(f"`loss` must be one of {list(LOSSES)} or a callable.")
@@ -151,7 +147,7 @@ def _solve(
     else:
         if problem.box or problem.loss:
             raise ValueError("Method 'lm' supports neither bounds nor a loss.")
-        if min(limits[:3]) < _EPS:
+        if min(limits.ftol, limits.xtol, limits.gtol) < _EPS:
             raise ValueError("All tolerances must be higher than machine epsilon.")
         if len(problem.first_values(x)) < len(x):
             raise ValueError("Method 'lm' needs as many residuals as variables.")
@@ -207,13 +203,14 @@ def curve_fit(
         return whiten(np.asarray(jac(xdata, *x)))
 
     slopes = given if callable(jac) else jac or "2-point"
-    if (method or ("trf" if box else "lm")) != "lm":
+    method = method or ("trf" if box else "lm")
+    if method != "lm":
         ftol, xtol, gtol = [1e-8 if x is None else x for x in (ftol, xtol, gtol)]
         limits = _limits(ftol, xtol, gtol, max_nfev or maxfev, n)
         problem = _problem(_CURVE_FIT, fun, slopes, box, loss, f_scale, diff_step)
-        fit = _solve(_CURVE_FIT, problem, x, method or "trf", limits, x_scale)
+        fit = _solve(_CURVE_FIT, problem, x, method, limits, x_scale)
         inverse, is_singular = invert(fit.model.curvature)
-    else:
+    else:  # SciPy calls leastsq here, whose defaults are not least_squares's.
         if box:
             raise ValueError("Method 'lm' only works for unconstrained problems.")
         others = max_nfev, x_scale, diff_step, None if callable(jac) else jac
@@ -227,13 +224,10 @@ def curve_fit(
         problem = Residuals(
             fun, slopes, lambda x, _: relative * np.where(x == 0, 1.0, np.abs(x))
         )
+        limits = Limits(ftol, xtol, gtol or 0.0, calls)
+        calls_per_jacobian = 0 if callable(jac) else n
         fit = trust_regions.levenberg_marquardt(
-            problem,
-            x,
-            Limits(ftol, xtol, gtol or 0.0, calls),
-            None,
-            factor,
-            0 if callable(jac) else n,
+            problem, x, limits, None, factor, calls_per_jacobian
         )
         fit = _with_derivatives(problem, fit)
         inverse, is_singular = invert(fit.model.curvature)

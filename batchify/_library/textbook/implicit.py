@@ -48,9 +48,11 @@ def solution_of(
 
 
 def _is_isolated(slope: Any, inverse: Any, nearby: Any) -> Any:
-    """On a curve of solutions the Jacobian is singular, or so a Newton step away.
+    """Whether the solution is not one of a whole curve of them.
 
-    Neither test depends on the units of the unknowns.
+    On such a curve the Jacobian is singular. Just beside it the Jacobian is regular,
+    but unlike that `nearby`, one Newton step on. Neither test depends on the units of
+    the unknowns.
     """
     drift = inverse @ (nearby - slope)
     is_regular = np.abs(inverse * slope.T).max() < 1e13

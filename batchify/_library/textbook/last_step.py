@@ -53,7 +53,7 @@ class LastStep:
 
 
 class _NoStruct(StructKind):
-    """Keeps one from being returned."""
+    """Refuses a `LastStep` in the function's result."""
 
     def split(self, obj: LastStep) -> NoReturn:
         obj._refuse()

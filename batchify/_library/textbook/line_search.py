@@ -20,6 +20,7 @@ class Point(NamedTuple):
     slope: Any
 
     def tilted(self, slope: Any) -> "Point":
+        """On the function less a line of that slope through the origin."""
         return Point(self.step, self.value - self.step * slope, self.slope - slope)
 
 
@@ -30,6 +31,9 @@ class LineSearch:
         step: The one to try next.
         best: The lowest point so far.
         other: Once `is_bracketed`, a good step lies between this and `best`.
+        low, high: The range of the step after that.
+        width, width_before: Of the last two brackets, to see if they shrink.
+        has_turned: Whether a point was low enough and had a slope that is not negative.
     """
 
     is_bracketed: Any
@@ -38,9 +42,8 @@ class LineSearch:
         self.c1, self.c2 = c1, c2
 
     def begin(self, value: Any, slope: Any, last_fall: Any) -> None:
-        self.start = self.best = self.other = Point(
-            np.float64(0), np.float64(value), slope
-        )
+        self.start = Point(np.float64(0), np.float64(value), slope)
+        self.best = self.other = self.start
         guess = -2.02 * last_fall / slope  # As if it fell as far as the last time.
         self.step = guess if 0 < guess < 1 else np.float64(1)
         self.low, self.high = np.float64(0), 5 * self.step
@@ -55,10 +58,8 @@ class LineSearch:
 
     def advance(self, value: Any, slope: Any) -> Any:
         """Choose the next `step` after one that was not accepted. False if none is."""
-        trial, is_low = (
-            Point(self.step, np.float64(value), slope),
-            self._is_low_enough(value),
-        )
+        trial = Point(self.step, np.float64(value), slope)
+        is_low = self._is_low_enough(value)
         self.has_turned = self.has_turned | (is_low & (slope >= 0))
         # At first it seeks the point that is lowest beneath the line of least descent.
         is_tilted = ~self.has_turned & ~is_low & (value <= self.best.value)

@@ -70,7 +70,8 @@ def minpack_step(
 ) -> tuple[Any, Any]:
     """A step of about the `radius`, or the Gauss-Newton step, and its damping.
 
-    This is Moré's (1978) safeguarded Newton iteration, which starts from `damping`.
+    This is Moré's (1978) Newton iteration on ``1 / size = 1 / radius``, which is nearly
+    linear in the damping. It starts from `damping`, and stays within `low` and `high`.
     """
     step, size, rate, _ = traced_once(_damped, gram, gradient, 0.0)
     is_regular = np.diagonal(gram).all()
@@ -95,7 +96,7 @@ def minpack_step(
 
 
 def exact_step(gram: Any, gradient: Any, radius: Any, damping: Any) -> tuple[Any, Any]:
-    """The same as SciPy's method ``trf`` does it: a damped step ends on the sphere."""
+    """The same, in the way of SciPy's ``trf``: a damped step has the exact radius."""
     step, size, rate, is_dependent = traced_once(_damped, gram, gradient, 0.0)
     diagonal = np.diagonal(gram)
     is_regular = diagonal.all() & ~is_dependent
@@ -106,7 +107,8 @@ def exact_step(gram: Any, gradient: Any, radius: Any, damping: Any) -> tuple[Any
     least = 1e-11 * diagonal.max() if is_dependent else np.float64(0)
     rounds, is_running = 0, is_damped
     while is_running:
-        if not (damping > 0) & (low <= damping) & (damping <= high):
+        is_in_range = (damping > 0) & (low <= damping) & (damping <= high)
+        if not is_in_range:
             damping = max(high / 1000, np.sqrt(low * high))
         _, size, rate, _ = traced_once(_damped, gram, gradient, max(damping, least))
         high = damping if size < radius else high

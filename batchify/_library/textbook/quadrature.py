@@ -6,17 +6,14 @@ nodes and weights of the Gauss-Kronrod rules are QUADPACK's.
 """
 
 import warnings
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchify._library.derivatives import stopped
 from batchify._library.tracing_once import traced_once
-from batchify._tracing import is_concrete
+from batchify._tracing import Function, is_concrete
 from batchify._tracing.registry import imported
-
-Function = Callable[..., Any]
 
 _EPS = float(np.finfo(float).eps)
 _COLUMNS = 25  # Of the table of extrapolations.
@@ -32,8 +29,9 @@ def _symmetric(nodes: list[float], kronrod: list[float], gauss: list[float]) -> 
     """From the outermost node to the middle. Every second is one of Gauss's."""
     spread = np.zeros(len(nodes))
     spread[1::2] = gauss
-    halves = np.array([nodes, kronrod, spread])
-    return _Rule(*np.hstack([halves * [[-1], [1], [1]], halves[:, -2::-1]]))
+    left = np.array([np.negative(nodes), kronrod, spread])
+    right = np.array([nodes, kronrod, spread])[:, -2::-1]  # Without the middle.
+    return _Rule(*np.hstack([left, right]))
 
 
 # fmt: off
@@ -119,7 +117,11 @@ def quad(
 
 
 def _on_unit_interval(f: Function, low: Any, high: Any, is_whole_line: Any) -> Function:
-    """A function whose integral from 0 to 1 is that of `f` from `low` to `high`."""
+    """A function whose integral from 0 to 1 is that of `f` from `low` to `high`.
+
+    An infinite range is reached as ``origin ± (1 - t) / t``, and the whole line is
+    folded onto one half.
+    """
     is_finite = ~(np.isinf(low) | np.isinf(high))
     origin = np.where(np.isinf(low), np.where(np.isinf(high), 0.0, high), low)[()]
     way = np.where(np.isinf(low), -1.0, 1.0)[()]
@@ -159,6 +161,8 @@ def _estimates(values: Any, kronrod: Any, gauss: Any) -> tuple[Any, Any, Any]:
 def _adapt(
     f: Function, rule: _Rule, epsabs: Any, epsrel: Any, limit: int
 ) -> tuple[Any, Any]:
+    """The integral of `f` from 0 to 1 and its error, from at most `limit` intervals."""
+
     def tolerance(area: Any) -> Any:
         return np.maximum(epsabs, epsrel * abs(area))
 
@@ -189,7 +193,8 @@ def _adapt(
             if doubt < its_error:
                 limit_of_sums, its_error = guess, doubt
         is_open = (error > tolerance(area)) & (its_error > tolerance(limit_of_sums))
-        if not is_open & (width > 100 * _EPS * halves[1]):
+        can_be_halved = width > 100 * _EPS * halves[1]
+        if not (is_open & can_be_halved):
             break
     if (its_error < error) & (error > tolerance(area)):
         return limit_of_sums, its_error
@@ -210,7 +215,8 @@ def _extrapolate(table: Any, recent: Any, term: Any) -> tuple[Any, Any, Any, Any
         to_west = older[k - 1] - centre if k else np.float64(np.inf)
         inverse = 1 / (north - centre) + 1 / (south - centre) - 1 / to_west
         gap = min(abs(north - centre), abs(south - centre), abs(to_west))
-        if not (gap > _EPS * abs(centre)) & (abs(inverse * centre) > 1e-4):
+        is_sound = (gap > _EPS * abs(centre)) & (abs(inverse * centre) > 1e-4)
+        if not is_sound:
             break  # From here on the table would hold only rounding errors.
         new[k + 1] = east = centre + 1 / inverse
         change = abs(east - south) + abs(south - centre) + abs(centre - north)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._library.derivatives import exact_jacobian, may_vary
+from batchify._library.derivatives import exact_jacobian
 from batchify._library.textbook.differences import quotients
 from batchify._library.textbook.implicit import solution_of
 from batchify._library.textbook.normal_equations import Model
@@ -35,6 +35,8 @@ LOSSES = {
 
 
 class Box(NamedTuple):
+    """Bounds on each unknown, which may be infinite."""
+
     low: Any
     high: Any
 
@@ -42,6 +44,7 @@ class Box(NamedTuple):
         return ((self.low <= x) & (x <= self.high)).all()
 
     def around(self, x: Any, units: Any) -> "Box":
+        """The bounds on a step from `x` that is measured in these `units`."""
         return Box((self.low - x) / units, (self.high - x) / units)
 
     def ahead(self, x: Any, gradient: Any) -> tuple[Any, Any]:
@@ -64,6 +67,7 @@ class Box(NamedTuple):
         return np.where(at_high, 1, np.where(at_low, -1, 0))
 
     def inside(self, x: Any) -> Any:
+        """`x`, moved a little way off the bounds that it is at."""
         side = self.active(x, 1e-10)
         bound = np.where(side < 0, self.low, self.high)
         x = np.where(side == 0, x, bound - side * 1e-10 * np.maximum(1, np.abs(bound)))
@@ -135,7 +139,13 @@ class Residuals:
         return quotients(self.values, x, values, steps, self._jac)
 
     def linearised(self, x: Any, values: Any) -> tuple[Any, Any]:
-        """A Jacobian and residuals whose plain squares model the loss."""
+        """A Jacobian and residuals whose plain squares model the loss.
+
+        With the `slope` and the `bend` of the loss at ``f²``, the gradient is
+        ``J.T @ (slope f)`` and the curvature ``J.T @ (slope + 2 bend f²) J``. So each
+        row of J gets the root of that weight, and each residual what the gradient then
+        lacks.
+        """
         matrix, values = self.jacobian(x, values), values.astype(float)
         if not self.loss:
             return matrix, values
@@ -156,8 +166,6 @@ class Residuals:
 
     def as_minimum(self, x: Any, model: Model, converged: Any) -> Any:
         """`x`, with the derivatives of the point at which the gradient vanishes."""
-        if not may_vary(x):
-            return x
         bend = np.diagonal(model.curvature)
         bound = x
         if self.box:

@@ -16,7 +16,7 @@ from numpy.linalg import LinAlgError
 
 from batchify._library.numpy.linalg.factors import LU, triangular_solve
 from batchify._library.numpy.linalg.operands import Matrix
-from batchify._library.numpy.linalg.schur_form import Schur, like
+from batchify._library.numpy.linalg.schur_form import Schur, real_like
 from batchify._library.textbook.sylvester import balancing, solve_stein, solve_sylvester
 from batchify._tracing import fail_if
 
@@ -50,6 +50,7 @@ def rescaled(problem: Problem, d: Matrix) -> Problem:
 def solve_riccati(problem: Problem, failure: str) -> tuple[Matrix, Matrix]:
     """Units in which the problem is balanced, and its solution in those."""
     h, n = _hamiltonian(problem), len(problem.a)
+    # To stay Hamiltonian, the lower half must be scaled by the inverse of the upper.
     both = balancing(h)
     d = np.exp2(np.round(np.log2(both[:n] / both[n:]) / 2))
     both = np.concatenate([d, 1 / d])
@@ -76,12 +77,8 @@ def residual(problem: Problem, x: Matrix) -> tuple[Matrix, Matrix]:
     is_discrete, a, b, q, r, s = problem
     xa, xb = x @ a, x @ b
     if is_discrete:
-        linear, cross, weight = (
-            a.conj().T @ xa - x,
-            a.conj().T @ xb + s,
-            b.conj().T @ xb,
-        )
-        gain = LU.of(r + weight).solve(cross.conj().T)
+        linear, cross = a.conj().T @ xa - x, a.conj().T @ xb + s
+        gain = LU.of(r + b.conj().T @ xb).solve(cross.conj().T)
     else:
         linear, cross = xa + xa.conj().T, xb + s
         gain = LU.of(r).solve(cross.conj().T)
@@ -94,7 +91,7 @@ def correction(problem: Problem, closed_loop: Schur, misfit: Matrix) -> Matrix:
         change = solve_stein(closed_loop.of_adjoint(), closed_loop, misfit)
     else:
         change = solve_sylvester(closed_loop.of_adjoint(), closed_loop, -misfit)
-    return hermitian_part(like(change, misfit))
+    return hermitian_part(real_like(change, misfit))
 
 
 def _hamiltonian(problem: Problem) -> Matrix:
@@ -120,7 +117,7 @@ def _from_stable_subspace(h: Matrix) -> Matrix:
     n = len(h) // 2
     # A rounding error's worth of q moves a mode that q misses off the imaginary axis.
     sign = h - _EPS * _size(h) * np.eye(2 * n, k=-n)
-    for _ in range(_SIGN_STEPS):
+    for _ in range(_SIGN_STEPS):  # Newton's method for ``sign @ sign = I``.
         inverse = LU.of(sign).inverse()
         scale = np.sqrt(_size(inverse) / _size(sign))
         before, sign = sign, sign * (scale / 2) + inverse * (0.5 / scale)

@@ -1,15 +1,13 @@
 """``brentq``, ``bisect`` and ``newton``, which take the steps that SciPy's take."""
 
 import warnings
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from batchify._library.textbook.implicit import solution_of
 from batchify._library.textbook.solver_results import RootResults, as_bool
-
-Function = Callable[..., Any]
+from batchify._tracing import Function
 
 _RTOL = 4 * float(np.finfo(float).eps)
 _YES: Any = np.True_

@@ -2,6 +2,10 @@
 
 They are written out here, and not traced from SciPy's Array API code, since that is
 private, came only with SciPy 1.17, and indexes with masks.
+
+A call with nothing traced in it runs SciPy's own method (`_sandbox/twins.py`). So
+``Rotation.from_euler(seq, np.zeros(3))`` below is no recursion, but a question to
+SciPy.
 """
 
 from collections.abc import Iterator
@@ -132,7 +136,8 @@ class Rotation(Twin):
             quat, sensitivity = kabsch(a, b, weights)
         errors = quaternions.squares(a - b @ quaternions.to_matrix(quat).T)[:, 0]
         rssd = np.sqrt(np.where(np.isinf(weights), 0.0, weights) @ errors)
-        return (_rotation(quat), rssd, sensitivity)[: 3 if return_sensitivity else 2]
+        found = _rotation(quat), rssd
+        return (*found, sensitivity) if return_sensitivity else found
 
     def as_quat(self, canonical: bool = False, *, scalar_first: bool = False) -> Any:
         # A batch may have been stored in single precision, but SciPy's is never.
@@ -188,12 +193,9 @@ class Rotation(Twin):
         if weights is not None:
             weights = np.broadcast_to(_weights(weights), quat.shape[:-1])
             outer = outer * weights[..., None, None]
-        every = tuple(range(quat.ndim - 1))
-        axes = (
-            every
-            if axis is None
-            else np.lib.array_utils.normalize_axis_tuple(axis, len(every))
-        )
+        axes = tuple(range(quat.ndim - 1))
+        if axis is not None:
+            axes = np.lib.array_utils.normalize_axis_tuple(axis, len(axes))
         return _rotation(np.linalg.eigh(outer.sum(axis=axes))[1][..., -1].copy())
 
     def __mul__(self, other: Any) -> Any:

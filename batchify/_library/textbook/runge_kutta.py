@@ -4,7 +4,6 @@ The coefficients are Dormand and Prince's (1980), and those of the interpolant a
 Shampine's (1986). A derivative goes through the steps, whose sizes count as constants.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,8 +12,7 @@ from batchify._library.derivatives import stopped
 from batchify._library.scipy.options import is_ragged, refuse_option
 from batchify._library.textbook.last_step import LastStep
 from batchify._library.textbook.solver_results import OdeResult, as_bool
-
-Function = Callable[..., Any]
+from batchify._tracing import Function
 
 _EPS = float(np.finfo(float).eps)
 _MESSAGES = (

@@ -31,9 +31,8 @@ class PPoly(Twin):
     @staticmethod
     def _real_from(real_class: Any, fields: Fields) -> Any:
         c = np.array(fields["c"], np.result_type(fields["c"], float), order="C")
-        return real_class.construct_fast(
-            **{**fields, "c": c, "x": np.array(fields["x"], float)}
-        )
+        x = np.array(fields["x"], float)
+        return real_class.construct_fast(c, x, fields["extrapolate"], fields["axis"])
 
     def __call__(self, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
         if is_ragged(x) and self.axis == 0:
@@ -48,9 +47,8 @@ class PPoly(Twin):
         piece = np.searchsorted(sign * self.x, sign * x, side="right") - 1
         piece = np.clip(piece, 0, len(self.x) - 2)
         spread = x.shape + (1,) * (self.c.ndim - 2)
-        y = _horner(
-            _derived(self.c[:, piece], nu), np.reshape(x - self.x[piece], spread)
-        )
+        offset = np.reshape(x - self.x[piece], spread)
+        y = _horner(_derived(self.c[:, piece], nu), offset)
         is_defined = x == x
         if not extrapolate:
             is_defined = (sign * first <= sign * x) & (sign * x <= sign * last)
@@ -59,9 +57,8 @@ class PPoly(Twin):
         return np.moveaxis(y, axes.tolist(), (axes + self.axis).tolist())
 
     def _with(self, c: Any, extrapolate: Any) -> Any:
-        return with_fields(
-            type(self), {**vars(self), "c": c, "extrapolate": extrapolate}
-        )
+        fields = {**vars(self), "c": c, "extrapolate": extrapolate}
+        return with_fields(type(self), fields)
 
     def derivative(self, nu: int = 1) -> Any:
         if nu < 0:

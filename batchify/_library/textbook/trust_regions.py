@@ -90,7 +90,7 @@ def levenberg_marquardt(
         if jacobians == 1:
             radius = min(radius, size)
         values, calls = problem.values(trial), calls + 1
-        # The falls of the cost are shares of it.
+        # What is `left` of the cost, and its falls, are measured as shares of it.
         left = problem.cost(values) / model.cost
         actual = 1 - left if left < 100 else np.float64(-1)
         slope = scaled.gradient @ step / (2 * model.cost)
@@ -106,9 +106,8 @@ def levenberg_marquardt(
         x = trial if is_accepted else x
         fall, extent = max(abs(actual), predicted), length(weights * x)
         is_modest = ratio <= 2
-        status = _status(
-            (fall <= limits.ftol) & is_modest, radius <= limits.xtol * extent
-        )
+        by_cost = (fall <= limits.ftol) & is_modest
+        status = _status(by_cost, radius <= limits.xtol * extent)
         if is_accepted & (status == _RUNNING):
             model, jacobians = problem.model(trial, values), jacobians + 1
         elif is_accepted:  # As in SciPy, the covariance is from before the last step.
@@ -148,9 +147,8 @@ def reflective(problem: Residuals, x: Any, limits: Limits, units: Any) -> Fit:
     def ended(status: Any) -> Any:
         if optimality < limits.gtol:
             return GTOL
-        return (
-            OUT_OF_CALLS if (status == _RUNNING) & (calls >= limits.calls) else status
-        )
+        is_out_of_calls = (status == _RUNNING) & (calls >= limits.calls)
+        return OUT_OF_CALLS if is_out_of_calls else status
 
     optimality = problem.optimality(x, model.gradient)
     status = ended(_RUNNING)
@@ -171,9 +169,10 @@ def reflective(problem: Residuals, x: Any, limits: Limits, units: Any) -> Fit:
         values, calls = problem.values(trial), calls + 1
         actual, predicted = model.cost - problem.cost(values), -scaled.change(step)
         is_finite = np.isfinite(values).all()
-        ratio = (
-            actual / predicted if predicted > 0 else 1.0 * (actual == predicted == 0)
-        )
+        if predicted > 0:
+            ratio = actual / predicted
+        else:
+            ratio = 1.0 * (actual == predicted == 0)
         status = _status(
             (actual < limits.ftol * model.cost) & (ratio > 0.25),
             is_finite & (length(move) < limits.xtol * (limits.xtol + length(x))),
@@ -212,6 +211,7 @@ def _within(
     origin = np.zeros_like(step)
     stride, hits = box.reach(origin, step)
     corner, reflected = stride * step, np.where(hits, -step, step)
+    # The t of ``|corner + t reflected| = radius`` solves ``a t² + 2 b t + c = 0``.
     a, b, c = reflected @ reflected, corner @ reflected, corner @ corner - radius**2
     to_sphere = (np.sqrt(b * b - a * c) - b) / a
     to_bound = box.reach(corner, reflected)[0]

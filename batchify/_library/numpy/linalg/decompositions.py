@@ -18,17 +18,19 @@ from batchify._library.numpy.linalg.operands import (
 from batchify._tracing import bind_all, fail_if, implements, refuse, wrap
 
 
-def _stand_in_results(function: Any, a: Matrix, *args: Any) -> list[Matrix]:
+def _empty_results(function: Any, a: Matrix, *args: Any) -> list[Matrix]:
     """For an array without elements the real function can answer."""
     return [wrap(x, "array") for x in function(np.zeros(a.shape, a.dtype), *args)]
 
 
 def householder_qr(a: Matrix, *, complete: bool) -> list[Matrix]:
     if not a.size:
-        return _stand_in_results(np.linalg.qr, a, "complete" if complete else "reduced")
+        return _empty_results(np.linalg.qr, a, "complete" if complete else "reduced")
     complete = complete and a.shape[-2] > a.shape[-1]
     q, r = bind_all("qr", a, complete=complete)
-    if a.shape[-2] - a.shape[-1] > (a.dtype.kind != "c") and complete:
+    # One real column that completes a basis is fixed by it. More could turn freely.
+    extra_columns = a.shape[-2] - a.shape[-1] if complete else 0
+    if extra_columns > (0 if a.dtype.kind == "c" else 1):
         q = differentiate_as(q, lambda: _completed(q[..., : a.shape[-1]]))
     return [q, r]
 
@@ -64,7 +66,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
 def hermitian_eigen(a: Matrix) -> list[Matrix]:
     """Values and vectors, from the lower triangle. Unused vectors cost nothing."""
     if not a.size:
-        return _stand_in_results(np.linalg.eigh, a)
+        return _empty_results(np.linalg.eigh, a)
     return list(bind_all("eigh", a, vectors=True))
 
 
@@ -92,7 +94,7 @@ def singular_triplets(
 ) -> list[Matrix]:
     """``U``, the singular values and ``Vh``. Unused vectors cost nothing."""
     if not a.size:
-        return _stand_in_results(np.linalg.svd, a, complete)
+        return _empty_results(np.linalg.svd, a, complete)
     if on_nan:
         fail_if(np.isnan(a), on_nan, "SVD did not converge")
     complete = complete and a.shape[-2] != a.shape[-1]

@@ -3,7 +3,8 @@
 ``np.real_if_close``, which often follows them, is always real.
 
 No derivative passes through the QR algorithm. A rule starts from the constant solution
-instead, and each Newton step on the defining equation makes one more derivative exact.
+instead, and each Newton step on the defining equation makes one more derivative exact
+(`schur_form.as_solution` says why).
 """
 
 from typing import Any
@@ -59,9 +60,8 @@ _REPEATED = (
     "the vectors of a repeated eigenvalue. Give the whole expression a rule with "
     "batchify.custom_jvp"
 )
-_ERROR_BOUNDS = (
-    64  # Values that are nearer than so many of their errors count as equal.
-)
+# Values count as equal if their gap is less than this many times their error.
+_ERROR_BOUNDS = 64
 
 
 @implements_per_item("numpy.linalg.eig")
@@ -100,7 +100,12 @@ def _constant_eigen(a: Matrix) -> tuple[Matrix, Matrix]:
 
 
 def _refined_eigen(a: Matrix, w: Matrix, v: Matrix) -> tuple[Matrix, Matrix]:
-    """With ``B = inv(V) a V``, solve ``B C = C W`` for a C with a unit diagonal."""
+    """With ``B = inv(V) a V``, solve ``B C = C W`` for a C with a unit diagonal.
+
+    With ``C = I + turn`` that reads ``B + B turn = W + turn W``. Its diagonal gives W.
+    B is nearly ``diag(w)``, so elsewhere the slope by ``turn[i, j]`` is the gap between
+    ``w[i]`` and ``w[j]``. The vectors are then ``V C``, normalised as `eig`'s are.
+    """
     eye = np.eye(a.shape[-1], dtype=bool)
     left = LU.of(v).inverse()
     gaps = w[..., None, :] - w[..., :, None]

@@ -65,15 +65,11 @@ def pinv(
         rcond = max(a.shape[-2:]) * np.finfo(a.dtype).eps
     elif rcond is None:
         rcond = 1e-15 if rtol is _NOT_GIVEN else rtol
-    u, s, vh = svd(in_double(a), full_matrices=False, hermitian=hermitian)
+    wide = in_double(a)
+    u, s, vh = svd(wide, full_matrices=False, hermitian=hermitian)
     kept = s > _per_matrix(rcond) * s[..., :1]
-    return cast(
-        truncated_inverse(_as_read(in_double(a), hermitian), u, s, vh, kept), a.dtype
-    )
-
-
-def _as_read(a: Matrix, hermitian: bool) -> Matrix:
-    return hermitian_from(a, lower=True) if hermitian else a
+    as_read = hermitian_from(wide, lower=True) if hermitian else wide
+    return cast(truncated_inverse(as_read, u, s, vh, kept), a.dtype)
 
 
 def _per_matrix(tolerance: Any) -> Matrix:
@@ -101,29 +97,34 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Matrix, ...]:
     a, b = numpy_operands(a, b)
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise LinAlgError(f"Incompatible dimensions: {a.shape} and {b.shape}")
+    cutoff = lapack_cutoff(rcond, max(a.shape))
+    x, misfit, rank, s = minimum_norm_solution(in_double(a), in_double(b), cutoff)
+    real = real_dtype(a.dtype)
+    residuals = residual_sums(cast(misfit.reshape(-1), real), a, rank)
+    return cast(x, a.dtype), residuals, cast(rank, np.int32), cast(s, real)
+
+
+def lapack_cutoff(rcond: Any, longest_side: Any) -> Matrix:
+    """What `rcond` means to NumPy's ``lstsq``. Outside (0, 1) it is the roundoff."""
     eps = np.finfo(np.float64).eps
-    rcond = as_matrix(eps * max(a.shape) if rcond is None else rcond)
-    # LAPACK takes any other cutoff to mean the unit roundoff.
-    rcond = np.where((rcond > 0) & (rcond < 1), rcond, eps / 2)
-    x, misfit, rank, s = minimum_norm_solution(in_double(a), in_double(b), rcond)
-    residuals = residual_sums(cast(misfit.reshape(-1), real_dtype(a.dtype)), a, rank)
-    return (
-        cast(x, a.dtype),
-        residuals,
-        cast(rank, np.int32),
-        cast(s, real_dtype(a.dtype)),
-    )
+    rcond = as_matrix(eps * longest_side if rcond is None else rcond)
+    return np.where((rcond > 0) & (rcond < 1), rcond, eps / 2)
 
 
-def minimum_norm_solution(a: Matrix, b: Matrix, rcond: Any) -> tuple[Matrix, ...]:
-    """The solution, each column's squared misfit, the rank and singular values."""
+def minimum_norm_solution(
+    a: Matrix, b: Matrix, rcond: Any, may_keep: Matrix = None
+) -> tuple[Matrix, ...]:
+    """The solution, each column's squared misfit, the rank and singular values.
+
+    Only those singular values count that pass the cutoff, and any mask `may_keep`.
+    """
     u, s, vh = svd(a, full_matrices=False)
     kept = s > rcond * s[:1]
+    kept = kept if may_keep is None else kept & may_keep
 
     def solve(columns: Matrix) -> Matrix:
-        return adjoint(vh) @ np.where(
-            kept[:, None], adjoint(u) @ columns / s[:, None], 0
-        )
+        coordinates = adjoint(u) @ columns / s[:, None]
+        return adjoint(vh) @ np.where(kept[:, None], coordinates, 0)
 
     x = on_columns(solve, a, b)
     x = differentiate_as(x, lambda: truncated_inverse(a, u, s, vh, kept) @ b)
@@ -135,15 +136,18 @@ def residual_sums(misfit: Matrix, a: Matrix, rank: Matrix) -> Matrix:
     rows, columns = a.shape
     if rows <= columns:
         return wrap(np.empty(0, misfit.dtype))
+    return residuals_unless(rank < columns, misfit)
+
+
+def residuals_unless(are_empty: Matrix, misfit: Matrix) -> Matrix:
+    """Most callers drop these, so only their use fails an item that has none."""
 
     class Residuals(type(misfit)):  # type: ignore[misc]
-        """Most callers drop these, so only their use fails an item of lower rank."""
-
         __slots__ = ()
 
         def __getattribute__(self, name: str) -> Any:
             if name in ("_read", "shape"):
-                fail_if(rank < columns, TraceError, _EMPTY_RESIDUALS)
+                fail_if(are_empty, TraceError, _EMPTY_RESIDUALS)
             return super().__getattribute__(name)
 
     return Residuals(misfit._view, misfit.shape, misfit.dtype)

@@ -1,7 +1,10 @@
-"""For functions whose result has a dtype or a shape that depends on the values."""
+"""For functions whose result has a dtype or a shape that depends on the values.
+
+``np.linalg.eig`` is real or complex as the eigenvalues are, but a batch has one dtype.
+So our version serves only arguments that differ between items.
+"""
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -19,31 +22,23 @@ from batchify._tracing import (
     user_source,
     value_of,
 )
+from batchify._tracing.registry import imported
 
 
 def implements_per_item(name: str) -> Callable[[Function], Function]:
-    """Like `implements`, but if all arguments are shared, the real function answers.
-
-    Its dtype may then depend on their values, as that of ``eig`` does.
-    """
+    """Like `implements`, but if all arguments are shared, the real function answers."""
 
     def register(implementation: Function) -> Function:
         @functools.wraps(implementation)
         def call(*args: Any, **kwargs: Any) -> Any:
             if _are_shared((*args, *kwargs.values()), name):
-                return call_concretely(real_function(name), *args, **kwargs)
+                return call_concretely(imported(name), *args, **kwargs)
             return implementation(*args, **kwargs)
 
-        implements(name if name.startswith("scipy.") else real_function(name))(call)
+        implements(name if name.startswith("scipy.") else imported(name))(call)
         return implementation
 
     return register
-
-
-def real_function(name: str) -> Any:
-    """For use once the user has called it, and so has imported its package."""
-    module, _, attribute = name.rpartition(".")
-    return getattr(sys.modules[module], attribute)
 
 
 def _are_shared(arguments: tuple[Any, ...], name: str) -> bool:

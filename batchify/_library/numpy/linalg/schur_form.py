@@ -42,7 +42,9 @@ def as_solution(x: Matrix, correction: Callable[[Matrix], Matrix]) -> Matrix:
     """`x`, with the derivatives of the solution of an equation.
 
     `correction` gives a Newton step: the equation's residual at its argument, divided
-    by the constant slope at `x`. Each such step makes one more derivative exact.
+    by the constant slope at `x`. If the equation changes by h, that slope is off by the
+    order of h, so a step multiplies the error by h. `x` itself is off by h, and after k
+    steps by ``h ** (k + 1)``: the first k derivatives are exact.
     """
 
     def refined() -> Matrix:
@@ -54,6 +56,6 @@ def as_solution(x: Matrix, correction: Callable[[Matrix], Matrix]) -> Matrix:
     return differentiate_as(x, refined)
 
 
-def like(x: Matrix, model: Matrix) -> Matrix:
-    """Without the imaginary part, a rounding error, that a real problem has gained."""
+def real_like(x: Matrix, model: Matrix) -> Matrix:
+    """`x`, but real if `model` is. Its imaginary part is then a rounding error."""
     return x if model.dtype.kind == "c" else x.real.copy()

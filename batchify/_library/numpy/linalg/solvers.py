@@ -120,15 +120,16 @@ def determinant_in_double(a: Matrix) -> Matrix:
 def _product_of_pivots(a: Matrix) -> Matrix:
     pivots = in_double(_signed_pivots(a))
     n = pivots.shape[-1]
-    product = np.where(np.any(pivots == 0, axis=-1), 0, np.prod(pivots, axis=-1))
-    exponent = -math.log2(np.finfo(real_dtype(a.dtype)).smallest_subnormal)
-    if (n - 1) * exponent <= _DOUBLE_EXPONENT or n <= 2:
+    is_singular = np.any(pivots == 0, axis=-1)
+    product = np.where(is_singular, 0, np.prod(pivots, axis=-1))
+    # A partial product may overflow or underflow, though the whole does not. That takes
+    # three pivots, and in single precision more, since they are multiplied as doubles.
+    widest_exponent = -math.log2(np.finfo(real_dtype(a.dtype)).smallest_subnormal)
+    if (n - 1) * widest_exponent <= _DOUBLE_EXPONENT or n <= 2:
         return product[()]
-    # A partial product may overflow or underflow, though the whole does not.
     limit, sizes = 2.0 ** (_DOUBLE_EXPONENT / n), np.abs(pivots)
     moderate = np.all((sizes < limit) & (sizes > 1 / limit), axis=-1)
     if n == 3:  # Cheaper than logarithms, which every item would pay for.
-        is_singular = np.any(pivots == 0, axis=-1)
         return np.where(moderate | is_singular, product, _middle_last(pivots))[()]
     sign, logarithm = _sign_and_logarithm(pivots)
     return np.where(moderate, product, sign * np.exp(logarithm))[()]
@@ -138,7 +139,8 @@ def _middle_last(factors: Matrix) -> Matrix:
     """The product of three. The largest times the smallest is in range if it is."""
     a, b, c = np.moveaxis(factors, -1, 0)
     ab, bc, ac = abs(a) < abs(b), abs(b) < abs(c), abs(a) < abs(c)
-    return np.where(ab == bc, a * c * b, np.where(ab == ac, a * b * c, b * c * a))
+    b_is_middle, c_is_middle = ab == bc, ab == ac
+    return np.where(b_is_middle, a * c * b, np.where(c_is_middle, a * b * c, b * c * a))
 
 
 @implements(np.linalg.tensorsolve)

@@ -25,9 +25,8 @@ _TINY = 0.05  # Below this shape the lower tail is near 1, even left of the mean
 # many standard deviations, `_nearly_normal` takes its place.
 _LARGE, _NEAR = 1e8, 40
 _MOST_STEPS = 10_000
-_LOG1P = [
-    2 * (-1) ** k / (k + 2) for k in range(1, 8)
-]  # (2 (w - log1p(w)) / w² - 1) / w
+# The series of (2 (w - log1p(w)) / w² - 1) / w.
+_LOG1P = [2 * (-1) ** k / (k + 2) for k in range(1, 8)]
 
 
 def gamma_tail(a: Any, x: Any) -> tuple[Any, Any]:

@@ -1,18 +1,18 @@
 """``scipy.special``: the gamma function and its kin."""
 
 import math
-import sys
 from typing import Any
 
 import numpy as np
 
 from batchify._library.derivatives import apply_expression, with_rule
 from batchify._library.iteration import where_rare
-from batchify._library.math_functions import gamma_of
+from batchify._library.math_functions import gamma_of, sign_of_gamma
 from batchify._library.numpy.linalg.operands import Matrix, in_double
 from batchify._library.scipy.special.stirling import log_gamma, log_rising
 from batchify._library.scipy.special.ufuncs import special, ufunc_operands
 from batchify._tracing import bind, cast, implements, refuse, static_value
+from batchify._tracing.registry import imported
 from batchify._transforms.derivatives import polygamma as series
 
 
@@ -37,12 +37,10 @@ def polygamma(n: Any, x: Any) -> Matrix:
     (x,) = ufunc_operands("digamma", x)
     result: Matrix = np.zeros(np.broadcast_shapes(orders.shape, x.shape))
     for order in np.unique(orders):
-        result = np.where(
-            orders == order, polygamma_of(int(order), in_double(x)), result
-        )
-    return cast(
-        result, sys.modules["scipy.special"].polygamma(orders, x.dtype.type(1)).dtype
-    )
+        values = polygamma_of(int(order), in_double(x))
+        result = np.where(orders == order, values, result)
+    model = imported("scipy.special.polygamma")(orders, x.dtype.type(1))
+    return cast(result, model.dtype)
 
 
 def polygamma_of(n: int, x: Matrix) -> Matrix:
@@ -52,10 +50,6 @@ def polygamma_of(n: int, x: Matrix) -> Matrix:
 
 def _is_pole(x: Matrix) -> Matrix:
     return (x <= 0) & (np.floor(x) == x)
-
-
-def _sign_of_gamma(x: Matrix) -> Matrix:
-    return np.where((x < 0) & (np.floor(x) % 2 == 1), -1.0, 1.0)
 
 
 @special
@@ -77,7 +71,7 @@ def poch(x: Matrix, m: Matrix, /) -> Matrix:
     # Between two poles it is a product of whole numbers, like its mirror image.
     is_mirrored = _is_pole(x) & _is_pole(x + m)
     size = np.exp(_log_poch(np.where(is_mirrored, 1 - (x + m), x), m))
-    sign = np.where(_is_pole(x + m), 1, _sign_of_gamma(x) * _sign_of_gamma(x + m))
+    sign = np.where(_is_pole(x + m), 1, sign_of_gamma(x) * sign_of_gamma(x + m))
     return np.where(is_mirrored, 1 - 2 * (m % 2), sign) * size
 
 
@@ -105,5 +99,5 @@ def betaln(a: Matrix, b: Matrix, /) -> Matrix:
 def beta(a: Matrix, b: Matrix, /) -> Matrix:
     small, large, sign = _mirrored(a, b)
     for x in (small, large, small + large):
-        sign = sign * _sign_of_gamma(x)
+        sign = sign * sign_of_gamma(x)
     return np.where(_is_pole(small) | _is_pole(large), 1, sign) * np.exp(betaln(a, b))

@@ -52,13 +52,13 @@ def _first_guess(z: Any, branch: Any) -> Any:
     # Three branches meet at -1/e, where W is a series in a square root.
     is_below = np.signbit(y)
     meets = (branch == 0) | (branch == np.where(is_below, 1, -1))
-    root = np.sqrt(2 * abs(math.e * z + 1)) * np.exp(
-        0.5j * np.arctan2(y, x + 1 / math.e)
-    )
+    angle = np.arctan2(y, x + 1 / math.e)
+    root = np.sqrt(2 * abs(math.e * z + 1)) * np.exp(0.5j * angle)
     root = np.where(branch == 0, root, -root)
     series = -1 + root * (1 - root / 3)
     reach = np.where(branch == 0, np.where(is_near, 0.3, 1.2), 0.3)
     guess = np.where(meets & (abs(z + 1 / math.e) < reach), series, guess)
+    # Between -1/e and 0 the branch -1 is real, and so must its guess be.
     is_real = (branch == -1) & (y == 0) & (x < 0) & (x > -1 / math.e)
     real = np.where(
         x < -0.2, -1 - abs(root) * (1 + abs(root) / 3), log.real - np.log(-log.real)

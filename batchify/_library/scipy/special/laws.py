@@ -74,9 +74,8 @@ class Law(NamedTuple):
         if derivative_order():
             # Where the support ends with a jump, the slope's own slope by `x` is
             # infinite. This root is 0, and says so.
-            jumps = (np.minimum(*self.tails(*shapes, x)) == 0) & (
-                self.density(*shapes, x) > 1e-200
-            )
+            is_at_an_end = np.minimum(*self.tails(*shapes, x)) == 0
+            jumps = is_at_an_end & (self.density(*shapes, x) > 1e-200)
             cusp = np.where(jumps, np.sqrt(x - stopped(x)), 0)
         return sum(
             (one * found + cusp) * tangent
@@ -98,8 +97,10 @@ def _both_tails(
     is_valid: Matrix,
 ) -> tuple[Matrix, Matrix]:
     """`is_none` and `is_all` say where the lower tail is 0 and 1 without any work."""
-    first = np.where(is_valid & ~(is_none | is_all), operands[-1], np.nan)
-    log_tail, is_lower = algorithm(*operands[:-1], first)
+    *others, last = operands
+    # With a NaN, the algorithm takes no steps.
+    needed = np.where(is_valid & ~(is_none | is_all), last, np.nan)
+    log_tail, is_lower = algorithm(*others, needed)
     log_tail = np.where(is_none | is_all, -np.inf, np.minimum(log_tail, 0))
     log_tail = np.where(is_valid & ~(is_none & is_all), log_tail, np.nan)
     is_lower = is_none | (is_lower & ~is_all)
@@ -159,6 +160,7 @@ def _beta_quantile(a: Matrix, b: Matrix, p: Matrix, q: Matrix) -> Matrix:
 
 
 def _shares(odds: Matrix) -> tuple[Matrix, Matrix]:
+    """The probability with those odds and its complement, each with all its digits."""
     return np.where(odds > 1, 1 / (1 + 1 / odds), odds / (1 + odds)), 1 / (1 + odds)
 
 

@@ -1,7 +1,6 @@
 """Gives a formula the dtypes of the SciPy ufunc that it stands for."""
 
 import functools
-import sys
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -21,6 +20,7 @@ from batchify._tracing import (
     refuse,
 )
 from batchify._tracing.ragged import RaggedArray
+from batchify._tracing.registry import imported
 
 F = TypeVar("F", bound=Function)
 
@@ -38,12 +38,15 @@ def ufunc_operands(name: str, *objects: Any) -> list[Matrix]:
         s.item() if kind_of(x) == "python" else s
         for s, x in zip(samples, arrays, strict=True)
     ]
-    dtype = getattr(sys.modules["scipy.special"], name)(*weak).dtype
+    dtype = imported(f"scipy.special.{name}")(*weak).dtype
     return [cast(x, dtype) for x in arrays]
 
 
 def special(formula: F) -> F:
-    """Register a formula for doubles as the ufunc of its name. It stays as it is."""
+    """Register a formula for doubles as the ufunc of its name.
+
+    The formula itself is returned, so that others can call it with no conversions.
+    """
     name = formula.__name__
 
     @implements(f"scipy.special.{name}")

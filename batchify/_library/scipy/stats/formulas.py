@@ -54,6 +54,7 @@ def _lazyselect(conditions: Any, choices: Any, arrays: Any, default: Any = 0) ->
     *("rv_generic._ppf", "rv_generic._munp", "rv_discrete._cdf"),
 )
 def _by_brute_force(dist: Any, *args: Any) -> Any:
+    """`_sandbox/distributions.py` adds the method's name and a fix to a refusal."""
     refuse("SciPy has no formula for it", "")
 
 
