@@ -65,8 +65,14 @@ SECTIONS = {
 PUBLIC = {name: obj for names in SECTIONS.values() for name, obj in names.items()}
 
 
+def _title(name):
+    """Anchors ignore case, so `Batched` needs a title that `batched` has not."""
+    return "Batched[T]" if name == "Batched" else name
+
+
 def _link(name):
-    return f"[`{name}`](#{name.lower().replace('.', '')})"
+    anchor = re.sub(r"\W", "", _title(name).lower())
+    return f"[`{name}`](#{anchor})"
 
 
 def _prose(text, own_name):
@@ -77,8 +83,12 @@ def _prose(text, own_name):
         is_link = ticks == "`" and name in PUBLIC and name != own_name
         return _link(name) if is_link else f"`{name}`"
 
+    def page_link(match):
+        title = (PAGE.parent / match[1]).read_text("utf-8").partition("\n")[0]
+        return f"[{title.removeprefix('# ')}]({match[1]})"
+
     text = re.sub(r"(``?)([^`]+)\1", code, text)
-    return re.sub(r"docs/([\w-]+\.md)", r"[\1](\1)", text)
+    return re.sub(r"docs/([\w-]+\.md)", page_link, text)
 
 
 def _entries(text, own_name):
@@ -103,7 +113,7 @@ def _signature(name, function):
 
 
 def _entry(name, obj):
-    yield f"### `{name}`"
+    yield f"### `{_title(name)}`"
     if inspect.isfunction(obj) or obj is batchify.custom_jvp:
         yield f"```text\n{_signature(name, obj)}\n```"
     summary, *rest = re.split(r"\n\n(\w+)\n-+\n", inspect.getdoc(obj))

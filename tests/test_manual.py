@@ -1,6 +1,11 @@
-"""Runs the code in the manual. A page's blocks run in order, as one script."""
+"""Runs the code in the manual and in the public docstrings.
+
+A page's Python blocks run in order, as one script. A text block right after one is what
+it must print, where ``...`` stands for anything.
+"""
 
 import doctest
+import importlib.util
 import inspect
 import re
 import runpy
@@ -12,36 +17,34 @@ import pytest
 import batchify
 from tests import reference
 
-DOCS = Path(__file__).parents[1] / "docs"
-
-
-@pytest.mark.parametrize(
-    "page",
-    [
-        "../README.md",
-        "guide.md",
-        "from-jax.md",
-        "ragged.md",
-        "derivatives.md",
-        "dask.md",
-        "statistics.md",
-        "solvers.md",
-        "rotations.md",
-        "accumulation.md",
-    ],
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(
+    r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE
 )
-def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
-    if page == "dask.md":
-        pytest.importorskip("dask.array")
-    text = (DOCS / page).read_text()
-    code = "\n".join(
-        re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-    )
-    assert "assert" in code
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if BLOCK.search(page.read_text("utf-8"))
+]
+NOT_INSTALLED = [name for name in ["torch"] if not importlib.util.find_spec(name)]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch, capsys):
+    blocks = [
+        (code, shown)
+        for code, shown in BLOCK.findall(page.read_text("utf-8"))
+        if not any(f"import {name}" in code for name in NOT_INSTALLED)
+    ]
     script = tmp_path / "page.py"
-    script.write_text(code)
+    script.write_text("print(end='\\f')\n".join(code for code, _ in blocks), "utf-8")
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(script))
+
+    outputs = capsys.readouterr().out.split("\f")
+    for (code, shown), printed in zip(blocks, outputs, strict=True):
+        matches = doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS)
+        assert matches, f"{code}\nprints:\n{printed}"
 
 
 @pytest.mark.parametrize("name", reference.PUBLIC)

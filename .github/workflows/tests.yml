@@ -43,7 +43,8 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - run: python -m pip install -e ".[test,lint]"
+      - run: python -m pip install -e ".[test,lint,docs]"
       - run: ruff check .
       - run: ruff format --check .
       - run: mypy
+      - run: sphinx-build -q -W -c docs . build/site

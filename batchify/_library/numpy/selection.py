@@ -271,8 +271,8 @@ def require_short(arrays: Sequence[Selection], what: str) -> None:
             refuse(
                 f"{what} takes an array whose length differs from item to item only up "
                 f"to {LONGEST_BRANCHED} elements, and this one can have {mask.size}",
-                "Write the step with the functions that docs/masks.md lists for masks "
-                "of any length, or with a for loop over the selection.",
+                "Write the step with the functions that docs/functions.md lists for "
+                "selections of any length, or with a for loop over the selection.",
             )
 
 
@@ -296,7 +296,8 @@ def refuse_varying(what: str) -> NoReturn:
     refuse(
         f"{what} is not available on an array whose length differs from item to item, "
         "such as x[mask]",
-        "Write the step with the functions that docs/masks.md lists.",
+        "Write the step with the functions that docs/functions.md lists for "
+        "selections.",
     )
 
 
