@@ -51,6 +51,7 @@ class Job(NamedTuple):
     copies: Sequence[tuple[Array, Target]] = ()
 
     def copied_bytes_per_item(self) -> int:
+        """Inputs that cannot be viewed as one run of items, and buffered outputs."""
         ndim = len(self.shape)
         arrays = [x for x in self.inputs if not isinstance(x, Ragged | NewRows)]
         copied = [x for x in arrays if not _flattens(x, ndim)]
@@ -90,6 +91,7 @@ class Job(NamedTuple):
                 index, count = block_at(self.shape, done, limit)
                 started = time.perf_counter()
                 failed |= self._run_block(index, done, count, shared)
+                # Blocks grow until each takes long enough, and the bar still moves.
                 pace = _SECONDS_PER_BLOCK / (time.perf_counter() - started + 1e-9)
                 wanted = max(wanted, int(count * min(pace, _MAX_GROWTH)))
                 done += count
@@ -164,7 +166,11 @@ def _flattens(array: Array, ndim: int) -> bool:
 
 
 def block_at(shape: Shape, start: int, limit: int) -> tuple[tuple[Any, ...], int]:
-    """The index and size of the largest box of items that starts at a flat position."""
+    """The index and size of the largest box of items that starts at a flat position.
+
+    A box is a run of items that one basic index selects. In a batch of shape (4, 5), a
+    `limit` of 12 gives ``[1:3]`` from position 5 on, but ``[1, 2:5]`` from position 7.
+    """
     position = [int(i) for i in np.unravel_index(start, shape)]
     axis, row = len(shape) - 1, 1
     while axis > 0 and position[axis] == 0 and row * shape[axis] <= limit:

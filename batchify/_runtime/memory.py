@@ -16,7 +16,6 @@ from batchify._devices import CPU, Array, array_module
 from batchify._ir import ArrayType, Shape
 from batchify._runtime import pages
 
-_SMALL_BYTES = 1 << 20
 _ALWAYS_TRIED_BYTES = 256 << 20  # Asking the system costs more than it could save.
 
 
@@ -32,7 +31,7 @@ class Allocator:
         empty: Any = np.empty
         if device != CPU:
             empty = array_module(device).empty
-        elif size >= _SMALL_BYTES:
+        elif size >= pages.SMALLEST_BYTES:
             empty = pages.empty
             # A GPU refuses at once. A host promises anything, then ends the process.
             if size >= _ALWAYS_TRIED_BYTES and size > available_host_bytes():

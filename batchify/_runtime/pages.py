@@ -30,7 +30,10 @@ Block = NDArray[np.uint8]
 
 
 class _Spares:
-    """Takes no lock, because a finaliser can interrupt any line in any thread."""
+    """The blocks of memory that dropped results have left.
+
+    It takes no lock, because a finaliser can interrupt any line in any thread.
+    """
 
     def __init__(self) -> None:
         self.forget()

@@ -1,4 +1,8 @@
-"""A model of shared memory: how many cycles it takes to serve one warp's access."""
+"""A model of shared memory: how many cycles it takes to serve one warp's access.
+
+The memory has 32 banks, and each gives one word in a cycle. Threads that want different
+words from one bank must take turns, which is called a bank conflict.
+"""
 
 import functools
 from collections import Counter
@@ -28,19 +32,22 @@ def _cycles(access: Access, stride: int) -> int:
     offsets, width, is_store = access
     width = max(4, width)
     items = range(WARP // len(offsets))
-    units = [(item * stride + offset) // width for item in items for offset in offsets]
+    # A wide access is served in phases, for as many threads at a time as fill a row. So
+    # count in words of that width, of which a row has fewer.
+    words = [(item * stride + offset) // width for item in items for offset in offsets]
     banks = ROW_BYTES // width
-    together = banks * 2 if not is_store and _come_in_pairs(units) else banks
-    groups = (set(units[i : i + together]) for i in range(0, len(units), together))
-    return sum(max(Counter(u % banks for u in group).values()) for group in groups)
+    threads = banks * 2 if not is_store and _come_in_pairs(words) else banks
+    phases = (set(words[i : i + threads]) for i in range(0, len(words), threads))
+    return sum(max(Counter(w % banks for w in phase).values()) for phase in phases)
 
 
-def _come_in_pairs(units: list[int]) -> bool:
+def _come_in_pairs(words: list[int]) -> bool:
+    """Whether threads load as in ``a a b b`` or ``a b a b``, to share a phase."""
     return any(
         all(
-            unit == units[i ^ bit]
-            for i, unit in enumerate(units)
-            if i ^ bit < len(units)
+            word == words[thread ^ distance]
+            for thread, word in enumerate(words)
+            if thread ^ distance < len(words)
         )
-        for bit in (1, 2)
+        for distance in (1, 2)
     )

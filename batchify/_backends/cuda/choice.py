@@ -1,4 +1,8 @@
-"""Chooses how many threads share an item, from the IR alone."""
+"""Chooses how many threads share an item, without compiling anything.
+
+A rough count on the graph ranks the sizes of a team. The best few are lowered, and
+`cost.py` predicts their speed from the kernel IR.
+"""
 
 import math
 from collections.abc import Iterator
@@ -39,7 +43,9 @@ def choose_plan(graph: Graph, shared_limit: int) -> Plan:
     if alone and alone[0].registers.peak <= _SURELY_FITS:
         return alone[0]
     item_bytes = _working_set(graph)
-    ranked = sorted(_TEAM_SIZES, key=lambda n: _time(work, n, item_bytes, shared_limit))
+    ranked = sorted(
+        _TEAM_SIZES, key=lambda size: _rough_time(work, size, item_bytes, shared_limit)
+    )
     plans: list[Plan] = []
 
     def candidates() -> Iterator[Plan]:
@@ -88,6 +94,7 @@ def _work(graph: Graph, repeats: int) -> Iterator[tuple[Node, int]]:
 
 
 def _steps(node: Node) -> int:
+    """About how many scalar operations it takes."""
     result = node.outputs[0]
     if node.op in ("matmul", "triangular_solve"):
         return result.size * node.inputs[0].shape[-1]
@@ -116,7 +123,7 @@ def _working_set(graph: Graph) -> int:
     return max(inputs + largest, 3 * largest)
 
 
-def _time(
+def _rough_time(
     work: list[tuple[Node, int]], team_size: int, item_bytes: int, limit: int
 ) -> float:
     """A first guess: instructions per item, and more if few warps are resident."""
@@ -130,6 +137,7 @@ def _time(
 
 
 def _instructions(node: Node, team_size: int) -> float:
+    """About how many each thread of the team runs."""
     result = node.outputs[0]
     if not result.size or node.op not in MATRIX_OPS:
         return 2 * ceil_div(_steps(node), team_size)

@@ -13,7 +13,8 @@ from batchify._backends.cuda.planner import SCHEDULERS, Plan
 _DRAM_BYTES_PER_CYCLE = 15
 _FAR_CYCLES = 6  # For a warp to reach one row of local or global memory.
 _WARPS_THAT_HALVE_SPEED = 5
-# With the staging that is 128 KB. Longer straight code ran three times slower.
+# With the copying code, so many fill the 128 KB instruction cache. Longer straight code
+# ran three times slower.
 _CACHED_INSTRUCTIONS = 6500
 _UNCACHED_SLOWDOWN = 3
 
@@ -25,6 +26,7 @@ def cycles(plan: Plan) -> float:
     issuing = plan.work.instructions * warps_per_item / SCHEDULERS + staging / 2
     accessing = _access_cycles(plan) * warps_per_item + staging
     warps = mapping.resident * mapping.block_threads / WARP
+    # The units work side by side, so `hypot` and the cube root are soft maxima.
     busy = math.hypot(issuing, accessing) * stalling(warps)
     if plan.work.code > max(_CACHED_INSTRUCTIONS, plan.work.instructions / 3):
         busy *= _UNCACHED_SLOWDOWN

@@ -77,7 +77,10 @@ def make_plan(graph: Graph, team_size: int, shared_limit: int, skew: int = 1) ->
 
 
 def _operands_to_stage(graph: Graph, team_size: int, budget: int) -> set[Value]:
-    """The smallest first. Scalars are coalesced as they lie."""
+    """Those to copy through shared memory: the smallest that fit.
+
+    Scalars need no copy, since a warp's accesses to them are coalesced anyway.
+    """
     staged = set()
     shared = [v for v in graph.inputs if not v.batched and team_size > 1]
     for group in [v for v in graph.inputs if v.batched], graph.outputs, shared:
@@ -132,6 +135,7 @@ def _fill_multiprocessor(plan: Plan, shared_limit: int) -> Plan:
 
 
 def _rounds(plan: Plan) -> int:
+    """How many tiles to fetch at once. One of tiny items would leave the bus idle."""
     tile = plan.placement.tile
     fetched = sum(a.nbytes for a in plan.kernel.inputs if a in tile.offsets)
     if not fetched or plan.mapping.team_size > 1 or plan.placement.overflow.total:

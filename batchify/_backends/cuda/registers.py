@@ -1,4 +1,8 @@
-"""Estimates a thread's need for registers, by allocating them as an oracle would."""
+"""Estimates how many registers a thread needs, and how much it would spill.
+
+A pass from the last statement to the first finds which values are live. If they are too
+many, a second pass spills as the best possible allocator would.
+"""
 
 import heapq
 import itertools
@@ -18,6 +22,8 @@ class RegisterUse(NamedTuple):
 
 
 class _Holder(NamedTuple):
+    """A value or a variable, and the registers that it takes."""
+
     key: Hashable
     words: int
 
@@ -30,7 +36,7 @@ class _Step(NamedTuple):
 
 def register_use(kernel: Kernel) -> RegisterUse:
     steps = list(_steps(kernel.body, 1))
-    upcoming: dict[_Holder, int] = {}
+    upcoming: dict[_Holder, int] = {}  # What is live, and when it is next read.
     next_reads: list[dict[_Holder, int | None]] = []
     alive = peak = 0
     for time in reversed(range(len(steps))):
@@ -45,7 +51,7 @@ def register_use(kernel: Kernel) -> RegisterUse:
 
 
 def _spills(steps: list[_Step], next_reads: list[dict[_Holder, int | None]]) -> float:
-    """Belady's rule: what is needed last makes room."""
+    """The words moved under Belady's rule: spill the value whose next read is last."""
     held: dict[_Holder, int] = {}
     farthest: list[tuple[int, int, _Holder]] = []
     in_memory: set[_Holder] = set()
@@ -62,8 +68,8 @@ def _spills(steps: list[_Step], next_reads: list[dict[_Holder, int | None]]) -> 
                 held[holder], used = next_read, used + holder.words
                 heapq.heappush(farthest, (-next_read, next(tickets), holder))
         while used > _FOR_VALUES:
-            wait, _, holder = heapq.heappop(farthest)
-            if held.get(holder) == -wait:
+            negated_read, _, holder = heapq.heappop(farthest)
+            if held.get(holder) == -negated_read:  # Else the entry is out of date.
                 del held[holder]
                 used -= holder.words
                 moved += holder.words * times * (holder not in in_memory)
@@ -82,10 +88,9 @@ def _steps(body: Sequence[Statement], times: float) -> Iterator[_Step]:
         if isinstance(statement, If):
             yield from _steps(statement.body, times)
         elif isinstance(statement, Loop):
-            # Twice shows what one step keeps for the next.
-            yield from [
-                *_steps(statement.body, times * likely_steps(statement) / 2)
-            ] * 2
+            # Two passes show what one step keeps for the next. Each counts half.
+            half = times * likely_steps(statement) / 2
+            yield from list(_steps(statement.body, half)) * 2
 
 
 def _holders(access: Op | Store) -> list[_Holder]:

@@ -29,7 +29,8 @@ def find_vectors(
     reaches to the next multiple of that.
     """
     found: list[Vector] = []
-    growing: dict[Array, dict[Index, Vector]] = {}
+    growing: dict[Array, dict[Index, Vector]] = {}  # Those that can take more members.
+    # The terms of each array's last access if that was a store, and None for a load.
     storing: dict[Array, Index | None] = {}
     for statement in body:
         if not isinstance(statement, Op | Store):
@@ -54,6 +55,7 @@ def find_vectors(
 
 
 def _pays(vector: Vector) -> bool:
+    """A load may fetch elements that nobody wants, but a store must have them all."""
     parts = {vector.part_of(member) for member in vector.members}
     complete = len(parts) == vector.width
     return len(parts) > 1 and (complete or isinstance(vector.members[0], Op))
