@@ -13,9 +13,9 @@ import batchify
 ROOT = Path(batchify.__file__).parent
 # Each may import only from those before it.
 LAYERS = [
-    *("_once", "_config", "_ir", "_devices", "_errors", "_structs", "_transforms"),
-    *("_kernel", "_backends", "_tracing", "_library", "_sandbox", "_control"),
-    *("_data", "_runtime", "_interop", "_api", "torch", "__init__"),
+    *("_once", "_config", "_ir", "_dlpack", "_devices", "_errors", "_structs"),
+    *("_transforms", "_kernel", "_backends", "_tracing", "_library", "_sandbox"),
+    *("_control", "_data", "_runtime", "_interop", "_api", "torch", "__init__"),
 ]
 
 

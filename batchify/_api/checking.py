@@ -14,6 +14,7 @@ from batchify._api.differences import Audit, auditing
 from batchify._data import Batched, assemble
 from batchify._devices import CPU, adopt, fresh_copy, move
 from batchify._errors import TraceError
+from batchify._ir import float_info, is_half, number_kind
 from batchify._runtime.arguments import Args, Kwargs
 from batchify._runtime.call import Call
 from batchify._runtime.failures import BatchError
@@ -27,6 +28,7 @@ SAMPLE_SIZE = 32
 _NUDGES = 8  # Runs of the loop on inputs changed by rounding, to see what that does.
 _NUDGE_ULPS = 4
 _SAFETY = 100
+_SAFETY_FOR_HALVES = 2  # A hundred roundings of bfloat16 would hide any fault.
 _FREE_SIGNS = (
     "\n(The signs of eigenvectors and singular vectors are free: return something "
     "that is unique.)"
@@ -96,8 +98,8 @@ def _check_targets(
         run(program, batched)
     for i, expected in copies.items():
         got = move(batched.shared[i], CPU)
-        inexact = got.dtype.kind in "fc"
-        nudged = [expected + np.finfo(got.dtype).eps * sizes[i]] if inexact else []
+        inexact = number_kind(got.dtype) in "fc"
+        nudged = [expected + float_info(got.dtype).eps * sizes[i]] if inexact else []
         if not _close(got, expected, nudged):
             raise AssertionError(
                 f"{program.name} differs from the plain loop in what {sample.shape[0]} "
@@ -141,9 +143,8 @@ def _check_reduction(
     result, ok = _run_sample(itemwise, sample)
     if not ok.any():
         return
-    stacks = [
-        move(leaf, CPU)[ok] for batch in batches_of(result) for leaf in batch._leaves
-    ]
+    leaves = (leaf for batch in batches_of(result) for leaf in batch._leaves)
+    stacks = [_without_halves(move(leaf, CPU)[ok]) for leaf in leaves]
     totals, _ = flatten(_run_sample(program, sample)[0], plain_objects=True)
     name = str(program.options.reduce)
     reduce = _log_sum_exp if name == "logsumexp" else getattr(np, name)
@@ -151,8 +152,11 @@ def _check_reduction(
     for path, stack, total in zip(paths, stacks, totals, strict=True):
         with np.errstate(all="ignore"):
             got, expected = np.asarray(move(total, CPU)), reduce(stack, axis=0)
+            expected = expected.astype(got.dtype) if is_half(got.dtype) else expected
             # Terms may cancel, so rounding is measured by their sizes.
-            rounding = np.finfo(got.dtype).eps if got.dtype.kind in "fc" else 0
+            rounding = (
+                float_info(got.dtype).eps if number_kind(got.dtype) in "fc" else 0
+            )
             nudged = expected + rounding * reduce(abs(stack), axis=0)
         if not _close(got, expected, [nudged] if rounding else []):
             raise AssertionError(
@@ -235,18 +239,22 @@ def _difference(
     if _compare(got, expected, [], hint) is None:
         return None
     nudged = [_loop(f, _nudge(arguments, rng)) for _ in range(_NUDGES)]
+    # NumPy rounds some sums of halves after each term, and is then the less exact.
+    leaves, tree = flatten(arguments)
+    nudged.append(_loop(f, tree.unflatten(map(_without_halves, leaves))))
     return _compare(got, expected, [value for value, e in nudged if e is None], hint)
 
 
 def _nudge(arguments: Any, rng: np.random.Generator) -> Any:
     def nudged(leaf: Any) -> Any:
-        if not isinstance(leaf, float | complex | np.inexact | np.ndarray):
+        if not isinstance(leaf, float | complex | np.generic | np.ndarray):
             return leaf
         array = np.asarray(leaf)
-        if array.dtype.kind not in "fc":
+        if number_kind(array.dtype) not in "fc":
             return leaf
         noise = rng.uniform(-_NUDGE_ULPS, _NUDGE_ULPS, array.shape)
-        moved = np.array(array * (1 + noise * np.finfo(array.dtype).eps), array.dtype)
+        eps = float(float_info(array.dtype).eps)
+        moved = np.array(array * (1 + noise * eps), array.dtype)
         return moved if isinstance(leaf, np.ndarray) else type(leaf)(moved[()])
 
     leaves, tree = flatten(arguments)
@@ -282,16 +290,23 @@ def _compare(got: Any, expected: Any, neighbours: list[Any], hint: str) -> str |
 
 
 def _close(got: Any, expected: Any, neighbours: list[Any]) -> bool:
-    if got.dtype.kind not in "fc":
+    if number_kind(got.dtype) not in "fc":
         return any(np.array_equal(got, value) for value in (expected, *neighbours))
 
     def largest(values: Any) -> float:
+        values = _without_halves(values)
         return float(np.abs(values).max(initial=0, where=np.isfinite(values)))
 
     with np.errstate(all="ignore"):
         spread = max((largest(value - expected) for value in neighbours), default=0)
-        inexact = [x.dtype for x in (got, expected) if x.dtype.kind in "fc"]
-        eps = max(float(np.finfo(dtype).eps) for dtype in inexact)
-        rounding = _SAFETY * eps * largest(expected)
-        tolerance = rounding + _SAFETY * spread
+        inexact = [x.dtype for x in (got, expected) if number_kind(x.dtype) in "fc"]
+        eps = max(float(float_info(dtype).eps) for dtype in inexact)
+        safety = _SAFETY_FOR_HALVES if any(map(is_half, inexact)) else _SAFETY
+        tolerance = safety * (eps * largest(expected) + spread)
+        got, expected = map(_without_halves, (got, expected))
         return bool(np.allclose(got, expected, 0, tolerance, equal_nan=True))
+
+
+def _without_halves(leaf: Any) -> Any:
+    is_numpy = isinstance(leaf, np.ndarray | np.generic)
+    return leaf.astype(np.float32) if is_numpy and is_half(leaf.dtype) else leaf

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from batchify._ir import float_info, number_kind
 from batchify._structs import flatten
 
 Vector = NDArray[Any]
@@ -66,7 +67,7 @@ def random_direction(struct: Any) -> list[Vector]:
         noise = rng.normal(size=(2, *x.shape))
         unit = noise[0] + 1j * noise[1] if x.dtype.kind == "c" else noise[0]
         size = np.where((x != 0) & np.isfinite(x), abs(x * 1.0), 1)
-        moves.append(unit * size * (x.dtype.kind in "fc"))
+        moves.append(unit * size * (number_kind(x.dtype) in "fc"))
     return moves
 
 
@@ -87,8 +88,10 @@ def compare(
     audit.has_stopped |= inner.has_stopped
     if inner.has_stopped:
         return
-    inexact = [x.dtype for x in (*leaves_of(point), *value) if x.dtype.kind in "fc"]
-    eps, middle = max(float(np.finfo(dtype).eps) for dtype in inexact), joined(value)
+    inexact = [
+        x.dtype for x in (*leaves_of(point), *value) if number_kind(x.dtype) in "fc"
+    ]
+    eps, middle = max(float(float_info(dtype).eps) for dtype in inexact), joined(value)
     disagrees, central = np.ones(middle.shape, bool), slopes
     for step in (factor * eps ** (1 / 3) for factor in _STEPS):
         try:
@@ -116,7 +119,7 @@ def compare(
 def _moved(point: Any, direction: Sequence[Vector], step: float) -> Any:
     def moved(leaf: Any, move: Vector) -> Any:
         x = np.asarray(leaf)
-        if x.dtype.kind not in "fc":
+        if number_kind(x.dtype) not in "fc":
             return leaf
         array = np.array(x + step * move, x.dtype)
         return array if isinstance(leaf, np.ndarray) else type(leaf)(array[()])

@@ -14,6 +14,8 @@ from batchify._api.function import BatchedFunction, batched, importable_name
 from batchify._api.mapping import Axes, leaf_axes, spread_axes, vmap
 from batchify._control import trace_inline
 from batchify._devices import Array, adopt, array_module, device_of, is_cupy
+from batchify._dlpack import exportable
+from batchify._ir import is_bfloat16
 from batchify._runtime.arguments import Args, Kwargs, is_generator
 from batchify._structs import TreeDef, flatten
 from batchify._tracing import Function
@@ -190,4 +192,6 @@ def _as_tensor(leaf: Array, inputs: Sequence[Array]) -> Any:
         or (isinstance(array, np.ndarray) and not array.flags.writeable)
     ):
         array = array.copy()
-    return torch.from_dlpack(array) if is_cupy(array) else torch.from_numpy(array)
+    if is_cupy(array) or is_bfloat16(array.dtype):
+        return torch.from_dlpack(exportable(array))
+    return torch.from_numpy(array)

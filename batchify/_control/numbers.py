@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from batchify._control.variables import UNSET
-from batchify._ir import DTYPES, Shape, Value
+from batchify._ir import Shape, Value, is_supported, number_kind
 from batchify._library.numpy.selection import Selection
 from batchify._tracing import (
     BatchedMatrix,
@@ -27,7 +27,7 @@ class UnmergeableError(Exception):
 
 def is_numeric(obj: object) -> bool:
     if isinstance(obj, np.generic) or type(obj) is np.ndarray:
-        return obj.dtype in DTYPES
+        return is_supported(obj.dtype)
     if type(obj) is int:
         return -(2**63) <= obj < 2**63
     if isinstance(obj, BatchedMatrix):
@@ -118,7 +118,7 @@ def common_dtype(matrices: Sequence[BatchedMatrix], *, final: bool) -> np.dtype[
     with np.errstate(all="ignore"):
         kept = [np.array(n).astype(narrow).item() for n in numbers]
     unchanged = all(a == b or a != a for a, b in zip(numbers, kept, strict=True))
-    return narrow if unchanged or (final and narrow.kind in "fc") else exact
+    return narrow if unchanged or (final and number_kind(narrow) in "fc") else exact
 
 
 def acts_alike(
@@ -130,6 +130,7 @@ def acts_alike(
     if dtype.kind in "biu":
         return all(x.dtype == dtype for x in matrices)
     return all(
-        x.dtype.kind == dtype.kind or (dtype.kind == "f" and _is_small_int(x))
+        number_kind(x.dtype) == number_kind(dtype)
+        or (number_kind(dtype) == "f" and _is_small_int(x))
         for x in matrices
     )

@@ -31,7 +31,8 @@ from batchify._data.ragged import Ragged, fresh_copy, move
 from batchify._data.storage import Storage
 from batchify._data.wrapping import wrap_rows, wrap_stacks
 from batchify._devices import CPU, Array, device_of, is_dask, resolve_device
-from batchify._ir import ArrayType, Shape
+from batchify._dlpack import exportable
+from batchify._ir import ArrayType, Shape, arithmetic_dtype, is_supported, number_kind
 from batchify._tracing import active_trace, refuse
 
 T = TypeVar("T")
@@ -297,7 +298,8 @@ class Batched(Generic[T]):
         Parameters
         ----------
         dtype : dtype
-            ``np.float32`` or ``np.float64``.
+            ``np.float64``, ``np.float32``, ``np.float16`` or ``ml_dtypes.bfloat16``.
+            With the last two, complex fields become complex64.
 
         Examples
         --------
@@ -305,15 +307,17 @@ class Batched(Generic[T]):
         (np.float32(0.5), 3)
         """
         real = np.dtype(dtype)
-        if real not in (np.float32, np.float64):
+        if number_kind(real) != "f" or not is_supported(real):
             raise TypeError(
-                "astype sets the floating-point precision, so it takes float32 or "
-                f"float64, not {real}. Other casts belong in a batched function."
+                "astype sets the floating-point precision, so it takes float64, "
+                f"float32, float16 or bfloat16, not {real}. Other casts belong in a "
+                "batched function."
             )
-        targets = {"f": real, "c": np.promote_types(real, np.complex64)}
+        as_complex = np.promote_types(arithmetic_dtype(real), np.complex64)
+        targets = {"f": real, "c": as_complex}
         types = [
-            LeafType(shape, targets[old.kind], "scalar" if kind == "python" else kind)
-            if old.kind in targets
+            LeafType(shape, target, "scalar" if kind == "python" else kind)
+            if (target := targets.get(number_kind(old))) is not None
             else LeafType(shape, old, kind)
             for shape, old, kind in self._item_type.types
         ]
@@ -439,7 +443,9 @@ class Batched(Generic[T]):
         return np.array(move(leaf, CPU), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._only_leaf("be exported by DLPack").__dlpack__(**options)
+        return exportable(self._only_leaf("be exported by DLPack")).__dlpack__(
+            **options
+        )
 
     def __dlpack_device__(self) -> Any:
         return self._only_leaf("be exported by DLPack").__dlpack_device__()

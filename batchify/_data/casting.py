@@ -15,7 +15,7 @@ from batchify._devices import (
     is_cupy,
     on_device,
 )
-from batchify._ir import DTYPES
+from batchify._ir import is_supported, number_kind
 
 
 def cast(array: Array, dtype: np.dtype[Any]) -> Array:
@@ -39,8 +39,8 @@ def concatenate(arrays: Sequence[Array], dtype: np.dtype[Any], device: str) -> A
 
 
 def _cupy_would_flush(array: Array, dtype: np.dtype[Any]) -> bool:
-    """No integer or half-precision number is subnormal in single precision."""
+    """No integer or float16 is subnormal in single precision."""
     if not is_cupy(array) or array.dtype == dtype:
         return False
-    is_float = array.dtype.kind in "fc" and array.dtype in DTYPES
+    is_float = number_kind(array.dtype) in "fc" and is_supported(array.dtype)
     return is_float and (is_flushed(array.dtype) or is_flushed(dtype))

@@ -25,7 +25,7 @@ from batchify._devices import (
     is_dask,
     on_device,
 )
-from batchify._ir import ArrayType, Shape, native
+from batchify._ir import ArrayType, Shape, native, number_kind
 from batchify._structs import flatten
 
 # For each earlier call whose items can fail, what raises its whole `BatchError`.
@@ -120,7 +120,7 @@ def join_lazily(parts: Sequence[Storage]) -> Storage:
     for i, (path, type) in enumerate(zip(tree.paths, types, strict=True)):
         arrays = [p.leaves[order[i]] for p, order in zip(parts, orders, strict=True)]
         wide = any(x.dtype.kind in "iu" and x.dtype.itemsize == 8 for x in arrays)
-        if wide and type.dtype.kind in "fc":
+        if wide and number_kind(type.dtype) in "fc":
             raise ValueError(
                 f"{path or 'the array'}: 64-bit integers in one batch, which "
                 f"{type.dtype} may not hold exactly. Give them all one dtype."

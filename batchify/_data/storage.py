@@ -8,7 +8,7 @@ import numpy as np
 
 from batchify._data.item_type import ItemType
 from batchify._devices import CPU, Array, device_of, move
-from batchify._ir import Shape, native
+from batchify._ir import Shape, native, number_kind
 from batchify._structs import Record
 
 
@@ -22,12 +22,12 @@ class Storage(NamedTuple):
 def common_dtype(arrays: Sequence[Array], place: Callable[[int], str]) -> np.dtype[Any]:
     """The promoted dtype, having checked that it holds every value exactly."""
     dtypes = set(map(attrgetter("dtype"), arrays))
-    if any(dtype.kind not in "biufc" for dtype in dtypes):
+    if any(number_kind(dtype) not in "biufc" for dtype in dtypes):
         for i, array in enumerate(arrays):
             require_numbers(array, place(i))
     common = native(np.result_type(*dtypes))
     wide = {dtype for dtype in dtypes if dtype.kind in "iu" and dtype.itemsize == 8}
-    if wide and common.kind in "fc":
+    if wide and number_kind(common) in "fc":
         for i, array in enumerate(arrays):
             if array.dtype in wide and not _fits_a_double(move(array, CPU)):
                 raise ValueError(
@@ -44,7 +44,7 @@ def _fits_a_double(integers: Array) -> bool:
 
 
 def require_numbers(array: Array, place: str) -> None:
-    if array.dtype.kind not in "biufc":
+    if number_kind(array.dtype) not in "biufc":
         raise TypeError(
             f"{place}: dtype {array.dtype}, but a batch holds only numbers and bools. "
             + how_to_convert(array.dtype)

@@ -6,8 +6,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from batchify._ir.dtypes import native
+from batchify._ir.dtypes import FLOAT32, is_half, native
 from batchify._ir.graph import ArrayType, Graph, Node, Source, Value
+from batchify._ir.op_groups import ARITHMETIC_OPS
 from batchify._ir.sharing import copy_node, make_node
 from batchify._ir.typing_rules import result_types
 
@@ -44,7 +45,17 @@ class GraphBuilder:
         return result
 
     def emit_all(self, op: str, *inputs: Value, **attrs: Any) -> tuple[Value, ...]:
-        """Apply a primitive that has any number of results."""
+        """Apply a primitive that has any number of results.
+
+        Arithmetic on halves becomes casts around the same in float32, so no pass or
+        engine meets any.
+        """
+        if op in ARITHMETIC_OPS and is_half(half := inputs[0].dtype):
+            singles = [self.emit("cast", x, dtype=FLOAT32) for x in inputs]
+            return tuple(
+                self.emit("cast", y, dtype=half) if y.dtype == FLOAT32 else y
+                for y in self.emit_all(op, *singles, **attrs)
+            )
         types = result_types(op, [value.type for value in inputs], attrs)
         self.nodes.append(make_node(op, inputs, attrs, types, self.source))
         return self.nodes[-1].outputs

@@ -17,3 +17,4 @@ MATRIX_OPS = frozenset(
         "schur",
     }
 )
+ARITHMETIC_OPS = frozenset({*SCALAR_OPS, *MATRIX_OPS, "reduce"})

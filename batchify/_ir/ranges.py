@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchify._ir.dtypes import arithmetic_dtype, number_kind
 from batchify._ir.graph import Node, Value
 from batchify._ir.op_groups import VIEW_OPS
 from batchify._ir.scalar_ops import SCALAR_OPS
@@ -111,7 +112,7 @@ def _result_bounds(node: Node, result: Value, operands: Sequence[Bounds]) -> Bou
     widest = _widest_bounds(result.dtype)
     if not result.size:
         return widest
-    rule = _float_bounds if result.dtype.kind == "f" else _integer_bounds
+    rule = _float_bounds if number_kind(result.dtype) == "f" else _integer_bounds
     found = _selection_bounds(node, operands) or rule(node, operands)
     # An integer that might wrap around could be anything.
     fits = found and widest.low <= found.low and found.high <= widest.high
@@ -135,6 +136,7 @@ def _selection_bounds(node: Node, operands: Sequence[Bounds]) -> Bounds | None:
     """For operations whose results are among their operands."""
     if node.op == "constant":
         table = node.attrs["value"]
+        table = table.astype(arithmetic_dtype(table.dtype), copy=False)
         return Bounds(table.min().item(), table.max().item())
     if node.op in ("minimum", "maximum"):
         return Bounds(*map(min if node.op == "minimum" else max, *operands))
@@ -164,7 +166,7 @@ def _integer_bounds(node: Node, operands: Sequence[Bounds]) -> Bounds | None:
         return Bounds(0, source.shape[node.attrs["axes"][0]] - 1)
     if op == "lu":
         return Bounds(0, source.shape[-1] - 1)
-    if op == "cast" and source.dtype.kind != "f":
+    if op == "cast" and source.dtype.kind in "biu":
         return a
     if op == "sum":
         terms = source.size // node.outputs[0].size

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir.dtypes import BOOL, DTYPES, INT64, real_dtype
+from batchify._ir.dtypes import BOOL, INT64, is_supported, number_kind, real_dtype
 from batchify._ir.graph import (
     FLAG_TYPE,
     INDEX_TYPE,
@@ -51,7 +51,7 @@ def result_types(
         else:
             _require(op in _RULES, "no such primitive")
             results = _RULES[op](*operands, **attrs)
-        _require(all(r.dtype in DTYPES for r in results), "unsupported dtype")
+        _require(all(is_supported(r.dtype) for r in results), "unsupported dtype")
     except (InvalidGraphError, TypeError) as error:
         shown = ", ".join(map(str, operands))
         raise InvalidGraphError(f"{op}({shown}): {error}") from None
@@ -69,7 +69,9 @@ def _primitive(rule: Callable[..., Results]) -> Callable[..., Results]:
 
 
 def _matrices(a: ArrayType, *, square: bool) -> tuple[Shape, int, int]:
-    _require(len(a.shape) >= 2 and a.dtype.kind in "fc", "needs inexact matrices")
+    _require(
+        len(a.shape) >= 2 and number_kind(a.dtype) in "fc", "needs inexact matrices"
+    )
     rows, columns = a.shape[-2:]
     _require(rows == columns or not square, "needs square matrices")
     return a.shape[:-2], rows, columns
@@ -80,7 +82,7 @@ def _elementwise(op: str, *operands: ArrayType) -> Results:
     _require(len(operands) == arity, f"takes {arity} operands")
     _require(len(set(operands)) == 1, "operands differ")
     shape, dtype = operands[0]
-    _require(dtype.kind in kinds, f"takes the kinds {kinds!r}")
+    _require(number_kind(dtype) in kinds, f"takes the kinds {kinds!r}")
     if result == "bool":
         dtype = BOOL
     elif result == "real":
@@ -183,7 +185,8 @@ def _update(x: ArrayType, part: ArrayType, *indices: ArrayType, path: Path) -> R
 @_primitive
 def _reduce(x: ArrayType, *, kind: str, axes: Shape) -> Results:
     """``getattr(np, kind)(x, axes)`` in the dtype of `x`; arg* take one axis."""
-    _require(x.dtype.kind in _REDUCTION_KINDS.get(kind, ""), f"no {kind} of this dtype")
+    accepted = _REDUCTION_KINDS.get(kind, "")
+    _require(number_kind(x.dtype) in accepted, f"no {kind} of this dtype")
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     _require(len(kept) + len(axes) == len(x.shape), f"bad axes {axes}")
     _require(list(axes) == sorted(axes), "axes must ascend")

@@ -122,6 +122,9 @@ class Op:
 
     - ``constant``: `value`, a NumPy scalar. It stands in no body.
     - ``cast``, ``select``: as in the graph.
+    - ``bits_of_float``, ``float_from_bits``: a float32 as a uint32, and back.
+    - ``pack_float16``, ``unpack_float16``: a float32 rounded to the bits of a float16,
+      in a uint16, and back.
     - ``fma``: ``args[0] * args[1] + args[2]`` on floats, rounded once where the target
       can. No other operations may be contracted.
     - ``load``: ``array[index]``. A varying index differs from item to item.

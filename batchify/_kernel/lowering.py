@@ -19,6 +19,7 @@ from batchify._ir import (
 from batchify._kernel.complex_math import COMPLEX_FUNCTIONS
 from batchify._kernel.demand import reads_per_element
 from batchify._kernel.frame import Frame, Writable
+from batchify._kernel.halves import convert
 from batchify._kernel.indexing import unravel
 from batchify._kernel.ir import Kernel, Op, Space, Store, walk
 from batchify._kernel.linalg import FACTORISATIONS
@@ -257,7 +258,7 @@ def _is_filled_in_pieces(value: Value, ops: Sequence[str] = _IN_PIECES) -> bool:
 
 def _scalar_function(node: Node) -> Callable[..., Scalar]:
     special: Mapping[str, Callable[..., Scalar]] = {
-        "cast": lambda x: x.astype(node.outputs[0].dtype),
+        "cast": lambda x: convert(x, node.inputs[0].dtype, node.outputs[0].dtype),
         "select": select,
         "complex": make_complex,
     }

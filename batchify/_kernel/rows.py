@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from batchify._ir import ArrayType, real_dtype
+from batchify._ir import ArrayType
 from batchify._kernel.indexing import Position, clamp, ravel, to_int64, unravel
-from batchify._kernel.scalars import Scalar, make_complex
+from batchify._kernel.scalars import Scalar, make_complex, stored_dtype
 from batchify._kernel.tensors import Tensor
 from batchify._kernel.workspace import Workspace
 
@@ -22,10 +22,12 @@ class Row:
         self._w, (self._shape, self._dtype) = w, type
         self._exists = (position >= 0) & (position < length)
         self._start = address + position * (math.prod(type.shape) * type.dtype.itemsize)
-        self._stored = np.dtype("u1") if type.dtype == bool else real_dtype(type.dtype)
+        self._stored = (
+            np.dtype("u1") if type.dtype == bool else stored_dtype(type.dtype)
+        )
 
     def read(self) -> Tensor:
-        builder = self._w.builder
+        builder, dtype = self._w.builder, stored_dtype(self._dtype)
 
         def load(position: Position) -> Scalar:
             parts = [
@@ -34,7 +36,7 @@ class Row:
                 )
                 for at in (address.re for address in self._addresses(position))
             ]
-            return make_complex(*parts) if parts[1:] else parts[0].astype(self._dtype)
+            return make_complex(*parts) if parts[1:] else parts[0].astype(dtype)
 
         return Tensor(
             builder, self._shape, self._dtype, lambda ps: list(map(load, ps)), steps=1

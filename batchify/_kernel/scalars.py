@@ -7,11 +7,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from batchify._ir import real_dtype
+from batchify._ir import is_half, real_dtype
 from batchify._kernel.builder import KernelBuilder
 from batchify._kernel.ir import Op
 
 Operand: TypeAlias = "Scalar | float"
+
+HALF_BITS = np.dtype(np.uint16)
+
+
+def stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """That of a kernel's array with such elements."""
+    return HALF_BITS if is_half(dtype) else real_dtype(dtype)
 
 
 class Scalar:
@@ -134,6 +141,8 @@ class Scalar:
 
 
 def constant(builder: KernelBuilder, value: Any, dtype: np.dtype[Any]) -> Scalar:
+    if is_half(dtype):
+        value, dtype = np.array(value, dtype).view(HALF_BITS), HALF_BITS
     if dtype.kind != "c":
         return Scalar(builder, builder.constant(value, dtype))
     re, im = (builder.constant(x, real_dtype(dtype)) for x in (value.real, value.imag))

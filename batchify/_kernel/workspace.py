@@ -26,7 +26,7 @@ from batchify._kernel.indexing import (
     unravel,
 )
 from batchify._kernel.ir import ROWS_PER_BAND, Array, Index, Space
-from batchify._kernel.scalars import Scalar, constant
+from batchify._kernel.scalars import Scalar, constant, stored_dtype
 from batchify._kernel.schedule import Schedule
 from batchify._kernel.tensors import Stored, Tensor, filled
 from batchify._kernel.tiling import (
@@ -156,7 +156,7 @@ class Workspace:
         layout = dense_layout(shape, dtype)
         if padded:
             layout = pad(layout, real_dtype(dtype).itemsize, self.schedule.skew)
-        array = Array(space, real_dtype(dtype), layout)
+        array = Array(space, stored_dtype(dtype), layout)
         return Stored(self.builder, shape, dtype, array)
 
     def private(self, shape: Shape, dtype: np.dtype[Any]) -> Stored:

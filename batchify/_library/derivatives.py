@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from batchify._ir import CustomRule, Graph, Source, Value, close
+from batchify._ir import CustomRule, Graph, Source, Value, close, number_kind
 from batchify._tracing import (
     Trace,
     active_trace,
@@ -54,7 +54,11 @@ def may_vary(x: Any) -> bool:
     if not derivative_order():
         return False
     contents = contents_of(x)
-    return isinstance(contents, Value) and contents.batched and x.dtype.kind in "fc"
+    return (
+        isinstance(contents, Value)
+        and contents.batched
+        and number_kind(x.dtype) in "fc"
+    )
 
 
 def stopped(x: Any) -> Any:
@@ -83,7 +87,7 @@ def without_derivative(x: Any, where: Any = True) -> Any:
             seen.add(value)
             if value.node:
                 pending += value.node.inputs
-            elif value.batched and value.dtype.kind in "fc":
+            elif value.batched and number_kind(value.dtype) in "fc":
                 total = total + np.sum(wrap(value).real)
     # Unlike a multiple of the total, this is NaN in every order.
     unknown = call_numpy(np.where, where, np.exp(np.nan * total), 0.0)

@@ -11,7 +11,7 @@ from batchify._control import Parameter
 from batchify._data import Batched
 from batchify._devices import Array, adopt, is_dask
 from batchify._errors import TraceError
-from batchify._ir import DTYPES, INDEX_TYPE, ArrayType, native
+from batchify._ir import INDEX_TYPE, ArrayType, is_supported, native
 from batchify._library.random.stream import Stream
 from batchify._structs import LEAF, TreeDef, flatten, join_path, static_key
 from batchify._tracing import LeafKind
@@ -33,14 +33,14 @@ def as_shared(value: Any, place: str) -> tuple[Array, LeafKind] | None:
     if type(value) is float or type(value) is complex:
         return np.array(value)[()], "python"
     if isinstance(value, np.generic):
-        return (value, "scalar") if value.dtype in DTYPES else None
+        return (value, "scalar") if is_supported(value.dtype) else None
     if is_dask(value):
         raise TypeError(
             f"{place} is a Dask array. To map it, wrap it with Batched.from_arrays. To "
             "share it between the items, pass its .compute()."
         )
     array = adopt(value, place)
-    if array is None or native(array.dtype) not in DTYPES:
+    if array is None or not is_supported(native(array.dtype)):
         return None
     return array if array.dtype.isnative else array.astype(native(array.dtype)), "array"
 
@@ -110,7 +110,7 @@ def _item_leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
         item_type = value._item_type
         for inner, type in zip(item_type.tree.paths, item_type.types, strict=True):
             name = join_path(path, inner)
-            if type.dtype not in DTYPES:
+            if not is_supported(type.dtype):
                 raise TraceError(
                     f"{name} is {type.dtype}, in which batchify does not compute. "
                     "Convert the batch with .astype(np.float32) or np.float64."

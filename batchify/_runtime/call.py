@@ -11,7 +11,7 @@ import numpy as np
 from batchify._data import Batched
 from batchify._data.batched import LazyBatched
 from batchify._devices import Array, adopt, array_module, device_of, is_cupy, on_device
-from batchify._ir import DTYPES, INDEX_TYPE, Shape
+from batchify._ir import INDEX_TYPE, NUMPY_DTYPES, Shape
 from batchify._runtime.arguments import (
     KEY_TYPE,
     Args,
@@ -93,7 +93,7 @@ class Call:
                         raise ValueError(_RESHAPED)
                 self.batches.append(value)
                 self.leaves += value._leaves
-            elif cls is np.ndarray and value.dtype in DTYPES:
+            elif cls is np.ndarray and value.dtype in NUMPY_DTYPES:
                 key.append((value.shape, value.dtype, "array", value.flags.fnc))
                 self.shared.append(value)
             elif cls is float:

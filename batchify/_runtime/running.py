@@ -10,7 +10,7 @@ import numpy as np
 from batchify._data.casting import as_dtype
 from batchify._data.ragged import Ragged
 from batchify._devices import Array, all_true, array_module, fresh_copy, move
-from batchify._ir import Shape
+from batchify._ir import Shape, is_half, number_kind
 from batchify._library.random.stream import draw_key
 from batchify._runtime.blocks import Job, Target
 from batchify._runtime.call import Call
@@ -118,9 +118,14 @@ def conclude_reduction(program: Program, call: Call, totals: Totals) -> Any:
         with np.errstate(all="ignore"):
             values = [_mean(x, count) for x in values]
     elif reduction in NEED_ITEMS and (program.has_tally or not count):
-        blanks = [x.dtype.type(BLANKS[x.dtype.kind]) for x in values]
+        blanks = [x.dtype.type(BLANKS[number_kind(x.dtype)]) for x in values]
         some = xp.asarray(count, bool)
         values = [xp.where(some, *pair) for pair in zip(values, blanks, strict=True)]
+    with np.errstate(all="ignore"):
+        values = [
+            as_dtype(x, item.dtype) if is_half(item.dtype) else x
+            for x, item in zip(values, program.traced.graph.outputs, strict=True)
+        ]
     result = program.traced.result_tree.unflatten([x[()] for x in values])
     if failed:
         raise failure_error(failed, program.failures, call.shape, result)

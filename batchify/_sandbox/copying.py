@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from batchify._ir import DTYPES, native
+from batchify._ir import is_supported, native
 from batchify._library.random.generator import TracedGenerator
 from batchify._library.twins import Twin, owner_of, twin_for
 from batchify._sandbox import callbacks, classes, functions, impure, twins, uncopied
@@ -18,6 +18,7 @@ from batchify._sandbox.numba_ufuncs import enter_vectorized
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.stand_ins import (
     STAND_INS,
+    number_type,
     numpy_function,
     type_stand_in,
     vectorize,
@@ -33,6 +34,7 @@ from batchify._tracing.origins import (
     is_users,
     package_of,
 )
+from batchify._tracing.registry import imported
 
 _CACHED = type(functools.cache(len))
 _VIEWS = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
@@ -95,6 +97,8 @@ def _copy_class(cls: type, name: str, sandbox: Sandbox) -> Any:
         return type_stand_in(cls, impure.Refused(name, reason))
     if clocks := impure.clock_methods(cls):
         return type_stand_in(cls, cls, **clocks)
+    if cls is imported("ml_dtypes.bfloat16"):
+        return number_type(cls)
     if twin := twin_for(cls):
         return sandbox.enter(twin, name)
     if can_clone(cls) and issubclass(cls, Twin):
@@ -112,7 +116,7 @@ def _copy_array(array: Any, name: str, sandbox: Sandbox) -> Any:
     is_subclass = can_clone(type(array))
     if type(array) in (np.ndarray, np.memmap) or is_subclass:
         plain = np.asarray(copy, native(array.dtype))
-        if plain.dtype in DTYPES:
+        if is_supported(plain.dtype):
             x = wrap(plain, "array", frozen=f"the captured array {name}")
             return classes.copy_subarray(array, x, name, sandbox) if is_subclass else x
     if array.dtype == object:

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from batchify._ir import Bfloat16, number_kind
 from batchify._library.math_functions import TRACED_MATH, to_complex, to_float, to_int
 from batchify._library.numpy.selection import Selection
 from batchify._library.random.generator import TracedGenerator
@@ -251,7 +252,7 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 def _is_number(x: Any) -> bool:
     if isinstance(x, BatchedMatrix):
         return not x.shape and x.dtype.kind != "c"
-    return isinstance(x, int | float | np.integer | np.floating)
+    return isinstance(x, int | float | np.integer | np.floating | Bfloat16)
 
 
 def _sorted(values: Iterable[Any], /, **options: Any) -> Any:
@@ -287,7 +288,7 @@ def _extreme(real: Function, beats: Function) -> Function:
         if not _is_traced(*numbers):
             return real(numbers, **options)
         dtypes = {as_matrix(number).dtype for number in numbers}
-        if len(dtypes) > 1 and np.result_type(*dtypes).kind != "f":
+        if len(dtypes) > 1 and number_kind(np.result_type(*dtypes)) != "f":
             return real(numbers)  # Integers of two widths overflow differently.
         best = numbers[0]
         for number in numbers[1:]:
@@ -359,7 +360,7 @@ def vectorize(pyfunc: Function, otypes: Any = None, **options: Any) -> Any:
     return call
 
 
-def _number_type(real: type, traced: Function | None = None) -> Any:
+def number_type(real: type, traced: Function | None = None) -> Any:
     call = _if_traced(real, traced) if traced else functools.partial(_call_numpy, real)
     # ``case float(x)`` binds the number itself.
     pattern = {"__match_args__": ("real",)} if real in (int, float) else {}
@@ -387,12 +388,12 @@ _MATH = {
 STAND_INS: dict[Any, Any] = {
     **{real: StandIn(real, call) for real, call in (_BUILTINS | _MATH).items()},
     **{
-        np.dtype(code).type: _number_type(np.dtype(code).type)
+        np.dtype(code).type: number_type(np.dtype(code).type)
         for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]
     },
-    float: _number_type(float, to_float),
-    int: _number_type(int, to_int),
-    complex: _number_type(complex, to_complex),
+    float: number_type(float, to_float),
+    int: number_type(int, to_int),
+    complex: number_type(complex, to_complex),
     np.vectorize: type_stand_in(np.vectorize, vectorize),
     type: type_stand_in(type, _type),
     np.ndarray: type_stand_in(

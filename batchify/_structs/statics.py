@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import Bfloat16
 from batchify._structs.kinds import is_standard, keys_of, struct_kind
 from batchify._structs.state import storage_of
 
@@ -25,7 +26,7 @@ def is_immutable(value: object) -> bool:
     if type(value) in (tuple, frozenset):
         return all(map(is_immutable, value))  # type: ignore[call-overload]
     constant = (*_STATIC, int, float, complex, np.number, types.FunctionType, type)
-    return isinstance(value, constant)
+    return isinstance(value, (*constant, Bfloat16))
 
 
 def static_key(value: Any, depth: int = 0) -> Hashable:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from batchify._backends.executable import MOST_ELEMENTS, TOO_MANY_ELEMENTS
-from batchify._ir import BOOL, Failure, Value, emit_loop, native
+from batchify._ir import BOOL, Failure, Value, emit_loop, native, number_kind
 from batchify._tracing import data
 from batchify._tracing.matrix import (
     BatchedMatrix,
@@ -122,7 +122,7 @@ def as_matrix(obj: Any) -> BatchedMatrix:
             "Use plain arrays: @ for products, np.where for masks.",
         )
     array = np.array(obj)
-    if array.dtype.kind not in "biufc":
+    if number_kind(array.dtype) not in "biufc":
         refuse(
             f"a traced array meets {type(obj).__name__} data that are not numbers",
             "Keep to arrays and numbers.",

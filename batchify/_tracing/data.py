@@ -9,16 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from batchify._ir import DTYPES, Path, Shape, Value, as_slices, follow, native
+from batchify._ir import (
+    Path,
+    Shape,
+    Value,
+    as_slices,
+    follow,
+    is_supported,
+    native,
+    number_kind,
+)
 from batchify._tracing.trace import Data, current_trace, refuse
 
 
 def require_supported(dtype: np.dtype[Any]) -> None:
-    if dtype not in DTYPES:
+    if not is_supported(dtype):
         refuse(
             f"this needs the dtype {dtype}, which cannot be batched",
-            "Use bool, an integer, float32, float64, complex64 or complex128"
-            + (": convert with .astype(np.float32) first." if dtype == "e" else "."),
+            "Use bool, an integer, a float of up to 64 bits, complex64 or complex128.",
         )
 
 
@@ -146,7 +154,11 @@ def cast(x: Data, dtype: np.dtype[Any]) -> Data:
     if x.dtype.kind == "c" and dtype.kind != "c":
         return cast(complex_part(x, "real"), dtype)
     if isinstance(x, Value):
-        if x.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 4:
+        if (
+            number_kind(x.dtype) == "f"
+            and number_kind(dtype) in "iu"
+            and dtype.itemsize < 4
+        ):
             # C leaves 300.0 as uint8 undefined, but NumPy's users see it wrap around.
             x = emit("cast", x, dtype=np.dtype(np.int32))
         return emit("cast", x, dtype=dtype)

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir import DTYPES
+from batchify._ir import is_supported
 from batchify._tracing.advice import rewrite_for
 from batchify._tracing.convert import OUTSIDE_ARRAY, map_arguments, matrices_in, realise
 from batchify._tracing.matrix import (
@@ -142,7 +142,7 @@ def call_concretely(function: Function, /, *args: Any, **kwargs: Any) -> Any:
             return type(obj)(map(adopt, obj))
         if isinstance(obj, tuple) and hasattr(obj, "_make"):
             return obj._make(map(adopt, obj))
-        if type(obj) is not np.ndarray or obj.dtype not in DTYPES:
+        if type(obj) is not np.ndarray or not is_supported(obj.dtype):
             return obj
         for x, copy, _ in copies.values():
             if obj is copy:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir import BOOL, ArrayType, Shape, Value
+from batchify._ir import BOOL, ArrayType, Shape, Value, number_kind
 from batchify._tracing import data
 from batchify._tracing.advice import NEEDS_REAL_ARRAY
 from batchify._tracing.calls import dispatch
@@ -284,7 +284,7 @@ class BatchedMatrix:
         return current_trace().per_item_number(data.to_value(self._read()), what)
 
     def __index__(self) -> int:
-        if self.shape or not issubclass(PYTHON_TYPES[self.dtype.kind], int):
+        if self.shape or not issubclass(PYTHON_TYPES[number_kind(self.dtype)], int):
             name = loop_type(self).__name__
             raise TypeError(f"{name!r} object cannot be interpreted as an integer")
         return operator.index(self._number("index"))
@@ -421,7 +421,7 @@ def class_for(kind: Kind, dtype: np.dtype[Any]) -> type[BatchedMatrix]:
         return TracedArray
     base = TracedScalar if kind == "scalar" else TracedNumber
     cls = type(base.__name__, (base,), {"__slots__": ()})
-    real = dtype.type if kind == "scalar" else PYTHON_TYPES[dtype.kind]
+    real = dtype.type if kind == "scalar" else PYTHON_TYPES[number_kind(dtype)]
     for abstract in (numbers.Complex, numbers.Real, numbers.Integral):
         if issubclass(real, abstract):
             abstract.register(cls)
@@ -475,7 +475,7 @@ def is_concrete(x: object) -> bool:
 def loop_type(x: BatchedMatrix) -> type:
     """The class of what the plain loop would have in the place of `x`."""
     if x._kind == "python":
-        return PYTHON_TYPES[x.dtype.kind]
+        return PYTHON_TYPES[number_kind(x.dtype)]
     return np.ndarray if x._kind == "array" else x.dtype.type
 
 

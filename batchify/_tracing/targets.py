@@ -4,7 +4,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from batchify._ir import Value, neutral_of
+from batchify._ir import Value, is_half, neutral_of
 from batchify._tracing import data
 from batchify._tracing.trace import Buffer, Data, Target, current_trace, refuse
 from batchify._transforms.derivatives.expressions import Builder
@@ -36,6 +36,16 @@ def refuse_dtype(target: Target, dtype: np.dtype[np.generic]) -> NoReturn:
     )
 
 
+def _require_precision(target: Target) -> None:
+    if is_half(target.data.dtype):
+        refuse(
+            f"this writes to {target.frozen}, which is {target.data.dtype}: too coarse "
+            "for all items to add into",
+            "Pass a float32 array in its place, and convert that after the call. If "
+            "each item is to have its own, work on a copy (x = x.copy()).",
+        )
+
+
 def add_by_writing(
     target: Target, place: Data, new: Data, counts: Data | None = None
 ) -> None:
@@ -44,6 +54,7 @@ def add_by_writing(
         return
     if place.dtype == bool:
         refuse_dtype(target, place.dtype)
+    _require_precision(target)
     g = Builder(current_trace().builder)
     try:
         added = increment(g, data.to_value(new), data.to_value(place))
@@ -57,6 +68,7 @@ def add_by_writing(
 
 
 def scatter(target: Target, kind: str, place: Value, part: Value) -> None:
+    _require_precision(target)
     trace = current_trace()
     g, (array, reads) = Builder(trace.builder), reads_behind(place)
     if not array.made_by("target"):

@@ -20,6 +20,7 @@ from batchify._ir import (
     has_effect,
     holds_open_ended_loop,
     known_steps,
+    number_kind,
 )
 from batchify._transforms.reduction import Reduction, neutral
 from batchify._transforms.rewriter import Rewriter, leading
@@ -50,7 +51,11 @@ def resolve_failures(
     failed = tracker.is_set(status)
     outputs = []
     for old in results:
-        fill = neutral(reduction, old.dtype) if reduction else BLANKS[old.dtype.kind]
+        fill = (
+            neutral(reduction, old.dtype)
+            if reduction
+            else BLANKS[number_kind(old.dtype)]
+        )
         blank = builder.constant(fill, old.dtype)
         spread = [
             builder.emit("broadcast", x, shape=old.shape) for x in (failed, blank)

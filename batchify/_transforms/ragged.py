@@ -14,6 +14,7 @@ from batchify._ir import (
     Reservation,
     Value,
     emit_loop,
+    number_kind,
 )
 from batchify._ir.cuts import length_after
 from batchify._transforms.failures import BLANKS
@@ -71,7 +72,9 @@ def _filling(row: ArrayType, length: Value) -> Graph:
     g = GraphBuilder()
     step, address = (g.input(INDEX_TYPE, batched=flag) for flag in (False, True))
     blank = g.emit(
-        "broadcast", g.constant(BLANKS[row.dtype.kind], row.dtype), shape=row.shape
+        "broadcast",
+        g.constant(BLANKS[number_kind(row.dtype)], row.dtype),
+        shape=row.shape,
     )
     address = g.emit("write_row", address, length, step, blank)
     following = g.emit("add", step, g.constant(1, INT64))

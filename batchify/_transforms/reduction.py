@@ -4,13 +4,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from batchify._ir import INT64, Graph, GraphBuilder
+from batchify._ir import INT64, Graph, GraphBuilder, arithmetic_dtype
 
 Reduction = Literal["sum", "mean", "max", "min", "logsumexp"]
 
 
 def reduced_dtype(reduction: Reduction, dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """NumPy's: that of the result, and of every partial result."""
+    """That of every partial result: NumPy's, but float32 for a half."""
+    dtype = arithmetic_dtype(dtype)
     if reduction in ("max", "min") or dtype.kind in "fc":
         return dtype
     if reduction in ("mean", "logsumexp"):

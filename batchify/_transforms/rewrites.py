@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir import SMALL_ARRAY, Node, Shape, Value, as_slices
+from batchify._ir import SMALL_ARRAY, Node, Shape, Value, as_slices, number_kind
 
 _UPDATES_TO_LOOK_THROUGH = 64
 
@@ -223,7 +223,7 @@ def _cast(out: Emitter, x: Value, *, dtype: np.dtype[Any]) -> Value | None:
     source = _inside(x, "cast")
     if source and source.dtype == dtype and np.can_cast(dtype, x.dtype):
         # NumPy calls int64 to float64 safe, though it rounds.
-        return source if dtype.kind in ("b", x.dtype.kind) else None
+        return source if number_kind(dtype) in ("b", number_kind(x.dtype)) else None
     return None
 
 

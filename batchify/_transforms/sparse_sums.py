@@ -21,6 +21,7 @@ from batchify._ir import (
     emit_like,
     follow,
     may_collide,
+    number_kind,
 )
 from batchify._transforms.conditions import as_literal
 from batchify._transforms.derivatives.copying import copy_node
@@ -51,7 +52,7 @@ def scatter_sparse_sums(graph: Graph) -> tuple[Graph, dict[int, ArrayType]]:
     """
     scattered = {}
     for position, value in enumerate(graph.outputs):
-        if value.size <= _SMALLEST_TABLE or value.dtype.kind not in "fc":
+        if value.size <= _SMALLEST_TABLE or number_kind(value.dtype) not in "fc":
             continue
         builder = GraphBuilder.after(graph)
         try:
@@ -104,7 +105,7 @@ class _Total:
         if node is None or value.size <= SMALL_ARRAY:
             return None
         g.source, first = node.source or g.source, next(iter(node.inputs), value)
-        if node.op == "add" or (node.op == "cast" and first.dtype.kind in "fc"):
+        if node.op == "add" or (node.op == "cast" and number_kind(first.dtype) in "fc"):
             return [term._replace(value=x) for x in node.inputs]
         if node.op == "reshape" or (node.op == "slice" and _takes_all(node)):
             return [_Term(first, place.reshape(first.shape), flag)]

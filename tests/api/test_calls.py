@@ -182,7 +182,6 @@ def test_bad_arguments_are_named():
         ({"k": np.ma.ones(2)}, TypeError, r"by\['k'\]: a masked array"),
         (np.eye(2).view(np.matrix), TypeError, "by: an np.matrix"),
         (ring, ValueError, r"argument by, \[0\] leads back"),
-        (Batched.from_arrays(np.ones(4, "f2")), TraceError, "by is float16"),
     ]:
         with pytest.raises(error, match=message):
             scale(vectors, by)

@@ -52,7 +52,7 @@ def test_pytorch():
     with pytest.raises(TypeError, match="requires gradients"):
         Batched.from_arrays(tensor.clone().requires_grad_())
     with pytest.raises(TypeError, match="cannot be shared by DLPack"):
-        Batched.from_arrays(tensor.bfloat16())
+        Batched.from_arrays(tensor.to(torch.float8_e5m2))
 
 
 @pytest.mark.slow

@@ -3,6 +3,9 @@
 Where they differ by more than a few roundings, the loop runs again with noise added
 after every statement. How far a result then moves sets its tolerance. If it jumps, as
 near a threshold, it is left out.
+
+Noise would swamp a half, so it gets none from a statement that is exact for halves. A
+sum of halves is taken in NumPy's way in some runs, and in float32 in the others.
 """
 
 import functools
@@ -17,10 +20,13 @@ from tests.differential.sources import load
 from tests.support import assert_same
 from tests.support.engines import items_of
 from tests.support.guard_pages import guarded
+from tests.support.halves import HALVES, finfo, widened
 from tests.support.oracle import parts_of
 
 NOISE_ULPS = 4
 MARGIN = 30
+LARGEST_TOLERANCE = 0.03
+MARGIN_FOR_HALVES, LARGEST_TOLERANCE_FOR_HALVES = 3, 0.1
 LAYOUTS = [
     lambda x: x,
     lambda x: x,
@@ -40,8 +46,12 @@ class UnspecifiedError(Exception):
 def _noise(seed, sign):
     rng = np.random.default_rng(seed)
 
-    def shake(value, normwise=False):
+    def shake(value, normwise=False, exact=False):
         array = np.asarray(value)
+        is_half = array.dtype in HALVES
+        if is_half and exact:
+            return value
+        array = widened(array)
         if array.dtype.kind not in "fc":
             if type(value) is int and abs(value) >= 2**63:
                 raise UnspecifiedError
@@ -49,9 +59,13 @@ def _noise(seed, sign):
         finite = np.isfinite(array)
         if array.dtype.kind == "c" and not finite.all():
             raise UnspecifiedError
-        info = np.finfo(array.dtype)
-        size = abs(array).max(initial=info.tiny, where=finite) if normwise else array
-        noise = sign * NOISE_ULPS * info.eps * rng.normal(size=array.shape) * size
+        info, ulps = finfo(np.result_type(value)), 1 if is_half else NOISE_ULPS
+        size = (
+            abs(array).max(initial=float(info.tiny), where=finite)
+            if normwise
+            else array
+        )
+        noise = sign * ulps * float(info.eps) * rng.normal(size=array.shape) * size
         if array.dtype.kind == "c":
             noise = noise * np.exp(1j * rng.uniform(0, 7, array.shape))
         moved = np.where(finite & (noise != 0), array + noise, array)
@@ -61,7 +75,22 @@ def _noise(seed, sign):
             value[...] = moved
         return value
 
+    def add_up(statement, *operands):
+        total = statement(*operands)
+        if sign < 0 or not any(np.result_type(x) in HALVES for x in operands):
+            return total
+        wide = np.asarray(statement(*map(widened, operands)), np.result_type(total))
+        return wide if isinstance(total, np.ndarray) else type(total)(wide)
+
+    shake.add_up = add_up
     return shake
+
+
+def _as_a_sum(line):
+    target, expression = line.groups()
+    names = ", ".join(sorted(set(re.findall(r"\b[xv]\d+\b", expression))))
+    total = f"shake.add_up(lambda {names}: {expression}, {names})"
+    return f"{target} = shake({total}, True)"
 
 
 def _tensordot(a, b, axes):
@@ -76,7 +105,8 @@ def _load(program):
     """The namespace of `f`, which also has its noisy twin."""
     source = PRELUDE + program.source
     twin = _TWIN + source.partition("def f(s):")[2]
-    twin = re.sub(r"  # (\w+) normwise", r"; \1 = shake(\1, True)", twin)
+    twin = re.sub(r"(\w+) = (.*)  # \w+ normwise", _as_a_sum, twin)
+    twin = re.sub(r"  # (\w+) exact", r"; \1 = shake(\1, exact=True)", twin)
     twin = re.sub(r"  # (\w+)", r"; \1 = shake(\1)", twin)
     twin = twin.replace("np.tensordot", "tensordot")
     namespace = load(source)
@@ -94,7 +124,7 @@ def _outcome(program, namespace, i, shake=None):
             ]
             if not shake:
                 return namespace["f"](namespace["pack"](*values))
-            values = [shake(v.copy() if np.ndim(v) else v) for v in values]
+            values = [shake(v.copy() if np.ndim(v) else v, exact=True) for v in values]
             return namespace["noisy"](namespace["pack"](*values), shake)
     except (IndexError, KeyError, ValueError) as error:
         return UnspecifiedError() if "shift count" in str(error) else error
@@ -114,7 +144,8 @@ def _classes(result):
 
 def _tolerance(expected, shaken):
     """As `assert_same` takes it. None if the value is not stable."""
-    expected, shaken = np.asarray(expected), np.array(shaken)
+    dtype = np.asarray(expected).dtype
+    expected, shaken = widened(np.asarray(expected)), widened(np.array(shaken))
     if expected.dtype.kind not in "fc":
         return 0 if (shaken == expected).all() else None
     finite = np.isfinite(expected)
@@ -122,8 +153,11 @@ def _tolerance(expected, shaken):
         same = (shaken == expected) | np.isnan(shaken) & np.isnan(expected)
         scale = abs(expected).max(initial=1, where=finite)
         moved = np.where(same, 0, abs(shaken - expected)).max() / scale
-    tolerance = MARGIN * float(moved + np.finfo(expected.dtype).eps)
-    return tolerance if tolerance < 0.03 else None
+    margin, largest = MARGIN, LARGEST_TOLERANCE
+    if dtype in HALVES:
+        margin, largest = MARGIN_FOR_HALVES, LARGEST_TOLERANCE_FOR_HALVES
+    tolerance = margin * (float(moved) + float(finfo(dtype).eps))
+    return tolerance if tolerance < largest else None
 
 
 def _pack(engine, items, layout):

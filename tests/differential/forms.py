@@ -5,6 +5,10 @@ A hole takes a variable: `a` any, `r` real, `f` floating-point, `i` integer, `b`
 get the same variable. Other holes take literals. NumPy decides what fits together.
 """
 
+import re
+
+from tests.support.halves import HALVES
+
 FLOATS = ["float32", "float64"]
 INTEGERS = ["int8", "uint8", "int16", "int32", "uint32", "int64", "int64"]
 KEYS = [":", ":", "0", "-1", "1", "1:", ":-1", "::2", "::-1", "1:3", "None"]
@@ -233,6 +237,18 @@ STATISTICS = [
     "scipy.stats.expon.sf({f}, scale={s})",
     "scipy.stats.gamma.logpdf(tame({f}), 1 + abs(tame({s})))",
     "scipy.stats.poisson.logpmf({i} % 7, abs(tame({s})))",
+]
+TO_HALVES = [
+    *(f"np.asarray({{r}}).astype('{half}')" for half in HALVES),
+    "np.asarray({r}).astype({f}.dtype)",
+    "np.full_like({f}, {s})",
+    "np.nextafter({f}, {f} * {number})",
+]
+# Of halves these give the loop's very bits.
+EXACT = [
+    form
+    for form in ELEMENTWISE + MOVES + TO_HALVES
+    if not re.search(r"sin|cos|tan|exp|log|hypot|\*\* np", form)
 ]
 NORMWISE = SUMS + FACTORISATIONS + MASKED_READS + STATISTICS
 

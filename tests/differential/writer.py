@@ -10,6 +10,7 @@ import numpy as np
 
 from tests.differential import forms
 from tests.differential.steps import Branch, Loop
+from tests.support import halves
 
 LARGEST_VALUE = 1200
 ATTEMPTS = 20
@@ -22,18 +23,23 @@ def indent(lines):
     return textwrap.indent("\n".join(lines), "    ")
 
 
-def _can_be_batched(value):
+def _can_be_batched(value, has_halves):
     array = np.asarray(value)
-    supported = array.dtype not in (np.float16, object)
+    supported = array.dtype != object and (
+        has_halves or array.dtype not in halves.HALVES
+    )
     return supported and array.ndim <= 3 and 0 < array.size <= LARGEST_VALUE
 
 
 class Writer:
-    """A line ends in the comment ``# v1`` if it computes v1, or ``# v1 normwise``."""
+    """A line that computes v1 ends in ``# v1``, ``# v1 normwise`` or ``# v1 exact``."""
 
     def __init__(self, values):
         self.values = values
         self.tags = {name: name for name in values}
+        self.has_halves = any(
+            np.result_type(x) in halves.HALVES for x in values.values()
+        )
         self.unused = {}
         self.read_only = set()
         self.names = (f"v{i}" for i in itertools.count(1))
@@ -49,10 +55,10 @@ class Writer:
             aliased = (np.shares_memory(array, self.values[n]) for n in self.read_only)
             return array is value and array.flags.writeable and not any(aliased)
         if hole == "s":
-            return array.ndim == 0 and array.dtype.kind in "iuf"
+            return array.ndim == 0 and halves.kind(array.dtype) in "iuf"
         if hole in "mv":
             return array.ndim == (2 if hole == "m" else 1)
-        return array.dtype.kind in _KINDS[hole]
+        return halves.kind(array.dtype) in _KINDS[hole]
 
     def variable(self, hole, seed):
         """Each candidate draws its own lot, so shrinking one away disturbs no other.
@@ -77,7 +83,9 @@ class Writer:
     def casts_float_to_integer(self, filled):
         """In a write. The result is undefined for NaN."""
         dtypes = {h: np.asarray(self.values.get(n, 0)).dtype for h, n in filled.items()}
-        return dtypes["w"].kind in "iu" and any(d.kind in "fc" for d in dtypes.values())
+        return dtypes["w"].kind in "iu" and any(
+            halves.kind(d) in "fc" for d in dtypes.values()
+        )
 
     def attempt(self, form, seed, target):
         holes = [hole for _, hole, _, _ in string.Formatter().parse(form) if hole]
@@ -94,14 +102,14 @@ class Writer:
             return None
         if not target:
             self.unused[filled["w"]] = None
-            return f"{text}  # {filled['w']}"
-        if not _can_be_batched(value):
+            return f"{text}  # {filled['w']}{' exact' * ('sum' not in form)}"
+        if not _can_be_batched(value, self.has_halves):
             return None
         for name in filled.values():
             self.unused.pop(name, None)
         self.values[target], self.unused[target] = value, None
-        normwise = form in forms.NORMWISE
-        return f"{target} = {text}  # {target}{' normwise' * normwise}"
+        note = " normwise" * (form in forms.NORMWISE) + " exact" * (form in forms.EXACT)
+        return f"{target} = {text}  # {target}{note}"
 
     def statement(self, form, seed):
         """The variable that it makes, and its line. No line if nothing fits."""
@@ -133,7 +141,7 @@ class Writer:
         lines = self.write(steps)
         *_, last = (name for name, x in self.values.items() if not np.iscomplexobj(x))
         self.values, self.unused, self.read_only = before
-        update = f"{state} = {state} / 2 + like({last}, {state})  # {state}"
+        update = f"{state} = {state} / 2 + like({last}, {state})  # {state} exact"
         return indent([*lines, update])
 
     def start_state(self, seed):

@@ -65,7 +65,7 @@ def test_names_never_become_code(engine):
         assert not re.search("abort|#error|é|__import__", kernel)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.longdouble, "M8[s]"])
+@pytest.mark.parametrize("dtype", [np.longdouble, "M8[s]"])
 def test_a_dtype_that_no_engine_has_is_named(dtype):
     if np.dtype(dtype) == np.float64:
         pytest.skip("a long double is a double on this system")

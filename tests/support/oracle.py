@@ -5,7 +5,10 @@ import warnings
 
 import numpy as np
 
+from tests.support.halves import HALVES, finfo
+
 ULPS = 1000
+ULPS_OF_HALVES = 4
 
 
 class Each(list):
@@ -43,6 +46,7 @@ def assert_same(got, expected, *, tol=None, exact_types=True, path="result"):
     """
     options = {"tol": tol, "exact_types": exact_types}
     is_data = isinstance(expected, np.ndarray | np.number | np.bool_)
+    is_data = is_data or type(expected) in (dtype.type for dtype in HALVES)
     is_data = is_data or type(expected) in (bool, int, float, complex)
     if exact_types and isinstance(expected, np.integer):
         # Two of C's integer types can be one dtype, as int and long are on Windows.
@@ -83,6 +87,9 @@ def _assert_close(got, expected, tol, path):
     )
     if np.array_equal(got, expected):  # Far quicker than NumPy's assertions.
         return
+    if expected.dtype in HALVES:
+        tol = ULPS_OF_HALVES * float(finfo(expected.dtype).eps) if tol is None else tol
+        got, expected = got.astype(float), expected.astype(float)
     if expected.dtype.kind not in "fc":
         np.testing.assert_array_equal(got, expected, err_msg=path)
         return

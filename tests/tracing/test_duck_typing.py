@@ -12,11 +12,17 @@ import numpy as np
 import pytest
 
 from batchify import Batched, BatchedMatrix, TraceError, batched
-from batchify._ir import DTYPES
+from batchify._ir import NUMPY_DTYPES
 from tests.support import Each
 
 ARRAYS = [np.ones(()), np.ones(3, int), np.ones((2, 2)), np.ones((0, 2), complex)]
-NUMBERS = [*(dtype.type(1) for dtype in sorted(DTYPES, key=str)), True, 1, 1.0, 1j]
+NUMBERS = [
+    *(dtype.type(1) for dtype in sorted(NUMPY_DTYPES, key=str)),
+    True,
+    1,
+    1.0,
+    1j,
+]
 # With names that a class has, or only a traced value, and no real array or number.
 NAMES = sorted(
     {name for x in (*ARRAYS, *NUMBERS, type, list, BatchedMatrix) for name in dir(x)}

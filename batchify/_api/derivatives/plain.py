@@ -15,7 +15,7 @@ from batchify._api.function import BatchedFunction
 from batchify._data import Batched
 from batchify._devices import adopt, on_device
 from batchify._errors import TraceError
-from batchify._ir import Graph
+from batchify._ir import Graph, number_kind
 from batchify._runtime.arguments import Args, Kwargs
 from batchify._runtime.call import Call, gather, holds_batch
 from batchify._runtime.failures import BatchError
@@ -100,10 +100,10 @@ def _most_operations(graph: Graph) -> int:
 
 def _as_batch(leaf: Any) -> Any:
     """Integers stay shared, so that they can still be sizes."""
-    if isinstance(leaf, float | complex | np.inexact):
+    if isinstance(leaf, float | complex):
         return Batched.from_list([leaf])
-    array = adopt(leaf, "an argument")
-    is_inexact = array is not None and array.dtype.kind in "fc"
+    array = leaf if isinstance(leaf, np.generic) else adopt(leaf, "an argument")
+    is_inexact = array is not None and number_kind(array.dtype) in "fc"
     return Batched.from_list([array]) if is_inexact else leaf
 
 

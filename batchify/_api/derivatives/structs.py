@@ -7,7 +7,7 @@ import numpy as np
 
 from batchify._control.branches import BranchingTrace
 from batchify._control.numbers import is_numeric
-from batchify._ir import ArrayType, Value
+from batchify._ir import ArrayType, Value, number_kind
 from batchify._library.numpy.selection import Selection, refuse_result
 from batchify._structs import StructureError, TreeDef, join_path
 from batchify._tracing import (
@@ -31,8 +31,8 @@ def branching_trace() -> BranchingTrace:
 
 def is_inexact(leaf: Any) -> bool:
     if isinstance(leaf, RaggedArray):
-        return leaf.dtype.kind in "fc"
-    return is_numeric(leaf) and as_matrix(leaf).dtype.kind in "fc"
+        return number_kind(leaf.dtype) in "fc"
+    return is_numeric(leaf) and number_kind(as_matrix(leaf).dtype) in "fc"
 
 
 def build(tree: TreeDef, leaves: Iterable[Any]) -> Any:

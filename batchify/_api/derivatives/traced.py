@@ -8,7 +8,7 @@ import numpy as np
 from batchify._api.derivatives.recording import Recording, operand_for
 from batchify._api.derivatives.structs import Struct, build, row_type
 from batchify._control import trace_inline
-from batchify._ir import Value
+from batchify._ir import Value, number_kind
 from batchify._library.derivatives import exact_jacobian
 from batchify._runtime.arguments import Args, Kwargs, named_arguments
 from batchify._tracing import (
@@ -97,7 +97,7 @@ def _require_real_scalar(call: Call) -> None:
     elif (x := as_matrix(result.leaves[0])).shape:
         found = "a ragged array" if x._is_ragged else f"an array of shape {x.shape}"
         fix = "Return one number, such as its sum, or use batchify.jacobian."
-    elif x.dtype.kind != "f":
+    elif number_kind(x.dtype) != "f":
         found = str(x.dtype)
         fix = (
             "Return a float." if x.dtype.kind != "c" else "Return its real part or abs."

@@ -41,6 +41,7 @@ _HELPERS = {
     **{name: name for name in ("minimum", "maximum", "left_shift", "right_shift")},
     **{name: f"int_{name}" for name in ("floor_divide", "remainder", "fmod", "power")},
 }
+_CONVERTERS = "bits_of_float", "float_from_bits", "pack_float16", "unpack_float16"
 _FLOAT_HELPERS = "floor_divide", "remainder", "hypot"
 # Any other operation on floats is the math library's function of that name.
 _LIBRARY_NAMES = {"absolute": "fabs", "power": "pow", "gammaln": "lgamma"}
@@ -57,6 +58,8 @@ def expression(
 
 
 def _function(dialect: Dialect, name: str, dtype: np.dtype[Any]) -> str:
+    if name in _CONVERTERS:  # These are in the header too, each for one type.
+        return name
     type = dialect.type(dtype)
     if dtype.kind != "f" or name in ("minimum", "maximum"):
         return dialect.helper.format(name=_HELPERS[name], T=type)

@@ -47,7 +47,11 @@ class KernelModule(NamedTuple):
 
 def generate(graph: Graph, target: Target) -> KernelModule:
     placement = tuning.plan(graph, target)
-    module = Module(target.function_attributes, has_fma=target.has_fma)
+    module = Module(
+        target.function_attributes,
+        has_fma=target.has_fma,
+        converts_float16=target.converts_float16,
+    )
     polls = plan_polls(placement.kernel.body, CPU_FUEL)
     interrupts.define_poll(module)
     uneven = find_uneven_loop(placement)

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
+from batchify._backends.cpu.float16 import pack_float16, unpack_float16
 from batchify._backends.cpu.libm import call_libm
 from batchify._backends.cpu.vector_math import VECTOR_FUNCTIONS
 from batchify._backends.cpu.vector_math.hypotenuse import compare
@@ -182,6 +183,10 @@ OPERATIONS: dict[str, Callable[..., Reg]] = {
     "right_shift": partial(_shift, operator.rshift),
     "gammaln": _gammaln,
     "nextafter": _nextafter,
+    "bits_of_float": lambda x: x.view("u"),
+    "float_from_bits": lambda bits: bits.view("f"),
+    "pack_float16": pack_float16,
+    "unpack_float16": unpack_float16,
     **{name: _intrinsic(name) for name in _INTRINSICS.split()},
     **{
         name: partial(_c_function, name.replace("arc", "a"))

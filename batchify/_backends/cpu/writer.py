@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 BYTE, INT32 = np.dtype(np.uint8), np.dtype(np.int32)
 
-_FLOATS = {4: "float", 8: "double"}
+_FLOATS = {2: "half", 4: "float", 8: "double"}
 _LONGEST_INLINED = 60
 _LONGEST_BLOCK = 1000  # LLVM's time grows with the square of a block's instructions.
 
@@ -342,8 +342,11 @@ class Function:
 class Module:
     """Functions and globals, each under its symbol."""
 
-    def __init__(self, attributes: str, *, has_fma: bool) -> None:
+    def __init__(
+        self, attributes: str, *, has_fma: bool, converts_float16: bool = False
+    ) -> None:
         self.attributes, self.has_fma = attributes, has_fma
+        self.converts_float16 = converts_float16
         self.symbols: dict[str, Function | str] = {}
 
     def __str__(self) -> str:

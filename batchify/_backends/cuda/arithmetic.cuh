@@ -59,3 +59,19 @@ template <class T> INLINE T float_hypot(T a, T b) {
   const T longer = fmax(fabs(a), fabs(b)), shorter = fmin(fabs(a), fabs(b));
   return shorter < longer * T(1e-9) ? longer : hypot(a, b);
 }
+
+INLINE uint32 bits_of_float(float x) { return __float_as_uint(x); }
+INLINE float float_from_bits(uint32 bits) { return __int_as_float(bits); }
+// As in cuda_fp16.h, which NVRTC finds only where the toolkit's headers are installed.
+#ifdef __CUDA_ARCH__
+INLINE uint16 pack_float16(float x) {
+  uint16 bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+INLINE float unpack_float16(uint16 bits) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return x;
+}
+#endif

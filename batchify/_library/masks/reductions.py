@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import number_kind
 from batchify._library.masks.aligning import align, conform, operand
 from batchify._library.masks.rules import by_name, forward, rule
 from batchify._library.numpy.define import Array, as_array, astype, axes_of
@@ -109,7 +110,7 @@ def extremum(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     if not call.is_plain or call.a.dtype.kind == "c" or lacks_initial:
         return NotImplemented
     name = function.__name__
-    skips_nan = name.startswith("nan") and call.a.dtype.kind == "f"
+    skips_nan = name.startswith("nan") and number_kind(call.a.dtype) == "f"
     neutral = np.nan if skips_nan else extreme(call.a.dtype, name.endswith("min"))
     return call.result(call.on(call.filled(neutral)))
 
@@ -132,10 +133,10 @@ def moment(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 def order_statistic(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """What is left out becomes NaN, for the version of `function` that skips NaN."""
     call = _Reduction(function, args, kwargs)
-    if not call.is_plain or call.a.dtype.kind not in "iuf":
+    if not call.is_plain or number_kind(call.a.dtype) not in "iuf":
         return NotImplemented
     dtype = call.on(call.whole).dtype
-    if dtype.kind != "f":
+    if number_kind(dtype) != "f":
         return NotImplemented
     name, values = function.__name__, astype(call.whole, np.result_type(dtype, call.a))
     skipping = getattr(np, "nan" + name.removeprefix("nan"))
@@ -156,7 +157,7 @@ def position(
         return NotImplemented
     if axis is None:
         a, axis = a.flatten(), 0
-    if name.startswith("nan") and a.dtype.kind == "f":
+    if name.startswith("nan") and number_kind(a.dtype) == "f":
         fail_if(
             np.any(np.all(np.isnan(a), axis)), ValueError, "All-NaN slice encountered"
         )
@@ -223,7 +224,7 @@ def logsumexp(
     function: Function, a: Any, axis: Any = None, *, keepdims: Any = False
 ) -> Any:
     call = _Reduction(function, (a, axis), {"keepdims": keepdims})
-    if call.a.dtype.kind != "f":
+    if number_kind(call.a.dtype) != "f":
         return NotImplemented
     return call.result(call.on(call.filled(-np.inf)))
 
@@ -231,7 +232,7 @@ def logsumexp(
 @rule("scipy.special", "softmax log_softmax")
 def softmax(function: Function, x: Any, axis: Any = None) -> Any:
     call = _Reduction(function, (x, axis), {})
-    if call.a.dtype.kind != "f":
+    if number_kind(call.a.dtype) != "f":
         return NotImplemented
     call._fail_if_empty()
     return selected(call.on(call.filled(-np.inf)), call.masks)

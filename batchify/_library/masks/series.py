@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import number_kind
 from batchify._library.masks.aligning import align, operand
 from batchify._library.masks.elementwise import looked_up
 from batchify._library.masks.rules import forward, rule
@@ -93,7 +94,7 @@ def trapezoid(_: Function, y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1)
 
 
 def _sorts_last(dtype: np.dtype[Any]) -> Any:
-    if dtype.kind in "fc":
+    if number_kind(dtype) in "fc":
         return complex(np.nan, np.nan) if dtype.kind == "c" else np.nan
     return extreme(dtype, largest=True)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import is_bfloat16, is_half
 from batchify._library.derivatives import squared
 from batchify._library.numpy.define import Array, astype
 from batchify._library.numpy.ufuncs import elementwise
@@ -76,6 +77,8 @@ def uniform_value(x: Array) -> Any:
 
 @elementwise(np.power)
 def power(x: Array, exponent: Array) -> Array:
+    if is_half(x.dtype):  # Their loops never take the square root for 0.5.
+        return float_power(astype(x, np.float32), astype(exponent, np.float32))
     is_one_number = is_concrete(exponent) and not any(exponent._read().strides)
     if is_one_number and uniform_value(exponent) == 0.5:
         return np.sqrt(x)
@@ -120,7 +123,8 @@ def sign(x: Array) -> Array:
         return np.where(x == 0, 0, make_complex(real, imag))
     if x.dtype.kind == "u":
         return x != 0
-    return np.where(x > 0, 1, np.where(x < 0, -1, abs(x)))
+    rest = x if is_bfloat16(x.dtype) else abs(x)  # Only ml_dtypes keeps a -0.0.
+    return np.where(x > 0, 1, np.where(x < 0, -1, rest))
 
 
 @elementwise(np.heaviside)

@@ -145,9 +145,9 @@ def putmask(a: Array, mask: Array, values: Array) -> None:
         store(a, np.where(mask.reshape(a.shape), repeated, a))
 
 
-@defines(np.place, arrays="arr mask vals")
-def place(arr: Array, mask: Array, vals: Array) -> None:
-    mask = astype(mask, bool).ravel()
+@defines(np.place, arrays="arr mask", nested="vals")
+def place(arr: Array, mask: Array, vals: Any) -> None:
+    mask, vals = astype(mask, bool).ravel(), astype(vals, arr.dtype)
     values = np.take(vals, np.cumsum(mask) - 1, mode="wrap")
     putmask(arr, mask, values)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from batchify._ir import DTYPES
+from batchify._ir import NUMPY_DTYPES, number_kind
 from batchify._library.numpy.define import Array, astype, defines, make, zeros
 from batchify._library.numpy.indexing import assignable, warn_of_lost_imaginary_part
 from batchify._library.numpy.shapes import diagonal, diagonal_view, reshaped
@@ -92,8 +92,9 @@ def _construct_scalar(dtype: np.dtype[Any], x: Any) -> Array:
     return _convert(np.array, x, dtype)[()]
 
 
-for _dtype in sorted({*DTYPES, np.dtype(np.float16)}, key=str):
+for _dtype in sorted(NUMPY_DTYPES, key=str):
     implements(_dtype.type)(partial(_construct_scalar, _dtype))
+implements("ml_dtypes.bfloat16")(lambda x: _construct_scalar(np.dtype("bfloat16"), x))
 
 
 _LIKE = np.zeros_like, np.ones_like, np.empty_like
@@ -141,7 +142,7 @@ def linspace(
     axis: int = 0,
 ) -> Any:
     dtype = (result[0] if retstep else result).dtype
-    inexact = dtype if dtype.kind in "fc" else np.dtype(float)
+    inexact = dtype if number_kind(dtype) in "fc" else np.dtype(float)
     start, stop = np.broadcast_arrays(astype(start, inexact), astype(stop, inexact))
     intervals = num - 1 if endpoint else num
     step = (stop - start) / max(intervals, 1)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from batchify._ir import Value
+from batchify._ir import Value, is_half
 from batchify._tracing import (
     BatchedMatrix,
     Data,
@@ -50,6 +50,8 @@ F = TypeVar("F", bound=Function)
 _REHEARSED = {"out", "keepdims", "dtype", "casting", "subok", "like", "device"}
 # These compute in a dtype that also holds that of `out`.
 _ACCUMULATING = re.compile(r"(nan)?(\w*sum|\w*prod|mean|median|var|std)|trace|ptp")
+# These add up terms, which they do in float32 if their result is a half.
+_SUMMING = re.compile(rf"{_ACCUMULATING.pattern}|average|trapezoid|convolve|correlate")
 
 
 class _Roles(NamedTuple):
@@ -102,6 +104,7 @@ class _Definition:
         self.function, self.definition, self.roles = function, definition, roles
         named = roles.arrays + roles.operands + roles.weak + roles.nested
         self._accumulates = bool(_ACCUMULATING.fullmatch(function.__name__))
+        self._sums = bool(_SUMMING.fullmatch(function.__name__)) and not roles.views
         self.traced = {"out", "like", *(name.lstrip("*") for name in named)}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -121,7 +124,8 @@ class _Definition:
         if isinstance(model, np.ndarray) and not model.size and not self.roles.views:
             result = model
         else:
-            result = self.definition(**self._arguments(ours, given, model))
+            working = _in_arithmetic_dtype(model) if self._sums else model
+            result = self.definition(**self._arguments(ours, given, working))
         if out is None:
             return _conform(result, model, self.roles.views)
         store(out, _conform(result, model, False))
@@ -205,6 +209,12 @@ class _Definition:
                     value = list(map(convert, value))
             arguments[name] = value
         return arguments
+
+
+def _in_arithmetic_dtype(model: Any) -> Any:
+    if isinstance(model, tuple):
+        return tuple(map(_in_arithmetic_dtype, model))
+    return model.astype(np.float32) if is_half(np.result_type(model)) else model
 
 
 def _conform(result: Any, model: Any, views: bool) -> Any:

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from batchify._ir import float_info, is_bfloat16, is_half
 from batchify._library.derivatives import differentiate_as, stopped, with_rule
 from batchify._library.numpy.arithmetic import make_complex
 from batchify._library.numpy.define import Array, astype
@@ -14,7 +15,7 @@ from batchify._tracing import bind
 
 for _name in (
     *("sqrt", "exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "cbrt"),
-    *("arctan2", "hypot", "copysign", "nextafter"),
+    *("arctan2", "hypot", "copysign"),
 ):
     elementwise(getattr(np, _name))(partial(bind, _name))
 
@@ -126,9 +127,26 @@ def signbit(x: Array) -> Array:
     return np.copysign(1, x) < 0
 
 
+@elementwise(np.nextafter)
+def nextafter(x: Array, towards: Array) -> Array:
+    if not is_half(x.dtype):
+        return bind("nextafter", x, towards)
+    limits, unmoved = float_info(x.dtype), towards if is_bfloat16(x.dtype) else x
+    x, towards = astype(x, np.float32), astype(towards, np.float32)
+    # Between 0.625 and 1.25 of the gap to either neighbour, so it rounds to that one.
+    step = np.maximum(abs(x) * (0.625 * float(limits.eps)), limits.smallest_subnormal)
+    moved = np.where(x < towards, x + step, x - step)
+    moved = np.where(np.isinf(x), np.float32(limits.max), moved)
+    moved = np.where(x == 0, moved, np.copysign(moved, x))
+    return np.where(x == towards, unmoved, np.where(np.isnan(towards), np.nan, moved))
+
+
 @elementwise(np.spacing)
 def spacing(x: Array) -> Array:
-    away = np.where(x < 0, x.dtype.type(-np.inf), x.dtype.type(np.inf))
+    if x.dtype == np.float16:  # For this dtype alone, NumPy always steps upwards.
+        return np.where(np.isinf(x), np.nan, np.nextafter(x, np.inf) - x)
+    is_negative = np.signbit(x) if is_bfloat16(x.dtype) else x < 0
+    away = np.where(is_negative, x.dtype.type(-np.inf), x.dtype.type(np.inf))
     return np.nextafter(x, away) - x
 
 

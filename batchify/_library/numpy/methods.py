@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import number_kind
 from batchify._library.numpy.define import Array, as_array, store
 from batchify._library.numpy.operators import as_python
 from batchify._library.numpy.shapes import reshaped
@@ -64,7 +65,7 @@ def flatten(x: Array, /, order: Any = "C") -> Array:
 
 @implements(np.ndarray.conj, np.ndarray.conjugate)
 def conjugate(x: Array, /) -> Array:
-    if x.dtype.kind != "c":
+    if x.dtype.kind in "biuf":
         return x
     return as_python(np.conjugate(x)) if x._kind == "python" else np.conjugate(x)
 
@@ -116,7 +117,7 @@ def tolist(x: Array, /) -> Any:
     if x.ndim:
         return [tolist(as_array(row)) for row in x]
     return as_python(
-        x if x.dtype == np.uint64 else x.astype(PYTHON_TYPES[x.dtype.kind])
+        x if x.dtype == np.uint64 else x.astype(PYTHON_TYPES[number_kind(x.dtype)])
     )
 
 

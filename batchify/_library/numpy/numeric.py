@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from batchify._ir import number_kind
 from batchify._library.derivatives import differentiate_as
 from batchify._library.numpy.arithmetic import make_complex
 from batchify._library.numpy.define import Array, astype, defines, store
@@ -36,7 +37,7 @@ def clip(
 def round_(a: Array, decimals: int = 0) -> Array:
     if a.dtype.kind == "c":
         return make_complex(round_(a.real, decimals), round_(a.imag, decimals))
-    if a.dtype.kind != "f" and decimals >= 0:
+    if number_kind(a.dtype) != "f" and decimals >= 0:
         return a
     scale = 10.0 ** abs(decimals)
     if decimals == 0:
@@ -74,7 +75,7 @@ def nan_to_num(
     neginf: Array = None,
 ) -> Array:
     x = x.copy("K") if copy else x
-    for part in {"f": [x], "c": [x.real, x.imag]}.get(x.dtype.kind, []):
+    for part in {"f": [x], "c": [x.real, x.imag]}.get(x.dtype.kind, []):  # No bfloat16.
         limits = np.finfo(part.dtype)
         cases = [
             (np.isnan(part), nan),
@@ -96,7 +97,7 @@ defines(np.iscomplex, arrays="x")(lambda x: x.imag != 0)
 def isclose(
     a: Array, b: Array, rtol: Array = 1e-5, atol: Array = 1e-8, equal_nan: bool = False
 ) -> Array:
-    if b.dtype.kind not in "fc":
+    if number_kind(b.dtype) not in "fc":
         b = b * 1.0
     close = np.less_equal(abs(a - b), atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import number_kind
 from batchify._library.numpy.arithmetic import float_power, uniform_value
 from batchify._library.numpy.define import Array, as_array, astype, make
 from batchify._library.numpy.ufuncs import COMPARISONS
@@ -104,6 +105,9 @@ def _apply_to_matrices(
         return _scalar_power(*inputs)
     if ufunc is np.power and type(operands[1]) is int and operands[1] == 2:
         return np.square(inputs[0])
+    is_root = ufunc is np.power and type(operands[1]) is float and operands[1] == 0.5
+    if is_root and inputs[0].dtype == np.float16:
+        return np.sqrt(inputs[0])
     return call_numpy(ufunc, *inputs)
 
 
@@ -149,7 +153,7 @@ def _python_arithmetic(ufunc: np.ufunc, inputs: list[BatchedMatrix]) -> Any:
         if exponent.dtype.kind == "i" and _may_be_negative(exponent):
             exponent = as_matrix(as_python(astype(exponent, float)))
         result = _scalar_power(base, exponent)
-        if result.dtype.kind == "f":
+        if number_kind(result.dtype) == "f":
             _guard_power(base, exponent, result)
     if ufunc.nout > 1:
         return tuple(map(as_python, result))
@@ -173,7 +177,11 @@ def _may_be_negative(exponent: Array) -> bool:
 def _guard_power(base: Array, exponent: Array, result: Array) -> None:
     """Where Python gives a complex number or raises, and NumPy gives NaN or inf."""
     trace = current_trace()
-    if exponent.dtype.kind == "f" and _bounds(base)[0] < 0 and _is_hidden(result):
+    if (
+        number_kind(exponent.dtype) == "f"
+        and _bounds(base)[0] < 0
+        and _is_hidden(result)
+    ):
         if is_concrete(base):
             trace.prefer_known(value_of(result), "a power may be a complex number")
         is_complex = (base < 0) & (exponent != np.floor(exponent))
@@ -212,7 +220,7 @@ def _bounds(x: Array) -> tuple[float, float]:
 def _scalar_power(base: Array, exponent: Array) -> Array:
     """Numbers follow C's ``pow`` throughout, where arrays take ``sqrt`` for 0.5."""
     result = call_numpy(np.power, base, exponent)
-    if result.dtype.kind == "f" and uniform_value(exponent) == 0.5:
+    if number_kind(result.dtype) == "f" and uniform_value(exponent) == 0.5:
         return float_power(astype(base, result.dtype), exponent)[()]
     return result
 
@@ -234,7 +242,7 @@ for _function in _UFUNCS:
 def require_integer(x: Array, dtype: Any = np.int64) -> None:
     """Fail the items where ``int(x)`` raises, or gives what `dtype` cannot hold."""
     limits = np.iinfo(dtype)
-    if x.dtype.kind == "f":
+    if number_kind(x.dtype) == "f":
         fail_if(np.isnan(x), ValueError, "cannot convert float NaN to integer")
         x = np.trunc(x)
         outside = (x < float(limits.min)) | (x >= float(limits.max + 1))
@@ -245,14 +253,14 @@ def require_integer(x: Array, dtype: Any = np.int64) -> None:
 
 @implements(round)
 def round_(x: Array, ndigits: int | None = None) -> Array:
-    if x.dtype.kind == "c" or loop_type(x) is np.bool_:
+    if x.dtype.kind == "c" or not hasattr(loop_type(x), "__round__"):
         raise TypeError(f"type {loop_type(x).__name__} doesn't define __round__ method")
     if ndigits is not None and loop_type(x) is float:
         return as_python(_round_exactly(x, operator.index(ndigits)))
     rounded = np.round(astype(x, int) if x.dtype == bool else x, ndigits or 0)
     if ndigits is not None:
         return as_python(rounded) if x._kind == "python" else rounded
-    if x.dtype.kind == "f":
+    if number_kind(x.dtype) == "f":
         require_integer(rounded)
     return as_python(astype(rounded, int))
 

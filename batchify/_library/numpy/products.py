@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from batchify._ir import arithmetic_dtype
 from batchify._library.numpy.define import Array, as_array, astype, defines, zeros
 from batchify._library.numpy.shapes import (
     diagonal,
@@ -191,9 +192,12 @@ def einsum(result: Array, operands: tuple[Any, ...]) -> Array:
     for term in terms:
         lengths |= {k: n for k, n in term.lengths.items() if n != 1 or k not in lengths}
     if len(terms) > 1:
+        dtype = arithmetic_dtype(result.dtype)
         terms = [
-            _Term(np.broadcast_to(array, [lengths[k] for k in labels]), labels)
-            for array, labels in terms
+            _Term(
+                np.broadcast_to(astype(x, dtype), [lengths[k] for k in labels]), labels
+            )
+            for x, labels in terms
         ]
 
     def needed_beyond(*chosen: int) -> set[Hashable]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import is_bfloat16, is_half, number_kind
 from batchify._library.derivatives import root_of_squares
 from batchify._library.numpy.define import Array, as_array, astype, axes_of
 from batchify._library.numpy.ragged_rows import by_row
@@ -60,13 +61,30 @@ def _reduce(
         return by_row(function, x, axis=axis, keepdims=keepdims, **given)
     for name in given.keys() - accepted:
         refuse_argument(function, f"{name} along a ragged axis")
-    result = as_array(rule(function, x, axes, **given))
+    if is_half(x.dtype):
+        result = _of_halves(function, rule, x, axes, given)
+    else:
+        result = as_array(rule(function, x, axes, **given))
     if keepdims:
         return np.expand_dims(result, axes)
     # Older versions of NumPy count in a Python int, which is weak in promotion.
     model: object = np.count_nonzero([1])
     is_weak = function is np.count_nonzero and whole and type(model) is int
     return result.item() if is_weak else result[()]
+
+
+def _of_halves(
+    function: Function, rule: Function, x: Any, axes: Axes, options: dict[str, Any]
+) -> Array:
+    """Computed in float32, and rounded once to the dtype that NumPy gives."""
+    typed = {"dtype": options["dtype"]} if "dtype" in options else {}
+    if "weights" in options:
+        typed["weights"] = np.ones(1, as_matrix(options["weights"]).dtype)
+    dtype = np.result_type(function(np.ones(1, x.dtype), **typed))
+    if is_bfloat16(x.dtype) and function not in _EXTREMES:  # NumPy skips no NaN there.
+        function = getattr(np, function.__name__.removeprefix("nan"), function)
+    working = np.float64 if dtype == np.float64 else np.float32
+    return astype(rule(function, x.astype(working), axes, **options), dtype)
 
 
 def _in_each_row(function: Function, x: Any, axes: Axes, **options: Any) -> Any:
@@ -112,7 +130,11 @@ def _total(
     options = {k: v for k, v in (("dtype", dtype), ("where", where)) if v is not None}
     ufunc, rows = _TOTALS[function], _in_each_row(function, x, axes, **options)
     # Terms are added one by one, which single precision cannot afford.
-    wide = _DOUBLED.get(rows.dtype.kind, rows.dtype) if ufunc is np.add else rows.dtype
+    wide = (
+        _DOUBLED.get(number_kind(rows.dtype), rows.dtype)
+        if ufunc is np.add
+        else rows.dtype
+    )
     first = ufunc.identity if initial is None else astype(initial, rows.dtype)
     return astype(_fold(ufunc, rows, first, wide), rows.dtype)
 

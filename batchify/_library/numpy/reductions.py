@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from batchify._ir import PathStep, Value, emit_loop
+from batchify._ir import PathStep, Value, arithmetic_dtype, emit_loop
 from batchify._library.numpy.accumulation import combine_at, target_behind
 from batchify._library.numpy.define import (
     Array,
@@ -121,6 +121,7 @@ for _function, _ufunc in (
 
 
 def without_nan(a: Array, replacement: Any) -> Array:
+    """As for NumPy's ``nansum`` and its kin, which leave the NaN in a bfloat16."""
     return np.where(np.isnan(a), replacement, a) if a.dtype.kind in "fc" else a
 
 
@@ -154,6 +155,8 @@ def count_nonzero(a: Array, axis: Axes = None) -> Array:
 
 def accumulate_with(ufunc: np.ufunc, a: Array, axis: int | None = None) -> Array:
     rows = to_front(a, axis)
+    if ufunc is np.add:
+        rows = astype(rows, arithmetic_dtype(rows.dtype))
     if ufunc in _ASSOCIATIVE and len(rows) > _LONGEST_UNROLLED:
         reach = 1
         while reach < len(rows):

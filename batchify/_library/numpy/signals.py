@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import number_kind
 from batchify._library.derivatives import differentiate_as, may_vary
 from batchify._library.numpy.define import (
     Array,
@@ -61,7 +62,7 @@ def gradient(
 
 
 def _slope(rows: Array, spacing: Array, edge_order: int) -> Array:
-    spacing = spacing if spacing.dtype.kind == "f" else astype(spacing, float)
+    spacing = spacing if number_kind(spacing.dtype) == "f" else astype(spacing, float)
     steps = (
         np.diff(spacing) if spacing.ndim else np.broadcast_to(spacing, len(rows) - 1)
     )
@@ -95,7 +96,7 @@ def unwrap(
 ) -> Array:
     rows = to_front(p, axis)
     jumps = np.diff(rows, axis=0)
-    half = period / 2 if p.dtype.kind == "f" else period // 2
+    half = period / 2 if number_kind(p.dtype) == "f" else period // 2
     wrapped = (jumps + half) % period - half
     on_edge = (wrapped == -half) & (2 * half == period)
     wrapped = np.where(on_edge & (jumps > 0), half, wrapped)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import number_kind
 from batchify._library.numpy.define import (
     Array,
     Axes,
@@ -40,7 +41,7 @@ _ROUNDINGS = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
 
 def _counted(a: Array, where: Array, skip_nan: bool) -> Array:
     """The mask of the elements that count, or None for all."""
-    if skip_nan and a.dtype.kind in "fc":
+    if skip_nan and a.dtype.kind in "fc":  # Not bfloat16, as in NumPy.
         return ~np.isnan(a) if where is None else ~np.isnan(a) & where
     return None if where is None else np.broadcast_to(where, a.shape)
 
@@ -54,7 +55,7 @@ def _average(a: Array, axis: Axes, mask: Array, ddof: Any = 0) -> Array:
     total = a.sum(axes, a.dtype, keepdims=True)
     divisor = np.maximum(count - ddof, 0)
     return total / (
-        astype(divisor, total.real.dtype) if a.dtype.kind in "fc" else divisor
+        astype(divisor, total.real.dtype) if number_kind(a.dtype) in "fc" else divisor
     )
 
 
@@ -162,7 +163,7 @@ def corrcoef(result: Array, x: Array, y: Array = None, rowvar: bool = True) -> A
 def _sorted_rows(a: Array, axis: Axes, skip_nan: bool) -> tuple[Array, Array]:
     """The values in order along the first axis, and how many of them count."""
     rows = np.sort(merge_axes(a, axis), 0)
-    if a.dtype.kind not in "fc":
+    if number_kind(a.dtype) not in "fc":
         return rows, np.int64(len(rows))
     if skip_nan:
         return rows, (~np.isnan(rows)).sum(0)
@@ -220,7 +221,7 @@ def _quantile(
     start = np.floor(position)
     below, above = _pick(rows, start), _pick(rows, np.minimum(start + 1, count - 1))
     t = position - start
-    t = astype(t, rows.dtype) if rows.dtype.kind == "f" else t
+    t = astype(t, rows.dtype) if number_kind(rows.dtype) == "f" else t
     gap = above - below
     return np.where(t >= 0.5, above - gap * (1 - t), below + gap * t)
 

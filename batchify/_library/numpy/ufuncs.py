@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from batchify._ir import Shape, Value
+from batchify._ir import Shape, Value, arithmetic_dtype
 from batchify._library.numpy.define import Array, astype, make, result_layout, store
 from batchify._tracing import (
     BatchedMatrix,
@@ -29,10 +29,14 @@ COMPARISONS = (
     *(np.equal, np.not_equal),
     *(np.less, np.less_equal, np.greater, np.greater_equal),
 )
+_SEE_HALVES = np.nextafter, np.spacing, np.power, np.sign  # Special cases of halves.
 
 
 def elementwise(*ufuncs: np.ufunc) -> Callable[[F], F]:
-    """Register a rule. It gets operands of one shape, cast as NumPy casts them."""
+    """Register a rule. It gets operands of one shape, cast as NumPy casts them.
+
+    As in NumPy, halves arrive as float32, and the result is rounded once.
+    """
 
     def register(rule: F) -> F:
         for ufunc in ufuncs:
@@ -74,10 +78,10 @@ def _call(
                 f"non-broadcastable output operand with shape {target.shape} doesn't "
                 f"match the broadcast shape {shape}"
             )
-    operands: list[Array] = [
-        wrap(data.broadcast(convert_operand(x, loop), shape))
-        for x, loop in zip(inputs, dtypes, strict=False)
-    ]
+    converted = list(map(convert_operand, inputs, dtypes))
+    if ufunc not in _SEE_HALVES:
+        converted = [data.cast(x, arithmetic_dtype(x.dtype)) for x in converted]
+    operands: list[Array] = [wrap(data.broadcast(x, shape)) for x in converted]
     if where is not True and operands[-1].dtype.kind == "i":  # The rest must not fail.
         operands[-1] = np.where(where, operands[-1], operands[-1].dtype.type(1))
     computed = rule(*operands)

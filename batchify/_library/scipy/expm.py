@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import arithmetic_dtype
 from batchify._library.derivatives import differentiate_as
 from batchify._library.numpy.linalg.factors import LU
 from batchify._library.numpy.linalg.norms import matrix_norm
@@ -16,7 +17,7 @@ from batchify._library.numpy.linalg.operands import (
     Matrix,
     diagonal,
     in_double,
-    numpy_operands,
+    inexact_operands,
     require_square,
 )
 from batchify._tracing import as_matrix, bind, cast, implements, repeat_while
@@ -44,7 +45,7 @@ def expm(A: Any) -> Matrix:
     require_square(given)
     if given.shape[-1] <= 1:
         return np.exp(given)
-    (a,) = numpy_operands(given)
+    (a,) = inexact_operands(cast(given, arithmetic_dtype(given.dtype)))
     wide = in_double(a)
     return cast(differentiate_as(_exponential(wide), lambda: _general(wide)), a.dtype)
 

@@ -26,7 +26,7 @@ from batchify._library.numpy.linalg.operands import (
     diagonal,
     hermitian_from,
     identity_like,
-    numpy_operands,
+    inexact_operands,
     require_finite,
     require_square,
     scipy_operands,
@@ -194,7 +194,7 @@ def solve(
 ) -> Matrix:
     a, b = np.atleast_2d(as_matrix(a)), np.atleast_1d(as_matrix(b))
     dtype = np.result_type(a.dtype, b.dtype)
-    a, b = numpy_operands(cast(a, dtype), cast(b, dtype))
+    a, b = inexact_operands(cast(a, dtype), cast(b, dtype))
     a, b = scipy_operands(a, b, check_finite=check_finite)
     require_square(a, ValueError)
     if transposed:

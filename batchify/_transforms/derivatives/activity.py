@@ -6,7 +6,7 @@ The address of ragged rows is active if the rows are.
 from collections.abc import Iterable, Sequence
 from itertools import compress
 
-from batchify._ir import Graph, Node, Source, Value, carried
+from batchify._ir import Graph, Node, Source, Value, carried, number_kind
 from batchify._transforms.derivatives.rules import FLAT_OPS
 
 
@@ -51,7 +51,9 @@ def _active_results(node: Node, operands: list[bool]) -> list[bool]:
         return [True]
     if node.op == "custom_jvp":
         return [has_active_arguments(node, operands)] * len(node.outputs)
-    return [node.op not in FLAT_OPS and x.dtype.kind in "fc" for x in node.outputs]
+    return [
+        node.op not in FLAT_OPS and number_kind(x.dtype) in "fc" for x in node.outputs
+    ]
 
 
 def has_active_arguments(custom: Node, operands: Sequence[bool]) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import NamedTuple
 
-from batchify._ir import Graph, Node, carried
+from batchify._ir import Graph, Node, carried, number_kind
 from batchify._transforms.derivatives import evaluation, masked, regions
 from batchify._transforms.derivatives.activity import (
     active_in_regions,
@@ -48,7 +48,7 @@ class Forward:
             return (self._loop if carried(node) else self._cond)(node, operands)
         values = [x.value for x in operands]
         results = copy_node(self._g, node, values, checks=self._checks)
-        is_inexact = any(x.dtype.kind in "fc" for x in results)
+        is_inexact = any(number_kind(x.dtype) in "fc" for x in results)
         if node.op == "custom_jvp" and has_active_arguments(node, active):
             return self._custom(node, operands, results)
         if node.op in ("read_row", "write_row") and active[0]:

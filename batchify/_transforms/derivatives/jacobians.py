@@ -20,6 +20,7 @@ from batchify._transforms.derivatives.basis import (
 from batchify._transforms.derivatives.copying import withdraw_addresses
 from batchify._transforms.derivatives.expressions import Builder, Expr
 from batchify._transforms.derivatives.forward import Dual, Forward
+from batchify._transforms.derivatives.halves import widen_halves
 from batchify._transforms.derivatives.masked import Derivative, Masked
 from batchify._transforms.derivatives.pieces import gathered, new_sums, whole
 from batchify._transforms.derivatives.reverse import Sweep
@@ -66,7 +67,7 @@ class Differentiable:
         ragged: Mapping[int, RaggedInput] = {},
     ) -> None:
         self._given = graph.inputs
-        graph, self._reserved = supply_addresses(graph)
+        graph, self._reserved = supply_addresses(widen_halves(graph))
         self._graph, self._budget, self._ragged = simplify(graph), budget, ragged
         self._inputs = graph.inputs[:inputs]
         self._outputs = self._graph.outputs[:outputs]

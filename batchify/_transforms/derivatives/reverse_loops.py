@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from batchify._ir import INT64, Node, Value, carried, known_steps
+from batchify._ir import INT64, Node, Value, carried, known_steps, number_kind
 from batchify._transforms.derivatives import masked, regions, rows
 from batchify._transforms.derivatives.activity import active_in_regions
 from batchify._transforms.derivatives.checkpoints import undo_in_segments
@@ -212,4 +212,4 @@ class TapedLoop:
 
 
 def _unknown(g: Builder, like: Value) -> Expr:
-    return g.full(like.type, np.nan if like.dtype.kind in "fc" else 0)
+    return g.full(like.type, np.nan if number_kind(like.dtype) in "fc" else 0)

@@ -8,10 +8,10 @@ import pytest
 import scipy.special
 
 from batchify._backends.cpu import CpuExecutable, jit
-from batchify._ir import DTYPES, SCALAR_OPS
+from batchify._ir import NUMPY_DTYPES, SCALAR_OPS
 from tests.backends.cpu.graphs import build, run
 
-REAL_DTYPES = sorted((d for d in DTYPES if d.kind != "c"), key=str)
+REAL_DTYPES = sorted((d for d in NUMPY_DTYPES if d.kind != "c" and d != "f2"), key=str)
 UNSIGNED_ZERO = {"minimum", "maximum"}  # NumPy's own choice depends on the processor.
 
 

@@ -20,7 +20,7 @@ NOT_LISTED = (
     "operator.",
     "builtins.",
     "numpy.flatiter",
-    "numpy.float16",
+    "ml_dtypes.",
     "scipy._",
 )
 

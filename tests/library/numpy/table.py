@@ -36,6 +36,7 @@ a = s; b = a; a += 1; a, b
 """
 
 UFUNCS = """
+np.float16(s), np.float16(x) * p, np.sin(i8), np.float16(f) + f, np.float16(x).sum()
 np.add(x, y, dtype=np.float32), np.multiply(i8, i8, dtype=int), np.divide(I, 2)
 a = np.zeros(4); np.add(x, y, out=a), np.multiply(a, 2, a) is a, a
 np.divide(x, I, out=np.zeros(4), where=I != 0), np.sqrt(x, out=y.copy(), where=x > 0)

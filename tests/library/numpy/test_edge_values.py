@@ -6,11 +6,12 @@ import os
 import numpy as np
 import pytest
 
-from batchify._ir import DTYPES
+from batchify._ir import NUMPY_DTYPES
 from batchify._tracing import registered
 from tests.support import to_numpy
+from tests.support.halves import HALVES, finfo, kind, widened
 
-ALL_DTYPES = sorted(DTYPES, key=lambda dtype: (dtype.kind, dtype.itemsize))
+ALL_DTYPES = sorted({*NUMPY_DTYPES, *HALVES}, key=lambda d: (d.kind, d.itemsize))
 UFUNCS = [
     ufunc
     for name in sorted(registered())
@@ -53,7 +54,7 @@ def edge_values(dtype):
         values = np.empty((5, 5), dtype)
         values.real, values.imag = parts[:, None], parts
         return values.ravel()
-    limits = np.finfo(dtype)
+    limits = finfo(dtype)
     sizes = [
         0,
         limits.smallest_subnormal,
@@ -68,7 +69,8 @@ def edge_values(dtype):
         3,
     ]
     sizes += [80, 1e9, limits.max, np.inf]
-    return np.array([*sizes, *(-np.array(sizes, float)), np.nan], dtype)
+    with np.errstate(over="ignore"):
+        return np.array([*sizes, *(-np.array(sizes, float)), np.nan], dtype)
 
 
 def apply(ufunc, a, b):
@@ -86,29 +88,24 @@ def apply(ufunc, a, b):
 
 
 def ufuncs_for(values):
-    """Those that NumPy has for this dtype, other than through float16."""
+    """Those that NumPy has for this dtype."""
     for ufunc in UFUNCS:
         with contextlib.suppress(TypeError), np.errstate(all="ignore"):
             apply(ufunc, values, values)
-            inputs = [
-                values.dtype,
-                np.dtype("i4") if ufunc is np.ldexp else values.dtype,
-            ]
-            loop = ufunc.resolve_dtypes((*inputs[: ufunc.nin], *[None] * ufunc.nout))
-            if DTYPES.issuperset(loop):
-                yield ufunc
+            yield ufunc
 
 
 def differences(name, got, wanted, ulps, signed_zero=True):
     """A mask of the wrong elements."""
     assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), name
-    if wanted.dtype.kind not in "fc":
+    if kind(wanted.dtype) not in "fc":
         return got != wanted
     if wanted.dtype.kind == "c":  # Only whether a complex result is finite is defined.
         allowed = 4 * ULPS * np.finfo(wanted.dtype).eps * np.maximum(abs(wanted), 1)
         return np.where(
             np.isfinite(wanted), ~(abs(got - wanted) <= allowed), np.isfinite(got)
         )
+    ulps = min(ulps, 1) if wanted.dtype in HALVES else ulps
     # logaddexp cancels near zero, so its error is relative to its terms.
     size = np.maximum(abs(wanted), 1) if name.startswith("logaddexp") else wanted
     near = abs(got - wanted) <= ulps * abs(np.spacing(size / 2) * 2)
@@ -153,9 +150,10 @@ def test_casts(engine):
     def cast(x, dtype):
         if x.dtype.kind == "c" and dtype.kind not in "bc":
             x = x.real
-        if x.dtype.kind == "f" and dtype.kind in "iu":  # C leaves the rest undefined.
+        if kind(x.dtype) == "f" and dtype.kind in "iu":  # C leaves the rest undefined.
             limits = np.iinfo(dtype)
-            x = np.where((x >= limits.min) & (x < limits.max // 2), x, 0)
+            wide = x.astype(float)
+            x = np.where((wide >= limits.min) & (wide < limits.max // 2), x, 0)
         return x.astype(dtype)
 
     def every_cast(item):
@@ -166,9 +164,9 @@ def test_casts(engine):
     results = engine.batched(every_cast)(engine.wrap(sources)).arrays
     with np.errstate(all="ignore"):
         for name, wanted in every_cast(sources).items():
-            np.testing.assert_array_equal(
-                to_numpy(results[name]), wanted, name, strict=True
-            )
+            got = to_numpy(results[name])
+            assert got.dtype == wanted.dtype, name
+            np.testing.assert_array_equal(widened(got), widened(wanted), name)
 
 
 @pytest.mark.parametrize("zero_shape", [(), (1, 1)])

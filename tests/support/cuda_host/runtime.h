@@ -49,3 +49,18 @@ inline void __syncthreads() { __barrier_sync_count(0, blockDim.x); }
 inline void __syncwarp(unsigned mask = ~0u) { __all_sync(mask, 1); }
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+// In the place of PTX's conversions. Older compilers have no _Float16.
+inline unsigned short pack_float16(float x) {
+  const int sign = signbit(x) ? 0x8000 : 0;
+  if (!(fabsf(x) < 65536)) return sign | (x == x ? 0x7C00 : 0x7FFF);
+  const int exponent = fabsf(x) < 0x1p-14f ? -14 : ilogbf(x);
+  return sign | (((exponent + 14) << 10) + int(rintf(ldexpf(fabsf(x), 10 - exponent))));
+}
+inline float unpack_float16(unsigned short bits) {
+  const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+  const float size = exponent == 31 ? (fraction ? NAN : INFINITY)
+                     : exponent     ? ldexpf(1024 + fraction, exponent - 25)
+                                    : ldexpf(fraction, -24);
+  return bits >> 15 ? -size : size;
+}

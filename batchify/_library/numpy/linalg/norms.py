@@ -6,13 +6,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
-from batchify._ir import real_dtype
+from batchify._ir import is_half, real_dtype
 from batchify._library.derivatives import differentiate_as, root_of_squares
 from batchify._library.numpy.linalg.decompositions import svdvals
 from batchify._library.numpy.linalg.factors import LU
 from batchify._library.numpy.linalg.operands import (
     Matrix,
     diagonal,
+    inexact_operands,
     numpy_operands,
     require_square,
     squared_magnitude,
@@ -40,6 +41,8 @@ def _largest(sizes: Matrix, axes: Axes | int) -> Matrix:
 def _vector_norm(x: Matrix, ord: Any, axes: Axes) -> Matrix:
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order '{ord}' for vectors")
+    if is_half(x.dtype):
+        return cast(_vector_norm(cast(x, np.float32), ord, axes), x.dtype)
     if ord is None or ord == 2:
         return root_of_squares(np.sum(squared_magnitude(x), axis=axes))
     if ord == 0:
@@ -73,7 +76,7 @@ def _matrix_norm(x: Matrix, ord: Any) -> Matrix:
 
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Matrix:
-    (x,) = numpy_operands(x)
+    (x,) = inexact_operands(x)
     ord, axes = static_value(ord, "the order of the norm"), _axes(x, axis)
     if len(axes) == 1 or (axis is None and ord is None):
         result = _vector_norm(x, ord, axes)
@@ -88,7 +91,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> M
 def vector_norm(
     x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2
 ) -> Matrix:
-    (x,) = numpy_operands(x)
+    (x,) = inexact_operands(x)
     ord, axes = static_value(ord, "the order of the norm"), _axes(x, axis)
     return _restore_axes(_vector_norm(x, ord, axes), x, axes, keepdims)
 

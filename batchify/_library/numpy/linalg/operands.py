@@ -5,15 +5,33 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from batchify._ir import Value
-from batchify._tracing import as_matrix, cast, fail_if, is_concrete, value_of, wrap
+from batchify._ir import Value, is_bfloat16, number_kind
+from batchify._tracing import (
+    as_matrix,
+    cast,
+    fail_if,
+    is_concrete,
+    refuse,
+    value_of,
+    wrap,
+)
 
 # A BatchedMatrix. NumPy's type stubs do not know that its functions take one.
 Matrix: TypeAlias = Any
 
 
 def numpy_operands(*objects: Any) -> list[Matrix]:
-    """In the dtype of ``np.linalg``, where every integer counts as a double."""
+    """In the dtype in which ``np.linalg`` calls LAPACK."""
+    if any(as_matrix(obj).dtype == np.float16 for obj in objects):
+        refuse(
+            "np.linalg does not take float16",
+            "Convert the array first: x.astype(np.float32).",
+        )
+    return inexact_operands(*objects)
+
+
+def inexact_operands(*objects: Any) -> list[Matrix]:
+    """In one dtype. As in ``np.linalg``, integers and bfloat16 count as doubles."""
     arrays = [as_matrix(obj) for obj in objects]
     dtypes = (x.dtype if x.dtype.kind in "fc" else np.float64 for x in arrays)
     dtype = np.result_type(*dtypes)
@@ -21,12 +39,16 @@ def numpy_operands(*objects: Any) -> list[Matrix]:
 
 
 def scipy_operands(*objects: Any, check_finite: Any) -> list[Matrix]:
-    """In the dtype of ``scipy.linalg``, where small integers count as singles."""
+    """In the dtype of ``scipy.linalg``, where small integers count as singles.
+
+    bfloat16, which it does not know, counts as a double.
+    """
     arrays = [as_matrix(obj) for obj in objects]
     if check_finite:
         for x in arrays:
             require_finite(x)
-    dtype = np.result_type(*(np.promote_types(x.dtype, np.float32) for x in arrays))
+    dtypes = (np.float64 if is_bfloat16(x.dtype) else x.dtype for x in arrays)
+    dtype = np.result_type(*(np.promote_types(each, np.float32) for each in dtypes))
     return [cast(x, dtype) for x in arrays]
 
 
@@ -49,7 +71,7 @@ def require_square(a: Matrix, error: type[Exception] = LinAlgError) -> None:
 
 def require_finite(x: Matrix) -> None:
     """SciPy's ``check_finite``, at one multiply-add per element that can matter."""
-    if x.dtype.kind not in "fc":
+    if number_kind(x.dtype) not in "fc":
         return
     if not is_concrete(x):
         value = _before_transposes(value_of(x))

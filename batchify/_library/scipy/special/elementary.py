@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from batchify._library.derivatives import differentiate_as, stopped, with_rule
-from batchify._library.numpy.linalg.operands import Matrix, numpy_operands
+from batchify._library.numpy.linalg.operands import Matrix, inexact_operands
 from batchify._library.scipy.special.ufuncs import special, ufunc_operands
 from batchify._tracing import as_matrix, cast, implements, static_value
 
@@ -111,7 +111,7 @@ def _log_of_sum(a: Matrix, weights: Matrix, shift: Matrix, axis: Any) -> Matrix:
 
 def _weighted(a: Matrix, b: Any) -> list[Matrix]:
     """Exponents and weights, of one shape and one inexact dtype."""
-    (a,) = numpy_operands(a if b is None else cast(a, (a * as_matrix(b)).dtype))
+    (a,) = inexact_operands(a if b is None else cast(a, (a * as_matrix(b)).dtype))
     weights = cast(1 if b is None else b, a.dtype)
     return list(np.broadcast_arrays(np.atleast_1d(a), weights))
 
