@@ -12,11 +12,16 @@ pytest.register_assert_rewrite("tests.support")
 from batchify import config  # noqa: E402
 from batchify._backends.cuda.choice import choose_plan  # noqa: E402
 from batchify._backends.cuda.planner import make_plan  # noqa: E402
-from tests.support import ENGINES, has_gpu  # noqa: E402
+from tests.support import ENGINES, Engine, has_gpu, why_no_opencl  # noqa: E402
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    _sample_cuda_host(items)
+    _sample_opencl(items)
+
+
+def _sample_cuda_host(items):
     """Each kernel takes g++ about a second, so long tables run in part by default."""
     tables = defaultdict(list)
     for item in items:
@@ -26,6 +31,19 @@ def pytest_collection_modifyitems(items):
         for position, item in enumerate(rows):
             if len(rows) > 3 and position % 3:
                 item.add_marker(pytest.mark.slow)
+
+
+def _sample_opencl(items):
+    """PoCL is as slow, so by default it runs only the first row of each file."""
+    sampled = set()
+    for item in items:
+        values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if any(isinstance(x, Engine) and x.device == "opencl" for x in values):
+            item.add_marker(pytest.mark.opencl)
+            if item.path in sampled:
+                item.add_marker(pytest.mark.slow)
+            elif not item.get_closest_marker("slow"):
+                sampled.add(item.path)
 
 
 def pytest_runtest_setup(item):
@@ -39,7 +57,16 @@ def temporary_cache(tmp_path_factory):
     config.cache_dir = tmp_path_factory.mktemp("cache")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("BATCHIFY_CACHE_DIR", str(config.cache_dir))
+        patch.setenv("PYOPENCL_NO_CACHE", "1")
+        if "POCL_CACHE_DIR" not in os.environ:
+            patch.setenv("POCL_CACHE_DIR", str(config.cache_dir / "pocl"))
         yield
+
+
+@pytest.fixture(autouse=True)
+def skip_without_opencl(request, temporary_cache):
+    if request.node.get_closest_marker("opencl") and (reason := why_no_opencl()):
+        pytest.skip(reason)
 
 
 @pytest.fixture(autouse=True)

@@ -29,6 +29,9 @@ jobs:
       - name: Require g++, without which the tests of the CUDA source would skip
         if: runner.os == 'Linux'
         run: g++ --version
+      - name: Install PoCL, without which the tests of OpenCL would skip
+        if: runner.os == 'Linux'
+        run: sudo apt-get update && sudo apt-get install -y pocl-opencl-icd
       - run: python -m pip install -e ".[test]"
       - name: Install PyTorch where its default build brings no CUDA
         if: runner.os != 'Linux' && matrix.python == '3.11'

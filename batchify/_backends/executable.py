@@ -1,7 +1,11 @@
 """What every engine offers to the front."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol, Self, runtime_checkable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
 
 from batchify._devices import Array
 from batchify._ir import ArrayType, Graph
@@ -18,6 +22,28 @@ class CannotFuseError(Exception):
 def require_small_items(graph: Graph) -> None:
     if any(value.size >= MOST_ELEMENTS for value in graph.values()):
         raise CannotFuseError(TOO_MANY_ELEMENTS)
+
+
+@dataclass(frozen=True, slots=True)
+class Offsets:
+    """Stands for an input of addresses on a device that hands none out: OpenCL.
+
+    Attributes:
+        numbers: The input, on the host, with bytes from the start of `memory` in place
+            of addresses. If it has a row for each item, they are its first column.
+        memory: A C-contiguous array on the device.
+    """
+
+    numbers: NDArray[np.int64]
+    memory: Array
+
+    def __getitem__(self, index: Any) -> "Offsets":
+        return Offsets(self.numbers[index], self.memory)
+
+    def counted_from(self, start: int) -> NDArray[np.int64]:
+        numbers = self.numbers.copy()
+        numbers[np.s_[:, 0] if numbers.ndim == 2 else ...] += start
+        return numbers
 
 
 class Executable(Protocol):
@@ -62,8 +88,8 @@ class Executable(Protocol):
                 output of the graph. None overlaps another, or any input.
             alone: Whether to keep a CPU's work on the calling thread.
 
-        On a GPU this uses the current device and stream, and waits for them only if the
-        graph has an ``alarm``.
+        On CUDA this uses the current device and stream, and waits for them only if the
+        graph has an ``alarm``. On OpenCL it uses the current device, and always waits.
         """
 
 

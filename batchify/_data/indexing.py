@@ -13,8 +13,10 @@ from batchify._devices import (
     CPU,
     Array,
     adopt,
+    arithmetic_device,
     array_module,
     fresh_copy,
+    is_opencl,
     move,
     on_device,
 )
@@ -24,7 +26,7 @@ from batchify._ir import Shape
 def select(storage: Storage, index: tuple[Any, ...]) -> tuple[Storage, bool]:
     """The chosen items, and whether they are a view of the same memory."""
     item_type, leaves, shape, device = storage
-    home = device if leaves else CPU
+    home = arithmetic_device(device) if leaves else CPU
     with on_device(home):
         steps = checked_steps(index, shape, home)
         is_view = not any(map(_is_array, steps))
@@ -56,7 +58,7 @@ def unpack(stack: Array, type: LeafType) -> list[Any]:
 
 
 def _take(leaf: Array, steps: list[Any]) -> Array:
-    if isinstance(leaf, Ragged):
+    if isinstance(leaf, Ragged) or is_opencl(leaf):
         return leaf[(*steps, ...)]
     if len(steps) == 1 and _is_array(steps[0]) and leaf.flags.c_contiguous:
         return leaf.take(steps[0], axis=0)  # Several times faster than leaf[steps].
@@ -80,7 +82,7 @@ def _as_step(step: Any) -> Any:
         if not isinstance(step, bool) and hasattr(step, "__index__"):
             return operator.index(step)
     elif array.ndim == 0 and array.dtype.kind in "iu":
-        return int(array)
+        return int(move(array, CPU))
     elif array.ndim > 0 and array.dtype.kind in "biu":
         return array
     found = type(step).__name__ if array is None else f"{array.dtype} values"

@@ -17,6 +17,7 @@ from batchify._data.storage import Storage, record_as_dict, record_names
 from batchify._data.wrapping import wrap_stacks
 from batchify._devices import (
     CPU,
+    OPENCL,
     Array,
     adopt,
     array_module,
@@ -67,6 +68,11 @@ def checked_chunk(chunk: Any, shape: Shape, type: ArrayType) -> Array:
 
 def empty_on(device: str, ndim: int, dtype: np.dtype[Any]) -> Array:
     """What Dask calls a meta: it tells the type of the chunks."""
+    if device.startswith(OPENCL):
+        raise TypeError(
+            "A Dask batch cannot be on OpenCL, whose buffers no worker can be sent. "
+            'Take a slice of it at a time, and use its .compute().to("opencl").'
+        )
     with on_device(device):
         return array_module(device).empty((0,) * ndim, dtype)
 
@@ -163,8 +169,8 @@ def _stand_in(leaf: Any, place: str) -> Any:
         )
     device = device_of(meta)
     with on_device(device):
-        xp = array_module(device)
-        return xp.broadcast_to(xp.empty((), leaf.dtype), leaf.shape)
+        one = empty_on(device, 0, leaf.dtype)
+        return array_module(device).broadcast_to(one, leaf.shape)
 
 
 def take_lazily(leaf: Any, steps: list[Any], shape: Shape) -> Any:

@@ -9,7 +9,14 @@ import numpy as np
 
 from batchify import _devices as devices
 from batchify._data.casting import cast
-from batchify._devices import CPU, Array, array_module, device_of, on_device
+from batchify._devices import (
+    CPU,
+    Array,
+    arithmetic_device,
+    array_module,
+    device_of,
+    on_device,
+)
 from batchify._ir import MAX_ROWS, Shape, native
 
 _ALL = slice(None)
@@ -22,6 +29,7 @@ class Ragged:
         data: The rows, of which the items need not use all, nor in order.
         spans: Each item's first row and number of rows, on one more axis after those
             of the batch. Kernels trust them, so they are never handed out or changed.
+            They lie on the `arithmetic_device` of the rows.
     """
 
     __slots__ = ("_total", "data", "spans")
@@ -33,7 +41,7 @@ class Ragged:
     @staticmethod
     def from_lengths(data: Array, lengths: Array) -> "Ragged":
         """Items that follow one another in `data`, in C order, and use all of it."""
-        device = device_of(data)
+        device = arithmetic_device(device_of(data))
         with on_device(device):
             lengths = devices.move(lengths, device)
             starts = lengths.cumsum().reshape(lengths.shape) - lengths
@@ -72,7 +80,7 @@ class Ragged:
     def total(self) -> int:
         """The rows of all items."""
         if self._total is None:
-            with on_device(device_of(self.data)):
+            with on_device(device_of(self.spans)):
                 self._total = int(self.lengths.sum())
         return self._total
 
@@ -93,13 +101,15 @@ class Ragged:
         """The items repeated to a batch shape, without their rows."""
         if shape == self.lengths.shape:
             return self
-        spans = array_module(device_of(self.data)).broadcast_to(self.spans, (*shape, 2))
+        spans = array_module(device_of(self.spans)).broadcast_to(
+            self.spans, (*shape, 2)
+        )
         repeats = math.prod(shape) // max(self.lengths.size, 1)
         return Ragged(self.data, spans, self.total * repeats)
 
     def offsets(self) -> Array:
         """Where each item starts in `rows`, in C order, and where the last ends."""
-        device = device_of(self.data)
+        device = device_of(self.spans)
         with on_device(device):
             offsets = array_module(device).zeros(self.lengths.size + 1, np.int64)
             offsets[1:] = self.lengths.cumsum()
@@ -107,7 +117,7 @@ class Ragged:
 
     def rows(self) -> Array:
         """The items' rows, end to end: a view of `data` if they lie so there."""
-        device, total = device_of(self.data), self.total
+        device, total = device_of(self.spans), self.total
         if not total:
             return self.data[:0]
         xp, offsets = array_module(device), self.offsets()

@@ -12,10 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from batchify._backends.executable import Executable
+from batchify._backends.executable import Executable, Offsets
 from batchify._backends.threads import run_spans
 from batchify._config import config
-from batchify._devices import Array, address_of, array_module, device_of, move
+from batchify._devices import (
+    CPU,
+    Array,
+    address_of,
+    array_module,
+    device_of,
+    is_opencl,
+    move,
+)
 from batchify._ir import INT64, ceil_div, neutral_of
 
 _RECENT_SUMS = 1024  # A power of two. The table stays in a core's fastest cache.
@@ -67,7 +75,8 @@ class Accumulator:
         self._free: queue.LifoQueue[Array | None] = queue.LifoQueue()
         for _ in range(threads - 1):
             self._free.put(None)
-        self._free.put(self._new_handle(is_first=True))
+        if not is_opencl(self._memory):
+            self._free.put(self._new_handle(is_first=True))
 
     def _blank(self) -> Array:
         like = self._array
@@ -89,6 +98,9 @@ class Accumulator:
     @contextmanager
     def handle(self) -> Iterator[Array]:
         """The input for one thread to use."""
+        if is_opencl(self._memory):
+            yield Offsets(np.zeros((), INT64), self._memory)
+            return
         handle = self._free.get()
         try:
             if handle is None:
@@ -110,7 +122,9 @@ class Accumulator:
                 used = positions >= 0
                 numbers = memory.reshape(-1).view(sums.dtype)
                 combine.at(numbers, positions[used], sums[used])
-            if memory is not array:
+            if memory is not array and is_opencl(array):
+                array[...] = combine(move(array, CPU), move(memory, CPU))
+            elif memory is not array:
                 combine = getattr(array_module(device_of(array)), self._kind)
                 combine(array, move(memory, device_of(array)), out=array)
 

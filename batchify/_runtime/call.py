@@ -10,7 +10,7 @@ import numpy as np
 
 from batchify._data import Batched
 from batchify._data.batched import LazyBatched
-from batchify._devices import Array, adopt, array_module, device_of, is_cupy, on_device
+from batchify._devices import CPU, Array, adopt, array_module, device_of, on_device
 from batchify._ir import INDEX_TYPE, NUMPY_DTYPES, Shape
 from batchify._runtime.arguments import (
     KEY_TYPE,
@@ -123,8 +123,8 @@ class Call:
                 array, leaf_kind = found
                 key.append((array.shape, array.dtype, leaf_kind, is_fortran(array)))
                 self.shared.append(array)
-                if is_cupy(array):
-                    self.shared_devices += (device_of(array),)
+                if (device := device_of(array)) != CPU:
+                    self.shared_devices += (device,)
             elif is_generator(value):
                 key.append("generator")
                 self.generators += (_Draws(value, len(self.shared), len(self.leaves)),)
@@ -183,8 +183,8 @@ def _require_one_device(
     for path, value in _leaves_by_path(f, args, kwargs):
         if isinstance(value, Batched):
             places.append(f"{path} is on {value.device}")
-        elif is_cupy(array := adopt(value, path)):
-            places.append(f"{path} is on {device_of(array)}")
+        elif (device := device_of(adopt(value, path))) != CPU:
+            places.append(f"{path} is on {device}")
     raise ValueError(
         f"The arguments are on different devices: {', '.join(places)}. Move batches "
         "with .to(device). A shared array may also stay on the host."

@@ -3,6 +3,7 @@
 import functools
 import math
 import sys
+from collections.abc import Sequence
 from typing import Literal
 
 from batchify._backends.executable import (
@@ -14,7 +15,7 @@ from batchify._backends.executable import (
 )
 from batchify._backends.replay import ReplayExecutable
 from batchify._config import config
-from batchify._devices import CPU, Array
+from batchify._devices import CPU, OPENCL, Array
 from batchify._errors import TraceError
 from batchify._ir import ArrayType, Graph, holds_open_ended_loop
 from batchify._runtime.accumulators import Accumulator, Scattering, copies_pay
@@ -38,6 +39,9 @@ _LONG_WORK = 50 * _BRIEF_WORK
 class Engine:
     """An executable for one kind of device, and why it was chosen.
 
+    Args:
+        ragged: The graph's inputs that hold the addresses of ragged rows.
+
     Attributes:
         brief: Up to this many items need no plan: they fit, and take a moment.
         folds_itself: Whether `run` gives the `folded` outputs as one item.
@@ -52,13 +56,18 @@ class Engine:
         requested: EngineName,
         device_kind: str,
         folded: Folded | None = None,
+        ragged: Sequence[int] = (),
         *,
         alone: bool = False,
     ) -> None:
         self.on_host, self.folded, self.alone = device_kind == CPU, folded, alone
         self.has_work = bool(graph.outputs or graph.nodes)
         self.output_types = [value.type for value in graph.outputs]
-        self.executable, self.reason = _choose(graph, requested, self.on_host)
+        self.executable, self.reason = (
+            _choose_for_opencl(graph, requested, ragged)
+            if device_kind == OPENCL
+            else _choose(graph, requested, self.on_host)
+        )
         self.folds_itself = False
         if folded and isinstance(self.executable, Folds):
             self.executable, self.folds_itself = self.executable.folding(folded), True
@@ -183,3 +192,24 @@ def _choose(
                 return fused, "one kernel reads each input once and stores only results"
             reason = fused.slower_than_replay
     return ReplayExecutable(graph, "cpu" if on_host else "cuda"), reason
+
+
+def _choose_for_opencl(
+    graph: Graph, requested: EngineName, ragged: Sequence[int]
+) -> tuple[Executable, str]:
+    from batchify._backends.opencl import OpenCLExecutable
+
+    if requested == "replay":
+        raise ValueError(
+            'engine="replay" does not run on OpenCL, which has only the fused kernel. '
+            'Leave engine out, or move the batch with .to("cpu").'
+        )
+    if not graph.outputs and not graph.nodes:
+        return _choose(graph, requested, on_host=True)
+    try:
+        return OpenCLExecutable(graph, ragged), "OpenCL has only this engine"
+    except CannotFuseError as error:
+        raise TraceError(
+            f"This function cannot run on OpenCL: {error}.\n"
+            'Move the batch with .to("cpu").'
+        ) from None

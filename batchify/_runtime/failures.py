@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._devices import CPU, Array, array_module, move
+from batchify._devices import CPU, Array, arithmetic_device, array_module, move
 from batchify._errors import TraceError, quote
 from batchify._ir import Failure, Shape
 
@@ -170,7 +170,8 @@ class Failed(NamedTuple):
 
 
 def find_failed(status: Array, device: str) -> Failed:
-    flat = status.reshape(-1)
+    device = arithmetic_device(device)
+    flat = move(status, device).reshape(-1)
     found = array_module(device).flatnonzero(flat)
     return Failed(move(found, CPU), move(flat[found], CPU))
 

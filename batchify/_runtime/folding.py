@@ -16,7 +16,7 @@ from batchify._backends.executable import Folded
 from batchify._backends.replay.device import elementwise, is_flushed
 from batchify._backends.threads import in_blocks
 from batchify._config import config
-from batchify._devices import CPU, Array, array_module, device_of
+from batchify._devices import CPU, Array, arithmetic_device, array_module, device_of
 from batchify._ir import ceil_div
 from batchify._runtime.blocks import Job, boxes_between
 from batchify._runtime.failures import Failed, find_failed, join_failed
@@ -162,12 +162,13 @@ class Folding:
 
     def _run(self, shared: Sequence[Array], name: str) -> Totals:
         job, reduction = self._job, self._folded.reduction
-        xp = array_module(job.device)
-        ok = xp.empty(job.shape, bool) if self._masks else None
+        ok = array_module(job.device).empty(job.shape, bool) if self._masks else None
+        home = arithmetic_device(job.device)
+        xp = array_module(home)
         if not self._count or not self._engine.has_work:
             values = [xp.full(s, neutral(reduction, d), d) for s, d in self._types]
             return Totals(values, ok, None)
-        tree = Tree(reduction, job.device)
+        tree = Tree(reduction, home)
         failed: list[Failed] = []
         caller, threads = threading.get_ident(), self._threads()
         engine, first = self._engine, min(self._chunk, self._count)
@@ -194,8 +195,9 @@ class Folding:
         self, shared: Sequence[Array], tree: Tree, ok: Array, failed: list[Failed]
     ) -> Callable[[int, int], None]:
         job, engine, size = self._job, self._engine, min(self._chunk, self._count)
-        empty = array_module(job.device).empty
-        status = [empty(size, d) for _, d in self._status if not self._masks]
+        xp = array_module(job.device)
+        status = [xp.empty(size, d) for _, d in self._status if not self._masks]
+        empty = array_module(arithmetic_device(job.device)).empty
         run = engine.run if self._threads() == 1 else engine.run_alone
         kept = self._leaf_rows()
         # What the tree will not keep is used again, so that it stays in the cache.

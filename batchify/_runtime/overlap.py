@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._devices import Array, address_of
+from batchify._devices import Array, address_of, is_opencl
 from batchify._ir import Shape
 from batchify._runtime.mappings import Mapping, mapping_of
 
 _MAX_SEARCH: Any = 100_000
-_FILE_ORIGIN = 4096  # NumPy takes the address 0 to mean that there is no data.
+_ORIGIN = 4096  # NumPy takes the address 0 to mean that there is no data.
 
 
 def allocation(array: Array) -> int | None:
@@ -18,6 +18,8 @@ def allocation(array: Array) -> int | None:
     if isinstance(array, np.ndarray):
         base = array if array.base is None else array.base
         return id(base) if isinstance(base, np.ndarray) and base.flags.owndata else None
+    if is_opencl(array):
+        return int(array.base_data.int_ptr) if array.size else id(array)
     memory = array.data.mem
     return int(memory.ptr) if type(memory).__name__ == "PooledMemory" else None
 
@@ -26,12 +28,16 @@ class Region(NamedTuple):
     """The bytes of an array. CUDA gives the host and all GPUs one range of addresses.
 
     Where two regions are compared, this is the one that is written.
+
+    Attributes:
+        buffer: On OpenCL, the `allocation` from whose start the address counts. Else 0.
     """
 
     address: int
     shape: Shape
     strides: Shape
     dtype: np.dtype[Any]
+    buffer: int
     mapping: Mapping | None
 
     def may_overlap(self, other: "Region") -> bool:
@@ -67,14 +73,14 @@ class Region(NamedTuple):
         return (self, other) if self._spans_meet(other) else None
 
     def _in_file(self, shift: int) -> "Region":
-        return self._replace(address=_FILE_ORIGIN + self.address + shift)
+        return self._replace(address=_ORIGIN + self.address + shift)
 
     def _coincides(self, other: "Region") -> bool:
         return self[:-1] == other[:-1]  # All but the mapping.
 
     def _spans_meet(self, other: "Region") -> bool:
         (low, high), (other_low, other_high) = self._span(0), other._span(0)
-        return other_low < high and low < other_high
+        return self.buffer == other.buffer and other_low < high and low < other_high
 
     def _intersects(self, other: "Region") -> bool:
         if not self._spans_meet(other):
@@ -135,5 +141,7 @@ class Region(NamedTuple):
 def region_of(array: Array) -> Region:
     pairs = zip(array.shape, array.strides, strict=True)
     strides = tuple(stride if length > 1 else 0 for length, stride in pairs)
-    mapping = None if allocation(array) else mapping_of(array)
-    return Region(address_of(array), array.shape, strides, array.dtype, mapping)
+    owner, layout = allocation(array), (array.shape, strides, array.dtype)
+    if owner and is_opencl(array):
+        return Region(_ORIGIN + address_of(array), *layout, owner, None)
+    return Region(address_of(array), *layout, 0, None if owner else mapping_of(array))

@@ -8,6 +8,7 @@ from batchify._backends.executable import Folded
 from batchify._backends.replay import evaluate_shared
 from batchify._control import Traced
 from batchify._data import Batched, ItemType, LeafType, assemble
+from batchify._data.ragged import Ragged
 from batchify._devices import CPU, Array, move
 from batchify._errors import TraceError
 from batchify._ir import ArrayType, Graph, Shape, Value, native
@@ -115,6 +116,9 @@ class Program:
             Graph(graph.inputs, graph.nodes, computed),
             [g.leaf for g in call.generators],
         )
+        is_ragged = [isinstance(leaf, Ragged) for leaf in call.leaves]
+        is_address = self.pick_read(is_ragged + [True] * len(self.new_rows))
+        self._addresses = [i for i, flag in enumerate(is_address) if flag]
         self._lay_out_result(traced.result_tree)
         self._engines: dict[str, Engine] = {}
         self.last_used = 0
@@ -229,10 +233,11 @@ class Program:
         return all(_as_bytes(shared[i]) == value for i, value in self.pinned)
 
     def engine(self, device: str) -> Engine:
-        kind = CPU if device == CPU else "cuda"
-        return self._engines.get(kind) or self._engines.setdefault(
-            kind, Engine(self.body, self.options.engine, kind, self.folded)
-        )
+        kind = CPU if device == CPU else device.partition(":")[0]
+        if kind not in self._engines:
+            how = self.options.engine, kind, self.folded
+            self._engines.setdefault(kind, Engine(self.body, *how, self._addresses))
+        return self._engines[kind]
 
     def hoisted(self, shared: list[Array]) -> Sequence[Array]:
         """The body's shared inputs."""

@@ -1,8 +1,14 @@
-"""Hands ragged rows to an engine, as an address and a length for each item."""
+"""Hands ragged rows to an engine, as an address and a length for each item.
+
+OpenCL has no addresses, so there they are offsets into a buffer.
+"""
 
 import weakref
 from typing import Any
 
+import numpy as np
+
+from batchify._backends.executable import Offsets
 from batchify._data.ragged import Ragged
 from batchify._devices import (
     Array,
@@ -11,6 +17,7 @@ from batchify._devices import (
     device_of,
     fresh_copy,
     is_cupy,
+    is_opencl,
     on_device,
 )
 from batchify._ir import INT64, ArrayType, ceil_div
@@ -60,6 +67,9 @@ class NewRows:
         lengths = like.lengths[index].ravel()
         count, xp = len(lengths), array_module(device_of(like.data))
         total = like.total if count == like.lengths.size else int(lengths.sum())
+        if is_opencl(like.data):
+            rows = xp.empty(total * size, np.uint8)
+            return Offsets((lengths.cumsum() - lengths) * size, rows)
         # One allocation, so that whoever holds the addresses keeps the rows alive.
         memory = xp.empty(count + ceil_div(total * size, INT64.itemsize), INT64)
         start = address_of(memory) + count * INT64.itemsize
@@ -68,7 +78,7 @@ class NewRows:
 
 
 def _with_lengths_after(cuts: tuple[Cut, ...], leaf: Ragged) -> Ragged:
-    device = device_of(leaf.data)
+    device = device_of(leaf.spans)
     xp = array_module(device)
     with on_device(device):
         spans = leaf.spans.copy()
@@ -81,7 +91,10 @@ def _with_lengths_after(cuts: tuple[Cut, ...], leaf: Ragged) -> Ragged:
 def spans_at(leaf: Ragged, index: tuple[Any, ...]) -> Array:
     """The address and the length of each item in a box."""
     spans = leaf.spans[index].copy()
-    spans[..., 0] = spans[..., 0] * leaf.row_bytes + address_of(leaf.data)
+    spans[..., 0] *= leaf.row_bytes
+    if is_opencl(leaf.data):
+        return Offsets(spans.reshape(-1, 2), leaf.data)
+    spans[..., 0] += address_of(leaf.data)
     if not is_cupy(spans):
         # After Ctrl-C a thread may outlive the call, holding nothing but addresses.
         weakref.finalize(spans, id, leaf.data)

@@ -9,7 +9,14 @@ import numpy as np
 
 from batchify._data.casting import as_dtype
 from batchify._data.ragged import Ragged
-from batchify._devices import Array, all_true, array_module, fresh_copy, move
+from batchify._devices import (
+    Array,
+    all_true,
+    arithmetic_device,
+    array_module,
+    fresh_copy,
+    move,
+)
 from batchify._ir import Shape, is_half, number_kind
 from batchify._library.random.stream import draw_key
 from batchify._runtime.blocks import Job, Target
@@ -101,7 +108,8 @@ def _with_shared(
 def conclude_reduction(program: Program, call: Call, totals: Totals) -> Any:
     """The result's struct. Nothing here waits for a GPU."""
     values, ok, failed = totals
-    xp, reduction = array_module(call.device), program.options.reduce
+    home, reduction = arithmetic_device(call.device), program.options.reduce
+    xp = array_module(home)
     masks = program.options.on_error == "mask"
     count = math.prod(call.shape)
     if not count and not masks and reduction in ("max", "min"):
@@ -116,7 +124,7 @@ def conclude_reduction(program: Program, call: Call, totals: Totals) -> Any:
         count = tally if reduction == "mean" else tally == 1
     if reduction == "mean":
         with np.errstate(all="ignore"):
-            values = [_mean(x, count) for x in values]
+            values = [_mean(move(x, home), count) for x in values]
     elif reduction in NEED_ITEMS and (program.has_tally or not count):
         blanks = [x.dtype.type(BLANKS[number_kind(x.dtype)]) for x in values]
         some = xp.asarray(count, bool)
@@ -126,7 +134,8 @@ def conclude_reduction(program: Program, call: Call, totals: Totals) -> Any:
             as_dtype(x, item.dtype) if is_half(item.dtype) else x
             for x, item in zip(values, program.traced.graph.outputs, strict=True)
         ]
-    result = program.traced.result_tree.unflatten([x[()] for x in values])
+    values = [move(x, call.device)[()] for x in values]
+    result = program.traced.result_tree.unflatten(values)
     if failed:
         raise failure_error(failed, program.failures, call.shape, result)
     if not masks:

@@ -6,11 +6,17 @@ import numpy as np
 
 from batchify._config import config
 from batchify._data.ragged import Ragged
-from batchify._devices import Array, address_of, device_of
+from batchify._devices import Array, address_of, device_kind, device_of
 from batchify._runtime.accumulators import is_usable_in_place
 from batchify._runtime.call import Call
 from batchify._runtime.overlap import allocation, region_of
 from batchify._runtime.program import Program
+
+_COPIERS = {
+    "cpu": "np.ascontiguousarray",
+    "cuda": "cupy.ascontiguousarray",
+    "opencl": 'Batched.from_arrays(x).to("opencl").copy().arrays',
+}
 
 
 def require_targets(program: Program, call: Call, again: Call) -> None:
@@ -42,7 +48,7 @@ def _require_room(start: str, array: Array, device: str) -> None:
     if array.nbytes > config.memory_budget:
         is_there = device_of(array) == device
         problem = "not aligned and in C order" if is_there else f"not on {device}"
-        fix = "np.ascontiguousarray" if device == "cpu" else "cupy.ascontiguousarray"
+        fix = _COPIERS[device_kind(device)]
         raise ValueError(
             f"{start}, which is {problem}, and a copy would exceed "
             f"config.memory_budget. Raise that, or add into a copy made by {fix}."

@@ -88,13 +88,13 @@ def test_it_never_writes_through_what_is_borrowed_or_held_twice(real_engine):
     items = make_bars(4)
     bars, f = real_engine.pack(items), real_engine.batched(update)
     a, b, c = (real_engine.array(np.zeros((4, 3, 3))) for _ in range(3))
-    xp = np if real_engine.device == "cpu" else pytest.importorskip("cupy")
+    repeated = real_engine.batched(lambda _, x: x)(bars, c[0]).arrays
     other = bars.copy()
     for out, message in [
         (f(other), "out.foo.A is borrowed"),
         (f(other)[:], "out.foo.A is borrowed"),
         (Bar(a, Foo(b, a)), "out.C shares memory with out.foo.B"),
-        (Bar(a, Foo(b, xp.broadcast_to(c[0], c.shape))), "out.foo.B holds the same"),
+        (Bar(a, Foo(b, repeated)), "out.foo.B holds the same"),
     ]:
         out = out if isinstance(out, Batched) else Batched.from_arrays(out)
         with pytest.raises(ValueError, match=message):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.engines import ENGINES, Engine, has_gpu, to_numpy
+from tests.support.engines import ENGINES, Engine, has_gpu, to_numpy, why_no_opencl
 from tests.support.oracle import Each, assert_same, columns
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "on_engine",
     "slow",
     "to_numpy",
+    "why_no_opencl",
 ]
 
 

@@ -21,8 +21,18 @@ def has_gpu():
     return True
 
 
+@functools.cache
+def why_no_opencl():
+    """None if there is a device."""
+    try:
+        Batched.from_list([0.0], device="opencl")
+    except (ImportError, RuntimeError) as error:
+        return str(error)
+    return None
+
+
 def to_numpy(array):
-    """A NumPy or CuPy array, on the host."""
+    """A NumPy, CuPy or PyOpenCL array, on the host."""
     return array.get() if hasattr(array, "get") else np.asarray(array)
 
 
@@ -100,4 +110,5 @@ ENGINES = [
     Engine("cuda-host", "fused", "cpu"),  # The CUDA source, compiled for the host.
     Engine("gpu-replay", "replay", "cuda"),
     Engine("gpu-fused", "fused", "cuda"),
+    Engine("opencl", "fused", "opencl"),
 ]

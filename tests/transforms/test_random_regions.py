@@ -12,7 +12,9 @@ import pytest
 
 from batchify._backends.cpu import CpuExecutable
 from batchify._backends.cuda import CudaExecutable
+from batchify._backends.opencl import OpenCLExecutable
 from batchify._backends.replay import ReplayExecutable, evaluate_shared
+from batchify._devices import on_device
 from batchify._ir import (
     PathStep,
     as_slices,
@@ -347,6 +349,8 @@ def executable_for(engine, graph, team_size):
         from tests.support.cuda_host import HostCudaExecutable
 
         return HostCudaExecutable(graph, team_size)
+    if engine.name == "opencl":
+        return OpenCLExecutable(graph)
     return (CpuExecutable if engine.device == "cpu" else CudaExecutable)(graph)
 
 
@@ -357,7 +361,8 @@ def assert_agrees(engine, seed):
     assert format_graph(graph) == text, "a pass changed its input"
     given = [*map(engine.array, inputs[4:]), *evaluate_shared(prelude, inputs[:4])]
     outputs = [engine.array(np.ones((COUNT, *y.shape), y.dtype)) for y in body.outputs]
-    executable_for(engine, body, [1, 4, 64, 6][seed % 4]).run(COUNT, given, outputs)
+    with on_device(engine.device if engine.name == "opencl" else "cpu"):
+        executable_for(engine, body, [1, 4, 64, 6][seed % 4]).run(COUNT, given, outputs)
     outputs = list(map(to_numpy, outputs))
     for i in range(COUNT):
         code = outputs[-1][i] if failures else 0

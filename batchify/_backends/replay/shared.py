@@ -10,19 +10,33 @@ from batchify._backends.replay.device import CuPyLibrary
 from batchify._backends.replay.host import NumPyLibrary
 from batchify._backends.replay.interpreter import Filler, Interpreter
 from batchify._backends.replay.library import Library
-from batchify._devices import Array, is_cupy
+from batchify._devices import CPU, Array, is_cupy, is_opencl, move
 from batchify._ir import Graph, GraphBuilder, Node, carried
 from batchify._transforms.derivatives import without_markers
 
 
 def evaluate_shared(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
-    """The outputs of a graph of shared values: on the GPU if any input is there."""
+    """The outputs of a graph of shared values: on CUDA if any input is there."""
     if not graph.nodes:
         return [inputs[graph.inputs.index(value)] for value in graph.outputs]
+    if any(map(is_opencl, inputs)):
+        return _evaluate_on_host(graph, inputs)
     library, interpreter = _prepare(graph, any(map(is_cupy, inputs)))
     with np.errstate(all="ignore"):
         results = interpreter.evaluate(1, [library.adopt(x)[None] for x in inputs])
     return [x[0, ...] for x in results]
+
+
+def _evaluate_on_host(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
+    """An array that is only handed on stays on its device, since it may be large."""
+    given = dict(zip(graph.inputs, inputs, strict=True))
+    read = {value for node in graph.nodes for value in node.inputs}
+    on_host = [
+        move(x, CPU) if v in read else np.broadcast_to(np.zeros((), v.dtype), v.shape)
+        for v, x in given.items()
+    ]
+    results = evaluate_shared(graph, on_host)
+    return [given.get(v, x) for v, x in zip(graph.outputs, results, strict=True)]
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,7 @@
-"""Where arrays live, and how they get there. A device is "cpu" or "cuda:<number>"."""
+"""Where arrays live, and how they get there.
+
+A device is "cpu", "cuda:<number>" or "opencl:<number>".
+"""
 
 import contextlib
 import functools
@@ -10,19 +13,23 @@ import numpy as np
 
 from batchify._ir import Shape, native
 
-Array = Any  # A NumPy or a CuPy array.
+Array = Any  # A NumPy, CuPy or PyOpenCL array.
 
-CPU = "cpu"
+CPU, OPENCL = "cpu", "opencl"
 
+_DEVICE_NAME = r"cpu|(cuda|opencl)(:[0-9]+)?"
 _DLPACK_HOST = (1, 3)  # kDLCPU, kDLCUDAHost
 _DLPACK_CUDA = (2, 13)  # kDLCUDA, kDLCUDAManaged
 _PLAIN_CLASSES = (np.ndarray, np.memmap, np.recarray)
 
 
 def device_kind(name: object) -> str:
-    """Checks a device's name and returns "cpu" or "cuda". It needs no GPU."""
-    if not isinstance(name, str) or not re.fullmatch(r"cpu|cuda(:[0-9]+)?", name):
-        raise ValueError(f'A device is "cpu", "cuda" or "cuda:1", not {name!r}.')
+    """Checks a device's name and returns it without a number. It need not exist."""
+    if not isinstance(name, str) or not re.fullmatch(_DEVICE_NAME, name):
+        raise ValueError(
+            'A device is "cpu", "cuda", "cuda:1", "opencl" or "opencl:1", '
+            f"not {name!r}."
+        )
     return name.partition(":")[0]
 
 
@@ -30,6 +37,8 @@ def resolve_device(name: str) -> str:
     """The full name of a device that exists. "cuda" is CuPy's current device."""
     if device_kind(name) == CPU:
         return CPU
+    if name.startswith(OPENCL):
+        return _opencl().resolve(name)  # type: ignore[no-any-return]
     runtime = _cupy().cuda.runtime
     try:
         count = runtime.getDeviceCount()
@@ -47,11 +56,24 @@ def device_number(device: str) -> int:
 
 
 def device_of(array: Array) -> str:
+    if is_opencl(array):
+        return _opencl().name_of(array.queue)  # type: ignore[no-any-return]
     return f"cuda:{array.device.id}" if is_cupy(array) else CPU
 
 
+def arithmetic_device(device: str) -> str:
+    """Where to work out indices, offsets and totals for the arrays of `device`.
+
+    CuPy has NumPy's functions, but PyOpenCL has few, so for it the host does that.
+    """
+    return CPU if device.startswith(OPENCL) else device
+
+
 def address_of(array: Array) -> int:
-    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
+    """On OpenCL, it counts from the start of the array's buffer."""
+    if isinstance(array, np.ndarray):
+        return int(array.ctypes.data)
+    return int(array.offset if is_opencl(array) else array.data.ptr)
 
 
 def bases_of(array: Array) -> list[Any]:
@@ -74,31 +96,41 @@ def is_cupy(obj: object) -> bool:
     return isinstance(obj, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
+def is_opencl(obj: object) -> bool:
+    return isinstance(obj, getattr(sys.modules.get("pyopencl.array"), "Array", ()))
+
+
 def is_dask(obj: object) -> bool:
     return isinstance(obj, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
 def array_module(device: str) -> Any:
-    return np if device == CPU else _cupy()
+    if device == CPU:
+        return np
+    return _opencl() if device.startswith(OPENCL) else _cupy()
 
 
 def all_true(shape: Shape, device: str) -> Array:
-    if device == CPU:
-        return np.ones(shape, bool)
+    if arithmetic_device(device) == CPU:
+        return move(np.ones(shape, bool), device)
     flags = _cupy().empty(shape, bool)
     flags.data.memset_async(1, flags.size)  # CuPy's fill stores a byte per thread.
     return flags
 
 
 def on_device(device: str) -> Any:
-    """A context that makes `device` the one on which CuPy allocates and launches."""
+    """A context that makes `device` the one on which to allocate and launch."""
     if device == CPU:
         return contextlib.nullcontext()
+    if device.startswith(OPENCL):
+        return _opencl().using(device)
     return _cupy().cuda.Device(device_number(device))
 
 
 def is_current(gpu: str) -> bool:
     """Quicker to ask than it is to enter and leave `on_device`."""
+    if gpu.startswith(OPENCL):
+        return False
     return bool(_cupy().cuda.runtime.getDevice() == device_number(gpu))
 
 
@@ -111,6 +143,10 @@ def move(array: Array, device: str) -> Array:
         with on_device(source):
             return array.get()
     with on_device(device):
+        if device.startswith(OPENCL):
+            return _opencl().upload(move(array, CPU))
+        if is_opencl(array):
+            array = array.get()
         return _cupy().asarray(array, native(array.dtype), order="C")
 
 
@@ -120,17 +156,24 @@ def fresh_copy(array: Array, dtype: np.dtype[Any] | None = None) -> Array:
     if is_cupy(array):
         with array.device:
             return array.astype(dtype, order="C")
-    return np.array(array, dtype, order="C")
+    if not is_opencl(array):
+        return np.array(array, dtype, order="C")
+    if dtype == array.dtype:
+        return array.copy()
+    # By way of the host, since many devices could not read a float64.
+    return _opencl().upload(array.get().astype(dtype), array.queue)
 
 
 def adopt(obj: object, place: str) -> Array | None:
-    """`obj` as a NumPy or CuPy array on the same memory, or None if it is no array."""
+    """`obj` as an `Array` on the same memory, or None if it is no array."""
     if isinstance(obj, np.ndarray):
         if type(obj) not in _PLAIN_CLASSES:
             raise TypeError(f"{place}: {_why_not_plain(obj)}")
         return np.asarray(obj)
     if is_cupy(obj):
         return obj
+    if is_opencl(obj):
+        return _opencl().adopt(obj, place)
     if not hasattr(type(obj), "__dlpack_device__"):
         return None
     return _from_dlpack(obj, place)
@@ -183,3 +226,16 @@ def _cupy() -> Any:
             "A CUDA device needs CuPy: install batchify's extra cuda12 or cuda13."
         ) from error
     return cupy
+
+
+@functools.cache
+def _opencl() -> Any:
+    try:
+        import pyopencl  # noqa: F401
+    except ImportError as error:
+        raise ImportError(
+            "An OpenCL device needs PyOpenCL: install batchify's extra opencl."
+        ) from error
+    from batchify._devices import opencl
+
+    return opencl
