@@ -55,7 +55,7 @@ class KernelBuilder:
         self._constants: dict[tuple[np.dtype[Any], bytes], Op] = {}
         self._computed: dict[Hashable, Op] = {}
         self._contents: dict[Array, dict[Index | int, Op]] = {}
-        self._indexed: set[Array] = set()  # Those ever reached at a run-time place.
+        self._indexed: set[Array] = set()  # Their contents may name a run-time place.
 
     def constant(self, value: Any, dtype: np.dtype[Any]) -> Op:
         number = dtype.type(value)
@@ -148,6 +148,8 @@ class KernelBuilder:
         if array in self._indexed:  # Places with other terms may be this one.
             for key in [key for key in known if as_index(key).terms != index.terms]:
                 del known[key]
+        if not index.terms:  # So a run of such stores need not search each time.
+            self._indexed.discard(array)
         known[at] = value
         self.body.append(Store(array, index, value))
 

@@ -10,6 +10,7 @@ import pytest
 
 from batchify import Batched, TraceError, batched, config
 from batchify._backends import disk_cache
+from tests.support import ENGINES, Each
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="reads Unix permissions")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -76,6 +77,47 @@ def test_a_loop_that_unrolls_without_end_is_refused(monkeypatch, around):
     monkeypatch.setattr("batchify._tracing.trace.MAX_OPERATIONS", 500)
     with pytest.raises(TraceError, match=r"(?s)500 operations.*batchify\.scan"):
         batched(f)(Batched.from_list([np.ones(2)]))
+
+
+def spelled(x):
+    text = ""
+    for value in x:
+        text += "a" if value > 0 else "b"
+    return text.count("ab")
+
+
+def two_masks(x):
+    return np.kron(x[x > 0], x[x < 1]).sum()
+
+
+def delay_line(x):
+    """One more of the ints turns into a float in each step."""
+    line, y = [0] * len(x), x[0]
+    while y < 100:
+        line, y = [y, *line[:-1]], y + 1
+    return line[-1]
+
+
+def recursive(x, depth=0):
+    return x if depth == len(x) else recursive(np.sin(x), depth + 1)
+
+
+@pytest.mark.parametrize(
+    ("f", "within", "past", "refusal"),
+    [
+        (spelled, 4, 30, "too many paths"),
+        (two_masks, 3, 10, "more than 100 ways"),
+        (np.fft.rfft, 1024, 1025, "up to 1024 points"),
+        (delay_line, 8, 60, "does not settle"),
+        (recursive, 40, 500, "nest too deeply"),
+    ],
+)
+def test_a_size_past_a_stated_limit_is_refused(f, within, past, refusal):
+    rng, replay = np.random.default_rng(0), ENGINES[0]
+    items = Each(rng.normal(size=(2, within)))
+    replay.assert_matches_loop(f, items, exact_types=False)
+    with pytest.raises(TraceError, match=refusal):
+        batched(f)(Batched.from_arrays(np.ones((2, past))))
 
 
 class TestDiskCache:
