@@ -2,8 +2,6 @@
 
 import functools
 import itertools
-import math
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, NoReturn, TypeVar, overload
 
@@ -29,6 +27,7 @@ from batchify._data.packing import pack_items
 from batchify._data.pickling import from_state, to_state
 from batchify._data.ragged import Ragged, fresh_copy, move
 from batchify._data.storage import Storage
+from batchify._data.tables import flatten_tables
 from batchify._data.wrapping import wrap_rows, wrap_stacks
 from batchify._devices import CPU, Array, device_of, is_dask, resolve_device
 from batchify._dlpack import exportable
@@ -42,7 +41,45 @@ _BYTES_UNPACKED_AT_ONCE = 1 << 20
 _ITEMS_UNPACKED_AT_ONCE = 4096
 
 
-class Batched(Generic[T]):
+class _Parts:
+    """What a batch holds. Unlike a `Batched`, this is quick to assign to."""
+
+    # Every public name would hide a field of that name, so the set is closed.
+    __slots__ = (
+        "__weakref__",
+        "_borrowed",
+        "_device",
+        "_item_type",
+        "_leaves",
+        "_shape",
+    )
+
+    _item_type: ItemType
+    _leaves: tuple[Array, ...]
+    _shape: Shape
+    _device: str
+    _borrowed: frozenset[int]  # Leaves that are another's, and must not be written.
+
+
+def _no_arithmetic(batch: object, other: object = 0, /) -> Any:
+    """NumPy's arrays and scalars still get their turn, and convert the batch."""
+    if type(other) not in PYTHON_DTYPES and not isinstance(other, Batched):
+        return NotImplemented
+    raise TypeError(
+        "A Batched is a sequence of items, and has no arithmetic or order. Compute "
+        "with its .arrays, as in b.x.arrays - 1.0, or in a batched function, as in "
+        "batched(lambda x: x - 1.0)(b.x)."
+    )
+
+
+_HOW_TO_CHANGE = (
+    "A Batched cannot be assigned to. For a changed batch, return new items from a "
+    "batched function, or wrap new arrays with Batched.from_arrays. To overwrite a "
+    "field's values, write b.x.arrays[...] = values, or f.into(b.x, ...)."
+)
+
+
+class Batched(_Parts, Generic[T]):
     """An immutable sequence of like items, stored as one stacked array per field.
 
     Make one with `Batched.from_list`, `Batched.from_arrays` or `Batched.from_offsets`.
@@ -62,6 +99,10 @@ class Batched(Generic[T]):
 
     Notes
     -----
+    A batch is a sequence, and not an array. It has no arithmetic, and its fields cannot
+    be assigned: use `Batched.arrays` or a batched function. As for a list, ``bool(b)``
+    says only whether it has items. To test a batch of bools, use ``b.arrays.all()``.
+
     Python numbers stay Python numbers when they are packed, indexed or pickled. So they
     stay *weak* in NumPy's promotion: a Python float times a float32 array is float32.
     Their own arithmetic is NumPy's, in 64 bits. What `Batched.from_arrays` wraps or
@@ -76,22 +117,8 @@ class Batched(Generic[T]):
     [2.0, 3.0]
     """
 
-    # Every public name would hide a field of that name, so the set is closed.
-    __slots__ = (
-        "__weakref__",
-        "_borrowed",
-        "_device",
-        "_item_type",
-        "_leaves",
-        "_shape",
-    )
+    __slots__ = ()
     __module__ = "batchify"
-
-    _item_type: ItemType
-    _leaves: tuple[Array, ...]
-    _shape: Shape
-    _device: str
-    _borrowed: frozenset[int]  # Leaves that are another's, and must not be written.
 
     def __init__(self, *args: NoReturn, **kwargs: NoReturn) -> None:
         raise TypeError("Use Batched.from_list(items) or Batched.from_arrays(struct).")
@@ -108,8 +135,8 @@ class Batched(Generic[T]):
             Items with one structure. Dtypes that differ between items are promoted, but
             an integer that this would round is refused. Dicts are matched by key, and
             take the first item's order. A record of a structured array becomes a dict.
-            A string, a dict or a table such as a ``DataFrame`` is refused as `items`,
-            because a loop over it gives labels.
+            A string, a dict or a ``DataFrame`` is refused as `items`, because a loop
+            over it gives labels. Tables go to `Batched.from_arrays`.
         device : str, optional
             Where to store the batch. The default is the items' own device.
         ragged : bool
@@ -128,17 +155,36 @@ class Batched(Generic[T]):
 
     @staticmethod
     def from_arrays(struct: U, *, batch_ndim: int = 1) -> "Batched[U]":
-        """Wrap one stacked array, or a struct of them, without copying.
+        """Wrap a stacked array or a table, or a struct of them, without copying.
 
         Parameters
         ----------
-        struct : array or struct
+        struct : array, table or struct
             NumPy or CuPy arrays, or those of PyTorch, JAX or any other library with
             DLPack. A tensor that requires gradients needs `batchify.torch.vmap`
-            instead. A structured array becomes a dict of its fields. With any Dask
-            array the batch is lazy, and so are calls on it: see `Batched.compute`.
+            instead. With any Dask array the batch is lazy, and so are calls on it: see
+            `Batched.compute`. A pandas ``Series`` or an xarray ``DataArray`` counts as
+            an array. A ``DataFrame``, a ``Dataset``, an open ``.npz`` file or a
+            structured array is a table, and becomes a dict of its columns.
         batch_ndim : int
             How many leading axes of every array count the items.
+
+        Notes
+        -----
+        A row of a ``DataFrame``, a ``Dataset`` or a ``recarray`` allows ``row.x`` as
+        well as ``row["x"]``. It is still a dict, so a loop over it gives its keys.
+        Labels are dropped, and rows are paired by position. To keep an index or
+        coordinates as fields, call ``reset_index()`` or ``reset_coords()`` first.
+
+        Nullable, categorical, sparse and Arrow columns of numbers give their values,
+        and a missing float is NaN. A column of numbers, arrays or lists as Python
+        objects is stacked into one array. These conversions may copy. Text, dates,
+        durations, and missing integers or bools are refused: the error names each such
+        column, with the code that converts it.
+
+        The variables of a ``Dataset`` must all start with the same dimension, which
+        counts the items. Those with the same dimensions must have them in one order.
+        A variable or an ``.npz`` entry with no axes is the same in every item.
 
         Examples
         --------
@@ -147,10 +193,19 @@ class Batched(Generic[T]):
         (100, (3,))
         >>> Batched.from_arrays(np.zeros((48, 64, 3)), batch_ndim=2).batch_shape
         (48, 64)
+        >>> import pandas as pd
+        >>> rows = Batched.from_arrays(pd.DataFrame({"m": [1, 2], "v": [3.0, 4.0]}))
+        >>> batched(lambda row: row.m * row.v)(rows).arrays
+        array([3., 8.])
         """
-        if "dask.array" in sys.modules and (lazy := wrap_lazily(struct, batch_ndim)):
-            return assemble_lazy(*lazy, ())
-        storage, immutable = wrap_stacks(struct, batch_ndim)
+        if type(batch_ndim) is bool or not isinstance(batch_ndim, int | np.integer):
+            raise TypeError(f"batch_ndim must be an integer, not {batch_ndim!r}.")
+        if batch_ndim < 1:
+            raise ValueError(f"batch_ndim must be at least 1, not {batch_ndim}.")
+        leaves, tree = flatten_tables(struct, batch_ndim)
+        if any(map(is_dask, leaves)):
+            return assemble_lazy(*wrap_lazily(leaves, tree, batch_ndim), ())
+        storage, immutable = wrap_stacks(leaves, tree, batch_ndim)
         return assemble(*storage, immutable)
 
     @staticmethod
@@ -161,7 +216,7 @@ class Batched(Generic[T]):
 
         Parameters
         ----------
-        data : array or struct
+        data : array, table or struct
             The rows of all items, end to end. They are not copied.
         offsets : array or struct
             One vector for all arrays, or a struct like `data` with None for each array
@@ -173,7 +228,7 @@ class Batched(Generic[T]):
         >>> Batched.from_offsets(np.arange(5), [0, 2, 5]).to_list()
         [array([0, 1]), array([2, 3, 4])]
         """
-        return assemble(*wrap_rows(data, offsets))
+        return assemble(*wrap_rows(*flatten_tables(data, 1), offsets))
 
     @staticmethod
     def concatenate(batches: Iterable["Batched[U]"]) -> "Batched[U]":
@@ -374,11 +429,9 @@ class Batched(Generic[T]):
         if len(self._shape) > 1:
             yield from (self[i] for i in range(len(self)))
             return
-        size = sum(math.prod(t.shape) * t.dtype.itemsize for t in self._item_type.types)
-        size += sum(x.nbytes for x in self._leaves if isinstance(x, Ragged)) // (
-            len(self) + 1
-        )
-        step = min(_BYTES_UNPACKED_AT_ONCE // (size + 1) + 1, _ITEMS_UNPACKED_AT_ONCE)
+        item_bytes = sum(x.nbytes for x in self._leaves) // max(len(self), 1)
+        fitting = _BYTES_UNPACKED_AT_ONCE // max(item_bytes, 1)
+        step = min(max(fitting, 1), _ITEMS_UNPACKED_AT_ONCE)
         for start in range(0, len(self), step):
             rows = [leaf[start : start + step] for leaf in self._leaves]
             yield from self._unpack(rows, min(step, len(self) - start))
@@ -406,9 +459,24 @@ class Batched(Generic[T]):
         return assemble(*chosen, self._borrowed if is_view else frozenset())
 
     def __getattr__(self, name: str) -> "Batched[Any]":
-        if name in Batched.__slots__ or name.startswith("__"):
+        if name in _Parts.__slots__ or name.startswith("__"):
             raise AttributeError(name)
         return self._field(name, AttributeError)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in _Parts.__slots__:
+            raise AttributeError(_HOW_TO_CHANGE)
+        super().__setattr__(name, value)
+
+    def __setitem__(self, index: NoReturn, value: NoReturn) -> NoReturn:
+        raise TypeError(_HOW_TO_CHANGE)
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _no_arithmetic
+    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = _no_arithmetic
+    __mod__ = __rmod__ = __pow__ = __rpow__ = __matmul__ = _no_arithmetic
+    __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = _no_arithmetic
+    __lt__ = __le__ = __gt__ = __ge__ = _no_arithmetic
+    __neg__ = __abs__ = __invert__ = _no_arithmetic
 
     def __eq__(self, other: object) -> bool:
         """A plain False would pass for a mask that selects nothing."""
@@ -520,13 +588,14 @@ def assemble(
     borrowed: frozenset[int] = frozenset(),
 ) -> Batched[Any]:
     """A batch of parts that are known to agree."""
-    batch: Batched[Any] = object.__new__(Batched)
+    batch: Any = _Parts()
     batch._item_type = item_type
     batch._leaves = leaves
     batch._shape = shape
     batch._device = device
     batch._borrowed = borrowed
-    return batch
+    batch.__class__ = Batched
+    return batch  # type: ignore[no-any-return]
 
 
 class LazyBatched(Batched[T]):
@@ -637,7 +706,8 @@ def assemble_lazy(
 ) -> Batched[Any]:
     batch: LazyBatched[Any] = object.__new__(LazyBatched)
     batch._item_type, batch._leaves, batch._shape = item_type, tuple(leaves), shape
-    batch._device, batch._borrowed, batch._pending = device, frozenset(), pending
+    batch._device, batch._borrowed = device, frozenset()
+    object.__setattr__(batch, "_pending", pending)
     return batch
 
 

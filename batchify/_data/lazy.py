@@ -13,7 +13,7 @@ import numpy as np
 from batchify._data.casting import cast
 from batchify._data.indexing import select
 from batchify._data.joining import join
-from batchify._data.storage import Storage, record_as_dict, record_names
+from batchify._data.storage import Storage
 from batchify._data.wrapping import wrap_stacks
 from batchify._devices import (
     CPU,
@@ -27,7 +27,7 @@ from batchify._devices import (
     on_device,
 )
 from batchify._ir import ArrayType, Shape, native, number_kind
-from batchify._structs import flatten
+from batchify._structs import TreeDef
 
 # For each earlier call whose items can fail, what raises its whole `BatchError`.
 Pending = tuple[Callable[[], None], ...]
@@ -100,16 +100,11 @@ def cast_lazily(array: Any, dtype: np.dtype[Any]) -> Any:
     return array.map_blocks(convert, meta=empty_on(device, array.ndim, dtype))
 
 
-def wrap_lazily(struct: Any, batch_ndim: int) -> Storage | None:
-    """The storage, if any array of `struct` is Dask's."""
-    leaves, tree = flatten(struct)
-    if not any(map(is_dask, leaves)):
-        return None
-    if any(map(record_names, leaves)):
-        return wrap_lazily(tree.unflatten(map(record_as_dict, leaves)), batch_ndim)
+def wrap_lazily(leaves: list[Any], tree: TreeDef, batch_ndim: int) -> Storage:
+    """Storage for arrays of which at least one is Dask's."""
     places = [path or "the array" for path in tree.paths]
-    stand_ins = tree.unflatten(map(_stand_in, leaves, places))
-    (item_type, arrays, shape, device), _ = wrap_stacks(stand_ins, batch_ndim)
+    stand_ins = list(map(_stand_in, leaves, places))
+    (item_type, arrays, shape, device), _ = wrap_stacks(stand_ins, tree, batch_ndim)
     leaves = [
         as_dask(x if is_dask(x) else a) for x, a in zip(leaves, arrays, strict=True)
     ]

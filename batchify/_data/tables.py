@@ -12,8 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from batchify._data.storage import common_dtype, first_unlike, how_to_convert
-from batchify._structs import Record, flatten
+from batchify._data.storage import (
+    common_dtype,
+    first_unlike,
+    how_to_convert,
+    record_as_dict,
+    record_names,
+)
+from batchify._structs import Record, TreeDef, flatten
 
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 _NOT_NUMBERS = {"M": "dates", "m": "durations", **dict.fromkeys("STU", "text")}
@@ -45,18 +51,19 @@ def is_table(obj: object) -> bool:
     return _opener(obj) is not None
 
 
-def open_tables(struct: Any, batch_ndim: int) -> Any:
-    """`struct` with arrays in the place of its tables. Numbers are not copied."""
-    if type(struct) is np.ndarray:
-        return struct
+def flatten_tables(struct: Any, batch_ndim: int) -> tuple[list[Any], TreeDef]:
+    """As `flatten`, but tables and structured arrays come apart into their columns."""
     leaves, tree = flatten(struct)
-    openers = list(map(_opener, leaves))
-    if not any(openers):
-        return struct
-    return tree.unflatten(
-        opener(leaf, path, batch_ndim) if opener else leaf
-        for opener, leaf, path in zip(openers, leaves, tree.paths, strict=True)
+    if not any(record_names(leaf) or _opener(leaf) for leaf in leaves):
+        return leaves, tree
+    opened = (
+        opener(leaf, path, batch_ndim)
+        if (opener := _opener(leaf))
+        else record_as_dict(leaf)
+        for leaf, path in zip(leaves, tree.paths, strict=True)
     )
+    # An entry of an .npz file may be a structured array in its turn.
+    return flatten_tables(tree.unflatten(opened), batch_ndim)
 
 
 def _opener(obj: object) -> Callable[[Any, str, int], Any] | None:

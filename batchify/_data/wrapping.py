@@ -6,32 +6,21 @@ import numpy as np
 
 from batchify._data.item_type import ItemType, LeafType
 from batchify._data.ragged import from_offsets
-from batchify._data.storage import (
-    Storage,
-    common_device,
-    first_unlike,
-    record_as_dict,
-    require_numbers,
-)
+from batchify._data.storage import Storage, common_device, first_unlike, require_numbers
 from batchify._devices import Array, adopt
 from batchify._ir import native
 from batchify._structs import TreeDef, flatten, join_path
 from batchify._tracing import LeafKind
 
 
-def wrap_stacks(struct: Any, batch_ndim: int) -> tuple[Storage, frozenset[int]]:
+def wrap_stacks(
+    leaves: list[Any], tree: TreeDef, batch_ndim: int
+) -> tuple[Storage, frozenset[int]]:
     """Stacked arrays as storage, with no copy, and which of them are immutable."""
-    if type(batch_ndim) is bool or not isinstance(batch_ndim, int | np.integer):
-        raise TypeError(f"batch_ndim must be an integer, not {batch_ndim!r}.")
-    if batch_ndim < 1:
-        raise ValueError(f"batch_ndim must be at least 1, not {batch_ndim}.")
-    leaves, tree = flatten(struct)
     if not leaves:
         raise ValueError(f"Batched.from_arrays found no array in {tree.describe()}.")
     places = [path or "the array" for path in tree.paths]
     arrays = list(map(_as_stack, leaves, places))
-    if any(array.dtype.names for array in arrays):
-        return wrap_stacks(tree.unflatten(map(record_as_dict, arrays)), batch_ndim)
     shape = arrays[0].shape[:batch_ndim]
     types = []
     for place, array in zip(places, arrays, strict=True):
@@ -57,15 +46,12 @@ def wrap_stacks(struct: Any, batch_ndim: int) -> tuple[Storage, frozenset[int]]:
     return storage, frozenset(immutable)
 
 
-def wrap_rows(struct: Any, offsets: Any) -> Storage:
+def wrap_rows(leaves: list[Any], tree: TreeDef, offsets: Any) -> Storage:
     """Flat rows as ragged storage. Where `offsets` has None, an array is a stack."""
-    leaves, tree = flatten(struct)
     if not leaves:
         raise ValueError(f"Batched.from_offsets found no array in {tree.describe()}.")
     places = [path or "the data" for path in tree.paths]
     arrays = list(map(_as_rows, leaves, places))
-    if any(array.dtype.names for array in arrays):
-        return wrap_rows(tree.unflatten(map(record_as_dict, arrays)), offsets)
     device = common_device(
         list(zip(places, arrays, strict=True)), "Move them to one device first."
     )

@@ -107,3 +107,17 @@ def test_fields_and_slices_are_views():
     bars = Batched.from_list(make_bars(4))
     assert np.shares_memory(bars[1:].foo.B.arrays, bars.arrays.foo.B)
     assert not np.shares_memory(bars[[1, 2]].foo.B.arrays, bars.arrays.foo.B)
+
+
+def test_a_batch_is_told_apart_from_an_array():
+    batch = Batched.from_list([{"x": 1.0}, {"x": 2.0}])
+    for mistake in (lambda x: x - 1.0, lambda x: 2 * x, lambda x: x < x, abs):
+        with pytest.raises(TypeError, match=r"b\.x\.arrays - 1\.0"):
+            mistake(batch.x)
+    assert (batch.x - np.ones(2)).tolist() == [0, 1]  # NumPy converts the batch.
+    with pytest.raises(AttributeError, match=r"b\.x\.arrays\[\.\.\.\] = values"):
+        batch.x = np.zeros(2)
+    with pytest.raises(TypeError, match="cannot be assigned to"):
+        batch["x"] = np.zeros(2)
+    batch.x.arrays[...] = 0
+    assert batch.x.to_list() == [0, 0] and batch.x and not batch[:0]

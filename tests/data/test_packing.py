@@ -190,7 +190,7 @@ def test_astype_changes_only_the_precision(device):
     assert (type(item.weight), type(item.hits)) == (np.float32, np.int32)
     assert_same(item.extras["seen"], (True, np.complex64(1j)))
     assert batch.astype(float)[1].mean.dtype == np.float64
-    with pytest.raises(TypeError, match="float32 or float64"):
+    with pytest.raises(TypeError, match="takes float64, float32"):
         batch.astype(int)
 
 
