@@ -7,6 +7,7 @@ project = html_title = "batchify"
 extensions = ["myst_parser"]
 myst_heading_anchors = 3  # The anchors that a code host gives, so one link serves both.
 nitpicky = True
+smartquotes = False
 root_doc = "docs/index"
 include_patterns = ["docs/*.md", "examples/*.md", "benchmarks/results/*.md"]
 exclude_patterns = [".*", "build"]
@@ -27,6 +28,7 @@ SIDEBAR = {
         "scipy",
         "devices",
         "troubleshooting",
+        "/examples/README",
     ],
     "Look up": ["reference", "functions", "limits", "from-jax"],
     "Background": [
