@@ -3,8 +3,6 @@
 Each result is compared with that of the same loop in Numba before it is timed.
 """
 
-import argparse
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -12,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from batchify import Batched, batched, config, grad
+from benchmarks.command import make_parser, print_table
 from benchmarks.timing import best_of, seconds_of
 
 ITEMS = 2_000_000
@@ -139,21 +138,22 @@ def measure_gradient(rows, count, rounds):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser = make_parser(__doc__, rounds=7, scales=False)
     parser.add_argument("--items", type=int, default=ITEMS)
-    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--only", default="", help="a part of a workload's name")
     options = parser.parse_args(arguments)
-    print("| | For each item | Faster than: one thread | Numba | JAX | First call |")
-    print("|---|--:|--:|--:|--:|--:|")
-    with tempfile.TemporaryDirectory() as config.cache_dir:
-        for name, workload in WORKLOADS.items():
-            if options.only in name:
-                row = measure(workload, options.items, options.rounds)
-                print(f"| {name} | {' | '.join(row)} |", flush=True)
-        for rows in (1_000, 30_000, 1_000_000) if options.only in "gradient" else ():
-            each = measure_gradient(rows, options.items, options.rounds)
-            print(f"The gradient by a table of {rows:,} rows: {each:.0f} ns an item")
+    settings = options.items, options.rounds
+    print_table(
+        ["For each item", "Faster than: one thread", "Numba", "JAX", "First call"],
+        (
+            [name, *measure(work, *settings)]
+            for name, work in WORKLOADS.items()
+            if options.only in name
+        ),
+    )
+    for rows in (1_000, 30_000, 1_000_000) if options.only in "gradient" else ():
+        each = measure_gradient(rows, *settings)
+        print(f"The gradient by a table of {rows:,} rows: {each:.0f} ns an item")
 
 
 if __name__ == "__main__":

@@ -4,15 +4,14 @@ Each function is written once, for NumPy or `jax.numpy`. JAX runs in each of its
 and the faster counts. Every result is compared with JAX's before it is timed.
 """
 
-import argparse
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from batchify import Batched, batched, config, grad, hessian, jacobian, scan
+from batchify import Batched, batched, grad, hessian, jacobian, scan
+from benchmarks.command import make_parser, print_table
 from benchmarks.timing import best_of, seconds_of
 
 STEPS = 200
@@ -142,17 +141,14 @@ def measure(workload, scale, rounds, with_jax):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--scale", type=float, default=1, help="of the batch sizes")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser = make_parser(__doc__, rounds=9)
     parser.add_argument("--no-jax", action="store_true")
     options = parser.parse_args(arguments)
-    print("| | Items | For each | Times the function | Faster than JAX | First call |")
-    print("|---|--:|--:|--:|--:|--:|")
-    with tempfile.TemporaryDirectory() as config.cache_dir:
-        for name, workload in WORKLOADS.items():
-            row = measure(workload, options.scale, options.rounds, not options.no_jax)
-            print(f"| {name} | {' | '.join(row)} |", flush=True)
+    settings = options.scale, options.rounds, not options.no_jax
+    print_table(
+        ["Items", "For each", "Times the function", "Faster than JAX", "First call"],
+        ([name, *measure(work, *settings)] for name, work in WORKLOADS.items()),
+    )
 
 
 if __name__ == "__main__":

@@ -5,8 +5,6 @@ The other functions are timed beside the Python loop, on a part of the items. Ev
 result is compared with the peer's before it is timed.
 """
 
-import argparse
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from batchify import Batched, batched, config
+from batchify import Batched, batched
+from benchmarks.command import make_parser, print_table
 from benchmarks.timing import best_of, seconds_of
 
 ITEMS_IN_A_LOOP = 200
@@ -91,17 +90,14 @@ def measure(workload, scale, rounds, with_torch):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--scale", type=float, default=1, help="of the batch sizes")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser = make_parser(__doc__, rounds=5)
     parser.add_argument("--no-torch", action="store_true")
     options = parser.parse_args(arguments)
-    print("| | Items | For each | Fastest peer | Times as fast | First call |")
-    print("|---|--:|--:|---|--:|--:|")
-    with tempfile.TemporaryDirectory() as config.cache_dir:
-        for name, workload in WORKLOADS.items():
-            row = measure(workload, options.scale, options.rounds, not options.no_torch)
-            print(f"| {name} | {' | '.join(row)} |", flush=True)
+    settings = options.scale, options.rounds, not options.no_torch
+    print_table(
+        ["Items", "For each", "Fastest peer", "Times as fast", "First call"],
+        ([name, *measure(work, *settings)] for name, work in WORKLOADS.items()),
+    )
 
 
 if __name__ == "__main__":

@@ -4,8 +4,6 @@ Both write into an array that exists already. Times are the thread's own CPU tim
 best of several rounds, so other work on the machine hardly counts.
 """
 
-import argparse
-import tempfile
 import time
 from functools import partial
 
@@ -13,6 +11,7 @@ import numpy as np
 import scipy.special
 
 from batchify import Batched, batched, config
+from benchmarks.command import make_parser, print_table
 
 ITEMS = 1 << 18
 DTYPES = np.float32, np.float64
@@ -55,21 +54,21 @@ def measure(name, dtype, rounds):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser = make_parser(__doc__, rounds=40, scales=False)
     parser.add_argument("names", nargs="*", help="the default is all functions")
-    parser.add_argument("--rounds", type=int, default=40)
     options = parser.parse_args(arguments)
-    print("| | float32 | Times NumPy's speed | float64 | Times NumPy's speed |")
-    print("|---|--:|--:|--:|--:|")
     config.threads, ratios = 1, []
-    with tempfile.TemporaryDirectory() as config.cache_dir:
-        for name in options.names or RANGES:
-            cells = []
-            for dtype in DTYPES:
-                ours, theirs = measure(name, dtype, options.rounds)
-                ratios.append(theirs / ours)
-                cells += f"{ours:.2f} ns", f"{theirs / ours:.2f}"
-            print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
+
+    def row(name):
+        cells = [f"`{name}`"]
+        for dtype in DTYPES:
+            ours, theirs = measure(name, dtype, options.rounds)
+            ratios.append(theirs / ours)
+            cells += f"{ours:.2f} ns", f"{theirs / ours:.2f}"
+        return cells
+
+    columns = "float32", "Times NumPy's speed", "float64", "Times NumPy's speed"
+    print_table(columns, map(row, options.names or RANGES))
     print(f"\nLeast {min(ratios):.2f}, median {np.median(ratios):.2f}.")
 
 

@@ -4,8 +4,6 @@ Both run the same function. The loop takes the first items only, and our results
 those are compared with its own before anything is timed.
 """
 
-import argparse
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -15,7 +13,8 @@ from scipy.integrate import quad, solve_ivp
 from scipy.optimize import brentq, curve_fit, minimize
 from scipy.spatial.transform import Rotation
 
-from batchify import Batched, batched, config
+from batchify import Batched, batched
+from benchmarks.command import make_parser, print_table
 from benchmarks.timing import best_of, seconds_of
 
 ECHO_TIMES = 10.0 * np.arange(1, 17)
@@ -124,16 +123,12 @@ def measure(workload, scale, rounds):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--scale", type=float, default=1, help="of the batch sizes")
-    parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args(arguments)
-    print("| | Items | For each | Faster than SciPy | First call |")
-    print("|---|--:|--:|--:|--:|")
-    with tempfile.TemporaryDirectory() as config.cache_dir:
-        for name, workload in WORKLOADS.items():
-            row = measure(workload, options.scale, options.rounds)
-            print(f"| {name} | {' | '.join(row)} |", flush=True)
+    options = make_parser(__doc__, rounds=5).parse_args(arguments)
+    settings = options.scale, options.rounds
+    print_table(
+        ["Items", "For each", "Faster than SciPy", "First call"],
+        ([name, *measure(work, *settings)] for name, work in WORKLOADS.items()),
+    )
 
 
 if __name__ == "__main__":

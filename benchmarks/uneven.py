@@ -4,16 +4,15 @@ batchify gets the plain Python below. Each peer gets the same algorithm, written
 fastest for it, and its results are compared with ours before it is timed.
 """
 
-import argparse
 import importlib
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from batchify import Batched, batched, config
+from batchify import Batched, batched
+from benchmarks.command import make_parser, print_table
 from benchmarks.timing import best_of, seconds_of
 
 PEERS = {"Numba": "with_numba", "JAX": "with_jax", "Dr.Jit": "with_drjit"}
@@ -134,21 +133,22 @@ def orders(scale):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--scale", type=float, default=1, help="of the batch sizes")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser = make_parser(__doc__, rounds=7)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     options = parser.parse_args(arguments)
-    header = "", "For each item", *(f"Times {x}" for x in options.peers), "First call"
-    print(f"| {' | '.join(header)} |\n|---|{'--:|' * (len(header) - 1)}")
-    with tempfile.TemporaryDirectory() as config.cache_dir:
-        for workload in WORKLOADS:
-            row = against_peers(workload, options.scale, options.rounds, options.peers)
-            print(f"| {' | '.join(row)} |", flush=True)
-        print("\n| | Time shuffled over time grouped |\n|---|--:|")
-        for name, f, items in orders(options.scale):
-            ratio = shuffled_over_grouped(f, items, options.rounds)
-            print(f"| {name} | {ratio:.2f} |", flush=True)
+    scale, rounds, peers = options.scale, options.rounds, options.peers
+    print_table(
+        ["For each item", *(f"Times {peer}" for peer in peers), "First call"],
+        (against_peers(workload, scale, rounds, peers) for workload in WORKLOADS),
+    )
+    print()
+    print_table(
+        ["Time shuffled over time grouped"],
+        (
+            [name, f"{shuffled_over_grouped(f, items, rounds):.2f}"]
+            for name, f, items in orders(scale)
+        ),
+    )
 
 
 if __name__ == "__main__":
