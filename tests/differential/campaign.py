@@ -6,7 +6,9 @@ therefore resumes where it stopped, and a larger count adds to what has run.
 
 import argparse
 import collections
+import gc
 import json
+import os
 import signal
 import sys
 import tempfile
@@ -27,6 +29,7 @@ BY_NAME = {engine.name: engine for engine in ENGINES}
 
 def _judge_in_worker(kind, recipe, names):
     signal.setitimer(signal.ITIMER_PROF, MOST_CPU_SECONDS)  # Its signal ends a process.
+    gc.set_threshold(100_000)  # Tracing makes many objects, and few are garbage.
     with tempfile.TemporaryDirectory() as config.cache_dir:
         start = time.process_time()
         verdicts = judge(kind, recipe, [BY_NAME[name] for name in names])
@@ -128,7 +131,9 @@ def main():
     options = parser.parse_args()
     options.log.mkdir(parents=True, exist_ok=True)
     log = options.log / "verdicts.jsonl"
-    run(programs(options.kinds, options.count, options.seed), options.engines, log)
+    with tempfile.TemporaryDirectory() as folder:  # Keeps OpenCL's caches clean.
+        os.environ.update(POCL_CACHE_DIR=folder, PYOPENCL_NO_CACHE="1")
+        run(programs(options.kinds, options.count, options.seed), options.engines, log)
     rows = read(log).values()
     print_tally(rows)
     sys.exit(any(row["outcome"] == "wrong" for row in rows))
