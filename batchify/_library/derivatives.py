@@ -31,6 +31,7 @@ from batchify._tracing import (
 from batchify._transforms.derivatives import Differentiable
 from batchify._transforms.derivatives.expressions import Builder, Expr
 
+# The trace in which derivatives are being taken, and how many are nested here.
 _OPEN: ContextVar[tuple[Trace | None, int]] = ContextVar("open", default=(None, 0))
 
 
@@ -54,11 +55,8 @@ def may_vary(x: Any) -> bool:
     if not derivative_order():
         return False
     contents = contents_of(x)
-    return (
-        isinstance(contents, Value)
-        and contents.batched
-        and number_kind(x.dtype) in "fc"
-    )
+    is_batched = isinstance(contents, Value) and contents.batched
+    return is_batched and number_kind(x.dtype) in "fc"
 
 
 def stopped(x: Any) -> Any:
@@ -81,6 +79,7 @@ def without_derivative(x: Any, where: Any = True) -> Any:
     """
     if not may_vary(x):
         return x
+    # The sum of all the inputs behind `x`, which has a slope by each of them.
     seen, pending, total = set(), [value_of(x)], 0.0
     while pending:
         if (value := pending.pop()) not in seen:
@@ -126,7 +125,10 @@ def _marked(op: str, x: Any, *others: Any) -> Any:
 
 
 def with_rule(x: Any, arguments: Sequence[Any], rule: Callable[..., Any]) -> Any:
-    """`x`, whose tangent is ``rule(x, *tangents)`` for tangents of the `arguments`."""
+    """`x`, whose tangent is ``rule(x, *tangents)`` for tangents of the `arguments`.
+
+    The rule must be linear in the tangents. It is traced once, for both modes.
+    """
     if not may_vary(x):
         return x
     trace = current_trace()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from batchify._library.masks.aligning import broadcast, operand
-from batchify._library.masks.rules import forward, rule
+from batchify._library.masks.rules import delegate, rule
 from batchify._library.numpy.define import Array
 from batchify._library.numpy.selection import (
     Mask,
@@ -29,11 +29,13 @@ from batchify._tracing import (
 )
 
 _OPERATORS = """add sub mul matmul truediv floordiv mod pow lshift rshift xor"""
-rule("operator", f"{_OPERATORS} and_ or_ lt le gt ge eq ne neg pos abs invert")(forward)
-rule("operator", " ".join(f"i{x}" for x in f"{_OPERATORS} and or".split()))(forward)
-rule("builtins", "divmod")(forward)
-rule("numpy.ndarray", "clip conj conjugate copy fill round")(forward)
-rule("numpy", "piecewise isscalar iterable")(forward)
+rule("operator", f"{_OPERATORS} and_ or_ lt le gt ge eq ne neg pos abs invert")(
+    delegate
+)
+rule("operator", " ".join(f"i{x}" for x in f"{_OPERATORS} and or".split()))(delegate)
+rule("builtins", "divmod")(delegate)
+rule("numpy.ndarray", "clip conj conjugate copy fill round")(delegate)
+rule("numpy", "piecewise isscalar iterable")(delegate)
 
 
 def _is_array(x: Any) -> bool:

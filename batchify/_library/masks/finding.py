@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from batchify._library.masks.aligning import move_axis, operand
-from batchify._library.masks.rules import forward, if_it_varies, rule, varies
+from batchify._library.masks.rules import delegate, if_it_varies, rule, varies
 from batchify._library.numpy import joining
 from batchify._library.numpy.define import Array, astype
 from batchify._library.numpy.selection import (
@@ -153,7 +153,7 @@ def trim_zeros(filt: Any, trim: str = "fb") -> Array:
     return x[start:stop]
 
 
-rule("numpy", "flatnonzero argwhere ix_ compress extract delete")(forward)
+rule("numpy", "flatnonzero argwhere ix_ compress extract delete")(delegate)
 
 
 @if_it_varies(np.union1d)
@@ -174,4 +174,4 @@ def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Array:
     return values[~call_numpy(np.isin, values, ar2)]
 
 
-rule("numpy", "unique union1d intersect1d setdiff1d trim_zeros")(forward)
+rule("numpy", "unique union1d intersect1d setdiff1d trim_zeros")(delegate)

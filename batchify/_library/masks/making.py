@@ -10,7 +10,7 @@ import numpy as np
 
 from batchify._ir import Value
 from batchify._library.masks.aligning import conform, operand
-from batchify._library.masks.rules import forward, if_it_varies, rule, varies
+from batchify._library.masks.rules import delegate, if_it_varies, rule, varies
 from batchify._library.numpy.define import Array, as_array, astype
 from batchify._library.numpy.selection import (
     Mask,
@@ -193,4 +193,4 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
     return selected(np.broadcast_to(whole, bounds), masks)
 
 
-rule("numpy", "full broadcast_to")(forward)
+rule("numpy", "full broadcast_to")(delegate)

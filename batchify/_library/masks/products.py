@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from batchify._library.masks.aligning import Labels, align, from_the_end, operand
-from batchify._library.masks.rules import forward, instead_of_a_view, rule
+from batchify._library.masks.rules import delegate, instead_of_a_view, rule
 from batchify._library.numpy.define import Array
 from batchify._library.numpy.products import parse_subscripts
 from batchify._library.numpy.selection import (
@@ -19,7 +19,7 @@ from batchify._library.numpy.selection import (
 )
 from batchify._tracing import Function, call_numpy
 
-rule("numpy.ndarray", "dot trace")(forward)
+rule("numpy.ndarray", "dot trace")(delegate)
 
 
 def _contract(

@@ -7,7 +7,7 @@ import numpy as np
 
 from batchify._ir import number_kind
 from batchify._library.masks.aligning import align, conform, operand
-from batchify._library.masks.rules import by_name, forward, rule
+from batchify._library.masks.rules import by_name, delegate, rule
 from batchify._library.numpy.define import Array, as_array, astype, axes_of
 from batchify._library.numpy.selection import (
     Mask,
@@ -33,7 +33,7 @@ from batchify._tracing import (
     wrap,
 )
 
-rule("numpy.ndarray", "sum prod mean var std max min any all argmax argmin")(forward)
+rule("numpy.ndarray", "sum prod mean var std max min any all argmax argmin")(delegate)
 
 
 class _Reduction:
@@ -65,6 +65,7 @@ class _Reduction:
             )
 
     def on(self, whole: Array, function: Function | None = None, **more: Any) -> Array:
+        """The call, or that of another `function`, on a plain array."""
         return call_numpy(function or self.function, whole, **self.options, **more)
 
     def filled(self, value: Any) -> Array:
@@ -72,17 +73,18 @@ class _Reduction:
         return call_numpy(np.where, self.counted, self.whole, value)
 
     def result(self, whole: Array) -> Array:
+        """The reduced whole, under the masks of the axes that are left."""
         keeps = self.options.get("keepdims")
         masks: list[Mask] = [
             None if k in self.axes else mask
             for k, mask in enumerate(self.masks)
             if keeps or k not in self.axes
         ]
-        self._fail_if_empty()
+        self.fail_if_empty()
         leading = [None] * (np.ndim(whole) - len(masks))  # Those of a quantile's `q`.
         return selected(whole, leading + masks)
 
-    def _fail_if_empty(self) -> None:
+    def fail_if_empty(self) -> None:
         """Where NumPy itself raises for an empty selection, as ``max`` does."""
         options = {k: map_matrices(stand_in, x) for k, x in self.options.items()}
         for mask in distinct_masks([self.a]):
@@ -100,7 +102,8 @@ def total(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     call = _Reduction(function, args, kwargs)
     if not call.is_plain:
         return NotImplemented
-    return call.result(call.on(call.filled(function in (np.prod, np.nanprod, np.all))))
+    neutral = 1 if function in (np.prod, np.nanprod, np.all) else 0
+    return call.result(call.on(call.filled(neutral)))
 
 
 @rule("numpy", "max amax min amin nanmax nanmin")
@@ -194,17 +197,20 @@ def average(
     return np.sum(a.astype(dtype) * weights, axis, keepdims=keepdims) / scale
 
 
-@rule("numpy", "add.reduce multiply.reduce maximum.reduce minimum.reduce")
-@rule("numpy", "logical_and.reduce logical_or.reduce")
+_REDUCES_LIKE: dict[str, Function] = {
+    "add": np.sum,
+    "multiply": np.prod,
+    "maximum": np.max,
+    "minimum": np.min,
+    "logical_and": np.all,
+    "logical_or": np.any,
+}
+
+
+@rule("numpy", " ".join(f"{name}.reduce" for name in _REDUCES_LIKE))
 def reduce(function: Any, array: Any, axis: Any = 0, **options: Any) -> Array:
-    names = {
-        "add": "sum",
-        "multiply": "prod",
-        "logical_and": "all",
-        "logical_or": "any",
-    }
-    name = function.__self__.__name__
-    return call_numpy(getattr(np, names.get(name, name[:3])), array, axis, **options)
+    reduction = _REDUCES_LIKE[function.__self__.__name__]
+    return call_numpy(reduction, array, axis, **options)
 
 
 @rule("numpy", "linalg.norm linalg.vector_norm linalg.matrix_norm")
@@ -234,7 +240,7 @@ def softmax(function: Function, x: Any, axis: Any = None) -> Any:
     call = _Reduction(function, (x, axis), {})
     if number_kind(call.a.dtype) != "f":
         return NotImplemented
-    call._fail_if_empty()
+    call.fail_if_empty()
     return selected(call.on(call.filled(-np.inf)), call.masks)
 
 

@@ -58,8 +58,11 @@ def rule(module: str, names: str) -> Callable[[F], F]:
     return register
 
 
-def forward(function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """The rule of what is written with other functions, and never reads a shape."""
+def delegate(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """The rule that runs the usual definition, on the selections themselves.
+
+    It serves one that only calls other functions, and never needs a fixed shape.
+    """
     return lookup(function)(*args, **kwargs)  # type: ignore[misc]
 
 
@@ -71,7 +74,7 @@ def call_with_selection(function: Function, /, *args: Any, **kwargs: Any) -> Any
     definition = _RULES.get("numpy.ufunc" if is_elementwise else name_of(function))
     if definition and _accepts(definition, function, *args, **kwargs):
         result = definition(function, *args, **kwargs)
-        if result is not NotImplemented or definition is forward:
+        if result is not NotImplemented or definition is delegate:
             return result
     return by_count(function, args, kwargs)
 

@@ -7,7 +7,7 @@ import numpy as np
 from batchify._ir import number_kind
 from batchify._library.masks.aligning import align, operand
 from batchify._library.masks.elementwise import looked_up
-from batchify._library.masks.rules import forward, rule
+from batchify._library.masks.rules import delegate, rule
 from batchify._library.numpy.define import Array, as_array, astype
 from batchify._library.numpy.selection import (
     Selection,
@@ -26,7 +26,7 @@ from batchify._library.numpy.selection import (
 )
 from batchify._tracing import Function, call_numpy, fail_if
 
-rule("numpy.ndarray", "cumsum cumprod argsort searchsorted")(forward)
+rule("numpy.ndarray", "cumsum cumprod argsort searchsorted")(delegate)
 
 
 def _with_axis(a: Any, axis: Any) -> tuple[Array, int]:
@@ -52,7 +52,7 @@ def packed(a: Array, axis: int = 0) -> Array:
 @rule("numpy", "cumsum nancumsum cumprod nancumprod")
 def running(function: Function, a: Any, axis: Any = None, dtype: Any = None) -> Array:
     a, axis = _with_axis(a, axis)
-    whole = filled(a, function.__name__.endswith("prod"))
+    whole = filled(a, 1 if function.__name__.endswith("prod") else 0)
     return selected(function(whole, axis, dtype), masks_of(a))
 
 
@@ -148,11 +148,8 @@ def interp(
     if not isinstance(xp, Selection):
         return looked_up(function, x, xp, fp, left, right)
     x, (mask,) = operand(x), distinct_masks([xp])
-    fail_if(
-        (length_of(mask) == 0) & (x.size > 0),
-        ValueError,
-        "array of sample points is empty",
-    )
+    has_no_points = (length_of(mask) == 0) & (x.size > 0)
+    fail_if(has_no_points, ValueError, "array of sample points is empty")
     last = take_along(positions(mask), 0, length_of(mask) - 1)
     end, height = (as_array(take_along(whole_of(v), 0, last)) for v in (xp, fp))
     # Past the last point, the line goes on level to infinity.

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from batchify._library.masks.aligning import align, broadcast, operand
-from batchify._library.masks.rules import forward, instead_of_a_view, rule
+from batchify._library.masks.rules import delegate, instead_of_a_view, rule
 from batchify._library.numpy.define import Array, axes_of
 from batchify._library.numpy.selection import (
     Mask,
@@ -32,8 +32,8 @@ from batchify._tracing import (
 )
 from batchify._tracing.views import Reshape
 
-rule("numpy.ndarray", "reshape transpose ravel swapaxes squeeze take")(forward)
-rule("numpy.ndarray", "diagonal compress repeat")(forward)
+rule("numpy.ndarray", "reshape transpose ravel swapaxes squeeze take")(delegate)
+rule("numpy.ndarray", "diagonal compress repeat")(delegate)
 
 
 @rule("numpy", "shape ndim size")

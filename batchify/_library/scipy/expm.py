@@ -60,7 +60,7 @@ def _general(a: Matrix) -> Matrix:
     most = _MOST_SQUARINGS_FOR_DERIVATIVES
     needed = np.ceil(np.log2(matrix_norm(a, ord=1) / _LARGEST_NORM_FOR_DERIVATIVES))
     squarings = np.where(needed <= most, np.maximum(needed, 0), np.nan)
-    start = _pade(a * np.exp2(-squarings)[..., None, None])
+    start = _pade(a, squarings)
     return repeat_while(square, most, np.any(squarings > 0), start, squarings)[0]
 
 
@@ -87,12 +87,9 @@ def _exponential(a: Matrix) -> Matrix:
         return np.any(left > 0), with_known_entries(power, left), left
 
     squarings = _squarings(a)
-    start = with_known_entries(
-        _pade(a * np.exp2(-squarings)[..., None, None]), squarings
-    )
-    return repeat_while(
-        square, _MOST_SQUARINGS, np.any(squarings > 0), start, squarings
-    )[0]
+    start = with_known_entries(_pade(a, squarings), squarings)
+    is_running = np.any(squarings > 0)
+    return repeat_while(square, _MOST_SQUARINGS, is_running, start, squarings)[0]
 
 
 def _halved(x: Matrix, times: Matrix) -> Matrix:
@@ -130,7 +127,9 @@ def _squarings(a: Matrix) -> Matrix:
     return np.where((needed > 0) & (needed <= _MOST_SQUARINGS), needed, 0)
 
 
-def _pade(a: Matrix) -> Matrix:
+def _pade(a: Matrix, halvings: Matrix) -> Matrix:
+    """The approximant of ``exp(a / 2**halvings)``."""
+    a = a * np.exp2(-halvings)[..., None, None]
     a2, a4, a6 = _even_powers(a)
     eye = np.eye(a.shape[-1])
 

@@ -3,7 +3,6 @@
 The ``overwrite_*`` arguments only permit SciPy to reuse memory, so they are ignored.
 """
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -32,11 +31,13 @@ from batchify._library.numpy.linalg.operands import (
     scipy_operands,
 )
 from batchify._tracing import as_matrix, cast, fail_if, implements, refuse, wrap
+from batchify._tracing.registry import imported
 
 
 def _transposition(trans: Any) -> int:
+    """0 for none, 1 for the transpose, and 2 for the conjugate transpose."""
     for code, letter in enumerate("NTC"):
-        if trans == letter if isinstance(trans, str) else trans == code:
+        if trans == (letter if isinstance(trans, str) else code):
             return code
     raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
 
@@ -77,7 +78,7 @@ def cho_factor(
 ) -> tuple[Matrix, Any]:
     factor = cholesky(a, lower, check_finite=check_finite)
     # Before version 1.18, the other triangle stays as it was, and `lower` is no array.
-    model, flag = sys.modules["scipy.linalg"].cho_factor(np.eye(2) + 1)
+    model, flag = imported("scipy.linalg.cho_factor")(np.eye(2) + 1)
     if model.all():
         below = np.tri(factor.shape[-1], dtype=bool)
         factor = np.where(below if lower else below.T, factor, cast(a, factor.dtype))

@@ -18,7 +18,7 @@ class NoDerivativeError(Exception):
 
 
 def active_values(graph: Graph, inputs: Iterable[Value]) -> set[Value]:
-    """In the graph itself, given its active `inputs`."""
+    """Those of `graph`, outside its regions, that depend on these active `inputs`."""
     active = set(inputs)
     for node in graph.nodes:
         if not active.isdisjoint(node.inputs):
@@ -28,12 +28,15 @@ def active_values(graph: Graph, inputs: Iterable[Value]) -> set[Value]:
 
 
 def active_in_regions(node: Node, operands: Sequence[bool]) -> list[set[Value]]:
-    """A loop's state is active if it is so in any step."""
+    """The active values of each region, given which of the operands are active.
+
+    A loop's state is active if it is so in any step.
+    """
     inputs, count = list(operands), carried(node)
     while True:
         found = [active_values(r, compress(r.inputs, inputs)) for r in node.regions]
-        next_state = [x in found[0] for x in node.regions[0].outputs[:count]]
-        state = [a or b for a, b in zip(inputs, next_state, strict=False)]
+        next_state = node.regions[0].outputs[:count]
+        state = [inputs[i] or x in found[0] for i, x in enumerate(next_state)]
         if state == inputs[:count]:
             return found
         inputs[:count] = state
@@ -57,7 +60,11 @@ def _active_results(node: Node, operands: list[bool]) -> list[bool]:
 
 
 def has_active_arguments(custom: Node, operands: Sequence[bool]) -> bool:
-    """A user's function is traced on stopped arguments, which shows a closure."""
+    """Whether a ``custom_jvp`` node has any, given which of its operands are active.
+
+    A user's function was traced on arguments under ``stop_gradient``. If its results
+    are active all the same, it took an active value from elsewhere.
+    """
     rule = custom.attrs["rule"]
     if rule.users_call and any(operands[: rule.results]):
         raise NoDerivativeError(

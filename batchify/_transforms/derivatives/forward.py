@@ -5,7 +5,6 @@ and in a loop they are carried side by side.
 """
 
 from collections.abc import Sequence
-from itertools import compress
 from typing import NamedTuple
 
 from batchify._ir import Graph, Node, carried, number_kind
@@ -65,13 +64,17 @@ class Forward:
     def _custom(
         self, node: Node, operands: list[Dual], results: list[Expr]
     ) -> list[Dual]:
-        """The rule is linear, so it is its own derivative."""
+        """The rule is linear in its tangents, so at zero it is its own derivative.
+
+        To push through it, and not just to run it, keeps the masks.
+        """
         rule = node.attrs["rule"]
-        rest = operands[rule.results :]
+        end = rule.results + rule.arguments
+        arguments, captured = operands[rule.results : end], operands[end:]
         inputs = [
             *map(self.constant, results),
-            *(Dual(self._g.full(x.type), dx) for x, dx in rest[: rule.arguments]),
-            *(self.constant(x) for x, _ in rest[rule.arguments :]),
+            *(Dual(self._g.full(x.type), dx) for x, dx in arguments),
+            *(self.constant(x) for x, _ in captured),
         ]
         found = self.run(rule.graph, inputs)
         return [Dual(y, dy) for y, (_, dy) in zip(results, found, strict=True)]
@@ -79,14 +82,13 @@ class Forward:
     def _row(self, node: Node, operands: list[Dual]) -> list[Derivative]:
         """The tangent of an address is the address of its rows' tangents."""
         g, (address, length, position, *written) = self._g, operands
-        tangents: list[Derivative] = []
-        for direction, rows in enumerate(address.tangents):
+        place = length.value, position.value
+
+        def repeated(address: Masked, direction: int) -> Masked:
             row = [masked.dense(g, dx[direction], x.type) for x, dx in written]
-            place = length.value, position.value
-            tangents.append(
-                rows and Masked(g.emit(node.op, rows.value, *place, *row, **node.attrs))
-            )
-        return tangents
+            return Masked(g.emit(node.op, address.value, *place, *row, **node.attrs))
+
+        return [x and repeated(x, i) for i, x in enumerate(address.tangents)]
 
     def _loop(self, loop: Node, operands: list[Dual]) -> list[Dual]:
         (body,), count = loop.regions, carried(loop)
@@ -110,11 +112,11 @@ class Forward:
     def _with_room_for_rows(self, loop: Node, operands: list[Dual]) -> list[Dual]:
         """The first state. If the loop writes active rows, it writes tangents too."""
         g, first = self._g, operands[1 : carried(loop)]
-        writes = [x.value in g.reserved for x, _ in first]
-        if not any(writes):
+        writers = [i for i, (x, _) in enumerate(first) if x.value in g.reserved]
+        if not writers:
             return first
         (active,) = active_in_regions(loop, [any(x.tangents) for x in operands])
-        for i in compress(range(len(first)), writes):
+        for i in writers:
             if loop.regions[0].outputs[1 + i] in active:
                 address, tangents = first[i]
                 room = g.reserved[address.value]
@@ -129,6 +131,7 @@ class Forward:
         return self._duals(results)
 
     def _duals(self, bundle: Bundle) -> list[Dual]:
+        """The reverse of `_bundle`."""
         n = self._directions
         return [
             Dual(value, bundle.derivatives[i * n : (i + 1) * n])

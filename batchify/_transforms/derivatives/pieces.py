@@ -33,6 +33,7 @@ class Piece(NamedTuple):
 
 
 def whole(x: Derivative) -> list[Piece]:
+    """`x` as the pieces of an array: one for all of it, or none."""
     return [Piece(x)] if x else []
 
 
@@ -102,21 +103,27 @@ def _add_row_by_row(total: Derivative, type: ArrayType, piece: Piece) -> Derivat
 
 
 Sums: TypeAlias = defaultdict[Value, list[Any]]
-"""For one direction, each value's cotangent so far: pieces, or an address's terms."""
+"""For one direction, the pieces of each value's cotangent, or an address's terms."""
 
 
 def new_sums() -> Sums:
     return defaultdict(list)
 
 
-def take(directions: Sequence[Sums], values: Sequence[Value]) -> list[Derivative]:
-    """Remove the cotangents of `values`. They are listed direction by direction."""
+def pop_cotangents(
+    directions: Sequence[Sums], values: Sequence[Value]
+) -> list[Derivative]:
+    """Take out those of `values`, each in one piece, to send through a region.
+
+    The list has all of the first direction's, then all of the second's, and so on.
+    """
     return [gathered(sums.pop(x, ()), x.type) for sums in directions for x in values]
 
 
-def give(
+def add_cotangents(
     directions: Sequence[Sums], values: Sequence[Value], given: Sequence[Derivative]
 ) -> None:
+    """The reverse of `pop_cotangents`."""
     remaining = iter(given)
     for sums in directions:
         for value in values:

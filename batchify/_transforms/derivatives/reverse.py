@@ -15,10 +15,10 @@ from batchify._transforms.derivatives.copying import copy_node
 from batchify._transforms.derivatives.expressions import Builder, Expr
 from batchify._transforms.derivatives.pieces import (
     Sums,
+    add_cotangents,
     gathered,
-    give,
     new_sums,
-    take,
+    pop_cotangents,
     whole,
 )
 from batchify._transforms.derivatives.regions import Bundle
@@ -33,7 +33,7 @@ class Sweep:
     Args:
         budget: The bytes that an item's tape should stay within.
         tapes: Loops to be taped according to these plans, active or not.
-        kept: Values to be taken from a tape, and not computed.
+        kept: Values that come from a tape. What would compute them is left dead.
         checks: See `copy_node`.
     """
 
@@ -93,12 +93,11 @@ class Sweep:
         given, found = linearise(node, operands, self._results[node])
         is_active = [value in self.active for value in node.inputs]
         wanted = list(compress(given, is_active))
+        inputs = list(compress(node.inputs, is_active))
         for sums in directions:
             cotangents = [sums[value] for value in node.outputs]
             pulled = evaluation.pull(found[: len(cotangents)], cotangents, wanted)
-            for value, pieces in zip(
-                compress(node.inputs, is_active), pulled, strict=True
-            ):
+            for value, pieces in zip(inputs, pulled, strict=True):
                 sums[value] += pieces
 
     def _custom(
@@ -106,7 +105,8 @@ class Sweep:
     ) -> None:
         """The rule is linear, so to transpose it is to go back through it."""
         rule = node.attrs["rule"]
-        graph, span = rule.graph, slice(rule.results, rule.results + rule.arguments)
+        graph = rule.graph
+        span = slice(rule.results, rule.results + rule.arguments)  # Of the arguments.
         zeros = [self.g.full(x.type) for x in operands[span]]
         inputs = [*self._results[node], *zeros, *operands[span.stop :]]
         pairs = zip(graph.inputs[span], node.inputs[span], strict=True)
@@ -129,27 +129,31 @@ class Sweep:
             raise rows.IrregularRowsError(cond)
         actives = active_in_regions(cond, is_active)
         positions = list(compress(range(len(operands)), is_active))
-        after = take(directions, cond.outputs)
-        before = take(directions, [cond.inputs[i] for i in positions])
+        active_operands = [cond.inputs[i] for i in positions]
+        of_results = pop_cotangents(directions, cond.outputs)
+        # The operands' sums so far pass through too, so that a side adds in place.
+        so_far = pop_cotangents(directions, active_operands)
 
         def back(side: int) -> Bundle:
             region, inner = cond.regions[side], [new_sums() for _ in directions]
             inputs = [region.inputs[i] for i in positions]
-            give(inner, inputs, before)
-            give(inner, region.outputs, after)
+            add_cotangents(inner, inputs, so_far)
+            add_cotangents(inner, region.outputs, of_results)
             Sweep(self.g, region, operands, actives[side], self.budget).pull_back(inner)
-            return Bundle([], take(inner, inputs))
+            return Bundle([], pop_cotangents(inner, inputs))
 
         _, sums = regions.branch(operands[0], back)
-        give(directions, [cond.inputs[i] for i in positions], sums)
+        add_cotangents(directions, active_operands, sums)
 
 
 def _row(node: Node, operands: list[Expr], directions: Sequence[Sums]) -> None:
-    (result,), (_, length, position, *_) = node.outputs, operands
+    """A ``read_row`` adds a term to its address. A ``write_row`` collects its row's."""
+    (result,), (address, _, _, *written) = node.outputs, node.inputs
+    length, position = operands[1:3]
     for sums in directions:
         if node.op == "read_row":
             cotangent = gathered(sums[result], result.type)
-            sums[node.inputs[0]].append(rows.OneRow(node, length, position, cotangent))
+            sums[address].append(rows.OneRow(node, length, position, cotangent))
         else:
-            sums[node.inputs[0]] += sums[result]
-            sums[node.inputs[3]] += whole(rows.row_of(sums[result], position))
+            sums[address] += sums[result]
+            sums[written[0]] += whole(rows.row_of(sums[result], position))

@@ -85,7 +85,7 @@ class ReadInLoop:
 
     def __init__(self, loop: Node, read: Node, operands: Sequence[Expr]) -> None:
         (body,), (address, length, position) = loop.regions, read.inputs
-        self.read, self.operand = read, body.inputs.index(address)
+        self.node, self.operand = read, body.inputs.index(address)
         self._g, self._type = operands[0].g, read.outputs[0].type
         strides = _strides(loop)
         if not strides.get(position) or strides.get(length) != 0:
@@ -98,7 +98,7 @@ class ReadInLoop:
         self._room = self._g.room_at(operands[self.operand])
 
     def reserve(self) -> list[Expr]:
-        """The addresses to carry back through the loop."""
+        """The addresses to carry back through the loop: of values, and of masks."""
         types = self._type, self._type._replace(dtype=BOOL)
         return [self._g.reserve(self._room._replace(row=type)) for type in types]
 
@@ -114,7 +114,7 @@ class ReadInLoop:
         Others are dragged through the step by their tile, and must write nothing.
         """
         g = self._g
-        own = [x for x in terms if isinstance(x, OneRow) and x.read is self.read]
+        own = [x for x in terms if isinstance(x, OneRow) and x.read is self.node]
         row = masked.sum_of([x.cotangent for x in own]) or masked.nothing(g, self._type)
         rows = row.cleared(), row.flags().broadcast(self._type.shape)
         return [

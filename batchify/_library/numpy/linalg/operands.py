@@ -81,7 +81,7 @@ def require_finite(x: Matrix) -> None:
 
 
 def is_not_finite(x: Matrix) -> Matrix:
-    """Anywhere in `x`."""
+    """Anywhere in `x`. Only infinity and NaN give NaN when they are multiplied by 0."""
     return np.sum(x * 0) != 0
 
 
