@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from batchify import Batched, grad, hessian, jacobian
-from batchify._backends.cuda import nvrtc
 from batchify._ir import SCALAR_OPS
 from batchify._ir.typing_rules import _RULES
 from batchify._transforms.derivatives.rules import FLAT_OPS, RULES, STRUCTURAL_OPS
 from benchmarks import derivatives as benchmark
 from tests.derivatives.oracle import quick_on
 from tests.support import assert_same
+from tests.support.compiling import assert_compiles_for_cuda
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -90,13 +90,9 @@ def test_the_example_finds_the_published_variances(engine):
 
 
 def test_the_example_compiles_for_a_gpu():
-    pytest.importorskip("cuda.bindings.nvrtc")
     fit = runpy.run_path(str(EXAMPLES / "fit.py"))["fit"]
-    plan = fit.explain(
-        Batched.from_list([np.ones(3), np.ones(4)], ragged=True), device="cuda"
-    )
-    assert plan.kernels == 1
-    assert nvrtc.compile_source(plan.source, "sm_90").cubin.startswith(b"\x7fELF")
+    series = Batched.from_list([np.ones(3), np.ones(4)], ragged=True)
+    assert_compiles_for_cuda(fit, series)
 
 
 def test_the_benchmark_runs(capsys):

@@ -17,13 +17,9 @@ from batchify import (
     vjp,
     while_loop,
 )
+from tests.cases.ragged import Series
 from tests.derivatives.oracle import inner, quick_on, slopes
 from tests.support import Each, assert_same
-
-
-class Series(Each):
-    ragged = True
-
 
 RNG = np.random.default_rng(0)
 SERIES = Series(RNG.normal(size=n) for n in (3, 9, 4, 300, 5, 3, 7, 6, 8))

@@ -6,8 +6,7 @@ import scipy.linalg as sla
 import scipy.signal
 from numpy.testing import assert_allclose
 
-from batchify import Batched, BatchError, batched, grad
-from batchify._backends.cuda import nvrtc
+from batchify import Batched, BatchError, grad
 from tests.derivatives.oracle import (
     Probe,
     assert_match_differences,
@@ -16,6 +15,7 @@ from tests.derivatives.oracle import (
 )
 from tests.library.linalg.matrices import adjoint, gaussian, hard_for_eigenvalues
 from tests.support import ENGINES, Each, columns, slow, to_numpy
+from tests.support.compiling import assert_compiles_for_cuda
 
 REPLAY = ENGINES[0]
 
@@ -287,7 +287,5 @@ def test_derivatives_at_repeated_and_zero_eigenvalues(f, slope):
 @pytest.mark.slow
 @pytest.mark.parametrize("f", FUNCTIONS)
 def test_it_compiles_for_cuda(f):
-    pytest.importorskip("cuda.bindings.nvrtc")
     batches = map(Batched.from_list, items("float64"))
-    plan = batched(f, engine="fused").explain(*batches, device="cuda")
-    assert nvrtc.compile_source(plan.source, "sm_90").cubin.startswith(b"\x7fELF")
+    assert_compiles_for_cuda(f, *batches)

@@ -10,7 +10,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from batchify import Batched, BatchError, TraceError, batched, config, grad, jvp
 from batchify._backends.cpu import CpuExecutable
-from batchify._backends.cuda import nvrtc
 from batchify._kernel.linalg import qr_algorithm
 from benchmarks import eigenvalues as benchmark
 from tests.derivatives.oracle import (
@@ -22,6 +21,7 @@ from tests.derivatives.oracle import (
 from tests.library.linalg import matrices
 from tests.library.linalg.matrices import adjoint, gaussian, hard_for_eigenvalues
 from tests.support import ENGINES, Each, slow, to_numpy
+from tests.support.compiling import assert_compiles_for_cuda
 from tests.support.cuda_host import HostCudaExecutable, require_harness
 from tests.transforms.graphs import Builder, run
 
@@ -404,10 +404,8 @@ def test_no_finite_derivative_where_there_is_none():
 @pytest.mark.slow
 @pytest.mark.parametrize(("n", "dtype"), [(3, "float32"), (12, "complex128")])
 def test_it_compiles_for_cuda(n, dtype):
-    pytest.importorskip("cuda.bindings.nvrtc")
     items = Batched.from_list(random_items(dtype, n, n))
-    plan = batched(decompose, engine="fused").explain(items, device="cuda")
-    assert nvrtc.compile_source(plan.source, "sm_90").cubin.startswith(b"\x7fELF")
+    assert_compiles_for_cuda(decompose, items)
 
 
 @pytest.mark.slow

@@ -128,8 +128,10 @@ def test_what_cannot_be_batched_is_refused(f, cause):
 
 
 def test_solves_with_one_matrix_share_its_factorisation():
-    def f(a, b):
-        return la.solve(a, b), la.inv(a), la.slogdet(a)
+    def flops(f):
+        a = Batched.from_list([np.eye(30)])
+        return batched(f, engine="replay").explain(a, a).flops
 
-    a = Batched.from_list([GOOD])
-    assert batched(f, engine="replay").explain(a, a).source.count("= lu(") == 1
+    apart = flops(lambda a, b: (la.solve(a, a[0]), la.slogdet(b)))
+    together = flops(lambda a, b: (la.solve(a, a[0]), la.slogdet(a)))
+    assert together < 0.6 * apart

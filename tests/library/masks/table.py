@@ -1,6 +1,6 @@
 """Uses of masks, one to a line. Statements before the last ``; `` prepare the result.
 
-`m` and `n` are masks of the rows of `x`, `y`, `X`, `S` and `G`, and `c` is one of the
+`m` and `n` are masks of the rows of `x`, `y`, `X` and `S`, and `c` is one of the
 three columns of `X`. `z` and `Z` are NaN wherever `m` is false. `S` is positive
 definite, `I` holds positions, and `k` is an integer of either sign.
 """

@@ -5,10 +5,11 @@ from functools import partial
 import numpy as np
 import pytest
 
-from batchify import TraceError, batched, grad, jacobian, scan
-from batchify._backends.cuda import nvrtc
+from batchify import TraceError, grad, jacobian, scan
+from tests.cases.ragged import Series
 from tests.library.masks.rows import function_of, make_items
 from tests.support import ENGINES, Each, assert_same
+from tests.support.compiling import assert_compiles_for_cuda
 from tests.support.oracle import columns
 
 REPLAY = ENGINES[0]
@@ -167,16 +168,13 @@ def test_programs_on_every_engine(engine, f, make):
     ],
 )
 def test_programs_compile_for_cuda(f, make):
-    pytest.importorskip("cuda.bindings.nvrtc")
     batches = map(REPLAY.pack, columns(make, 2))
-    plan = batched(f, engine="fused").explain(*batches, device="cuda")
-    assert nvrtc.compile_source(plan.source, "sm_90").cubin.startswith(b"\x7fELF")
+    assert_compiles_for_cuda(f, *batches)
 
 
 def test_a_step_along_a_ragged_series():
     x, P, _, H, R = make_update(rng := np.random.default_rng(0))
-    series = Each(with_gaps(rng, n, 3) for n in (5, 1, 9))
-    series.ragged = True
+    series = Series(with_gaps(rng, n, 3) for n in (5, 1, 9))
     REPLAY.assert_matches_loop(lambda zs: filter_with_gaps(x, P, zs, H, R), series)
 
 

@@ -8,7 +8,7 @@ from tests.support import ENGINES, Each, columns, on_engine
 
 
 def table(rows, quick=()):
-    """Each row on each engine. Only replay, or the `quick` pairs, is not slow."""
+    """Each row on each engine. All are slow but the `quick` pairs of their names."""
     return pytest.mark.parametrize(
         ("engine", "name"),
         [

@@ -8,6 +8,7 @@ import pytest
 from scipy.optimize import Bounds, OptimizeResult, curve_fit, least_squares, minimize
 
 from batchify import Batched, batched, grad, hessian, jacobian, value_and_grad
+from tests.cases.ragged import Series
 from tests.library.solvers.support import (
     central_differences,
     on_replay,
@@ -150,9 +151,8 @@ def test_fits_are_scipys(engine, name):
 @pytest.mark.slow
 def test_each_item_has_its_own_number_of_points(engine):
     rng = np.random.default_rng(0)
-    times = Each(np.linspace(0, 3, n) for n in (7, 30, 12))
-    values = Each(decay(t, 2, 1, 1) + 0.02 * rng.normal(size=len(t)) for t in times)
-    times.ragged = values.ragged = True
+    times = Series(np.linspace(0, 3, n) for n in (7, 30, 12))
+    values = Series(decay(t, 2, 1, 1) + 0.02 * rng.normal(size=len(t)) for t in times)
 
     def fit(t, y):
         robust = least_squares(lambda p: decay(t, *p) - y, [1, 1, 1], loss="huber")

@@ -16,7 +16,7 @@ from tests.library.solvers.support import (
     table,
     uniform,
 )
-from tests.support import Each
+from tests.support import Each, slow
 
 INTEGRALS = {
     "smooth": lambda a: quad(lambda x: math.exp(-a * x * x), 0, 3),
@@ -149,11 +149,9 @@ def decayed(a, **options):
     [
         (decayed, "solve_ivp .*\n.*\n.*t_eval"),
         (lambda a: decayed(a).y[:, 0], "t_eval"),
-        pytest.param(
-            lambda a: np.max(decayed(a).y[0]), "t_eval", marks=pytest.mark.slow
-        ),
-        pytest.param(lambda a: a * decayed(a).t, "t_eval", marks=pytest.mark.slow),
-        pytest.param(lambda a: decayed(a).y.shape, "t_eval", marks=pytest.mark.slow),
+        slow(lambda a: np.max(decayed(a).y[0]), "t_eval"),
+        slow(lambda a: a * decayed(a).t, "t_eval"),
+        slow(lambda a: decayed(a).y.shape, "t_eval"),
         (lambda a: decayed(a, method="Radau"), "solve_ivp .* method='Radau'"),
         (lambda a: decayed(a, events=lambda t, y: y[0]), "solve_ivp .* events"),
         (lambda a: decayed(a, dense_output=True), "solve_ivp .* dense_output"),

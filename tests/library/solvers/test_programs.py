@@ -8,12 +8,12 @@ from scipy.interpolate import CubicSpline
 from scipy.optimize import brentq
 from scipy.spatial.transform import Rotation
 
-from batchify import Batched, batched
-from batchify._backends.cuda import nvrtc
+from batchify import Batched
 from benchmarks import solvers
 from tests.cases import estimation, mechanics
 from tests.library.solvers.support import table
 from tests.support import columns
+from tests.support.compiling import assert_compiles_for_cuda
 
 
 def fit_minimize(y):
@@ -66,11 +66,9 @@ def test_a_program_equals_the_loop(engine, name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_it_compiles_for_cuda(name):
-    pytest.importorskip("cuda.bindings.nvrtc")
     f, make, _ = PROGRAMS[name]
     batches = map(Batched.from_list, columns(make, 2))
-    plan = batched(f, engine="fused").explain(*batches, device="cuda")
-    assert nvrtc.compile_source(plan.source, "sm_90").cubin.startswith(b"\x7fELF")
+    assert_compiles_for_cuda(f, *batches)
 
 
 @pytest.mark.slow

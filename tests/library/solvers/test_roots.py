@@ -13,7 +13,7 @@ from tests.library.solvers.support import (
     table,
     uniform,
 )
-from tests.support import Each
+from tests.support import Each, slow
 
 
 def cubic(x, a):
@@ -113,9 +113,9 @@ def kepler(p, solver):
     "solver",
     [
         lambda f: bisect(f, 0, 7),
-        pytest.param(lambda f: brentq(f, 0, 7), marks=pytest.mark.slow),
-        pytest.param(lambda f: newton(f, 2.0, tol=1e-13), marks=pytest.mark.slow),
-        pytest.param(lambda f: newton(f, np.ones(2)).sum(), marks=pytest.mark.slow),
+        slow(lambda f: brentq(f, 0, 7)),
+        slow(lambda f: newton(f, 2.0, tol=1e-13)),
+        slow(lambda f: newton(f, np.ones(2)).sum()),
     ],
 )
 def test_derivatives_by_what_the_callback_closes_over(solver):
@@ -147,13 +147,8 @@ def test_the_start_has_no_say_in_the_derivative():
     "f",
     [
         lambda a: bisect(lambda x: x / 9 + (1 if x > a else -1), 0, 3),
-        pytest.param(
-            lambda a: brentq(lambda x: np.sign(x - a), 0, 3), marks=pytest.mark.slow
-        ),
-        pytest.param(
-            lambda a: bisect(cubic, 0, 3, a, maxiter=5, disp=False),
-            marks=pytest.mark.slow,
-        ),
+        slow(lambda a: brentq(lambda x: np.sign(x - a), 0, 3)),
+        slow(lambda a: bisect(cubic, 0, 3, a, maxiter=5, disp=False)),
     ],
 )
 def test_what_is_no_smooth_root_has_no_derivative(f, mode):

@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation, Slerp
 
 import batchify
 from batchify import Batched, batched, grad, hessian, jacobian, scan, vmap
+from tests.cases.ragged import Series
 from tests.library.solvers.support import (
     central_differences,
     normal,
@@ -231,8 +232,7 @@ def test_methods_are_functions_to_map():
 
 @pytest.mark.slow
 def test_each_item_turns_its_own_number_of_points(engine):
-    points = Each(np.random.default_rng(0).normal(size=(n, 3)) for n in (2, 9, 1, 4))
-    points.ragged = True
+    points = Series(np.random.default_rng(0).normal(size=(n, 3)) for n in (2, 9, 1, 4))
     engine.assert_matches_loop(
         lambda p, x: p.rotation.apply(x), Each(make_poses()), points
     )

@@ -7,6 +7,7 @@ from scipy.integrate import quad
 from scipy.interpolate import CubicSpline
 
 from batchify import Batched, batched, jacobian
+from tests.cases.ragged import Series
 from tests.library.solvers.support import (
     central_differences,
     normal,
@@ -66,8 +67,7 @@ def test_splines_are_scipys(engine, name):
 
 @pytest.mark.slow
 def test_each_item_has_its_own_number_of_points(engine):
-    points = Each(np.linspace(-1, 1, n) for n in (2, 9, 1, 4, 3))
-    points.ragged = True
+    points = Series(np.linspace(-1, 1, n) for n in (2, 9, 1, 4, 3))
     engine.assert_matches_loop(
         lambda y, t: CubicSpline(KNOTS, y)(t), *normal(6), points
     )

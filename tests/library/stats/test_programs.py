@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from batchify import Batched, batched, grad
-from batchify._backends.cuda import nvrtc
+from batchify import Batched, grad
 from tests.cases.statistics import Particle, gibbs_regression, imm, rbpf_step
 from tests.derivatives.oracle import quick_on
 from tests.library.test_random import UNLIKELY
 from tests.support import Each, assert_same, to_numpy
+from tests.support.compiling import assert_compiles_for_cuda
 
 
 @pytest.mark.slow
@@ -54,8 +54,5 @@ def functions(x, rng):
 @pytest.mark.slow
 @pytest.mark.parametrize("f", [draws, functions])
 def test_the_cuda_compiler_takes_them(f):
-    pytest.importorskip("cuda.bindings.nvrtc")
     arguments = Batched.from_list([0.5]), np.random.default_rng(0)
-    plan = batched(f).explain(*arguments, device="cuda")
-    assert (plan.engine, plan.kernels) == ("fused", 1)
-    assert "error" not in nvrtc.compile_source(plan.source, "sm_80").log
+    assert_compiles_for_cuda(f, *arguments)
