@@ -165,6 +165,8 @@ def _pack(engine, items, layout):
         return items
     if type(items[0]) in (int, float):
         return engine.pack(items)
+    if engine.device == "opencl":  # Its arrays cannot be laid out in these ways.
+        return engine.wrap(layout(np.stack(items)))
     return Batched.from_arrays(layout(engine.array(guarded(np.stack(items)))))
 
 
