@@ -98,6 +98,8 @@ def describe(value: Any) -> str:
     if is_numeric(value):
         x = as_matrix(value)
         return f"{x.dtype} of shape {x.shape}"
+    if isinstance(value, np.ndarray):
+        return f"an array of dtype {value.dtype}"
     if value is None or type(value) is str:
         return repr(value)
     if type(value) in (list, tuple, dict):

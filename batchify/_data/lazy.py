@@ -3,8 +3,8 @@
 import functools
 import math
 import mmap
+import os
 import sys
-import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -86,7 +86,7 @@ def as_dask(array: Any, chunks: Any = "auto") -> Any:
         return da.from_array(array, chunks, name=False, asarray=False)
     # `from_array` starts with a copy, so the graph is made of views here.
     chunks = da.core.normalize_chunks(chunks, array.shape, dtype=array.dtype)
-    name, blocks = f"mapped-{uuid.uuid4().hex}", np.ndindex(*map(len, chunks))
+    name, blocks = f"mapped-{os.urandom(16).hex()}", np.ndindex(*map(len, chunks))
     boxes = zip(blocks, da.core.slices_from_chunks(chunks), strict=True)
     views = {(name, *block): array[box] for block, box in boxes}
     return da.Array(views, name, chunks, meta=empty_on(CPU, array.ndim, array.dtype))

@@ -1,7 +1,7 @@
 """Which objects and classes get a private copy. All others run as they are."""
 
 import abc
-import argparse
+import sys
 import typing
 from collections import ChainMap, Counter, UserDict, UserList
 from typing import Any
@@ -16,7 +16,6 @@ from batchify._tracing.origins import is_users, package_of
 
 _CONTAINERS = (
     *BUILT_IN_BASES,
-    argparse.Namespace,
     ChainMap,
     Counter,
     Record,
@@ -35,7 +34,7 @@ def is_copyable(cls: type) -> bool:
     if cls not in _copyable:
         _copyable[cls] = (
             cls is not object
-            and (cls in _CONTAINERS or _is_struct(cls) or is_users(cls))
+            and (_is_container(cls) or _is_struct(cls) or is_users(cls))
             and Storage(cls).is_complete
             and library_metaclass(cls) in _METACLASSES
         )
@@ -51,6 +50,11 @@ def can_clone(cls: type) -> bool:
 
 def library_metaclass(cls: type) -> Any:
     return next(meta for meta in type.mro(type(cls)) if not is_users(meta))
+
+
+def _is_container(cls: type) -> bool:
+    namespace = getattr(sys.modules.get("argparse"), "Namespace", None)
+    return cls in _CONTAINERS or cls is namespace
 
 
 def _is_struct(cls: type) -> bool:

@@ -60,7 +60,7 @@ def static_key(value: Any, depth: int = 0) -> Hashable:
         return _Object(value, by_identity=False)
     # A user's ``==`` may leave out an attribute that the function reads.
     attributes = storage_of(value).attributes(value)
-    depth = max(depth, _MAX_KEY_DEPTH - 1)
+    depth = max(depth, _MAX_KEY_DEPTH - 1)  # What lies deeper goes by identity.
     return _Object(value, by_identity=False), static_key(attributes, depth)
 
 
