@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from importlib import resources
 
 from batchify._backends.c_like import block, literal
-from batchify._backends.cuda import arguments, folding, polling
+from batchify._backends.cuda import arguments, folding, polling, refilling
 from batchify._backends.cuda.arguments import KERNEL_NAME
 from batchify._backends.cuda.mapping import WARP
 from batchify._backends.cuda.planner import Plan
@@ -42,6 +42,8 @@ class _KernelWriter:
         self.kernel, self.mapping = plan.kernel, plan.mapping
         self.placement = plan.placement
         self.by_value = by_value
+        self.refilling = plan if isinstance(plan, refilling.RefillingPlan) else None
+        self.rounds = "rounds" if self.refilling else str(plan.mapping.rounds)
         self.polls = polling.poll_lines(plan)
         folds = plan.folds if isinstance(plan, folding.FoldingPlan) else ()
         self.folds = {fold.array: fold for fold in folds}
@@ -98,7 +100,12 @@ class _KernelWriter:
             yield from folding.start_row(m, placement, fold)
         if self.polls:
             yield polling.DECLARATION
-        yield f"int64 start = worker * {m.tile_items * m.rounds};"
+        if self.refilling:  # A small batch has small pools, or it would have few warps.
+            per_round = f"int64(gridDim.x) * {m.block_threads}"
+            yield f"const int32 rounds = (a.count - 1) / ({per_round}) + 1;"
+            yield f"int64 start = worker * {WARP} * rounds;"
+        else:
+            yield f"int64 start = worker * {m.tile_items * m.rounds};"
         if m.persistent:
             step = f"start += int64(gridDim.x) * {m.block_items}"
             yield "#pragma unroll 1"
@@ -121,7 +128,12 @@ class _KernelWriter:
         yield from self._each_round("#pragma unroll", self._fetch())
         yield "finish_copies();"
         yield self.crew_barrier
-        yield from self._each_round("#pragma unroll 1", self._process())
+        if self.refilling:
+            yield from self._process_pool(self.refilling)
+            yield self.crew_barrier
+            yield from self._each_round("#pragma unroll 1", self._deliver())
+        else:
+            yield from self._each_round("#pragma unroll 1", self._process())
         if m.persistent:
             yield self.crew_barrier
 
@@ -134,7 +146,7 @@ class _KernelWriter:
             f"uint8* const tile = tiles + round * {self.placement.tile.total};",
         ]
         yield pragma
-        header = f"for (int32 round = 0; round < {m.rounds}; ++round)"
+        header = f"for (int32 round = 0; round < {self.rounds}; ++round)"
         yield from block(header, [*opening, *lines])
 
     def _fetch(self) -> Iterator[str]:
@@ -151,6 +163,28 @@ class _KernelWriter:
         if self.polls:
             yield f"{polling.STOP_LABEL}:"
         yield self.crew_barrier
+        yield from self._deliver()
+
+    def _process_pool(self, plan: refilling.RefillingPlan) -> Iterator[str]:
+        tile_bytes, pointers = self.placement.tile.total, {}
+        of_item = [
+            f"uint8* const tile = tiles + mine / {WARP} * {tile_bytes};",
+            f"const int32 slot = mine % {WARP};",
+            "const int64 item = start + mine;",
+        ]
+        for array, name in self.names.items():
+            declaration, pointers[array] = self._reach(array, name)
+            if array.space == "private":
+                yield declaration
+            elif declaration:
+                of_item.append(declaration)
+        yield f"const int64 unfinished = a.count - start, room = {WARP} * rounds;"
+        yield "const int32 pool = unfinished < room ? unfinished : room;"
+        yield "const bool present = true;"
+        writer = CudaBodyWriter(pointers, self.crew_barrier, "{}", self.polls)
+        yield from refilling.pool_lines(plan, writer, of_item, bool(self.polls))
+
+    def _deliver(self) -> Iterator[str]:
         for array in self.kernel.outputs:
             if fold := self.folds.get(array):
                 staged = self._is_staged(array)

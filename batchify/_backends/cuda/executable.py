@@ -26,6 +26,7 @@ from batchify._backends.cuda.folding import (
 )
 from batchify._backends.cuda.planner import Plan
 from batchify._backends.cuda.polling import poll_lines
+from batchify._backends.cuda.refilling import RefillingPlan, with_refilling
 from batchify._backends.executable import CannotFuseError, Folded, require_small_items
 from batchify._config import config
 from batchify._devices import Array
@@ -59,6 +60,7 @@ class _Loaded(NamedTuple):
     overflow_bytes: int
     second_step: SecondStep | None
     polls: bool
+    refilling_threads: int  # Of a block, if the kernel sizes its pools by the grid.
 
 
 class CudaExecutable:
@@ -139,6 +141,11 @@ class CudaExecutable:
                     copies.append(array := device.copy(array))
                 fields.append(address(array))
         blocks = min(ceil_div(count, loaded.block_items), loaded.max_blocks)
+        if (
+            loaded.refilling_threads
+        ):  # Pools grow only once the card is full twice over.
+            unpooled = ceil_div(count, loaded.refilling_threads)
+            blocks = max(blocks, min(unpooled, 2 * loaded.kernel.resident_blocks))
         overflow = flags_address = 0
         if loaded.overflow_bytes:
             if loaded.second_step:
@@ -175,6 +182,8 @@ class CudaExecutable:
             plan = self._choose_plan(limit)
             if self._folded:
                 plan = folding_plan(plan, self._folded, limit)
+            else:
+                plan = with_refilling(plan, limit)
             self._plans[limit] = plan
         return self._plans[limit]
 
@@ -213,6 +222,7 @@ class CudaExecutable:
             if isinstance(plan, FoldingPlan)
             else None,
             bool(poll_lines(plan)),
+            mapping.block_threads if isinstance(plan, RefillingPlan) else 0,
         )
         self._loaded[device, *on_host] = loaded
         return loaded

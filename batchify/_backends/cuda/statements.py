@@ -52,6 +52,10 @@ class CudaBodyWriter(BodyWriter):
     def name(self, op: Op) -> str:
         return "member" if op.name == "member" else super().name(op)
 
+    def rename(self, names: Mapping[Op, str]) -> None:
+        """From here on, these values are read from the surrounding code's variables."""
+        self._names |= names
+
     def lines(self, body: Sequence[Statement]) -> Iterator[str]:
         self._vectors |= find_vectors(body, self._widths)
         return super().lines(body)

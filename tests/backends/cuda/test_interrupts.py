@@ -101,6 +101,22 @@ def test_an_endless_item(queued, force, team_size, reduce):
     assert (to_numpy(result if reduce else result.arrays) == np.eye(4) / 4).all()
 
 
+@cuda_source
+def test_an_endless_item_among_threads_that_are_refilled(queued):
+    def halve(x):
+        return while_loop(lambda x: x > 1, lambda x: x / 2, x, max_steps=MANY)
+
+    function, ordinary = queued.batched(halve), np.full(700, 2.0**40)
+    assert (
+        "__ballot_sync"
+        in function.explain(Batched.from_arrays(ordinary), device="cuda").source
+    )
+    function(queued.wrap(ordinary))
+    with ctrl_c(after=0.1):
+        function(queued.wrap(np.where(np.arange(700) % 300, ordinary, np.inf)))
+    assert (to_numpy(function(queued.wrap(ordinary)).arrays) == 1).all()
+
+
 def test_only_a_long_loop_that_is_waited_for_polls():
     def source(f, **options):
         batch = Batched.from_list([np.eye(4)])

@@ -7,6 +7,7 @@ import pytest
 
 from batchify import Batched, batched
 from batchify._backends.cuda import nvrtc
+from benchmarks import derivatives, uneven
 from benchmarks.workloads import WORKLOADS
 from tests.backends.cuda.test_interrupts import normalise
 from tests.kernel.programs import PROGRAMS, maker
@@ -62,6 +63,23 @@ def test_large_items_hardly_spill(name, n):
     # Here one thread that spills beats any number of threads, by a fifth on an H100.
     allowed = 1024 if (name, n) == ("kalman_cov", 10) else 256
     assert local_bytes(workload_source(name, n, "float32"), "sm_90") <= allowed
+
+
+@pytest.mark.parametrize("workload", uneven.WORKLOADS, ids=lambda w: w.f.__name__)
+def test_uneven_loops_never_spill(workload):
+    arguments = map(Batched.from_arrays, workload.make(np.random.default_rng(0), 2))
+    source = batched(workload.f).explain(*arguments, device="cuda").source
+    assert local_bytes(source, "sm_90") == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", derivatives.WORKLOADS)
+def test_derivatives_hardly_spill(name):
+    """CUDA's own sine takes 40 bytes. A filter's gradient outgrows the registers."""
+    workload = derivatives.WORKLOADS[name]
+    arguments = map(Batched.from_arrays, workload.make(np.random.default_rng(0), 2))
+    plan = batched(workload.derivative(workload.f)).explain(*arguments, device="cuda")
+    assert local_bytes(plan.source, "sm_90") <= (1024 if "kalman" in name else 64)
 
 
 def test_spills_are_noticed(force):

@@ -31,6 +31,11 @@ inline unsigned __match_any_sync(unsigned mask, unsigned long long word) {
 inline int __all_sync(unsigned mask, int predicate) {
   return __match_any_sync(mask, !!predicate) == mask && predicate;
 }
+inline unsigned __ballot_sync(unsigned mask, int predicate) {
+  const unsigned peers = __match_any_sync(mask, !!predicate);
+  return predicate ? peers : mask & ~peers;
+}
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 template <class T> T __shfl_sync(unsigned mask, T value, int lane) {
   unsigned long long word = 0;
   __builtin_memcpy(&word, &value, sizeof value);
