@@ -41,3 +41,9 @@ SCALAR_OPS: dict[str, ScalarOp] = {
     ),
     **_each("arctan2 hypot copysign nextafter", ScalarOp(2, "f")),
 }
+
+# Those that take dozens of instructions on floats.
+ELEMENTARY_FUNCTIONS = frozenset(
+    {"power", *(name for name, op in SCALAR_OPS.items() if op.kinds in ("f", "fc"))}
+    - {"divide", "sqrt", "floor", "ceil", "trunc", "rint", "copysign", "nextafter"}
+)

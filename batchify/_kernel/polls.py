@@ -9,7 +9,7 @@ advance by whatever holds them.
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from batchify._ir import SCALAR_OPS
+from batchify._ir.scalar_ops import ELEMENTARY_FUNCTIONS
 from batchify._kernel.builder import bounds
 from batchify._kernel.ir import Break, If, Loop, Op, Statement
 
@@ -21,11 +21,9 @@ GPU_FUEL = 1 << 17
 # makes polls hardly more frequent.
 _SMALL_PART = 32
 
-# An elementary function is dozens of instructions.
 _COSTS_FOR_FLOATS = {
-    **{name: 32 for name, op in SCALAR_OPS.items() if op.kinds in ("f", "fc")},
+    **dict.fromkeys(ELEMENTARY_FUNCTIONS, 32),
     **dict.fromkeys(("sqrt", "divide"), 4),
-    "power": 32,
 }
 # If the exponents are far apart, C's fmod divides bit by bit, for microseconds.
 _CALLS_FMOD = "fmod", "remainder", "floor_divide"

@@ -3,11 +3,12 @@
 import math
 
 from batchify._ir import SCALAR_OPS, VIEW_OPS, Graph, Node, known_steps, live_nodes
+from batchify._ir.scalar_ops import ELEMENTARY_FUNCTIONS
 
 _REARRANGING = frozenset({"real", "imag", "complex"})
 # Testing whether any item takes a branch, and guessing wrong, costs about this much.
 _STEPS_OF_A_BRANCH = 32
-_STEPS_OF_A_LIBM_CALL = 20
+_STEPS_OF_AN_ELEMENTARY_FUNCTION = 20
 _STEPS_OF_A_SCATTER = 12  # The items of a vector take turns.
 # Small factorisations wait for divisions and square roots, or iterate.
 _STEPS_PER_FLOP = {
@@ -45,9 +46,10 @@ def steps_of(node: Node) -> float:
     if node.op in _STEPS_PER_FLOP:
         return _STEPS_PER_FLOP[node.op] * flops_of(node)
     size = node.inputs[1].size if node.op == "update" else node.outputs[0].size
-    is_libm = node.op in SCALAR_OPS and SCALAR_OPS[node.op].kinds in ("f", "fc")
-    is_slow = (is_libm and node.op not in ("divide", "sqrt")) or node.op == "power"
-    return max(size, flops_of(node)) * (_STEPS_OF_A_LIBM_CALL if is_slow else 1)
+    is_slow = node.op in ELEMENTARY_FUNCTIONS
+    return max(size, flops_of(node)) * (
+        _STEPS_OF_AN_ELEMENTARY_FUNCTION if is_slow else 1
+    )
 
 
 def flops_of(node: Node) -> float:

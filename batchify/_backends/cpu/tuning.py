@@ -14,12 +14,14 @@ from batchify._backends.cpu.target import Target
 from batchify._backends.cpu.usage import (
     count_steps,
     ends_early,
+    executions,
     longest_chain,
     outside_branches,
 )
 from batchify._ir import Graph, Node, Value, real_dtype
+from batchify._ir.scalar_ops import ELEMENTARY_FUNCTIONS
 from batchify._kernel import Schedule, lower
-from batchify._kernel.ir import Loop, Statement
+from batchify._kernel.ir import Loop, Op, Statement
 
 # Longer straight code spills so much that it loses to loops, by half at 8 by 8.
 _UNROLL_LIMIT = 130
@@ -32,8 +34,11 @@ _MOST_ELEMENTS_AROUND_BRANCH = 32
 _MOST_LANES = 32
 _SHORT_STEP = 40  # The values of such a loop fit in 32 registers four times over.
 
-_TRANSPOSE_STEPS = 8  # For one vector, on its way in or out.
+# For one vector, on its way in or out. It moves 16 bytes at a time, so a wide one costs
+# more, and its jumps from item to item also slow the fetches from memory.
+_TRANSPOSE_STEPS, _WIDE_TRANSPOSE_STEPS = 8, 14
 _CALL_STEPS = 20
+_ELEMENTARY_STEPS = 20
 _STEPS_PER_CYCLE = 2.5
 _CACHED_BYTES = 256 << 10  # What a core keeps in its second-level cache.
 _LARGEST_TILE_SCRATCH = 4 << 20
@@ -44,7 +49,7 @@ def plan(graph: Graph, target: Target) -> Placement:
     values = graph.values()
     lanes = target.vector_bytes // _main_itemsize(values)
     across = _across_items(graph, target, lanes)
-    work, moves = count_steps(across.kernel.body), _transpose_steps(across)
+    work, moves = count_steps(across.kernel.body), _transpose_steps(across, target)
     cached = across.scratch_bytes <= _CACHED_BYTES
     fits = across.scratch_bytes <= _LARGEST_TILE_SCRATCH
     # Rows leave more lanes idle, so they need transposes or memory to save.
@@ -53,7 +58,9 @@ def plan(graph: Graph, target: Target) -> Placement:
         along, steps = _along_rows(graph, target, lanes)
         # Across items, scratch memory is `lanes` times larger, and slower for it.
         slowness = 1.1 + 0.08 * min(3, across.scratch_bytes / _CACHED_BYTES)
-        if not fits or steps * lanes < slowness * (work + moves):
+        steps += _elementary_steps(along)
+        tile_steps = work + moves + _elementary_steps(across)
+        if not fits or steps * lanes < slowness * tile_steps:
             return along
     if cached and not _would_spill_around_branch(across):
         registers = _registers_per_value(across.kernel.body, work, target)
@@ -96,14 +103,24 @@ def _is_fixed_update(node: Node) -> bool:
     return node.op == "update" and len(node.inputs) == 2
 
 
-def _transpose_steps(placement: Placement) -> int:
+def _transpose_steps(placement: Placement, target: Target) -> int:
+    each = _WIDE_TRANSPOSE_STEPS if target.vector_bytes == 64 else _TRANSPOSE_STEPS
     steps = 0
     for array, place in placement.places.items():
         if place is Place.STREAMED:
             steps += 2 * placement.lanes * placement.uses[array]
         elif array.space in ("input", "output"):
-            steps += _TRANSPOSE_STEPS * min(array.size, 4 * placement.uses[array])
+            steps += each * min(array.size, 4 * placement.uses[array])
     return steps
+
+
+def _elementary_steps(placement: Placement) -> int:
+    """What `count_steps` leaves out: it takes a sine for one step."""
+    return _ELEMENTARY_STEPS * sum(
+        times
+        for statement, times in executions(placement.kernel.body)
+        if isinstance(statement, Op) and statement.name in ELEMENTARY_FUNCTIONS
+    )
 
 
 def _along_rows(graph: Graph, target: Target, lanes: int) -> tuple[Placement, float]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from batchify._backends.cuda.banks import Access
 from batchify._backends.cuda.mapping import WARP
 from batchify._backends.cuda.vectors import find_vectors
-from batchify._ir import SCALAR_OPS
+from batchify._ir.scalar_ops import ELEMENTARY_FUNCTIONS
 from batchify._kernel import Kernel
 from batchify._kernel.builder import bounds
 from batchify._kernel.ir import Array, Break, If, Index, Loop, Op, Statement, Store
@@ -20,7 +20,7 @@ ASSUMED_STEPS = 8  # Of a loop that ends when it has converged.
 _LOOP_OVERHEAD = 10
 # Every other operation is one instruction, at half the rate in double precision.
 _INSTRUCTIONS = {
-    **{name: 25 for name, op in SCALAR_OPS.items() if op.kinds in ("f", "fc")},
+    **dict.fromkeys(ELEMENTARY_FUNCTIONS, 25),
     **dict.fromkeys(("sqrt", "divide"), 10),
     **dict.fromkeys(("negative", "absolute"), 0),
 }
