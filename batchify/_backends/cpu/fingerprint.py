@@ -14,7 +14,7 @@ from pathlib import Path
 from batchify._config import IMPORTED_AT
 from batchify._ir import Graph, graph_key
 
-_GENERATOR_FOLDERS = "_ir", "_kernel", "_backends/cpu"
+_GENERATOR_FOLDERS = "_ir", "_transforms", "_kernel", "_backends/cpu"
 
 
 def fingerprint(graph: Graph) -> str:

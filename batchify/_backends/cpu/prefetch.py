@@ -1,7 +1,8 @@
-"""Plans to fetch a later tile from memory evenly while this one is being computed.
+"""Helps the processor to fetch a tile's operands from memory in time.
 
 A tile reads its inputs in bursts and then leaves memory idle. The processor's own
-prefetchers do not look far enough ahead to fill that gap.
+prefetchers do not look far enough ahead to fill that gap, so a later tile is fetched
+evenly while this one is being computed.
 """
 
 import math
@@ -9,9 +10,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from batchify._backends.cpu.operands import item_in
 from batchify._backends.cpu.placement import CACHE_LINE, Place, Placement
 from batchify._backends.cpu.target import Target
 from batchify._backends.cpu.usage import count_steps, outside_branches, typical_steps
+from batchify._backends.cpu.writer import Reg
 from batchify._ir import ceil_div, round_up
 from batchify._kernel.ir import Array, Loop, Statement
 
@@ -22,6 +25,8 @@ _LARGEST_TILE = 256 << 10  # More would leave the cache again before it is used.
 # Zen 4 follows several streams of such bursts by itself, and is slowed by our help.
 _SHORT_BURST = 1 << 10
 _BURST = 4 * CACHE_LINE
+_CACHED_BATCH_BYTES = 16 << 20  # So much of a batch may still be in the last cache.
+_MOST_READ_AHEAD = 32  # Inputs. Each takes a loop of its own.
 
 
 class Prefetch(NamedTuple):
@@ -70,6 +75,29 @@ def plan_prefetches(placement: Placement, target: Target) -> Prefetches:
                 del waiting[0]
                 done = 0
     return plan
+
+
+def write_read_ahead(placement: Placement, table: str, first: Reg) -> None:
+    """Reads a byte of each cache line of a tile's inputs, from first to last.
+
+    The transposes jump to and fro between items, which the processor's prefetchers do
+    not recognise as a stream. These reads they do. They save a Kalman step a fifth of
+    its time if the data come from memory, but cost a tenth if not, so the first items
+    of a batch go without.
+    """
+    code, kernel, lanes = first.code, placement.kernel, placement.lanes
+    wanted = {
+        position: array.nbytes * lanes
+        for position, array in enumerate(kernel.inputs)
+        if array in placement.buffers and 2 * placement.uses[array] >= array.size
+    }
+    if not any(wanted.values()) or len(wanted) > _MOST_READ_AHEAD:
+        return
+    with code.when(first > _CACHED_BATCH_BYTES * lanes // sum(wanted.values())):
+        for position, size in wanted.items():
+            start = item_in(code, table, position, first)
+            with code.loop(0, size, CACHE_LINE) as offset:
+                code.define(f"load volatile i8, ptr {code.offset(start, offset)}")
 
 
 def _sites(

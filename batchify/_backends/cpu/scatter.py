@@ -11,16 +11,54 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from batchify._backends.cpu.scalar_ops import OPERATIONS, across
-from batchify._backends.cpu.transposes import block_length, item_by_item
+from batchify._backends.cpu.transposes import item_by_item
 from batchify._backends.cpu.writer import DType, Function, Reg, llvm_type
 from batchify._ir import BOOL, INT64
 
 _WORD = 8  # A handle is the address of words: see `Executable`.
+_WIDEST_ADDITION = 32  # In bytes.
 
 
-def scatter(kind: str, handle: Reg, wanted: Reg, start: Reg, *values: Reg) -> None:
-    """From here on, a lane with a negative start is idle."""
-    _call(_add, kind, handle.lane(0), wanted.select(start, -1), *values)
+class _Run(NamedTuple):
+    """Numbers for adjacent elements. A lane with a negative start is idle."""
+
+    kind: str
+    handle: Reg
+    starts: Reg
+    values: Sequence[Reg]
+
+
+class Scatters:
+    """Writes the scatters of straight code, in pairs where it can.
+
+    Stencils add into neighbours, as in ``grid[i] += a; grid[i + 1] += b``. Two runs
+    that prove to lie end to end are added as one, which halves the loads and stores.
+    """
+
+    def __init__(self) -> None:
+        self._waiting: dict[str, _Run] = {}  # At most one for each target.
+
+    def add(
+        self, kind: str, handle: Reg, wanted: Reg, start: Reg, *values: Reg
+    ) -> None:
+        run = _Run(kind, handle.lane(0), wanted.select(start, -1), values)
+        earlier = self._waiting.pop(handle.name, None)
+        if earlier and len(earlier.values) == len(values):
+            first, second = (earlier.starts, *earlier.values), (run.starts, *values)
+            _call(_add_pair, kind, run.handle, *first, *second)
+            return
+        if earlier:
+            _write(earlier)
+        self._waiting[handle.name] = run
+
+    def flush(self) -> None:
+        """Before and after each loop or branch, and at the end."""
+        while self._waiting:
+            _write(self._waiting.popitem()[1])
+
+
+def _write(run: _Run) -> None:
+    _call(_add, run.kind, run.handle, run.starts, *run.values)
 
 
 def _call(write_body: Callable[..., None], kind: str, *arguments: Reg) -> None:
@@ -44,6 +82,16 @@ def _word(handle: Reg, number: int) -> Reg:
 
 def _pointer(address: Reg) -> str:
     return address.code.define(f"inttoptr {address} to ptr")
+
+
+def _add_pair(kind: str, handle: Reg, *runs: Reg) -> None:
+    half = len(runs) // 2
+    (starts, *first), (next_starts, *second) = runs[:half], runs[half:]
+    is_apart = next_starts.differs(starts + len(first)) | (starts < 0)
+    with _instead(~is_apart.any()):
+        _call(_add, kind, handle, starts, *first, *second)
+    _call(_add, kind, handle, starts, *first)
+    _call(_add, kind, handle, next_starts, *second)
 
 
 def _add(kind: str, handle: Reg, starts: Reg, *values: Reg) -> None:
@@ -74,8 +122,9 @@ def _add_directly(kind: str, handle: Reg, starts: Reg, values: Sequence[Reg]) ->
     idle = code.emit(f"ptrtoint ptr {spare} to i64", INT64).splat(lanes)
     own = _word(handle, 0).splat(lanes) + starts * dtype.itemsize
     addresses, blocks = (starts < 0).select(idle, own), []
+    longest = min(_WIDEST_ADDITION // dtype.itemsize, lanes)
     while values:
-        length = min(block_length(dtype, lanes), 1 << len(values).bit_length() - 1)
+        length = min(longest, 1 << len(values).bit_length() - 1)
         blocks.append(item_by_item(values[:length]))
         values = values[length:]
     for lane, parts in enumerate(zip(*blocks, strict=True)):

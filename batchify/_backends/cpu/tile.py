@@ -6,7 +6,7 @@ from batchify._backends.cpu.addresses import access
 from batchify._backends.cpu.interrupts import METER, TilePolls
 from batchify._backends.cpu.placement import Placement
 from batchify._backends.cpu.scalar_ops import OPERATIONS, across, cast
-from batchify._backends.cpu.scatter import scatter
+from batchify._backends.cpu.scatter import Scatters
 from batchify._backends.cpu.storage import Address
 from batchify._backends.cpu.stragglers import FLAGS, Stragglers, Uneven
 from batchify._backends.cpu.target import Target
@@ -15,8 +15,6 @@ from batchify._backends.cpu.writer import INT32, Module, Reg
 from batchify._ir import BOOL, INT64
 from batchify._kernel.ir import Break, If, Index, Loop, Op, Statement, Store
 from batchify._kernel.polls import Polls
-
-TILE_FUNCTION = "tile"
 
 Terms = tuple[tuple[Op, int], ...]
 
@@ -27,6 +25,7 @@ class TileWriter:
     def __init__(
         self,
         module: Module,
+        symbol: str,
         placement: Placement,
         target: Target,
         polls: Polls,
@@ -34,13 +33,14 @@ class TileWriter:
     ) -> None:
         parameters = [*TILE_PARAMETERS, f"ptr noalias {METER}"]
         parameters += [f"ptr noalias {FLAGS}"] if uneven else []
-        self._code = module.function("internal i1", TILE_FUNCTION, parameters)
+        self._code = module.function("internal i1", symbol, parameters)
         self._polls = TilePolls(self._code, polls.charges)
         self._kernel, self._lanes = placement.kernel, placement.lanes
         self._memory = TileMemory(self._code, placement, target)
         self._values: dict[Op, Reg] = {}
         self._wide: dict[Op, Reg] = {}  # Index terms, as int64.
         self._loop_exits: list[str] = []
+        self._scatters = Scatters()
         self._uneven = uneven
         self._stragglers = uneven and Stragglers(self._code, uneven, self._lanes)
 
@@ -48,6 +48,7 @@ class TileWriter:
         for statement in self._kernel.body:
             self._memory.before(statement)
             self._statement(statement)
+        self._scatters.flush()
         alarm = self._kernel.alarm
         raised = self._value(alarm) if alarm else self._code.constant(False, BOOL)
         if alarm and self._stragglers:
@@ -59,9 +60,12 @@ class TileWriter:
         for statement in body:
             self._polls.before(statement)
             self._statement(statement)
+        self._scatters.flush()
 
     def _statement(self, statement: Statement) -> None:
         code = self._code
+        if isinstance(statement, Loop | If | Break):
+            self._scatters.flush()
         match statement:
             case Op(name="scatter"):
                 self._scatter(statement)
@@ -119,7 +123,7 @@ class TileWriter:
             last = cast(Reg(self._code, "%last", INT64, 1), INT32)
             wanted &= self._code.ramp(lanes) <= last.splat(lanes)
         numbers = (self._value(x, lanes) for x in (start, *values))
-        scatter(op.value, self._value(handle), wanted, *numbers)
+        self._scatters.add(op.value, self._value(handle), wanted, *numbers)
 
     def _value(self, op: Op, lanes: int = 1) -> Reg:
         """With at least this many lanes."""

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from batchify._backends.cpu import storage
+from batchify._backends.cpu.operands import operand_in
 from batchify._backends.cpu.placement import CACHE_LINE, Place, Placement
 from batchify._backends.cpu.prefetch import Prefetch, plan_prefetches
 from batchify._backends.cpu.target import Target
@@ -19,12 +20,6 @@ TILE_PARAMETERS = (
     "ptr noalias %scratch",
     "i64 %last",
 )
-TABLE_ROW = 16
-
-
-def operand_in(code: Function, table: str, position: Reg | int) -> tuple[str, Reg]:
-    row = code.offset(table, position, TABLE_ROW)
-    return code.load_pointer(row, 0), code.load(code.offset(row, TABLE_ROW // 2), INT64)
 
 
 class TileMemory:
