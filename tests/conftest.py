@@ -14,6 +14,25 @@ from batchify._backends.cuda.choice import choose_plan  # noqa: E402
 from batchify._backends.cuda.planner import make_plan  # noqa: E402
 from tests.support import ENGINES, Engine, has_gpu, why_no_opencl  # noqa: E402
 
+# The first test whose name starts with each of these.
+OPENCL_SAMPLE = [
+    *("api/test_programs", "api/test_plan", "api/test_vmap", "kernel/"),
+    *("control/test_branches", "control/test_loops", "control/test_plain_loops"),
+    *("control/test_ragged_scan", "control/test_writes_in_place"),
+    *(
+        "derivatives/test_gathers",
+        "derivatives/test_loops",
+        "derivatives/test_programs",
+    ),
+    *("library/linalg/test_functions", "library/linalg/test_failures"),
+    *("library/masks/test_table", "library/numpy/test_table", "library/test_special"),
+    *("library/numpy/test_edge_values", "library/test_random.py", "pitfalls/test_num"),
+    *("runtime/test_failures", "runtime/test_into", "runtime/test_reduce"),
+    "differential/test_programs.py::test_random_programs[opencl-arrays",
+    "differential/test_programs.py::test_random_programs[opencl-loops",
+    "differential/test_programs.py::test_random_programs[opencl-accumulation",
+]
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -34,16 +53,18 @@ def _sample_cuda_host(items):
 
 
 def _sample_opencl(items):
-    """PoCL is as slow, so by default it runs only the first row of each file."""
-    sampled = set()
+    """PoCL is slower still, so by default it runs only the rows of `OPENCL_SAMPLE`."""
+    wanted = [f"tests/{start}" for start in OPENCL_SAMPLE]
     for item in items:
         values = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        if any(isinstance(x, Engine) and x.device == "opencl" for x in values):
-            item.add_marker(pytest.mark.opencl)
-            if item.path in sampled:
-                item.add_marker(pytest.mark.slow)
-            elif not item.get_closest_marker("slow"):
-                sampled.add(item.path)
+        if not any(isinstance(x, Engine) and x.device == "opencl" for x in values):
+            continue
+        item.add_marker(pytest.mark.opencl)
+        start = next(filter(item.nodeid.startswith, wanted), None)
+        if start and not item.get_closest_marker("slow"):
+            wanted.remove(start)
+        else:
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_runtest_setup(item):

@@ -165,8 +165,11 @@ def _pack(engine, items, layout):
         return items
     if type(items[0]) in (int, float):
         return engine.pack(items)
-    if engine.device == "opencl":  # Its arrays cannot be laid out in these ways.
-        return engine.wrap(layout(np.stack(items)))
+    if engine.device == "opencl":  # NumPy lays the memory out, and the device views it.
+        view = layout(np.stack(items))
+        whole = view if view.base is None else view.base
+        place = view.shape, view.strides, view.ctypes.data - whole.ctypes.data
+        return Batched.from_arrays(engine.array(whole.ravel("K")).with_layout(*place))
     return Batched.from_arrays(layout(engine.array(guarded(np.stack(items)))))
 
 

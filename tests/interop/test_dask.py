@@ -15,6 +15,13 @@ dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 
 
+@pytest.fixture
+def real_engine(real_engine):
+    if real_engine.device == "opencl":
+        pytest.skip("a Dask batch cannot be on OpenCL")
+    return real_engine
+
+
 @dataclass
 class Model:
     cov: np.ndarray

@@ -1,3 +1,7 @@
+// Out of range, C's conversion is undefined. These give what NumPy does on x86-64.
+#define TRUNCATE_long(x) (fabs(x) < 0x1p63f ? (long)(x) : LONG_MIN)
+#define TRUNCATE_ulong(x) ((x) >= 0 && (x) < 0x1p64f ? (ulong)(x) : (ulong)TRUNCATE_long(x))
+
 // Between a float and its bits, or those of a float16. Any device can load and store one.
 uint bits_of_float(float x) { return as_uint(x); }
 float float_from_bits(uint bits) { return as_float(bits); }

@@ -35,7 +35,7 @@ OPENCL = Dialect(
         "float64": "double",
     },
     cast="({T})",
-    truncate="convert_{T}_sat",
+    truncate="TRUNCATE_{T}",
     helper="{name}_{T}",
     float_helper="{name}_{T}",
     single_suffix="",
@@ -58,6 +58,7 @@ def emit(plan: Plan) -> str:
     return "\n".join([*lines, *_KernelWriter(plan).lines()]) + "\n"
 
 
+@functools.cache
 def emit_second_step(reduction: Reduction, dtype: np.dtype[Any]) -> str:
     """The kernel that combines the work-items' totals, for any function."""
     lines = [*_arithmetic([dtype]), *_folding(reduction, [dtype])]
@@ -70,20 +71,22 @@ def scatter_ops(plan: Plan) -> list[Op]:
 
 
 @functools.cache
+def _read(name: str) -> str:
+    return resources.files(__package__).joinpath(f"{name}.cl").read_text("ascii")
+
+
 def _header(name: str, dtype: np.dtype[Any], **words: str) -> str:
     """OpenCL C has no templates, so a header is written out for each type."""
-    text = resources.files(__package__).joinpath(f"{name}.cl").read_text("ascii")
-    return string.Template(text).substitute(words, T=OPENCL.type(dtype))
+    return string.Template(_read(name)).substitute(words, T=OPENCL.type(dtype))
 
 
 def _arithmetic(dtypes: Iterable[np.dtype[Any]]) -> Iterator[str]:
     # Products are fused with sums only where the kernel says fma.
     yield "#pragma OPENCL FP_CONTRACT OFF"
+    yield _read("conversions")
     for dtype in sorted(dtypes, key=str):
         if dtype == np.float64:
             yield "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"
-        if dtype == np.float32:
-            yield _header("conversions", dtype)
         if dtype.kind in "iuf":
             yield _header("floats" if dtype.kind == "f" else "integers", dtype)
 

@@ -91,6 +91,9 @@ class Array(pyopencl.array.Array):  # type: ignore[misc]
             raise ValueError("An array on OpenCL needs a copy to reach NumPy.")
         return np.asarray(self.get(), dtype)
 
+    def tolist(self) -> Any:
+        return self.get().tolist()
+
     def __float__(self) -> float:
         return float(self.get())
 
