@@ -75,9 +75,8 @@ def edge_values(dtype):
 
 def apply(ufunc, a, b):
     if ufunc is np.ldexp:
-        return ufunc(
-            a, np.clip(np.nan_to_num(b.real) * 13.0, -3000, 3000).astype(np.int32)
-        )
+        exponent = np.nan_to_num(b.real.astype(float))  # It leaves a bfloat16 NaN.
+        return ufunc(a, np.clip(exponent * 13.0, -3000, 3000).astype(np.int32))
     if ufunc is np.frexp and os.name == "nt":
         a = np.nan_to_num(a)  # C leaves their exponent open: 0 here, -1 on Windows.
     if ufunc is np.power and a.dtype.kind == "i":
