@@ -72,7 +72,7 @@ def real_parts(dtype: np.dtype[Any]) -> int:
 
 
 def neutral_of(kind: str, dtype: np.dtype[Any]) -> Any:
-    """What changes nothing in a ``scatter``. To add 0.0 would change a -0.0."""
+    """What changes no sum, maximum or minimum. To add 0.0 would change a -0.0."""
     if kind == "add":
         return np.negative(np.zeros((), dtype))[()]
     ends = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else None

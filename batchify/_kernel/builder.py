@@ -226,7 +226,7 @@ class KernelBuilder:
         if name in _FOLDED and all(arg.name == "constant" for arg in args):
             with np.errstate(all="ignore"):
                 return self.constant(getattr(np, name)(*(a.value for a in args)), dtype)
-        if name == "add" and dtype.kind == "f":
+        if name == "add" and dtype.kind == "f":  # x * 0 is exact, so to fuse it is too.
             for product, rest in (args, args[::-1]):
                 if product.name == "multiply" and _is_zero(product.args[1]):
                     return self.apply("fma", *product.args, rest)
@@ -238,7 +238,8 @@ class KernelBuilder:
         if name in ("multiply", "divide") and number in (1, -1):
             return x if number == 1 else self.apply("negative", x)
         if name in ("bitwise_and", "bitwise_or") and dtype == BOOL:
-            return x if number == (name == "bitwise_and") else args[1]
+            neutral = name == "bitwise_and"  # As in x & True, and x | False.
+            return x if number == neutral else args[1]
         return None
 
 

@@ -63,10 +63,15 @@ def _overflows_exp(x: Scalar) -> Scalar:
     return x > math.log(np.finfo(x.dtype).max) - 1
 
 
-def _turned(cosine_size: Scalar, sine_size: Scalar, again: Scalar, y: Scalar) -> Scalar:
-    """``(cosine_size * cos(y), sine_size * sin(y)) * again``, which overflows late."""
-    real = cosine_size * apply("cos", y) * again
-    imag = sine_size * apply("sin", y) * again
+def _from_polar(
+    cosine_size: Scalar, sine_size: Scalar, last_factor: Scalar, y: Scalar
+) -> Scalar:
+    """``(cosine_size * cos(y), sine_size * sin(y)) * last_factor``.
+
+    A size that would overflow comes as two factors, since its part may still be finite.
+    """
+    real = cosine_size * apply("cos", y) * last_factor
+    imag = sine_size * apply("sin", y) * last_factor
     on_axis = y * select(sine_size < 0, -1, y.like(1))
     return make_complex(real, select(y.equals(0), on_axis, imag))
 
@@ -75,7 +80,7 @@ def _exp(z: Scalar) -> Scalar:
     x, y = z.real, z.imag
     large = _overflows_exp(x)
     size = apply("exp", select(large, x * 0.5, x))
-    result = _turned(size, size, select(large, size, 1), y)
+    result = _from_polar(size, size, select(large, size, 1), y)
     limit = make_complex(size, select(x < 0, 0, y.like(math.nan)))
     return select(abs(x).equals(math.inf) & ~_is_finite(y), limit, result)
 
@@ -87,7 +92,7 @@ def _hyperbolic(z: Scalar, *, odd: bool) -> Scalar:
     cosh = select(large, 0.5 * root, apply("cosh", x))
     sinh = select(large, apply("copysign", 0.5 * root, x), apply("sinh", x))
     sizes = (sinh, cosh) if odd else (cosh, sinh)
-    result = _turned(*sizes, select(large, root, 1), y)
+    result = _from_polar(*sizes, select(large, root, 1), y)
     # With no angle, a part that is zero or infinite at every angle is still known.
     lost = ~_is_finite(y)
     real = select(lost & abs(x).equals(math.inf), math.inf, result.real)

@@ -29,8 +29,11 @@ def _reads(node: Node, place: int, reads: dict[Value, float]) -> float:
         source, result = node.inputs[0], node.outputs[0]
         return reads[result] * max(1, result.size / max(1, source.size))
     if node.op == "matmul":
+        # The left operand once for each column of the result, the right for each row.
         return node.outputs[0].shape[-1 - place]
-    if (node.op == "update" and place < 2) or (node.op == "scatter" and place > 2):
+    is_array_or_part = node.op == "update" and place < 2
+    is_what_is_added = node.op == "scatter" and place > 2
+    if is_array_or_part or is_what_is_added:
         return 1
     if node.op in ELEMENTWISE_OPS or node.op in ("reduce", "concatenate", "alarm"):
         return 1

@@ -24,8 +24,8 @@ from batchify._kernel.indexing import unravel
 from batchify._kernel.ir import Kernel, Op, Space, Store, walk
 from batchify._kernel.linalg import FACTORISATIONS
 from batchify._kernel.pruning import prune
+from batchify._kernel.ragged import Row
 from batchify._kernel.regions import lower_cond, lower_loop
-from batchify._kernel.rows import Row
 from batchify._kernel.scalars import Scalar, apply, make_complex, select
 from batchify._kernel.scatter import lower_scatter
 from batchify._kernel.schedule import Schedule
@@ -65,7 +65,13 @@ def lower(graph: Graph, schedule: Schedule) -> Kernel:
 
 
 class _GraphLowering:
-    """Lowers a graph or a region, writing each of `outputs` once it is known."""
+    """Lowers a graph or a region, writing each of `outputs` once it is known.
+
+    Attributes:
+        outputs_of: The outputs that each value must end up in.
+        destinations: Where a value is to be computed, if not in a new array. That saves
+            a copy.
+    """
 
     def __init__(
         self, graph: Graph, frame: Frame, outputs: Sequence[Stored] = ()
@@ -74,12 +80,12 @@ class _GraphLowering:
         self.w, self.tensors = frame.w, frame.tensors
         self.alarm: Scalar | None = None
         self.reads = reads_per_element(graph)
-        self.targets: dict[Value, list[Stored]] = {}
-        for value, target in zip(graph.outputs, outputs, strict=False):
-            self.targets.setdefault(value, []).append(target)
-        self.homes = self._find_homes()
+        self.outputs_of: dict[Value, list[Stored]] = {}
+        for value, output in zip(graph.outputs, outputs, strict=False):
+            self.outputs_of.setdefault(value, []).append(output)
+        self.destinations = self._find_destinations()
         self._joined_in_advance: set[tuple[Node, tuple[range, ...]]] = set()
-        self._house_stacked_parts()
+        self._place_stacked_parts()
 
     def run(self) -> list[Tensor]:
         for value in self.graph.inputs:
@@ -96,52 +102,54 @@ class _GraphLowering:
             self.frame.forget_dead(node)
         return [self.tensors[value] for value in self.graph.outputs]
 
-    def _find_homes(self) -> dict[Value, Stored]:
+    def _find_destinations(self) -> dict[Value, Stored]:
         """The values that are stored straight in an output."""
-        homes = {}
-        for value, targets in self.targets.items():
-            together = self.w.team_size > 1 and value.size > 1
-            if together or value.size > _LARGEST_COPIED_OUTPUT:
-                homes[value] = targets[0]
+        destinations = {}
+        for value, outputs in self.outputs_of.items():
+            is_written_by_team = self.w.team_size > 1 and value.size > 1
+            if is_written_by_team or value.size > _LARGEST_COPIED_OUTPUT:
+                destinations[value] = outputs[0]
                 # A long result gets no second copy just to blank failed items.
                 if choice := value.made_by("select"):
                     for side in choice.inputs[1:]:
                         if _is_filled_in_pieces(side) and self.reads[side] == 1:
-                            homes[side] = targets[0]
+                            destinations[side] = outputs[0]
                             break
-        return homes
+        return destinations
 
-    def _house_stacked_parts(self) -> None:
+    def _place_stacked_parts(self) -> None:
         """A loop whose rows are joined to others writes them straight into place."""
         for node in self.graph.nodes:
             if node.op != "concatenate" or node.outputs[0] not in self.reads:
                 continue
             (result,) = node.outputs
-            # A select overwrites such a home, so nothing else may read a part of it.
-            is_overwritten = result in self.homes and result not in self.targets
+            # A select overwrites that memory, so nothing else may read a part of it.
+            is_overwritten = (
+                result in self.destinations and result not in self.outputs_of
+            )
             for part, ranges in zip(node.inputs, _places_of_parts(node), strict=True):
-                is_free = part not in self.homes and part not in self.targets
+                is_free = part not in self.destinations and part not in self.outputs_of
                 is_stacked = _is_filled_in_pieces(part, ["loop"])
                 if (
                     is_stacked
                     and is_free
                     and (self.reads[part] == 1 or not is_overwritten)
                 ):
-                    self.homes[result] = self._storage(result)
-                    self.homes[part] = self.homes[result].slice(ranges)
+                    self.destinations[result] = self._storage(result)
+                    self.destinations[part] = self.destinations[result].slice(ranges)
                     self._joined_in_advance.add((node, ranges))
 
     def _storage(self, value: Value) -> Stored:
-        return self.homes.get(value) or self.frame.allocate(value)
+        return self.destinations.get(value) or self.frame.allocate(value)
 
     def _define(self, value: Value, tensor: Tensor) -> None:
         if self._is_worth_storing(value, tensor):
             stored = self._storage(value)
             self.w.write(stored, tensor)
             tensor = stored
-        for target in self.targets.get(value, ()):
-            if target is not tensor:
-                self.w.write(target, tensor)
+        for output in self.outputs_of.get(value, ()):
+            if output is not tensor:
+                self.w.write(output, tensor)
         self.tensors[value] = tensor
 
     def _is_worth_storing(self, value: Value, tensor: Tensor) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from batchify._ir import INT64, Shape
+from batchify._ir import INT64, Shape, neutral_of
 from batchify._kernel.indexing import At, Position, to_int64
 from batchify._kernel.scalars import Scalar, apply, fma, select
 from batchify._kernel.tensors import Tensor
@@ -166,9 +166,7 @@ def _extreme_position(w: Workspace, x: Tensor, kind: str) -> Tensor:
     return Tensor(w.builder, x.shape[:-1], dtype, read, (x,), steps=steps, sums=True)
 
 
-def _identity(kind: str, dtype: np.dtype[Any]) -> float:
+def _identity(kind: str, dtype: np.dtype[Any]) -> Any:
     if kind not in ("max", "min"):
         return kind in ("prod", "all")
-    if dtype.kind == "f":
-        return -math.inf if kind == "max" else math.inf
-    return np.iinfo(dtype).min if kind == "max" else np.iinfo(dtype).max
+    return neutral_of("maximum" if kind == "max" else "minimum", dtype)

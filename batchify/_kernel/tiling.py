@@ -47,7 +47,9 @@ def pad(dense: Layout, itemsize: int, skew: int) -> Layout:
     vectors = ceil_div(columns, vector)
     if rows <= ROWS_PER_BAND:
         return Layout(rows, columns, vectors * vector)
-    return Layout(rows, columns, (vectors | (not skew)) * vector, skew * vector)
+    if not skew and vectors % 2 == 0:  # An odd length spreads the rows without a shift.
+        vectors += 1
+    return Layout(rows, columns, vectors * vector, skew * vector)
 
 
 @functools.lru_cache(maxsize=1024)

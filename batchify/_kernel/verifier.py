@@ -16,6 +16,7 @@ from batchify._kernel.ir import (
     walk,
 )
 
+# How many leading operands, flags and addresses, need not have the others' dtype.
 _UNTYPED_ARGS = {"select": 1, "peek": 2, "poke": 2, "scatter": 3}
 
 
@@ -45,7 +46,7 @@ def _verify_body(body: Sequence[Statement], outer: set[Op]) -> None:
         elif isinstance(statement, If):
             waits = any(isinstance(inner, Barrier) for inner in walk(statement.body))
             _require(
-                statement.together or not waits, "a barrier that some team_size skip"
+                statement.together or not waits, "a barrier that some threads skip"
             )
             _verify_body(statement.body, visible)
 

@@ -200,6 +200,7 @@ class Workspace:
         """``target[...] = source``, for all threads to see afterwards."""
         if not source.size:
             return
+        # As a stack of matrices, whatever its rank.
         shape = (1, 1, *(length for length in source.shape if length > 1))
         slack = target.slack
         target, source = target.reshape(shape), source.reshape(shape)
@@ -236,15 +237,16 @@ class Workspace:
         if source.sums:
             rows, columns, _ = tile_product(layers, m, n, itemsize, self.team_size)
         else:
-            rows, columns = (
-                1,
-                min(n, vector_length(itemsize), ceil_div(source.size, self.team_size)),
-            )
-            columns = 1 << columns.bit_length() - 1
+            share = ceil_div(source.size, self.team_size)
+            widest = min(n, vector_length(itemsize), share)
+            rows, columns = 1, 1 << widest.bit_length() - 1  # A power of two.
         down, across = ceil_div(m, rows), ceil_div(n, columns)
-        # Threads deal out a row's vectors in turn if that fills the gap between bands.
-        run = math.gcd(columns, vector_length(itemsize))
-        run = run if across <= self.schedule.skew else columns
+        # A thread's columns come in runs. Usually it has one: with two threads across
+        # and vectors of two, they take columns 0-3 and 4-7. If the layout shifts its
+        # bands of rows by enough, they take turns instead, as 0 1 4 5 and 2 3 6 7. One
+        # access of the warp then covers adjacent vectors, which lie in different banks.
+        takes_turns = across <= self.schedule.skew
+        run = math.gcd(columns, vector_length(itemsize)) if takes_turns else columns
         for task, own in self.shares(layers * down * across):
             layer, tile = divide(self.builder, task, down * across)
             i, j = (

@@ -116,7 +116,10 @@ class Conditions:
     def to_compute(
         self, nodes: Sequence[Node], outputs: Iterable[Value]
     ) -> dict[Node, Condition]:
-        """For each live node, last first: other items may skip it, and take zeros."""
+        """For each live node, last first, the condition under which an item needs it.
+
+        Other items may skip the node, and take zeros for its results.
+        """
         needs: dict[Value, Condition] = dict.fromkeys(outputs, ())
         found = {}
         for node in reversed(nodes):
@@ -157,9 +160,11 @@ class Conditions:
                 yield x, () if reads_rows and x.type == INDEX_TYPE else need
 
     def _guards(self, node: Node) -> list[tuple[Value, bool]] | None:
-        """For a node that may fail or never end: operands' truths without which not.
+        """The flags that must have these truths for a node to fail, add or never end.
 
-        Those operands must be right for every item. The others may then be anything.
+        For ``check(c & bad)`` that is its operand. Those flags must be right for every
+        item, and the node's other operands only where they hold. None for a node that
+        can do none of the three.
         """
         if not has_effect(node) and not (node.regions and may_not_end(node)):
             return None

@@ -38,7 +38,7 @@ def as_range(table: NDArray[Any] | None) -> range | None:
     return range(start, start + len(table) * stride, stride) if is_even else None
 
 
-def increment(body: Graph, position: int) -> NDArray[Any] | None:
+def constant_stride(body: Graph, position: int) -> NDArray[Any] | None:
     """The constant that each step adds to the state at `position`, as in ``k += 1``."""
     counter, total = body.inputs[position], body.outputs[position].made_by("add")
     if counter.type != INDEX_TYPE or total is None or counter not in total.inputs:

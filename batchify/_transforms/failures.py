@@ -173,7 +173,8 @@ class _StatusTracker(Rewriter):
 
     def _visit_regions(self, node: Node, operands: list[Value]) -> list[Value]:
         """Add two results after any state: a status, and whether all items failed."""
-        first, at, outer = leading(node, operands), carried(node), self._history
+        first, outer = leading(node, operands), self._history
+        at = carried(node)  # Where the two go. It is 0 for a ``cond``, but not a loop.
         first[0] = self._unless_failed(node, first[0])
         failed, all_failed = self._has_failed(), self._all_have_failed()
         if at:

@@ -50,6 +50,7 @@ def _alone(part: Value) -> _Run:
 
 
 def _extended(run: _Run, following: _Run, axis: int) -> _Run | None:
+    """Both as one run, if `following` continues it evenly along one axis."""
     if run.base is not following.base:
         return None
     pairs = list(zip(run.ranges, following.ranges, strict=True))

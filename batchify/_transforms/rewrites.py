@@ -42,10 +42,12 @@ def _inside(value: Value, op: str, position: int = 0) -> Value | None:
 
 
 def _core(value: Value) -> Value:
+    """What it is a broadcast of, or else itself."""
     return _inside(value, "broadcast") or value
 
 
 def _padded_core(out: Emitter, value: Value) -> Value:
+    """With leading axes of length 1, so that it has the rank of `value`."""
     core = _core(value)
     return out.emit("reshape", core, shape=(1,) * (value.ndim - core.ndim) + core.shape)
 
@@ -276,6 +278,7 @@ def _divide(out: Emitter, a: Value, b: Value) -> Value | None:
     divisor = _number(out, b)
     if a.dtype.kind == "c" or divisor is None:
         return None
+    # Only for a power of two is the product with the reciprocal the same number.
     fraction, exponent = math.frexp(divisor)
     if abs(fraction) != 0.5 or abs(exponent) > 100:
         return None

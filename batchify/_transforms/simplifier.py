@@ -32,7 +32,7 @@ from batchify._ir import (
 from batchify._transforms.constants import compact, fold
 from batchify._transforms.counters import (
     as_range,
-    increment,
+    constant_stride,
     lies_within,
     position_at,
     positions_taken,
@@ -122,7 +122,7 @@ class _Simplifier:
         """Where a loop steps along `x`, the row may need no array behind it."""
         depth = self._depths.get(index, 0)
         step, steps = self.scopes[depth].step, self.scopes[depth].steps
-        positions = step and steps > 1 and positions_taken(index, step, steps)
+        positions = positions_taken(index, step, steps) if step and steps > 1 else None
         if step and positions and lies_within(positions, x.shape[0]):
             index = position_at(self, step, positions)  # Its simplest form.
             if numbers := as_range(self.known.get(x)):
@@ -234,7 +234,7 @@ class _Simplifier:
         ]
         # A counter follows from the step, which all items share and which has bounds.
         for i in range(1, count):
-            stride = increment(body, i)
+            stride = constant_stride(body, i)
             if (
                 stride is not None
                 and not operands[i].batched

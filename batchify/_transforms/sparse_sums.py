@@ -149,7 +149,8 @@ class _Total:
             outputs = [copies[x] for x in body.outputs[:count]]
             last = term._replace(value=outputs[position].value)
             left = self._add(last, state[position].value)
-            if [x[1:] for x in left] != [term[1:]]:  # A step does more than add to it.
+            # Unless the state passes through once, unmoved, a step does more than add.
+            if [(x.place, x.flag) for x in left] != [(term.place, term.flag)]:
                 raise _DenseError
             again = g.finish(outputs)
         emit_like(g.append, loop, loop.inputs[:count], [again])

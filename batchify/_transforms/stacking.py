@@ -119,7 +119,10 @@ def _trace_uses(body: Graph, position: int, steps: int) -> _Filled | None:
 
 
 def _locate(shape: Shape, path: Path, positions: range) -> _Access | None:
-    """Moves the first gather of `path` to its front, if the views before it allow."""
+    """Moves the first gather of `path` to its front, if the views before it allow.
+
+    So ``x.T[k][1:]`` becomes row ``k`` along axis 1 of ``x``, and ``[1:]`` within it.
+    """
     at, shapes = path.index(PathStep("gather")), [shape]
     for view in path[:at]:
         shapes.append(view.shape_after(shapes[-1]))
@@ -142,8 +145,12 @@ def _locate(shape: Shape, path: Path, positions: range) -> _Access | None:
                 return None
             axis = places.index(place)
         row = (*before[:axis], *before[axis + 1 :])
-        idle = {"slice": map(range, row), "transpose": range(len(row)), "reshape": row}
-        if rest != tuple(idle[op]):
+        identity = {
+            "slice": map(range, row),
+            "transpose": range(len(row)),
+            "reshape": row,
+        }
+        if rest != tuple(identity[op]):
             within.insert(0, PathStep(op, rest))
     return _Access(axis, positions, tuple(within))
 
