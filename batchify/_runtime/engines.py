@@ -19,6 +19,7 @@ from batchify._devices import CPU, OPENCL, Array
 from batchify._errors import TraceError
 from batchify._ir import ArrayType, Graph, holds_open_ended_loop
 from batchify._runtime.accumulators import Accumulator, Scattering, copies_pay
+from batchify._runtime.progress import is_watched
 from batchify._transforms import count_flops
 from batchify._transforms.scatters import elements_added, nodes_by_handle
 
@@ -144,6 +145,10 @@ class Engine:
         if self._replay and self._replay.peak_bytes_per_item:
             least = self.scratch_bytes(sys.maxsize) // self.scratch_bytes(1)
         return max(self._brief_count, least)
+
+    def needs_no_plan(self, count: int) -> bool:
+        """A kernel runs in blocks only so that a progress bar can move."""
+        return 0 < count <= self.brief or (0 < self.brief < count and not is_watched())
 
     def takes_long(self, count: int) -> bool:
         """Whether someone should be shown a bar even before these items are done."""

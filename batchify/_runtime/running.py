@@ -39,7 +39,7 @@ def run(program: Program, call: Call) -> Any:
         return conclude_reduction(program, call, totals)
     engine = program.engine(device)
     outputs = program.allocate(shape, device)
-    if call.is_flat and 0 < shape[0] <= engine.brief:
+    if call.is_flat and engine.needs_no_plan(shape[0]):
         inputs = program.pick_read(leaves)
         if program.prelude.outputs:
             inputs = (*inputs, *program.hoisted(call.shared))
