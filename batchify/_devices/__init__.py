@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._dlpack import imported_by
 from batchify._ir import Shape, native
 
 Array = Any  # A NumPy, CuPy or PyOpenCL array.
@@ -191,10 +192,10 @@ def _from_dlpack(obj: Any, place: str) -> Array:
     try:
         kind, number = obj.__dlpack_device__()
         if kind in _DLPACK_HOST:
-            return np.from_dlpack(obj)
+            return imported_by(np.from_dlpack, obj)
         if kind in _DLPACK_CUDA:
             with on_device(f"cuda:{number}"):  # CuPy hands over its current stream.
-                return _cupy().from_dlpack(obj)
+                return imported_by(_cupy().from_dlpack, obj)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise TypeError(
             f"{place}: this {type(obj).__name__} cannot be shared by DLPack ({error}). "

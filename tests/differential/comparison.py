@@ -8,6 +8,7 @@ Noise would swamp a half, so it gets none from a statement that is exact for hal
 sum of halves is taken in NumPy's way in some runs, and in float32 in the others.
 """
 
+import copy
 import functools
 import re
 import warnings
@@ -82,7 +83,8 @@ def _noise(seed, sign):
         wide = np.asarray(statement(*map(widened, operands)), np.result_type(total))
         return wide if isinstance(total, np.ndarray) else type(total)(wide)
 
-    shake.add_up = add_up
+    # NumPy lets ``a[:, -1] = a[1]`` read what it has just written.
+    shake.add_up, shake.assigned = add_up, copy.copy if sign > 0 else lambda x: x
     return shake
 
 
@@ -106,6 +108,7 @@ def _load(program):
     source = PRELUDE + program.source
     twin = _TWIN + source.partition("def f(s):")[2]
     twin = re.sub(r"(\w+) = (.*)  # \w+ normwise", _as_a_sum, twin)
+    twin = re.sub(r"\] = (.*)  #", r"] = shake.assigned(\1)  #", twin)
     twin = re.sub(r"  # (\w+) exact", r"; \1 = shake(\1, exact=True)", twin)
     twin = re.sub(r"  # (\w+)", r"; \1 = shake(\1)", twin)
     twin = twin.replace("np.tensordot", "tensordot")

@@ -7,8 +7,6 @@ get the same variable. Other holes take literals. NumPy decides what fits togeth
 
 import re
 
-from tests.support.halves import HALVES
-
 FLOATS = ["float32", "float64"]
 INTEGERS = ["int8", "uint8", "int16", "int32", "uint32", "int64", "int64"]
 KEYS = [":", ":", "0", "-1", "1", "1:", ":-1", "::2", "::-1", "1:3", "None"]
@@ -239,8 +237,8 @@ STATISTICS = [
     "scipy.stats.poisson.logpmf({i} % 7, abs(tame({s})))",
 ]
 TO_HALVES = [
-    *(f"np.asarray({{r}}).astype('{half}')" for half in HALVES),
-    "np.asarray({r}).astype({f}.dtype)",
+    *["np.asarray({r}).astype({f}.dtype)"] * 2,
+    "np.asarray({r}).astype(np.float16)",
     "np.full_like({f}, {s})",
     "np.nextafter({f}, {f} * {number})",
 ]

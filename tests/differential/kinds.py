@@ -32,7 +32,13 @@ def _outlines(name, **options):
 
 _MASKS = forms.MIXED + [forms.MASKED_READS, forms.MASKED_READS, forms.MASKED_WRITES] * 9
 _STATISTICS = forms.MIXED + [forms.STATISTICS] * 20
+_WITH_HALVES = [*forms.MIXED, forms.TO_HALVES, forms.TO_HALVES, forms.STATISTICS]
 _WITH_SLOPES = [*forms.MIXED, forms.MASKED_READS, forms.STATISTICS]
+
+
+def _in_half(share, half):
+    draw = _outlines(half, groups=_WITH_HALVES, floats=[half])
+    return Kind(share, draw, comparison.prepare)
 
 
 def _adding(seed):
@@ -43,6 +49,7 @@ KINDS = {
     "arrays": Kind(32, _outlines("arrays"), comparison.prepare),
     "masks": Kind(20, _outlines("masks", groups=_MASKS), comparison.prepare),
     "statistics": Kind(4, _outlines("stats", groups=_STATISTICS), comparison.prepare),
+    "float16": _in_half(9, "float16"),
     "loops": Kind(7, plain_loops.random_source, plain_loops.prepare),
     "no-source": Kind(
         3,
