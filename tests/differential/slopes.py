@@ -7,7 +7,7 @@ from tests.cases.ragged import Series
 from tests.derivatives.oracle import floats_in, inner, noise_like, value_at
 from tests.differential import forms, plain_loops
 from tests.differential.sources import load
-from tests.support.engines import items_of
+from tests.support.engines import items_of, to_numpy
 from tests.support.oracle import parts_of
 
 ITEMS = 3
@@ -120,7 +120,7 @@ def _prepare_at(f, arguments, column=list):
         if not items:
             return 0, 0
         result, ok = engine.batched(both_modes, on_error="mask")(engine.pack(items))
-        return _compare(f, items, expected, result, ok)
+        return _compare(f, items, expected, result, to_numpy(ok))
 
     return check
 
@@ -128,7 +128,7 @@ def _prepare_at(f, arguments, column=list):
 def _compare(f, items, expected, result, ok):
     """How many slopes were compared, and how many could be."""
     compared = total = 0
-    rows = zip(items, expected, items_of(result), ok.tolist(), strict=True)
+    rows = zip(items, expected, items_of(result), ok, strict=True)
     for (point, rest, direction, _, weights), found, results, ran in rows:
         values, pushed, pulled = results
         total += sum(keep.sum() for _, keep, _ in found)
