@@ -74,6 +74,11 @@ def _as_step(step: Any) -> Any:
     if step is None or step is ... or isinstance(step, slice):
         return step
     array = adopt(step, "the index")
+    if array is not None and is_opencl(array) and array.dtype == np.int8:
+        raise IndexError(
+            "The index is a PyOpenCL array of int8, as its comparisons give, so it "
+            "could be a mask or positions. For a mask, pass its .view(bool)."
+        )
     if array is None and isinstance(step, list | tuple | range):
         array = np.asarray(step, None if step else np.int64)
     elif array is None and hasattr(step, "__array__"):
@@ -82,7 +87,7 @@ def _as_step(step: Any) -> Any:
         if not isinstance(step, bool) and hasattr(step, "__index__"):
             return operator.index(step)
     elif array.ndim == 0 and array.dtype.kind in "iu":
-        return int(move(array, CPU))
+        return int(array)
     elif array.ndim > 0 and array.dtype.kind in "biu":
         return array
     found = type(step).__name__ if array is None else f"{array.dtype} values"

@@ -30,7 +30,7 @@ def test_into_another_batch_and_in_place(engine):
 
 VIEWS = {
     "itself": lambda x: (x[:40], x[:40]),
-    "transposed": lambda x: (x[:40].transpose(0, 2, 1), x[:40]),
+    "transposed": lambda x: (x[:40].transpose((0, 2, 1)), x[:40]),
     "shifted up": lambda x: (x[1:41], x[:40]),
     "shifted down": lambda x: (x[:40], x[1:41]),
     "reversed": lambda x: (x[39::-1], x[:40]),
@@ -102,13 +102,13 @@ def test_it_never_writes_through_what_is_borrowed_or_held_twice(real_engine):
     with pytest.raises(ValueError, match="out is borrowed"):
         real_engine.batched(mix).into(f(other).foo.A, bars.C)
     assert_same(other.to_list(), items, tol=0)
-    assert not (a.any() or b.any() or c.any())
+    assert not any(to_numpy(x).any() for x in (a, b, c))
 
 
 def test_an_out_that_does_not_fit(real_engine):
     f, bars = real_engine.batched(update), real_engine.pack(make_bars(4))
     for out, error, message in [
-        (bars.arrays, TypeError, "out.C is a ndarray"),
+        (bars.arrays, TypeError, "out.C is a (nda|A)rray"),
         (bars.foo, ValueError, "out holds a Foo .* but the result has a Bar"),
         (bars[:3], ValueError, r"batch shape \(3,\) .* result has \(4,\)"),
         (bars.astype("f4"), ValueError, "out.C holds float32 .* never casts"),

@@ -16,6 +16,7 @@ from batchify._backends.opencl.planner import (
     Fold,
     Plan,
 )
+from batchify._ir import round_up
 from batchify._kernel.ir import Array, Op, walk
 from batchify._transforms import Reduction, neutral
 
@@ -121,6 +122,8 @@ class _KernelWriter:
             **{array: f"out{i}" for i, array in enumerate(kernel.outputs)},
             **{array: f"{array.space}{i}" for i, array in enumerate(kernel.scratch)},
         }
+        self.call = "call." if plan.passes_call_by_value else "call->"
+        self.names |= {kernel.inputs[i]: f"{self.call}in{i}" for i in plan.packed}
 
     def lines(self) -> Iterator[str]:
         if count := len(self.plan.addresses):
@@ -129,14 +132,28 @@ class _KernelWriter:
                 buffer = f"(address) >> {BUFFER_SHIFT} == {i} ? memory{i} : {buffer}"
             offset = f"(address) & {(1 << BUFFER_SHIFT) - 1:#x}l"
             yield f"#define AT(address) (({buffer}) + ({offset}))"
+        yield from ("struct Call {", *(f"  {line}" for line in self._members()), "};")
         parameters = ",\n    ".join(self._parameters())
         signature = f"__kernel void {KERNEL_NAME}(\n    {parameters})"
         yield from block(signature, self._function())
 
+    def _members(self) -> Iterator[str]:
+        """Each is a multiple of 8 bytes, so that no compiler pads between them."""
+        yield f"long {', '.join(CALL_HEADER)};"
+        for array in self.plan.buffers.values():
+            yield f"long start_{self.names[array]}, stride_{self.names[array]};"
+        for position in self.plan.packed:
+            array = self.plan.kernel.inputs[position]
+            length = round_up(array.nbytes, 8) // array.dtype.itemsize
+            yield f"{_stored_type(array)} in{position}[{length}];"
+
     def _parameters(self) -> Iterator[str]:
-        yield "__global const long* restrict call"
+        if self.plan.passes_call_by_value:
+            yield "const struct Call call"
+        else:
+            yield "__global const struct Call* restrict call"
         yield "__global int* restrict alarm"
-        yield "__global const int* stop"
+        yield "__global const int* restrict stop"
         yield "__global const uchar* restrict tables"
         yield "__global uchar* restrict scratch"
         for array in self.plan.buffers.values():
@@ -146,15 +163,13 @@ class _KernelWriter:
 
     def _function(self) -> Iterator[str]:
         plan = self.plan
-        header = (f"{name} = call[{i}]" for i, name in enumerate(CALL_HEADER))
+        header = (f"{name} = {self.call}{name}" for name in CALL_HEADER)
         yield f"const long {', '.join(header)};"
         number = "get_global_id(1) * get_global_size(0) + get_global_id(0)"
         yield f"const long worker = {number};"
-        yield "if (worker >= workers || *stop) return;"
+        yield "if (worker >= (*stop ? 0 : workers)) return;"
         if plan.polls.charges:
             yield f"int fuel = {FUEL};"
-        for position, offset in plan.packed.items():
-            yield self._alias(plan.kernel.inputs[position], f"call + {offset // 8}")
         for array, offset in plan.tables.offsets.items():
             yield self._alias(array, f"tables + {offset}")
         if not plan.is_persistent:
@@ -179,11 +194,14 @@ class _KernelWriter:
         plan = self.plan
         if plan.is_persistent:
             yield "if (*(volatile __global const int*)stop) return;"
-        for i, array in enumerate(plan.buffers.values()):
-            at = len(CALL_HEADER) + 2 * i
-            start = f"all_{self.names[array]} + call[{at}]"
-            stride = {"input": f"call[{at + 1}]", "output": array.size}.get(array.space)
-            yield self._alias(array, f"{start} + item * {stride}" if stride else start)
+        for array in plan.buffers.values():
+            name = self.names[array]
+            start = f"all_{name} + {self.call}start_{name}"
+            if array.space == "input":
+                start += f" + item * {self.call}stride_{name}"
+            elif array.space == "output":
+                start += f" + item * {array.size}"
+            yield self._alias(array, start)
         for array in plan.private:
             yield f"{_stored_type(array)} {self.names[array]}[{array.size}];"
         polls = {

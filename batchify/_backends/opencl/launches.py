@@ -79,7 +79,7 @@ class LoadedKernel:
         stop = np.zeros(1, np.int32)
         in_place = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
         arguments = [
-            constant_buffer(queue, call),
+            bytes(call) if plan.passes_call_by_value else constant_buffer(queue, call),
             None if alarm is None else alarm.base_data,
             cl.Buffer(queue.context, in_place, hostbuf=stop),
             self._tables,

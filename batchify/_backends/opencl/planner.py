@@ -1,8 +1,8 @@
 """Lowers a graph, and gives each array of the kernel its place.
 
-Batched operands and large shared ones have a buffer each. Small shared ones travel in
-one buffer, the *call*, behind the numbers that say where the others lie. A work-item's
-own arrays are private if small, and else lie in its part of a global scratch buffer.
+Most operands have a buffer each. A struct, the *call*, says where in them they lie, and
+holds the shared inputs that are read only at fixed places. A work-item's own arrays are
+private if small, and else lie in its part of a global scratch buffer.
 """
 
 from collections import defaultdict
@@ -15,7 +15,7 @@ import numpy as np
 from batchify._backends.executable import Folded
 from batchify._ir import Graph, round_up
 from batchify._kernel import Kernel, Schedule, lower
-from batchify._kernel.ir import Array, Op, Statement, walk
+from batchify._kernel.ir import Array, Op, Statement, accesses, walk
 from batchify._kernel.memory_plan import MemoryPlan, assign_offsets, lifetimes
 from batchify._kernel.polls import CPU_FUEL, Polls, plan_polls
 from batchify._transforms import Reduction
@@ -26,7 +26,9 @@ BUFFER_SHIFT = 48  # An address has its buffer's number above these bits of offs
 FUEL = CPU_FUEL
 
 _SCHEDULE = Schedule(unroll_limit=512, block=(4, 2), loop_unroll=2)
-_LARGEST_PACKED_INPUT = 4096
+_LARGEST_PACKED_INPUT = 512
+_PARAMETER_BYTES = 1024  # What every device takes.
+_FIXED_BUFFERS = 4  # The alarm, the flag to stop, the tables and the scratch memory.
 # A GPU reserves private memory for every thread that it can hold. PoCL puts that of a
 # whole work-group on one thread's stack, and crashes if it overflows.
 _LARGEST_PRIVATE_ARRAY = 2048
@@ -73,6 +75,12 @@ class Plan:
     polls: Polls
 
     @property
+    def passes_call_by_value(self) -> bool:
+        """Where it fits. PoCL vectorises no kernel that reads it from a buffer."""
+        pointers = _FIXED_BUFFERS + len(self.buffers) + len(self.addresses)
+        return self.call_bytes + 8 * pointers <= _PARAMETER_BYTES
+
+    @property
     def is_persistent(self) -> bool:
         """Whether work-items own global memory, so are few and take many items each."""
         return self.scratch.total > 0
@@ -104,10 +112,12 @@ def make_plan(graph: Graph, addresses: Collection[int], folded: Folded | None) -
         for position, array in enumerate(kernel.inputs + kernel.outputs)
         if array in used and array not in combined
     }
+    indexed = {array for array, index, _ in accesses(kernel.body) if index.terms}
     small = {
         position: array
         for position, array in operands.items()
-        if array.space == "shared" and array.nbytes <= _LARGEST_PACKED_INPUT
+        if array.space == "shared" and array not in indexed
+        if array.nbytes <= _LARGEST_PACKED_INPUT
     }
     buffers = {i: array for i, array in operands.items() if i not in small}
     call = _end_to_end(small.values(), 8 * (len(CALL_HEADER) + 2 * len(buffers)))

@@ -91,8 +91,29 @@ class Array(pyopencl.array.Array):  # type: ignore[misc]
             raise ValueError("An array on OpenCL needs a copy to reach NumPy.")
         return np.asarray(self.get(), dtype)
 
+    # PyOpenCL has no kernels for bool, which is the dtype of every `ok`.
+    def all(self, *args: Any, **kwargs: Any) -> Any:
+        return self.get().all() if self.dtype == bool else super().all(*args, **kwargs)
+
+    def any(self, *args: Any, **kwargs: Any) -> Any:
+        return self.get().any() if self.dtype == bool else super().any(*args, **kwargs)
+
+    def __invert__(self) -> Any:
+        if self.dtype == bool:
+            return upload(~self.get(), self.queue)
+        return super().__invert__()
+
     def tolist(self) -> Any:
         return self.get().tolist()
+
+    def item(self) -> Any:
+        return self.get().item()
+
+    def __format__(self, spec: str) -> str:
+        return format(self.get(), spec)
+
+    def __int__(self) -> int:
+        return int(self.get())
 
     def __float__(self) -> float:
         return float(self.get())

@@ -96,6 +96,19 @@ def test_items_and_offsets_on_the_device(own):
     assert_same(np.asarray(items), X)
 
 
+def test_masks_and_totals_act_as_numpys(opencl):
+    batch, ok = opencl.wrap(X), opencl.array([True, False, True, True])
+    assert (ok.any(), ok.all()) == (True, False)
+    assert_same(batch[~ok].to_list(), [X[1]])
+    large = opencl.array(np.arange(4.0)) > 2
+    with pytest.raises(IndexError, match=r"int8.*view\(bool\)"):
+        batch[large]
+    assert_same(batch[large.view(bool)].to_list(), [X[3]])
+    total = opencl.array(2.5)
+    assert (float(total), int(total), total.item()) == (2.5, 2, 2.5)
+    assert f"{total:.2f}" == "2.50"
+
+
 def test_records_are_refused(own):
     with pytest.raises(TypeError, match=r"records.*\.get\(\)"):
         Batched.from_arrays(own(np.zeros(3, [("a", "f4")])))

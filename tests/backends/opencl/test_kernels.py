@@ -135,6 +135,14 @@ def test_into_broadcasting_check_and_shared_arrays_on_either_side(opencl):
         assert_same(np.asarray(out), expected)
 
 
+def test_more_operands_than_a_launch_takes_by_value(opencl):
+    def f(x, flags, steps):
+        return [x * step if flags[i % 3] else x for i, step in enumerate(steps)]
+
+    shared = np.array([True, False, True]), [np.float32(i) for i in range(50)]
+    opencl.assert_matches_loop(f, Each(RNG.standard_normal(5, np.float32)), *shared)
+
+
 def test_ctrl_c_stops_the_kernel(opencl):
     f = opencl.batched(halve)
     assert f(opencl.pack([12.0])).to_list() == [0.75]
