@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchify._data.item_type import ItemType
-from batchify._devices import CPU, Array, device_of, move
+from batchify._devices import CPU, Array, device_of, is_opencl, move
 from batchify._ir import Shape, native, number_kind
 from batchify._structs import Record
 
@@ -69,6 +69,8 @@ def first_unlike(values: Iterable[Any]) -> int:
 
 
 def record_names(value: Any) -> tuple[str, ...] | None:
+    if is_opencl(value):  # It cannot be taken apart, and `adopt` says so.
+        return None
     return getattr(getattr(value, "dtype", None), "names", None)
 
 

@@ -77,12 +77,12 @@ class Engine:
         if holds_open_ended_loop(graph):
             work *= _GUESSED_WHILE_STEPS
         self._work = work
-        self._brief_count = _BRIEF_WORK // (
-            work + sum(v.nbytes for v in graph.outputs) + 1
-        )
+        output_bytes = sum(value.nbytes for value in graph.outputs)
+        self._brief_count = _BRIEF_WORK // (work + output_bytes + 1)
         self._replay = (
             self.executable if isinstance(self.executable, ReplayExecutable) else None
         )
+        # Whether the executable's scratch memory grows with the items of a run.
         self._budgets_scratch = bool(self._replay) or self.folds_itself
         self.name = "replay" if self._replay else "fused"
         limit = self._brief_count if self.on_host else sys.maxsize
@@ -90,7 +90,7 @@ class Engine:
         self.scratch_bytes_per_item = (
             self._replay.scratch_bytes(1) if self._replay else 0
         )
-        self.chunk = self._chunk(work, moved, sum(v.nbytes for v in graph.outputs))
+        self.chunk = self._chunk(work, moved, output_bytes)
         runner: Executable | Scattering = self.executable
         self._scattering, self._additions = None, []
         if uses := nodes_by_handle(graph):
@@ -119,6 +119,7 @@ class Engine:
         return (threads - 1) * nbytes * copies_pay(nbytes, size, threads, *rest)
 
     def _sharing(self, number: int, count: int) -> tuple[int, int, int]:
+        """The threads that add into a target, their additions, and room for copies."""
         assert self._scattering
         threads = 1 if self.alone else self._scattering.threads_for(count)
         room = config.memory_budget // len(self._additions)

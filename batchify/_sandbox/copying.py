@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._devices import is_opencl
 from batchify._ir import is_supported, native
 from batchify._library.random.generator import TracedGenerator
 from batchify._library.twins import Twin, owner_of, twin_for
@@ -39,6 +40,10 @@ from batchify._tracing.registry import imported
 _CACHED = type(functools.cache(len))
 _VIEWS = {type(getattr({}, name)()): name for name in ("keys", "values", "items")}
 _FIXED = {id(real): ours for real, ours in (STAND_INS | WARNING_STAND_INS).items()}
+_ON_OPENCL = impure.Reason(
+    "the function reads {}, a PyOpenCL array that is not one of its arguments",
+    "Pass it as an argument, or keep its .get() there instead.",
+)
 
 
 def make_private(value: Any, name: str, sandbox: Sandbox) -> Any:
@@ -64,6 +69,8 @@ def make_private(value: Any, name: str, sandbox: Sandbox) -> Any:
         return distribution
     if isinstance(value, np.ndarray):
         return _copy_array(value, name, sandbox)
+    if is_opencl(value):
+        return impure.Refused(name, _ON_OPENCL)
     if twin_for(type(value)):
         return twins.copy_instance(value, name, sandbox)
     if is_copyable(type(value)):

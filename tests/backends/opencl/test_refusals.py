@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from batchify import Batched, batched, config
+from batchify import Batched, TraceError, batched, config
 
 ONES = np.ones((3, 2, 2), np.float32)
 TO_OPENCL = """
@@ -98,6 +98,14 @@ def test_bad_devices_and_engines(opencl):
     huge = opencl.wrap(np.zeros(1 << 20))
     with pytest.raises(MemoryError, match="slices of the batch"):
         batched(np.add)(huge[:, None], huge)
+
+
+@pytest.mark.opencl
+def test_a_captured_array_would_go_stale(opencl):
+    bias = opencl.array(ONES[0])
+    for f in lambda a: a + bias, lambda a: a + np.asarray(bias), lambda a: bias[0] @ a:
+        with pytest.raises(TraceError, match="bias, a PyOpenCL array"):
+            batched(f)(opencl.wrap(ONES))
 
 
 @pytest.mark.opencl
