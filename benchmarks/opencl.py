@@ -5,15 +5,15 @@ for PoCL. A mean squared error with its gradient is timed beside PyOpenCL's own 
 operations on the same device. The fastest peer counts. Every result is checked first.
 """
 
-import argparse
-import tempfile
+import os
 from functools import partial
 
 import numpy as np
 import pyopencl.array as cl_array
 
-from batchify import Batched, batched, config, value_and_grad
+from batchify import Batched, batched, value_and_grad
 from benchmarks.cell import Cell
+from benchmarks.command import make_parser, print_table
 from benchmarks.contenders import LIBRARIES
 from benchmarks.devices import Cpu
 from benchmarks.timing import best_of, seconds_of
@@ -23,7 +23,6 @@ POINTS = 10_000_000
 
 
 def kalman(dtype, options):
-    """The number of items, our call, and each peer's by its name."""
     cell = Cell("kalman", 4, dtype, Cpu(), int(options.scale * KALMAN_BYTES))
     batches = [Batched.from_arrays(x).to(options.device) for x in cell.batched]
     ours = partial(batched(cell.function), *batches)
@@ -74,6 +73,7 @@ WORKLOADS = {
 
 
 def measure(steps, rounds):
+    """A workload yields the number of items and our call, then each peer's by name."""
     count, ours = next(steps)
     first = seconds_of(ours)
     names, calls = zip(*steps, strict=True)
@@ -83,23 +83,23 @@ def measure(steps, rounds):
 
 
 def main(arguments=None):
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    add, peers = parser.add_argument, ["jax", "torch", "numpy"]
+    parser, peers = make_parser(__doc__, rounds=7), ["jax", "torch", "numpy"]
+    add = parser.add_argument
     add("--device", default="opencl")
     add("--dtypes", nargs="+", default=["float32", "float64"])
     add("--peers", nargs="+", choices=peers, default=peers, help="of the Kalman step")
-    add("--scale", type=float, default=1, help="of the batch sizes")
-    add("--rounds", type=int, default=7)
     options = parser.parse_args(arguments)
+    os.environ["POCL_KERNEL_CACHE"] = "0"  # The driver's cache hides compiles.
     device = Batched.from_list([0], device=options.device).arrays.queue.device
     print(f"{device.name}, {device.platform.version}\n")
-    print("| | | Items | For each | Fastest peer | Times as fast | First call |")
-    print("|---|---|--:|--:|---|--:|--:|")
-    with tempfile.TemporaryDirectory() as config.cache_dir:
-        for name, workload in WORKLOADS.items():
-            for dtype in options.dtypes:
-                row = measure(workload(dtype, options), options.rounds)
-                print(f"| {name} | {dtype} | {' | '.join(row)} |", flush=True)
+    print_table(
+        ["Items", "For each", "Fastest peer", "Times as fast", "First call"],
+        (
+            [f"{name}, {dtype}", *measure(workload(dtype, options), options.rounds)]
+            for name, workload in WORKLOADS.items()
+            for dtype in options.dtypes
+        ),
+    )
 
 
 if __name__ == "__main__":
