@@ -34,7 +34,7 @@ class Backup:
         # Pickling may have been handed a copy of an attribute, and not the real one.
         attributes = (x for _, held in self._states for x in held.attributes.values())
         arrays = {id(x): x for x in (*parts, *attributes) if _is_array(x)}
-        self._arrays = [(x, np.array(x)) for x in arrays.values()]
+        self._arrays = [(x, _as_array(x).copy()) for x in arrays.values()]
 
     def has_changed(self) -> bool:
         return fingerprint(self.obj) != self.fingerprint
@@ -44,7 +44,7 @@ class Backup:
         if not self.has_changed():
             return
         for array, before in self._arrays:
-            now = np.asarray(array)
+            now = _as_array(array)
             is_changed = now.shape == before.shape and now.tobytes() != before.tobytes()
             if is_changed and now.flags.writeable:
                 now[...] = before
@@ -78,8 +78,17 @@ class _Unpickler(pickle.Unpickler):
 
 def _is_array(part: Any) -> bool:
     """Whether it is an ndarray, a ``bytearray`` or their like."""
-    is_constant = isinstance(part, bytes | np.generic)
-    return isinstance(part, np.ndarray) or (has_buffer(part) and not is_constant)
+    if isinstance(part, np.ndarray):
+        return True
+    # A `PickleBuffer` is the memory of an ndarray that is among the parts already.
+    is_passed_over = isinstance(part, bytes | np.generic | pickle.PickleBuffer)
+    return not is_passed_over and has_buffer(part) and memoryview(part).c_contiguous
+
+
+def _as_array(part: Any) -> Any:
+    """Other buffers count as bytes, since NumPy does not know all their formats."""
+    is_ndarray = isinstance(part, np.ndarray)
+    return np.asarray(part) if is_ndarray else np.frombuffer(part, np.uint8)
 
 
 def _is_open(part: Any) -> bool:

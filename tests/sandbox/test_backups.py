@@ -2,6 +2,7 @@
 
 import array
 import contextvars
+import ctypes
 import enum
 import weakref
 
@@ -41,6 +42,7 @@ HOLDERS = {
     "polynomial": (lambda: np.polynomial.Polynomial([1.0, 2.0]), lambda p: p.coef),
     "series": (lambda: pd.Series([1.0, 2.0]), lambda series: series),
     "buffer": (lambda: array.array("d", [0, 0]), lambda buffer: buffer),
+    "ctypes": ((ctypes.c_double * 2), lambda buffer: buffer),
     "weakref": (lambda: weakref.ref(KEPT_ALIVE), lambda reference: reference()),
     "context": (in_a_context_variable, lambda variable: variable.get()),
     "enum": (on_an_enum, lambda member: member.total),

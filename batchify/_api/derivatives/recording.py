@@ -37,7 +37,7 @@ _TAPES_FOR_EACH_THREAD = 64  # A vector of 16 items, each with several loops.
 
 
 def tape_budget() -> int:
-    """The bytes for one loop of one item."""
+    """The bytes for one loop of one item. A power of two, so that it seldom changes."""
     share = config.memory_budget // (config.threads * _TAPES_FOR_EACH_THREAD)
     return min(_LARGEST_TAPE, 1 << max(share.bit_length() - 1, 0))
 
@@ -67,6 +67,10 @@ class Recording:
     Args:
         arguments: What is differentiated.
         reaches: All else that the function can get at.
+
+    Attributes:
+        inputs: The leaves of the arguments that have derivatives.
+        outputs: Those of the result.
     """
 
     def __init__(
@@ -101,6 +105,7 @@ class Recording:
             leaves = [*self.result.leaves, *self._aux.leaves]
             positions = [each.position for each in trace.sandbox.generators]
             held = [value for leaf in (*leaves, *positions) for value in _held_by(leaf)]
+            # The graph gives the outputs, and then all else that is needed outside.
             self._held = [*map(row_value, self.outputs), *held]
             self._positions = list(map(contents_of, positions))
             (self._graph,), captured = close([trace.finish(self._held)])
@@ -117,6 +122,7 @@ class Recording:
         self.result_source = last.source if last else None
 
     def _symbolic(self, argument: Struct, symbols: Iterator[Value]) -> Any:
+        """The argument with inputs of the new graph in the place of its floats."""
         leaves = list(argument.leaves)
         for i, x in zip(argument.inexact, argument.inexact_leaves(), strict=True):
             if isinstance(x, RaggedArray):
@@ -142,7 +148,7 @@ class Recording:
             problem = error.args
         else:
             return self._inline(graph, vectors)
-        refuse(*problem)
+        refuse(*problem)  # Here, so that the user sees no chain of two errors.
 
     def _inline(self, graph: Graph, vectors: Sequence[Value]) -> list[Value]:
         can_fail = (r.holds("check") for node in graph.nodes for r in node.regions)
@@ -168,11 +174,11 @@ class Recording:
         count = len(self.result.leaves)
         self.result.leaves = leaves[:count]
         self.outputs = self.result.inexact_leaves()
-        return build(self.result.tree, leaves[:count]), build(
-            self._aux.tree, leaves[count:]
-        )
+        result = build(self.result.tree, leaves[:count])
+        return result, build(self._aux.tree, leaves[count:])
 
     def _outer(self, contents: Any) -> Any:
+        """What a value of the recorded graph became in the trace."""
         return self._outside[contents] if isinstance(contents, Value) else contents
 
     def _outer_leaf(self, leaf: Any, contents: Any) -> Any:

@@ -100,9 +100,10 @@ class Struct:
 
 
 def _conformed(x: Any, like: Any, place: str) -> Any:
+    """A leaf of a tangent or cotangent, in the dtype of the leaf it belongs to."""
     is_ragged = isinstance(like, RaggedArray)
     ours, theirs = (row_type(each).shape for each in (x, like))
-    drops_imaginary = x.dtype.kind == "c" != like.dtype.kind
+    drops_imaginary = x.dtype.kind == "c" and like.dtype.kind != "c"
     if ours != theirs or isinstance(x, RaggedArray) != is_ragged or drops_imaginary:
         refuse(
             f"{place} is {x!r}, but belongs to {_described(like)}",
