@@ -66,7 +66,7 @@ def flatten(x: Array, /, order: Any = "C") -> Array:
 @implements(np.ndarray.conj, np.ndarray.conjugate)
 def conjugate(x: Array, /) -> Array:
     if x.dtype.kind in "biuf":
-        return x
+        return +x if x._kind == "python" else x  # A bool becomes an int.
     return as_python(np.conjugate(x)) if x._kind == "python" else np.conjugate(x)
 
 

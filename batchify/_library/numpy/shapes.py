@@ -198,6 +198,8 @@ def sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
 
 def _complex_part(x: Array, name: str) -> Array:
     x = as_matrix(x)
+    if x._kind == "python" and x.dtype == bool:  # ``True.real`` is the int 1.
+        x = as_matrix(+x)
     if x.dtype.kind == "c":
         part = view_of(x, x.shape, ComplexPart(name), dtype=real_dtype(x.dtype))
     elif name == "real":
