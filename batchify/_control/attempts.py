@@ -17,8 +17,9 @@ from batchify._control.patience import Patience
 from batchify._errors import TraceError
 from batchify._ir import Source, Value
 from batchify._sandbox import effects
+from batchify._sandbox.changes import are_equal, changes_in
 from batchify._sandbox.nested import runs_through
-from batchify._sandbox.sandbox import Sandbox, are_equal
+from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.snapshot import Snapshot
 from batchify._tracing import Refusal, Trace, refuse, user_source
 from batchify._tracing.origins import user_frames
@@ -240,7 +241,7 @@ class Attempt(Trace):
         """Those of the user's frames whose control flow no hook reports."""
         for frame in itertools.islice(user_frames(outermost), most):
             code = frame.f_code
-            if id(code) not in self.sandbox.rewritten or not runs_through(code):
+            if id(code) not in self.sandbox.code.rewritten or not runs_through(code):
                 yield frame
 
     def has_changed_outside(self, before: list[Any]) -> bool:
@@ -255,7 +256,7 @@ class Attempt(Trace):
         """The same objects for as long as nothing from outside is changed."""
         parts = [
             part
-            for captured, items, attributes in self.sandbox.changes()
+            for captured, items, attributes in changes_in(self.sandbox)
             for part in (captured, *(items or ()), *attributes.values())
         ]
         return parts + Snapshot(parts, self.sandbox).values() if parts else parts

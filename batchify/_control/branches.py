@@ -25,11 +25,12 @@ from batchify._control.syntax import Rewritten
 from batchify._errors import TraceError
 from batchify._ir import InvalidGraphError, Source
 from batchify._sandbox import bytecode
+from batchify._sandbox.changes import are_equal
 from batchify._sandbox.copying import make_private
 from batchify._sandbox.functions import copy_function
 from batchify._sandbox.identity import globals_tested_with_is
 from batchify._sandbox.nested import route_nested, runs_through
-from batchify._sandbox.sandbox import Sandbox, are_equal
+from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import state
 from batchify._tracing import Mark, Refusal, refuse, user_source
@@ -78,7 +79,7 @@ class BranchingTrace(ExitingTrace):
                 self.obstacles[each.co_filename, each.co_name] = obstacle
         # The ``is`` in a generated ``__eq__`` only saves comparing the fields.
         if has_plain_is or (obstacle and code.co_name != "__eq__"):
-            self.sandbox.with_plain_is.append(code)
+            self.sandbox.code.with_plain_is.append(code)
             if "dtype" in bytecode.identity_tests(code):
                 refuse(
                     "this function compares a dtype's type with `is`",
@@ -87,10 +88,7 @@ class BranchingTrace(ExitingTrace):
                 )
         if twin is None:
             return route_nested(code)
-        self.sandbox.usages[code] = usage
-        self.sandbox.rewritten.update(
-            (id(x), usage) for x in bytecode.with_nested(twin)
-        )
+        self.sandbox.code.note_rewritten(code, twin, usage)
         return twin
 
     def enter(self, function: Callable[..., Any]) -> Any:
@@ -102,7 +100,9 @@ class BranchingTrace(ExitingTrace):
 
     def review(self) -> None:
         """Abandon an attempt whose merges the code could tell apart by identity."""
-        tests = set().union(*map(bytecode.identity_tests, self.sandbox.with_plain_is))
+        tests = set().union(
+            *map(bytecode.identity_tests, self.sandbox.code.with_plain_is)
+        )
         if "bool" in tests and self.met_python_bool and not self.lessons.keep_bools:
             self.lessons.keep_bools = True
             self.recover()
@@ -121,7 +121,7 @@ class BranchingTrace(ExitingTrace):
     ) -> Any:
         """Call a private function, and merge its paths if that can be done."""
         code = function.__code__
-        if id(code) in self.sandbox.rewritten and runs_through(code):
+        if id(code) in self.sandbox.code.rewritten and runs_through(code):
             return function(*args, **kwargs)  # It calls `merged` itself.
         site = code.co_filename, code.co_firstlineno, code.co_qualname
         run = functools.partial(function, *args, **kwargs)

@@ -18,7 +18,8 @@ from batchify._control.branches import BranchingTrace
 from batchify._control.results import split_result
 from batchify._control.syntax import rewrite
 from batchify._ir import ArrayType, Graph, Reservation, Source, Value, graph_key
-from batchify._sandbox import effects, impure, uncopied
+from batchify._sandbox import effects, impure
+from batchify._sandbox.answers import guard_queries
 from batchify._sandbox.backups import Backup
 from batchify._sandbox.identity import Identities, identities
 from batchify._sandbox.snapshot import Snapshot
@@ -86,7 +87,7 @@ class Traced:
 class _Attempt(NamedTuple):
     traced: Traced
     effects: effects.Effects
-    unproven: list[str]  # What it called that may be random.
+    maybe_random: list[str]  # What it called that may be random.
 
 
 def trace_function(f: Function, treedef: TreeDef, leaves: Sequence[Any]) -> Traced:
@@ -106,27 +107,27 @@ def _trace_for_all_items(
     """If the function changes something outside, the next item must do the same."""
     lessons, source = Lessons(), _source_of(f)
     first = _trace(f, treedef, leaves, lessons, backups)
-    changed = first.effects.caches + first.effects.serial_numbers
-    if not changed and not first.unproven:
+    changed = first.effects.once + first.effects.serial_numbers
+    if not changed and not first.maybe_random:
         return first.traced
     with contextlib.ExitStack() as if_refused:
         if_refused.callback(first.effects.undo)
         # The second item finds the caches filled, and must do what the first did.
         before = impure.global_random_state()
         second = _trace(f, treedef, leaves, lessons, backups)
-        drew = first.unproven and impure.global_random_state() != before
+        drew = first.maybe_random and impure.global_random_state() != before
         same = graph_key(first.traced.graph) == graph_key(second.traced.graph)
         if first.effects.reverse:  # A name or a setting may be part of the result.
             same = same and first.traced.result_tree == second.traced.result_tree
-        if same and not (second.effects.caches or drew):
+        if same and not (second.effects.once or drew):
             if_refused.pop_all()
             return second.traced
         second.effects.undo()
     if changed and not drew:
-        effects.refuse_change((second.effects.caches or changed)[0], source)
+        effects.refuse_change((second.effects.once or changed)[0], source)
     refuse(
         "the function gives another result each time, "
-        f"perhaps through {first.unproven[0]}",
+        f"perhaps through {first.maybe_random[0]}",
         impure.RANDOM.fix,
         source,
     )
@@ -158,7 +159,7 @@ def _trace(
         try:
             if lessons.deeper_stack:
                 sys.setrecursionlimit(_FRAMES_FOR_EACH * limit)
-            trace.sandbox.queries.callers |= _ASK_FOR_THE_USER
+            trace.sandbox.code.uncopied |= _ASK_FOR_THE_USER
             # Concrete arithmetic may lie on a path that no item takes.
             with trace, trace.sandbox.queries, np.errstate(all="ignore"):
                 return _attempt(trace, f, treedef, leaves)
@@ -234,7 +235,7 @@ def _attempt(
     kinds = tuple(kind for _, kind in found)
     compared = identities(sandbox, structs, source)
     passed_on = effects.pass_on(sandbox, statics, source)
-    uncopied.guard_queries(sandbox)
+    guard_queries(sandbox)
     if trace.reads_max_steps:
         sandbox.guards.require("{}.max_steps == {}", config, config.max_steps)
     specialised = tuple(sorted(trace.specialised))
@@ -253,4 +254,4 @@ def _attempt(
         tuple(sandbox.guards.arrays),
         trace.has_derivatives,
     )
-    return _Attempt(traced, passed_on, sandbox.unproven)
+    return _Attempt(traced, passed_on, sandbox.maybe_random)

@@ -11,6 +11,7 @@ from batchify._control.variables import forget
 from batchify._errors import TraceError
 from batchify._ir import Failure, Source, UncatchableFailure, Value
 from batchify._sandbox import bytecode
+from batchify._sandbox.changes import changes_in, put_back
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.snapshot import Snapshot
 from batchify._tracing import user_source, value_of
@@ -89,16 +90,7 @@ class ExitingTrace(DecidingTrace):
         return bool(self._target_of("raise")) or self._is_in_a_plain_try(root.frame)
 
     def expects(self, exception: type[BaseException]) -> bool:
-        return self.may_be_caught() and self.mentions(exception)
-
-    def mentions(self, *exceptions: type[BaseException]) -> bool:
-        """Whether the code names one of these, or the class that it derives from."""
-        names = {cls.__name__ for each in exceptions for cls in each.__mro__[:2]}
-        return any(
-            not names.isdisjoint(code.co_names)
-            for function in self.sandbox.codes
-            for code in bytecode.with_nested(function)
-        )
+        return self.may_be_caught() and self.sandbox.code.mentions(exception)
 
     def _is_in_a_plain_try(self, outermost: Any) -> bool:
         return any(
@@ -144,14 +136,14 @@ class ExitingTrace(DecidingTrace):
         arrays = {each: each.data for each in (*buffers_in(objects), *spoilt)}
         self.undoable_since = self.snapshot().epoch
         outer = self.outer_state()
-        changes = list(self.sandbox.changes()) if outer else []
+        changes = list(changes_in(self.sandbox)) if outer else []
         exit = Exit(jump, target, flag, objects, arrays, outer, changes)
         self.route.exits.append(exit)
 
     def resume(self, exit: Exit) -> Jump:
         """Go on with the items that wait there, and with the settings that they had."""
         is_changed = self.has_changed_outside(exit.outer_state)
-        if is_changed and not self.sandbox.put_back(exit.changes):
+        if is_changed and not put_back(exit.changes, self.sandbox):
             self.refuse_change_outside(user_source())
         return exit.resume()
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from batchify._control.syntax import Site
 from batchify._ir import Value
-from batchify._sandbox.sandbox import Change
+from batchify._sandbox.changes import Change
 from batchify._sandbox.snapshot import Snapshot
 from batchify._tracing import Changes, Mark, Scope, current_trace
 from batchify._tracing.ragged import RaggedArray

@@ -1,7 +1,8 @@
 """All that we read from bytecode, whose opcodes change with each Python.
 
 Beside checking a source text against its code, this serves only what is not rewritten:
-functions with no source, generators, and libraries that run as they are.
+functions with no source or no control flow, generators, and libraries that run as they
+are.
 """
 
 import dis
@@ -14,7 +15,7 @@ from types import CodeType, FrameType
 from typing import Any, Literal, NamedTuple
 
 SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_REMEMBERED = 512
+_CACHE_SIZE = 512
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 # Each Python brings new opcodes. Of one that is not listed, we assume the worst.
 _CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"}
@@ -24,9 +25,11 @@ _VARIABLES = {
     *("STORE_FAST_LOAD_FAST", "BINARY_SUBSCR", "BINARY_OP"),
     *("CALL", "CALL_KW", "CALL_FUNCTION_EX"),
 }
+_READS_BY_NAME = {"LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME", "LOAD_ATTR"}
+_NUMBER_TYPE = re.compile(r"(float|u?int|complex)\d+|bool_?|double|single")
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(_CACHE_SIZE)
 def _instructions(code: CodeType) -> dict[int, dis.Instruction]:
     return {step.offset: step for step in dis.get_instructions(code)}
 
@@ -43,12 +46,17 @@ def with_nested(code: CodeType) -> Iterator[CodeType]:
             yield from with_nested(constant)
 
 
+# Whether a source text is that of some code.
+
+
 def is_same(a: CodeType, b: CodeType, except_lines: set[int]) -> bool:
     """Whether both were compiled from one text, but for these lines of it."""
     if _essence(a) == _essence(b):
         return True
     may_be = bool(except_lines) and a.co_freevars == b.co_freevars
-    return may_be and _outline(a, except_lines) == _outline(b, except_lines)
+    return may_be and _operations_by_place(a, except_lines) == _operations_by_place(
+        b, except_lines
+    )
 
 
 def _essence(code: CodeType) -> Any:
@@ -60,7 +68,7 @@ def _essence(code: CodeType) -> Any:
     return code.co_code, code.co_exceptiontable, constants, names, counts
 
 
-def _outline(code: CodeType, except_lines: set[int]) -> set[Any]:
+def _operations_by_place(code: CodeType, except_lines: set[int]) -> set[Any]:
     """The operations at each place in the text, whatever their order and numbering."""
     found: set[Any] = set()
     for step in (x for nested in with_nested(code) for x in _meaningful(nested)):
@@ -77,7 +85,10 @@ def _outline(code: CodeType, except_lines: set[int]) -> set[Any]:
     return found
 
 
-@lru_cache(_REMEMBERED)
+# Which statement a frame is in.
+
+
+@lru_cache(_CACHE_SIZE)
 def _handlers(code: CodeType) -> list[tuple[range, int]]:
     entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
     return [(range(entry.start, entry.end), entry.target) for entry in entries]
@@ -87,20 +98,21 @@ def may_catch(frame: FrameType, with_counts: bool) -> bool:
     """Whether the frame is inside ``try``, or inside ``with`` if that counts."""
     code, offset = frame.f_code, frame.f_lasti
     handlers = _handlers(code)
-    for _ in handlers:  # Comprehensions and generators clean up, then pass it on.
+    # Follow the exception outwards: comprehensions and generators only clean up.
+    for _ in handlers:
         target = next((to for span, to in handlers if offset in span), None)
         if target is None:
             return False
         steps = _instructions(code)
-        if steps[target].opname == "PUSH_EXC_INFO" and (
-            with_counts or steps[target + 2].opname != "WITH_EXCEPT_START"
-        ):
-            return True
+        if steps[target].opname == "PUSH_EXC_INFO":
+            is_with = steps[target + 2].opname == "WITH_EXCEPT_START"
+            if with_counts or not is_with:
+                return True
         offset = target
     return False
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(_CACHE_SIZE)
 def _while_loops(code: CodeType) -> list[range]:
     """The lines of each ``while`` loop."""
     steps = _instructions(code)
@@ -110,6 +122,7 @@ def _while_loops(code: CodeType) -> list[range]:
             continue
         offsets = range(jump.argval, jump.offset + 1)
         body = [step for step in _meaningful(code) if step.offset in offsets]
+        # A ``for`` jumps back too, and so does the end of an ``except`` block.
         leaves_except = any(step.opname == "POP_EXCEPT" for step in body[-3:])
         if body[0].opname != "FOR_ITER" and not leaves_except:
             # The line of ``while True`` may have only a NOP, where the jump lands.
@@ -146,6 +159,9 @@ def was_raised(error: BaseException) -> bool:
         last = last.tb_next
     step = last and _instructions(last.tb_frame.f_code).get(last.tb_lasti)
     return bool(step and step.opname == "RAISE_VARARGS")
+
+
+# What ``is`` is asked about.
 
 
 class _Operand(NamedTuple):
@@ -206,7 +222,7 @@ def _compares_number_types(left: _Operand, right: _Operand) -> bool:
     return bool(is_named) and left.parts[-1] == "type"
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(_CACHE_SIZE)
 def identity_tests(code: CodeType) -> set[str]:
     """What ``is``, which no object can answer for itself, is asked about in the code.
 
@@ -230,7 +246,7 @@ def identity_tests(code: CodeType) -> set[str]:
     return found
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(_CACHE_SIZE)
 def globals_beside_is(code: CodeType) -> set[tuple[str, ...]]:
     """The names in each ``x is NAME.attribute``, whichever side they are on.
 
@@ -254,7 +270,9 @@ def globals_beside_is(code: CodeType) -> set[tuple[str, ...]]:
     return found
 
 
-_NUMBER_TYPE = re.compile(r"(float|u?int|complex)\d+|bool_?|double|single")
+# What becomes of outer variables, and of the results of calls.
+
+# It matches the steps after a read, as `only_tallies` spells them. @ is the name.
 _TALLY = re.compile(
     r"LOAD_(METHOD|ATTR):append\b"  # name.append(...)
     r"|LOAD_CONST:\d+ BINARY_OP:\+= STORE_(GLOBAL|DEREF):@"  # name += 1
@@ -275,20 +293,14 @@ def only_tallies(code: CodeType, name: str) -> bool:
     for nested in with_nested(code):
         steps = _meaningful(nested)
         for position, step in enumerate(steps):
-            reads = step.opname in (
-                "LOAD_GLOBAL",
-                "LOAD_DEREF",
-                "LOAD_NAME",
-                "LOAD_ATTR",
-            )
-            if reads and step.argval == name:
+            if step.opname in _READS_BY_NAME and step.argval == name:
                 following = steps[position + 1 : position + _LONGEST_TALLY]
                 if not _TALLY.match(" ".join(map(spell, following))):
                     return False
     return True
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(_CACHE_SIZE)
 def gives_an_answer(code: CodeType) -> bool:
     """False for a function that can only return None, and for half of a ``with``."""
     if code.co_flags & SUSPENDS or code.co_name in ("__enter__", "__exit__"):

@@ -48,13 +48,15 @@ def solver(real: Function, sandbox: Sandbox) -> StandIn:
         before = Snapshot(given, sandbox)
         reached = [x for x in before.matrices if not is_concrete(x)]
         if not reached:
-            sandbox.unproven.append(ours.name)  # A callback may be any compiled code.
+            sandbox.maybe_random.append(
+                ours.name
+            )  # A callback may be any compiled code.
             return call_concretely(real, *args, **kwargs)
         traced = [x for x in matrices_in(given) if not is_concrete(x)]
-        # To read a shared argument is to compile again for each of its values, so that
-        # is not done on the mere chance that no item has a say.
-        may_try = not (traced and any(map(_is_per_item, reached)))
-        if may_try and not any(map(_is_target, reached)) and _are_known(traced):
+        # SciPy needs the values of shared arguments, and the trace would then hold for
+        # those alone. That is not worth it if a callback may bring in an item anyway.
+        is_worth_a_try = not traced or not any(map(_is_per_item, reached))
+        if is_worth_a_try and not any(map(_is_target, reached)) and _are_known(traced):
             named = {name: _watched(value) for name, value in kwargs.items()}
             mark = current_trace().snapshot()
             try:
@@ -82,6 +84,7 @@ def _are_known(matrices: Any) -> bool:
 
 
 def _watched(callback: Any) -> Any:
+    """For SciPy to call. It raises `_DiffersError` for a result that is not known."""
     if not callable(callback) or isinstance(callback, type):
         return callback
 
@@ -98,7 +101,7 @@ def _watched(callback: Any) -> Any:
     return functools.update_wrapper(call, callback, updated=())
 
 
-def uncopied_function(real: Function) -> StandIn:
+def uncopied_function(real: Any) -> StandIn:
     """A library's function that runs as it is, unless we have a version of it."""
     stand_in = numpy_function(real)
     if package_of(real) != "scipy" or lookup(real):

@@ -26,6 +26,7 @@ _NEEDS_REAL = (
     NEEDS_REAL_ARRAY,
     *(AS_NUMBER[what][0] for what in ("int", "float", "complex")),
 )
+# Modules whose frames lie between the user's line and the function that it calls.
 _PASSING_ON = (
     *("batchify._sandbox.", "batchify._control.", "batchify._tracing.dispatch"),
     *("contextlib", "functools"),
@@ -38,11 +39,10 @@ def reworded(refusal: Refusal, root: FrameType, function: Any) -> Refusal | None
     while frame is not root and frame.f_back and not _is_users(_module_of(frame)):
         modules.append(_module_of(frame))
         frame = frame.f_back
-    entered = next((x for x in modules[::-1] if not x.startswith(_PASSING_ON)), "")
-    is_inside = entered.partition(".")[0] not in ("", "batchify", "numpy")
-    if refusal.fix == impure.RANDOM.fix or not (
-        is_inside or refusal.cause.endswith(_NEEDS_REAL)
-    ):
+    callee = next((x for x in modules[::-1] if not x.startswith(_PASSING_ON)), "")
+    is_in_a_library = callee.partition(".")[0] not in ("", "batchify", "numpy")
+    is_obscure = is_in_a_library or refusal.cause.endswith(_NEEDS_REAL)
+    if not is_obscure or refusal.fix == impure.RANDOM.fix:
         return None
     source, name = None, ""
     if frame is not root:
@@ -50,14 +50,14 @@ def reworded(refusal: Refusal, root: FrameType, function: Any) -> Refusal | None
             return None
         source = Source(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
         function, name = _value_of(call.func, frame), ast.unparse(call.func)
-    name = name if function is None else public_name(function)
+    name = name if function is None else _public_name(function)
     cause, fix = rewrite_for(name)
     if _is_supported(function):
         cause = "{name} is given a value that differs from item to item, in an argument"
         cause += " that must be the same for all"
         fix = "Pass a value that all items share."
     new = Refusal(cause.format(name=name), fix, source)
-    return None if new[:2] == refusal[:2] else new
+    return None if (new.cause, new.fix) == (refusal.cause, refusal.fix) else new
 
 
 def _module_of(frame: FrameType) -> str:
@@ -105,7 +105,7 @@ def _value_of(node: ast.expr, frame: FrameType) -> Any:
     return None
 
 
-def public_name(function: Any) -> str:
+def _public_name(function: Any) -> str:
     """Such as ``scipy.spatial.KDTree.query``. An instance goes by its class."""
     function = real_of(function)
     owner = getattr(function, "__self__", None)

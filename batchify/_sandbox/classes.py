@@ -57,7 +57,7 @@ def clone_class(cls: type, sandbox: Sandbox) -> type:
         if name == "__dataclass_fields__":
             member = {key: _private_field(f, sandbox) for key, f in member.items()}
         elif is_code or not (name.startswith("__") or name in _OF_NAMED_TUPLES):
-            if not is_code:  # The comparison above takes 1 for 1.0 and for True.
+            if not is_code:  # The guard of `members` takes 1 for 1.0 and for True.
                 sandbox.guards.entry(variables, name)
             member = sandbox.enter(member, f"{cls.__name__}.{name}")
         type.__setattr__(clone, name, member)
@@ -93,6 +93,7 @@ def _keep_relations(cls: type, clone: type, sandbox: Sandbox) -> None:
         return is_subclass or NotImplemented
 
     def subclasses(asked: Any) -> list[type]:
+        # `abc` asks each subclass in turn, but `subclass_hook` has answered for all.
         if sys._getframe(1).f_globals.get("__name__") == "abc":
             return []
         found = type.__subclasses__(sandbox.original(asked))
@@ -122,6 +123,8 @@ def _fetch_on_demand(clone: Any, sandbox: Sandbox) -> None:
 
 
 def _report_identity_tests(clone: Any, sandbox: Sandbox) -> None:
+    """A class with no ``==`` of its own is compared and hashed by identity."""
+
     def __eq__(self: Any, other: Any) -> Any:
         answer = super(clone, self).__eq__(other)
         if answer is NotImplemented and type(other) is type(self):

@@ -44,7 +44,7 @@ _FROZEN = {"rv_frozen", "multi_rv_frozen"}
 _BASES = {"rv_generic", "multi_rv_generic", *_FROZEN}
 # What a formula raises when it does not get the flat real arrays that it expects.
 _UNTRACEABLE = (TraceError, TypeError, ValueError, IndexError, AttributeError)
-_OF_RVS = ("size", "random_state")  # What that method of a frozen distribution takes.
+_OF_RVS = ("size", "random_state")  # The parameters of a frozen distribution's `rvs`.
 _FREEZE_ANOTHER = "Freeze a new distribution with the parameters that you want."
 _ADVICE = (
     "Write its formula with NumPy and scipy.special, or call it outside the batched "
@@ -202,14 +202,14 @@ class Distribution(StandIn):
         if ours := FORMULAS.get(method.__qualname__):
             return ours(self, *args, **kwargs)
         # The sandbox knows a copy by its id, so a second one must not displace it.
-        function, unproven = method.__func__, len(sandbox.unproven)
+        function, suspects = method.__func__, len(sandbox.maybe_random)
         private = sandbox.private_for(function) or copy_function(function, sandbox)
         try:
             return private(self, *args, **kwargs)
         except _UNTRACEABLE:
             refuse("SciPy computes it with code that needs real arrays", _ADVICE)
         finally:
-            del sandbox.unproven[unproven:]  # No formula has a generator of its own.
+            del sandbox.maybe_random[suspects:]  # No formula draws random numbers.
 
 
 def _is_usual(family: Any, name: str) -> bool:

@@ -1,9 +1,15 @@
 """What becomes of the changes that a function makes to objects outside it.
 
-The loop makes them once for each item, and tracing once. That gives the loop's results
-for a tally that the function never reads, and for a cache that the first item fills.
-So it does for a setting that the first item changes for good, and for a serial number
-that only goes into names. These are passed on to the real objects. All else is refused.
+The loop makes them once for each item, and tracing makes them once. For four kinds no
+item can tell, so these are passed on to the real objects. All else is refused.
+
+    a tally            ``log.append(x)`` or ``count += 1``, never read otherwise
+    a cache            ``table[key] = value`` for a new key, or in the place of None
+    a setting          ``has_warned = True``
+    a serial number    ``count += 1``, read only as in ``f"node {count}"``
+
+All but a tally are harmless only if the second item computes what the first did. The
+caller finds that out by tracing again.
 """
 
 import copy
@@ -11,7 +17,8 @@ from typing import Any, NamedTuple, NoReturn
 
 from batchify._ir import Source
 from batchify._library.twins import Twin
-from batchify._sandbox.sandbox import Change, Sandbox, changes_settings
+from batchify._sandbox.changes import Change, changes_in, serial_numbers_in
+from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import state
 from batchify._structs.state import MISSING, Namespace, State, is_cached_property
@@ -41,25 +48,26 @@ def _refuse_changed_argument(obj: object, source: Source | None) -> NoReturn:
 
 
 def require_harmless(sandbox: Sandbox) -> None:
-    for change in sandbox.changes():
-        if not _is_tally(change, sandbox) and not _only_adds(change):
-            refuse_change(_name(change), None)
+    """Refuse all but tallies and caches."""
+    for change in changes_in(sandbox):
+        if not _is_tally(change, sandbox) and not _fills_a_cache(change):
+            refuse_change(change.name, None)
 
 
 def only_fills_caches(sandbox: Sandbox) -> bool:
-    return all(map(_only_adds, sandbox.changes()))
+    return all(map(_fills_a_cache, changes_in(sandbox)))
 
 
 class Effects(NamedTuple):
     """The changes that are harmless only if the next item does what this one did.
 
     Attributes:
-        caches: The names of those that the next item must not make again.
-        serial_numbers: The names of those that it may.
+        once: The names of the caches and settings. The next item must leave them be.
+        serial_numbers: Their names. The next item may count on.
         reverse: Changes that put the settings and serial numbers back.
     """
 
-    caches: list[str]
+    once: list[str]
     serial_numbers: list[str]
     reverse: list[Change]
 
@@ -69,64 +77,61 @@ class Effects(NamedTuple):
 
 
 def pass_on(sandbox: Sandbox, arguments: set[int], source: Source | None) -> Effects:
-    """Apply the allowed changes."""
-    caches = [backup.name for backup in sandbox.backups if backup.has_changed()]
-    updates = list(sandbox.changes(serial_numbers=True))
-    effects = Effects(caches, list(map(_name, updates)), list(map(_reverse, updates)))
-    for change in updates:
+    """Make the changes to the real objects, or refuse and make none.
+
+    `arguments` has the ids of the objects that the caller passed.
+    """
+    once = [backup.name for backup in sandbox.backups if backup.has_changed()]
+    counted = list(serial_numbers_in(sandbox))
+    updates, reverse = list(counted), [change.reverse() for change in counted]
+    for change in counted:
         sandbox.guards.release(change.captured.original, change.attributes)
-    for change in list(sandbox.changes()):
+    for change in list(changes_in(sandbox)):
         original = change.captured.original
-        if id(original) in arguments and not (
-            change.items is None
-            and all(
-                is_cached_property(type(original), name) for name in change.attributes
-            )
-        ):
+        if id(original) in arguments and not _fills_cached_properties(change):
             _refuse_changed_argument(original, source)
         if is_tally := _is_tally(change, sandbox):
             sandbox.guards.release(original, change.attributes)
-        elif _only_adds(change):
-            caches.append(_name(change))
-        elif change.items is None and changes_settings(change):
-            caches.append(_name(change))
-            effects.reverse.append(_reverse(change))
+        elif _fills_a_cache(change):
+            once.append(change.name)
+        elif change.items is None and change.only_changes_settings():
+            once.append(change.name)
+            reverse.append(change.reverse())
         else:
-            refuse_change(_name(change), source)
-
-        def array(
-            x: BatchedMatrix, keep: bool = is_tally, name: str = _name(change)
-        ) -> Any:
-            if is_concrete(x):
-                return copy.copy(known_value(x))
-            return x if keep else refuse_change(name, source)
-
-        parts = sandbox.leave((change.items, change.attributes), array)
-        updates.append(Change(change.captured, *parts))
+            refuse_change(change.name, source)
+        updates.append(_in_real_objects(change, sandbox, source, is_tally=is_tally))
     for update in updates:
         _apply(update)
-    return effects
+    return Effects(once, [change.name for change in counted], reverse)
 
 
-def _reverse(change: Change) -> Change:
-    before = change.captured.pristine.attributes
-    return change._replace(
-        attributes={name: before[name] for name in change.attributes}
-    )
+def _in_real_objects(
+    change: Change, sandbox: Sandbox, source: Source | None, *, is_tally: bool
+) -> Change:
+    """Only a tally may keep a traced value, since no item reads it."""
+
+    def real(x: BatchedMatrix) -> Any:
+        if is_concrete(x):
+            return copy.copy(known_value(x))
+        return x if is_tally else refuse_change(change.name, source)
+
+    items, attributes = sandbox.leave((change.items, change.attributes), real)
+    return Change(change.captured, items, attributes)
 
 
 def _apply(change: Change) -> None:
     captured, items, attributes = change
-    original, known = captured.original, len(captured.pristine.items)
+    original, old_items = captured.original, captured.pristine.items
+    # The old elements stay, since `items` has only copies of them.
     if items is not None:
         if isinstance(original, dict):
             pairs = zip(items[::2], items[1::2], strict=True)
-            before = captured.pristine.items[1::2]
             for position, (key, value) in enumerate(pairs):
-                if position >= len(before) or type(value) is int:
+                is_new = position >= len(old_items) // 2
+                if is_new or type(value) is int:  # An old key may hold a tally.
                     original[key] = value
-        elif isinstance(original, list) and len(items) > known:
-            original.extend(items[known:])
+        elif isinstance(original, list) and len(items) > len(old_items):
+            original.extend(items[len(old_items) :])
         else:
             state.write(original, State(items, state.read(original).attributes))
     if isinstance(captured.private, Namespace):
@@ -148,27 +153,26 @@ def refuse_change(name: str, source: Source | None) -> NoReturn:
     )
 
 
-def _name(change: Change) -> str:
-    parts = change.captured.name, next(iter(change.attributes), "")
-    return ".".join(filter(None, parts))
+def _fills_cached_properties(change: Change) -> bool:
+    cls = type(change.captured.original)
+    names = change.attributes
+    return change.items is None and all(is_cached_property(cls, x) for x in names)
 
 
-def _only_adds(change: Change) -> bool:
+def _fills_a_cache(change: Change) -> bool:
     """Whether it only gives new keys or attributes a value, or replaces a None."""
-    original, before = change.captured.original, change.captured.pristine.items
-    if change.items is not None:
-        grows = isinstance(original, dict) and state.identical(
-            before, change.items[: len(before)]
-        )
-        if not grows and not (
-            len(before) == 1 == len(change.items) and before[0] is None
-        ):
+    captured, items, attributes = change
+    if items is not None:
+        before = captured.pristine.items
+        is_dict = isinstance(captured.original, dict)
+        adds_keys = is_dict and state.identical(before, items[: len(before)])
+        replaces_none = len(before) == len(items) == 1 and before[0] is None
+        if not adds_keys and not replaces_none:
             return False
-    is_globals = isinstance(change.captured.private, Namespace)
-    present = original if is_globals else state.read(original).attributes
+    present = captured.real_attributes()
     return all(
         present.get(name) is None and value is not MISSING
-        for name, value in change.attributes.items()
+        for name, value in attributes.items()
     )
 
 
@@ -177,11 +181,10 @@ def _is_tally(change: Change, sandbox: Sandbox) -> bool:
     captured = change.captured
     if isinstance(captured.private, Namespace):
         names = list(change.attributes)
-        values = [captured.pristine.attributes.get(name) for name in names]
-        if not all(type(value) is int for value in values):
+        if not all(type(captured.pristine.attributes.get(x)) is int for x in names):
             return False
-    elif change.attributes or sandbox.times_reached(captured.original) > 1:
+    elif change.attributes or sandbox.has_several_names(captured.original):
         return False
     else:
         names = [captured.name]
-    return all(name.isidentifier() and sandbox.only_tallies(name) for name in names)
+    return all(x.isidentifier() and sandbox.code.only_tallies(x) for x in names)

@@ -1,4 +1,8 @@
-"""Private copies of functions and modules, whose names resolve through the sandbox."""
+"""Private copies of functions and modules, whose names resolve through the sandbox.
+
+A copy runs with `PrivateGlobals` in the place of its module's dict. That starts empty,
+and each name that Python misses in it is entered and guarded.
+"""
 
 import builtins
 import contextlib
@@ -16,7 +20,7 @@ from batchify._sandbox.callbacks import closes_over_items, uncopied_function
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.stand_ins import StandIn
 from batchify._sandbox.warning_filters import under_errstate
-from batchify._structs.state import MISSING, Namespace
+from batchify._structs.state import MISSING, Namespace, read_items
 from batchify._tracing import (
     Function,
     call_merging,
@@ -146,15 +150,15 @@ def copy_function(original: FunctionType, sandbox: Sandbox) -> Function:
         closure = tuple(sandbox.enter(cell, name) for name, cell in cells)
         code = sandbox.prepare(original.__code__)
         copy = FunctionType(code, variables, original.__name__, closure=closure)
-        for name in ("__defaults__", "__kwdefaults__")[
-            : 1 + bool(code.co_kwonlyargcount)
-        ]:
-            defaults = getattr(original, name)
-            sandbox.guards.require(f"{{}}.{name} is {{}}", original, defaults)
-            setattr(
-                copy, name, sandbox.enter(defaults, f"a default of {copy.__name__}")
-            )
+        copy.__defaults__ = enter_defaults("__defaults__")
+        if code.co_kwonlyargcount:
+            copy.__kwdefaults__ = enter_defaults("__kwdefaults__")
         return copy
+
+    def enter_defaults(name: str) -> Any:
+        defaults = getattr(original, name)
+        sandbox.guards.require(f"{{}}.{name} is {{}}", original, defaults)
+        return sandbox.enter(defaults, f"a default of {original.__name__}")
 
     def call(*args: Any, **kwargs: Any) -> Any:
         return call_merging(private(), *args, **kwargs)
@@ -174,13 +178,10 @@ def wrapped_users_code(function: FunctionType) -> list[CellType]:
     """The cells through which a library's decorator calls the user's function."""
 
     def leads_to_user(inner: Any) -> bool:
-        return isinstance(inner, FunctionType) and (
-            is_users(inner)
-            or (
-                (inner is not function and hasattr(inner, "__wrapped__"))
-                and leads_to_user(inner.__wrapped__)
-            )
-        )
+        if not isinstance(inner, FunctionType):
+            return False
+        wrapped = None if inner is function else getattr(inner, "__wrapped__", None)
+        return is_users(inner) or leads_to_user(wrapped)
 
     return [
         cell for cell in function.__closure__ or () if leads_to_user(_content(cell))
@@ -188,10 +189,7 @@ def wrapped_users_code(function: FunctionType) -> list[CellType]:
 
 
 def _content(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
+    return next(iter(read_items(cell)), MISSING)
 
 
 def copy_decorator(original: FunctionType, sandbox: Sandbox) -> Function:

@@ -1,4 +1,8 @@
-"""The conditions under which a trace is still what the function would do."""
+"""The conditions under which a trace is still what the function would do.
+
+Each read of something outside the function adds one, such as ``globals["GAIN"] is
+value``. Every call of a batched function evaluates them all, so they must be quick.
+"""
 
 import contextlib
 import io
@@ -14,7 +18,7 @@ from numpy.typing import NDArray
 from batchify._structs import state
 from batchify._structs.state import MISSING
 
-_LARGEST_UNROLLED = 8
+_SHORT_LIST = 8  # Its elements are quicker to test one by one.
 _LAZY_IMPORT: Any = getattr(types, "LazyImportType", ())  # From Python 3.15.
 _BY_IDENTITY = (types.FunctionType, types.ModuleType, type, np.ufunc)
 
@@ -31,6 +35,7 @@ class Guards:
         self.arrays: list[NDArray[Any]] = []  # Those whose contents are guarded.
 
     def require(self, template: str, *objects: Any) -> None:
+        """Add a condition, as in ``require("{}.__code__ is {}", f, f.__code__)``."""
         names = [f"_{id(obj)}" for obj in objects]
         self._conditions[template.format(*names)] = objects
 
@@ -67,7 +72,7 @@ class Guards:
         items = state.read_items(obj)
         if type(obj) is types.CellType and items:
             self.require("{}.cell_contents is {}", obj, *items)
-        elif type(obj) is list and len(items) <= _LARGEST_UNROLLED:
+        elif type(obj) is list and len(items) <= _SHORT_LIST:
             self.require(f"len({{}}) == {len(items)}", obj)
             for position, item in enumerate(items):
                 self.require(f"{{}}[{position}] is {{}}", obj, item)
@@ -101,7 +106,7 @@ class Guards:
 
     def release(self, obj: object, keys: Collection[str]) -> None:
         """Drop the conditions on `obj`, or only those on these `keys` of it."""
-        if id(obj) in self._members:
+        if id(obj) in self._members:  # One condition has all of a class's members.
             obj, copy = self._members[id(obj)]
             self._conditions.pop(f"_{id(obj)} == _{id(copy)}", None)
             for key in keys:
@@ -109,10 +114,8 @@ class Guards:
             self.require(f"len({{}}) == {len(obj)}", obj)
             self.require("{}.items() >= {}.items()", obj, copy)
         for condition, objects in list(self._conditions.items()):
-            names = [each for each in objects if isinstance(each, str)]
-            if any(each is obj for each in objects) and (
-                not keys or any(name in keys for name in names)
-            ):
+            has_a_key = any(isinstance(x, str) and x in keys for x in objects)
+            if any(x is obj for x in objects) and (has_a_key or not keys):
                 del self._conditions[condition]
 
     def compile(self) -> Callable[[], bool]:

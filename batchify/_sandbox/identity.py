@@ -1,7 +1,7 @@
-"""Finds out which objects the function tells apart by identity.
+"""Refuses a call whose shared arguments the function would know by their identity.
 
-Two kinds of object stand for others: what a merge makes of several, and an argument,
-which is rebuilt from its leaves. Neither is the object that the loop would have.
+An argument is rebuilt from its leaves, so while tracing ``mode is AIR`` is false even
+if the caller passed ``AIR``. The trace is right for all calls but those that do.
 """
 
 import types
@@ -20,11 +20,11 @@ from batchify._tracing import BatchedMatrix, refuse
 
 
 class Identities(NamedTuple):
-    """What a call's shared arguments must not be, since the trace took them for others.
+    """What a call's shared arguments must not be.
 
     Attributes:
-        objects: Captured objects that something was compared with, by id.
-        classes: Those whose instances among the arguments were compared.
+        objects: The captured objects that an argument may have been compared with.
+        classes: Those of which no instance may be passed twice.
     """
 
     objects: dict[int, Any]
@@ -51,9 +51,9 @@ def identities(
 ) -> Identities | None:
     """`arguments` are the structs that the function was given."""
     classes = {type(x) for x in arguments if id(x) in sandbox.identified}
-    rivals = [c.private for c in sandbox.captured if type(c.private) in classes]
+    of_same_class = [c.private for c in sandbox.captured if type(c.private) in classes]
     tested = [*sandbox.compared, *globals_tested_with_is(sandbox)]
-    originals = map(sandbox.original, [*tested, *rivals])
+    originals = map(sandbox.original, [*tested, *of_same_class])
     objects = {id(original): original for original in originals}
     if not objects and not classes:
         return None
@@ -62,7 +62,7 @@ def identities(
 
 def globals_tested_with_is(sandbox: Sandbox) -> list[Any]:
     """What ``x is NAME`` or ``x is NAME.attribute`` has read in code with no source."""
-    paths = set().union(*map(globals_beside_is, sandbox.with_plain_is))
+    paths = set().union(*map(globals_beside_is, sandbox.code.with_plain_is))
     found = [
         _follow(_variable(captured, name), attributes)
         for captured in sandbox.captured

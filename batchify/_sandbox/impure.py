@@ -1,4 +1,8 @@
-"""What would give one value to all items where the loop gives each its own."""
+"""Random numbers, clocks and iterators from outside the function.
+
+The loop reads them anew for each item, but a trace would read them once for all. So the
+function gets a `Refused` in their place.
+"""
 
 import datetime
 import inspect
@@ -56,24 +60,28 @@ def why_impure(obj: Any) -> Reason | None:
         return RANDOM if obj.__name__ in _RANDOM_FUNCTIONS else None
     if owner is time and obj.__name__ in _CLOCK_FUNCTIONS:
         return _CLOCK
-    if (
-        owner is datetime.datetime or owner is datetime.date
-    ) and obj.__name__ in _TODAY:
+    is_of_dates = owner is datetime.datetime or owner is datetime.date
+    if is_of_dates and obj.__name__ in _TODAY:
         return _CLOCK
-    is_log = (
-        obj is sys.stdout
-        or obj is sys.stderr
-        or (isinstance(obj, io.IOBase) and not obj.closed and not obj.readable())
-    )
-    # A stand-in for any object, such as a MagicMock, has every special method.
-    is_iterator = isinstance(obj, Iterator) and not (
-        is_standard(package_of(obj))
-        and is_written_in_python(type(inspect.getattr_static(obj, "__next__")))
-    )
-    is_source = is_iterator or isinstance(obj, queue.Queue | queue.SimpleQueue)
-    if obj is input or (is_source and not is_log):
+    is_queue = isinstance(obj, queue.Queue | queue.SimpleQueue)
+    if obj is input or is_queue or (_is_iterator(obj) and not _is_output(obj)):
         return _ITERATOR
     return None
+
+
+def _is_iterator(obj: Any) -> bool:
+    """A MagicMock has every special method, but its ``__next__`` is only a mock."""
+    if not isinstance(obj, Iterator):
+        return False
+    method = inspect.getattr_static(obj, "__next__", None)
+    return not (is_standard(package_of(obj)) and is_written_in_python(type(method)))
+
+
+def _is_output(obj: Any) -> bool:
+    """Every file is an iterator, also one that can only be written to."""
+    if obj is sys.stdout or obj is sys.stderr:
+        return True
+    return isinstance(obj, io.IOBase) and not obj.closed and not obj.readable()
 
 
 def global_random_state() -> bytes:

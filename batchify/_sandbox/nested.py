@@ -1,7 +1,11 @@
-"""Routes calls of the functions that a function defines through the trace.
+"""Lets the trace see the calls of functions that a function with no source defines.
 
-Each nested code object is swapped for a stub with the same parameters and closure.
-This needs no source text, and lets a lambda's branches merge when it returns.
+Such code can merge its paths only where a call returns. So each nested code object is
+swapped for a stub with the same parameters and closure, which calls `call_merging`.
+For ``lambda x: a * x`` the stub is:
+
+    def stub(x):
+        return forwarder.forward(lambda: (a,), (x,), {})
 """
 
 import inspect

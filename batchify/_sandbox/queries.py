@@ -20,23 +20,20 @@ from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, Self
 
 from batchify._sandbox import bytecode
-from batchify._sandbox.usage import Usage, place_of
-from batchify._structs.state import Namespace
+from batchify._sandbox.called_code import CalledCode
 from batchify._tracing.origins import is_compiled, is_standard, package_of
 
 # What measures the process is no setting. A function that logs it is traced once.
 _GAUGES = {
-    "get_ident",
-    "get_native_id",
-    "getloadavg",
-    "getallocatedblocks",
-    "get_count",
+    *("get_ident", "get_native_id", "getloadavg", "getallocatedblocks", "get_count"),
+    *("get_stats", "get_objects", "get_traced_memory", "get_tracemalloc_memory"),
 }
-_GAUGES |= {"get_stats", "get_objects", "get_traced_memory", "get_tracemalloc_memory"}
 # The compiled modules through which Python does input and output, or waits.
-_SYSTEM = {"posix", "nt", "io", "_io", "_socket", "_ssl", "select", "time", "_sqlite3"}
-_SYSTEM |= {"_queue", "_multiprocessing", "_winapi", "_asyncio", "_thread"}
-_MOST_STEPS = 1000  # Calls and returns in a query, which every batched call pays for.
+_SYSTEM = {
+    *("posix", "nt", "io", "_io", "_socket", "_ssl", "select", "time", "_sqlite3"),
+    *("_queue", "_multiprocessing", "_winapi", "_asyncio", "_thread"),
+}
+_MOST_EVENTS = 1000  # Calls and returns in a query, which every batched call pays for.
 
 
 @dataclass
@@ -63,20 +60,18 @@ class Queries:
 
     Attributes:
         subjects: The libraries' objects that the function can reach, by id.
-        callers: The user's code that runs uncopied. Its calls count, as a copy's do.
         forwarded: Library code that the function calls through a stand-in.
     """
 
-    def __init__(self, rewritten: Mapping[int, Usage]) -> None:
-        self._rewritten = rewritten
+    def __init__(self, users_code: CalledCode) -> None:
+        self._users_code = users_code
         self.found: dict[Hashable, Query] = {}
         self.subjects: dict[int, Any] = {}
-        self.callers: set[CodeType] = set()
         self.forwarded: set[CodeType] = set()
         self._may_listen = self._is_listening = False
         self._profiler: Any = None
         self._running: tuple[FrameType, Query] | None = None
-        self._steps = 0
+        self._events = 0  # Since the running call began.
 
     def __enter__(self) -> Self:
         self._may_listen = True
@@ -119,50 +114,38 @@ class Queries:
             and _is_library(dict.get(frame.f_globals, "__name__"))
             and self._is_asked_by_user(frame)
         ):
-            query = Query(
-                _same_call(frame), _reads_globals(frame.f_code, frame.f_globals)
-            )
-            self._running, self._steps = (frame, query), 0
+            query = Query(_same_call(frame), _reads_globals(frame))
+            self._running, self._events = (frame, query), 0
 
     def _is_asked_by_user(self, frame: FrameType) -> bool:
-        caller = frame.f_back
+        caller, users_code = frame.f_back, self._users_code
         if frame.f_code in self.forwarded:
-            while caller is not None and not self._is_users(caller):
+            while caller is not None and not users_code.is_running_in(caller):
                 caller = caller.f_back
         return (
             caller is not None
-            and self._is_users(caller)
+            and users_code.is_running_in(caller)
             and bytecode.gives_an_answer(frame.f_code)
-            and not self._discards_result(caller)
+            and not users_code.discards_result(caller)
         )
-
-    def _discards_result(self, caller: FrameType) -> bool:
-        if usage := self._rewritten.get(id(caller.f_code)):
-            return place_of(caller) in usage.discarded
-        return bytecode.discards_result(caller)
-
-    def _is_users(self, frame: FrameType) -> bool:
-        return isinstance(frame.f_globals, Namespace) or frame.f_code in self.callers
 
     def _follow(
         self, frame: FrameType, event: str, arg: Any, first: FrameType, query: Query
     ) -> None:
-        """Keep the running call when it returns, unless it proves to be no query."""
-        self._steps += 1
-        may_be_query = self._steps <= _MOST_STEPS
+        """Keep the call of `first` when it returns, unless it proves to be no query."""
+        self._events += 1
+        goes_on = self._events <= _MOST_EVENTS
         if event == "return" and frame is first:
             self._keep(frame.f_code, query)
-            may_be_query = False
+            goes_on = False
         elif event == "c_call":
             query.reads_globals |= _is_system_getter(arg)
-            may_be_query &= _only_computes(arg) or _is_system_getter(arg)
+            goes_on &= _only_computes(arg) or _is_system_getter(arg)
         elif event == "call":
             module = str(dict.get(frame.f_globals, "__name__"))
-            query.reads_globals = query.reads_globals or _reads_globals(
-                frame.f_code, frame.f_globals
-            )
-            may_be_query &= not module.startswith("batchify.")  # It is being traced.
-        if not may_be_query:
+            query.reads_globals = query.reads_globals or _reads_globals(frame)
+            goes_on &= not module.startswith("batchify.")  # It has a traced value.
+        if not goes_on:
             self._running = None
 
 
@@ -196,7 +179,7 @@ def _is_library(module: object) -> bool:
 
 
 def _globals_named(code: CodeType, own: dict[str, Any]) -> list[tuple[str, Any]]:
-    """Those of the code's own module, and of the modules that it names."""
+    """The globals that it may read, in its `own` module and in those that it names."""
     named = [dict.get(own, name) for name in code.co_names]
     return [
         (name, namespace[name])
@@ -205,8 +188,9 @@ def _globals_named(code: CodeType, own: dict[str, Any]) -> list[tuple[str, Any]]
     ]
 
 
-def _reads_globals(code: CodeType, own: dict[str, Any]) -> bool:
-    return any(itertools.starmap(_is_variable, _globals_named(code, own)))
+def _reads_globals(frame: FrameType) -> bool:
+    named = _globals_named(frame.f_code, frame.f_globals)
+    return any(itertools.starmap(_is_variable, named))
 
 
 def may_read_settings(function: FunctionType) -> bool:
@@ -222,6 +206,7 @@ def may_read_settings(function: FunctionType) -> bool:
 
 
 def _is_variable(name: str, value: object) -> bool:
+    """Whether this global may change. Of a CONSTANT, only the contents may."""
     if name.isupper():
         return isinstance(value, Mapping | list | set | ContextVar)
     return not (callable(value) or isinstance(value, ModuleType) or "__" in name)

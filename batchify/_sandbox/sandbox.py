@@ -1,4 +1,8 @@
-"""A private copy of all that the function can reach, made and guarded on demand."""
+"""The two-way map between the objects outside a function and its private copies.
+
+An object *enters* when the function first reads it: it is copied, and a guard notes
+where it was found. A result *leaves*: it is rebuilt in the user's own classes.
+"""
 
 import builtins
 import enum
@@ -6,9 +10,9 @@ import functools
 import types
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,18 +21,19 @@ from batchify._library.random.stream import Stream
 from batchify._library.twins import Twin
 from batchify._sandbox import impure
 from batchify._sandbox.backups import Backup
-from batchify._sandbox.bytecode import only_tallies, with_nested
+from batchify._sandbox.bytecode import with_nested
+from batchify._sandbox.called_code import CalledCode
 from batchify._sandbox.copyable import can_clone, is_copyable
 from batchify._sandbox.guards import Guards
 from batchify._sandbox.queries import Queries
 from batchify._sandbox.stand_ins import Proxy, StandIn, TypeStandIn, real_of
-from batchify._sandbox.usage import Usage
-from batchify._structs import TreeDef, flatten, state, static_key
+from batchify._structs import TreeDef, flatten, state
 from batchify._structs.state import MISSING, State
 from batchify._tracing import BatchedMatrix, loop_type
 from batchify._tracing.origins import package_of
 from batchify._tracing.subarray import Subarray
 
+# The function gets these as they are: they never change, or they are ours.
 ATOMS = (
     *(type(None), type(...), type(NotImplemented), bool, int, float, complex),
     *(str, bytes, range, slice, np.number, np.bool_, np.dtype, np.finfo, np.iinfo),
@@ -46,33 +51,32 @@ class Captured:
     pristine: State
     unread: bool = False  # Whether some attributes are still to be fetched.
 
-
-class Change(NamedTuple):
-    """What the function did to a captured object. `items` is None if they stayed."""
-
-    captured: Captured
-    items: tuple[Any, ...] | None
-    attributes: dict[str, Any]
+    def real_attributes(self) -> dict[str, Any]:
+        """All that the original has now, fetched or not."""
+        if isinstance(self.private, state.Namespace):  # It stands for a module's dict.
+            return self.original  # type: ignore[no-any-return]
+        return state.read(self.original).attributes
 
 
 class Sandbox:
-    """Maps the objects outside the function to private ones, and back.
+    """That of one attempt at a trace.
 
     Args:
         prepare: Gives the code that the copy of a function runs.
         copy: Makes the private version of an object that enters for the first time.
 
     Attributes:
-        codes: The code of every function that has been called.
-        with_plain_is: The part of `codes` in which no hook sees an ``is``.
-        rewritten: The usage of each piece of code that rewriting has made, by id.
-        usages: The same for the part of `codes` that was rewritten.
-        backups: The first state of each object that the function gets uncopied.
+        callers_errstate: The caller's ``np.geterr()``. Tracing ignores all signals.
         generators: Those among the arguments of the present run.
+        may_suppress: Whether a ``with`` statement might swallow an exception.
+        maybe_random: The names of what runs uncopied, and may draw random numbers.
+        backups: The first state of each object that the function gets uncopied.
+        guarded_by_name: The uncopied functions whose globals are guarded already.
+        fetches_lazily: Whether an instance's attributes enter only as they are read.
+        watched_classes: The clones that tell us of each read of an attribute.
+        before_reading: What they then call, with the instance and the name.
         identified: The ids of the objects that were hashed or compared by identity.
-        watched_classes: Those whose instances call `before_reading` for an attribute.
         compared: The captured objects that ``is`` told from a part of an argument.
-        unproven: The names of what may give another result each time, for all we know.
     """
 
     def __init__(
@@ -81,31 +85,29 @@ class Sandbox:
         copy: Callable[[Any, str, "Sandbox"], Any],
     ) -> None:
         self._prepare, self._copy = prepare, copy
-        self.may_suppress = False  # Whether a ``with`` might swallow an exception.
-        self.fetches_lazily = True
-        self.codes: list[types.CodeType] = []
-        self.with_plain_is: list[types.CodeType] = []
-        self.rewritten: dict[int, Usage] = {}
-        self.usages: dict[types.CodeType, Usage] = {}
-        self._reached: Counter[int] = Counter()
-        self.guards, self.queries = Guards(), Queries(self.rewritten)
-        self.callers_errstate = np.geterr()  # Tracing itself ignores all signals.
-        self._private: dict[int, tuple[Any, Any]] = {}
-        self._original: dict[int, Any] = {}
-        self._made: list[Any] = []
-        self._kept: list[Any] = []
-        self._captured: dict[int, Captured] = {}
-        self.backups: list[Backup] = []
+        self.code = CalledCode()
+        self.guards, self.queries = Guards(), Queries(self.code)
+        self.callers_errstate = np.geterr()
         self.generators: list[TracedGenerator] = []
-        self.identified: set[int] = set()
+        self.may_suppress = False
+        self.maybe_random: list[str] = []
+        self.backups: list[Backup] = []
+        self.guarded_by_name: set[types.FunctionType] = set()
+        self.fetches_lazily = True
         self.watched_classes: set[type] = set()
         self.before_reading: Callable[[Any, str], None] = lambda obj, name: None
+        self.identified: set[int] = set()
         self.compared: list[Any] = []
-        self.unproven: list[str] = []
-        self.guarded_by_name: set[types.FunctionType] = set()
+        # These go by id. So all that they name is kept alive, or an id could recur.
+        self._private: dict[int, tuple[Any, Any]] = {}
+        self._original: dict[int, Any] = {}
+        self._captured: dict[int, Captured] = {}
+        self._reached: Counter[int] = Counter()
+        self._alive: list[Any] = []
 
     def prepare(self, code: types.CodeType) -> types.CodeType:
-        self.codes.append(code)
+        """The code for the copy of a function, at its first call."""
+        self.code.copied.append(code)
         if any("__getattribute__" in each.co_names for each in with_nested(code)):
             self.fetches_lazily = False  # It can read attributes past our hook.
             for captured in self.captured:
@@ -116,49 +118,18 @@ class Sandbox:
     def captured(self) -> list[Captured]:
         return list(self._captured.values())
 
-    def names(self) -> set[str]:
-        """The names and strings in all of the user's code that may have run."""
-        return {
-            name
-            for code in (*self.codes, *self.queries.callers)
-            for nested in with_nested(code)
-            for name in (*nested.co_names, *nested.co_consts)
-            if isinstance(name, str)
-        }
-
-    def only_tallies(self, name: str) -> bool:
-        """Whether the code reads that outer variable only to append or to count."""
-        return all(
-            name not in self.usages[code].read
-            if code in self.usages
-            else only_tallies(code, name)
-            for code in self.codes
-        )
-
-    def is_serial_number(self, name: str) -> bool:
-        """Whether the code only counts in it, for names like ``f"node {count}"``."""
-        usages = [self.usages[code] for code in self.codes if code in self.usages]
-        unseen = (x for c in self.codes if c not in self.usages for x in with_nested(c))
-        return (
-            any(name in usage.read for usage in usages)
-            and not any(name in usage.computed_with for usage in usages)
-            and not any(name in code.co_names for code in unseen)
-        )
-
-    def times_reached(self, original: Any) -> int:
-        """By how many routes it was entered. Closures may share a cell by one name."""
-        return (
-            1 if isinstance(original, types.CellType) else self._reached[id(original)]
-        )
+    def has_several_names(self, original: Any) -> bool:
+        """Whether it entered twice. Closures that share a cell use one name for it."""
+        is_cell = isinstance(original, types.CellType)
+        return not is_cell and self._reached[id(original)] > 1
 
     def remember(self, original: Any, private: Any) -> None:
         self._private[id(original)] = original, private
         self._original[id(private)] = original
-        self._kept.append(private)  # A later copy may displace it, but its id is known.
-        self._made.append(private)  # If one that is replaced died, its id would recur.
+        self._alive.append(private)
 
     def track(self, original: Any, private: Any, name: str) -> Captured:
-        """Have `changes` watch this copy from now on."""
+        """Note the state of this copy, so that `changes` can see what is done to it."""
         captured = Captured(original, private, name, state.read(private))
         self._captured[id(private)] = captured
         return captured
@@ -173,6 +144,7 @@ class Sandbox:
         return self._original.get(id(private), real_of(private))
 
     def original_class(self, obj: Any) -> Any:
+        """The class of what the plain loop has in the place of `obj`."""
         if issubclass(type(obj), Twin):
             return obj.__class__
         return self.original(
@@ -194,17 +166,20 @@ class Sandbox:
         return self.private_for(value)
 
     def _is_private(self, value: Any) -> bool:
-        return (
-            self.is_from_outside(value)
-            or self.original_class(value) is not type(value)
-            or (
-                isinstance(value, types.FunctionType)
-                and isinstance(value.__globals__, state.Namespace)
-            )
+        """Whether it is a copy, or was made by one: an instance or a function."""
+        if isinstance(value, types.FunctionType) and isinstance(
+            value.__globals__, state.Namespace
+        ):
+            return True
+        return self.is_from_outside(value) or self.original_class(value) is not type(
+            value
         )
 
     def enter_arguments(self, value: Any, statics: set[int]) -> Any:
-        """As `enter`, for structs made for this call. Only `statics` need guards."""
+        """As `enter`, for structs that were made for this call and so need no guards.
+
+        `statics` has the ids of the parts that are the caller's own objects.
+        """
         if isinstance(value, Stream):
             self.generators.append(TracedGenerator(value))
             return self.generators[-1]
@@ -225,7 +200,10 @@ class Sandbox:
         return cls
 
     def fetch(self, private: Any, name: str) -> None:
-        """Bring in an attribute of a captured object; for a special name, all."""
+        """Bring in an attribute of a captured object.
+
+        A special name, such as ``__dict__`` or ``__reduce_ex__``, brings in all.
+        """
         captured = self._captured.get(id(private))
         if captured is None or not captured.unread or name == "__class__":
             return
@@ -252,65 +230,6 @@ class Sandbox:
         state.write_attribute(private, attribute, entered)
         self._captured[id(private)].pristine.attributes[attribute] = entered
         return entered
-
-    def changes(self, *, serial_numbers: bool = False) -> Iterator[Change]:
-        """How the copies of captured objects differ from what was handed over.
-
-        Serial numbers are left out, or else are all that is given.
-        """
-        for captured in self.captured:
-            now, before = state.read(captured.private), captured.pristine
-            if now.is_same(before):
-                continue
-            self._recall(captured, now)
-            attributes = {
-                name: now.attributes.get(name, MISSING)
-                for name in (*before.attributes, *now.attributes)
-                if not is_equal(
-                    now.attributes.get(name, MISSING),
-                    before.attributes.get(name, MISSING),
-                )
-                and name
-                not in ("__warningregistry__", "__slotnames__", "__annotations__")
-            }
-            attributes = {
-                name: value
-                for name, value in attributes.items()
-                if serial_numbers
-                == (
-                    type(value) is type(before.attributes.get(name)) is int
-                    and self.is_serial_number(name)
-                )
-            }
-            is_same = serial_numbers or are_equal(now.items, before.items)
-            items = None if is_same else now.items
-            if attributes or items is not None:
-                yield Change(captured, items, attributes)
-
-    def put_back(self, changes: list[Change]) -> bool:
-        """Return to the time of these `changes`, if only settings have differed."""
-        present = list(self.changes())
-        if not all(map(changes_settings, (*present, *changes))):
-            return False
-        for captured, items, attributes in present:
-            before = captured.pristine
-            former = {name: before.attributes[name] for name in attributes}
-            _write(Change(captured, items and before.items, former))
-        for change in changes:
-            _write(change)
-        return True
-
-    def _recall(self, captured: Captured, now: State) -> None:
-        """Look up the former value of each setting that was written without a read."""
-        original, before = captured.original, captured.pristine.attributes
-        is_globals = isinstance(captured.private, state.Namespace)
-        for name in now.attributes.keys() - before.keys():
-            present = original if is_globals else state.read(original).attributes
-            if is_setting(now.attributes[name]) and is_setting(
-                present.get(name, MISSING)
-            ):
-                read = self.guards.entry if is_globals else self.guards.attribute
-                before[name] = read(original, name)
 
     def flatten(self, struct: Any) -> tuple[list[Any], TreeDef]:
         """The leaves of something private, and its structure in the user's classes."""
@@ -368,45 +287,8 @@ class Sandbox:
         return array
 
 
-def _write(change: Change) -> None:
-    private = change.captured.private
-    if change.items is not None:
-        state.write(private, State(change.items, state.read(private).attributes))
-    for name, value in change.attributes.items():
-        state.write_attribute(private, name, value)
-
-
-def changes_settings(change: Change) -> bool:
-    """Whether it only puts plain values in the place of others."""
-    before = change.captured.pristine
-    pairs = [
-        (before.attributes.get(k, MISSING), x) for k, x in change.attributes.items()
-    ]
-    if change.items is not None:
-        if len(change.items) != len(before.items):
-            return False
-        pairs += zip(before.items, change.items, strict=True)
-    return all(a is b or (is_setting(a) and is_setting(b)) for a, b in pairs)
-
-
-def is_setting(value: Any) -> bool:
-    """Whether it is a plain value, of which an equal one is as good."""
-    if type(value) is tuple:
-        return all(map(is_setting, value))
-    return type(value) in (type(None), bool, int, float, str, bytes)
-
-
-def is_equal(a: Any, b: Any) -> bool:
-    return a is b or (
-        is_setting(a) and is_setting(b) and static_key(a) == static_key(b)
-    )
-
-
-def are_equal(these: Any, those: Any) -> bool:
-    return len(these) == len(those) and all(map(is_equal, these, those))
-
-
 def _may_suppress(value: Any) -> bool:
+    """Whether it is a context manager, or may make one, that swallows exceptions."""
     cls = value if isinstance(value, type) else type(value)
     harmless = cls in (np.errstate, warnings.catch_warnings)
     return package_of(value) == "contextlib" or (

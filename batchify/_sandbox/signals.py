@@ -43,7 +43,7 @@ _WAY_IN = ("_tracing.matrix", "_tracing.calls", "_sandbox.", "_control.")
 
 
 @dataclass(frozen=True)
-class Settings:
+class Policy:
     """What the function has asked for. It is the `WATCHER` while that `matters`.
 
     Attributes:

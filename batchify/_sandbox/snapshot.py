@@ -1,4 +1,8 @@
-"""The Python state that a call can reach, so that it can be run again."""
+"""The state of the Python objects that a piece of code can reach, at one moment.
+
+Tracing puts that state back to run the other side of a branch, or a loop's body again.
+The contents of traced arrays are not in it: the trace keeps a journal of those.
+"""
 
 import enum
 import functools
@@ -23,13 +27,11 @@ _UNCHANGING = (
     np.errstate,
     BaseException,
 )
-
-
 _PLAIN = {int, float, bool, str, type(None), np.float64}  # Quicker to test for.
 
 
 class Holder:
-    """An object of ours that the function holds in the place of its own."""
+    """An object of ours that the function holds. A snapshot follows its `contents`."""
 
     def contents(self) -> Iterable[Any]:
         """The objects that it leads to."""
@@ -67,6 +69,7 @@ class Snapshot:
                 pending += self._visit(obj)
 
     def _visit(self, obj: Any) -> Iterable[Any]:
+        """Record the state of `obj`, and give the objects that it leads to."""
         if is_copyable(type(obj)):
             before = state.read(obj)
             self._states[id(obj)] = obj, before
@@ -76,7 +79,7 @@ class Snapshot:
             return obj.base, *obj.flat
         if isinstance(obj, types.FunctionType):
             closure, code = obj.__closure__ or (), obj.__code__
-            if id(code) in self._sandbox.rewritten:
+            if id(code) in self._sandbox.code.rewritten:
                 self.variables.update(
                     zip(map(id, closure), code.co_freevars, strict=True)
                 )
@@ -92,7 +95,8 @@ class Snapshot:
         if isinstance(obj, np.ndarray):
             self._arrays.append((obj, obj.tobytes()))
         elif isinstance(obj, type):
-            if is_users(obj) and not hasattr(obj, "_fields"):  # Defined while tracing.
+            # Any other class of the user's has entered, so this one was made in here.
+            if is_users(obj) and not hasattr(obj, "_fields"):
                 self.unrestorable = obj.__name__
         elif package_of(obj) == "batchify":
             return (getattr(obj, "__wrapped__", None),)
@@ -128,6 +132,7 @@ class Snapshot:
         return any(array.tobytes() != before for array, before in self._arrays)
 
     def restore(self) -> dict[int, State]:
+        """Put the objects back, and give what `changed` gave before that."""
         changed = self.changed()
         for key in changed:
             state.write(*self._states[key])

@@ -34,18 +34,8 @@ from batchify._tracing.subarray import Subarray, first_subarray, instance_of, pl
 _BINARY = "add sub mul matmul truediv floordiv mod pow lshift rshift and or xor"
 _ONE_WAY = "lt le gt ge eq ne neg pos abs invert"
 _AS_THEY_ARE = "len bool contains int float complex index repr str format"
-_OPERANDS = (
-    BatchedMatrix,
-    Subarray,
-    np.ndarray,
-    np.generic,
-    int,
-    float,
-    complex,
-    list,
-    tuple,
-    range,
-)
+_ARRAYS = (BatchedMatrix, Subarray, np.ndarray)
+_OPERANDS = (*_ARRAYS, np.generic, int, float, complex, list, tuple, range)
 
 
 class ArrayBase(Subarray):
@@ -108,7 +98,8 @@ class ArrayBase(Subarray):
         return self._plain_array.__array__(dtype, copy)
 
     def view(self, dtype: Any = None, type: Any = None) -> Any:
-        array = self._plain_array.view(*[x for x in (dtype,) if x and not _is_class(x)])
+        is_dtype = dtype and not _is_class(dtype)  # NumPy also takes ``x.view(cls)``.
+        array = self._plain_array.view(dtype) if is_dtype else self._plain_array.view()
         cls = type or (dtype if _is_class(dtype) else self.__class__)
         return instance_of(cls, array, self) if issubclass(cls, Subarray) else array
 
@@ -205,7 +196,7 @@ def call_with_subarrays(
 ) -> Any:
     """A call of NumPy, or an operator of a plain array, that is given an instance."""
     if getattr(function, "__module__", "") == "_operator":
-        if function.__name__.startswith(("i", "getitem", "setitem")):
+        if function.__name__.startswith(("i", "getitem", "setitem")):  # "i" as in iadd.
             return dispatch(run, function, plain(tuple(args)), kwargs)
         if not any(isinstance(x, BatchedMatrix) and x._kind == "scalar" for x in args):
             if any(isinstance(x, Subarray) for x in args):
@@ -219,7 +210,7 @@ def call_with_subarrays(
         if not isinstance(kwargs.get("out", ()), tuple):
             kwargs = {**kwargs, "out": (kwargs["out"],)}
         result = owner.__array_ufunc__(ufunc, method, *args, **kwargs)
-    elif type(function) is type(np.sum):
+    elif type(function) is type(np.sum):  # One that `__array_function__` can override.
         result = owner.__array_function__(function, (type(owner),), args, kwargs)
     else:
         return _on_plain_arrays(run, function, args, kwargs)
@@ -231,6 +222,7 @@ def call_with_subarrays(
 def _on_plain_arrays(
     run: Function, function: Any, args: Any, kwargs: dict[str, Any]
 ) -> Any:
+    """The call on the arrays inside, with its results in the class that NumPy gives."""
     given = (*args, *kwargs.values())
     if (owner := first_subarray(given)) is None:
         return dispatch(run, function, args, kwargs)
@@ -288,7 +280,9 @@ def _rehearse(
         for base in cls.__mro__[: cls.__mro__.index(ArrayBase)]
         for name in vars(base)
     )
-    overridden = {name for name in own if name in _MEMBERS or name.endswith("etitem__")}
+    overridden = {
+        x for x in own if x in _MEMBERS or x in ("__getitem__", "__setitem__")
+    }
     probe: Any = type("Probe", (_Probe,), {name: noting(name) for name in overridden})
 
     def real(x: Any) -> Any:

@@ -46,6 +46,7 @@ def copy_instance(real: Any, name: str, sandbox: Sandbox) -> Any:
 
 
 def _adopted(obj: Any, sandbox: Sandbox, frozen: str | None = None) -> Any:
+    """`obj` with twins and traced arrays in it. `frozen` names a read-only one."""
     if type(obj) is tuple:
         return tuple(_adopted(part, sandbox, frozen) for part in obj)
     if isinstance(obj, np.ndarray):
@@ -88,7 +89,7 @@ class _Method:
         if draws or any(x._is_ragged or known_value(x) is None for x in traced):
             refuse(f"{self._title} cannot be batched", self._twin._advice)
         if not self._ours or self._name == "random":
-            sandbox.unproven.append(f"{self._twin._real_name}.{self._name}")
+            sandbox.maybe_random.append(f"{self._twin._real_name}.{self._name}")
         kwargs = {key: real_object(value) for key, value in kwargs.items()}
         return self._call_real(obj, real_object(args), kwargs)
 
@@ -98,9 +99,13 @@ class _Method:
             made = call_concretely(real, *args, **kwargs)
             return vars(obj).update(vars(_adopted(made, sandbox)))
         owner = real if obj is None else real_object(obj)
-        before = obj is not None and static_key(self._twin._fields_of(owner))
+
+        def fields() -> Any:
+            return None if obj is None else static_key(self._twin._fields_of(owner))
+
+        before = fields()
         result = call_concretely(getattr(owner, self._name), *args, **kwargs)
-        if before and before != static_key(self._twin._fields_of(owner)):
+        if fields() != before:  # The method works in place.
             if sandbox.is_from_outside(obj):
                 refuse(
                     f"{self._title} changes an object from outside the function",

@@ -1,7 +1,8 @@
 """Guards for what runs as it is: libraries and their objects, enums, exceptions.
 
-Containers and compiled packages' objects must keep their pickled state. Of all else,
-what the function read must stay the same: see `queries`.
+The sandbox does not see what such code reads. So containers and the objects of compiled
+packages must keep their pickled state. For all else, the answers that the function got
+must stay the same: see `queries`.
 """
 
 import decimal
@@ -10,14 +11,7 @@ import inspect
 import sys
 import types
 import weakref
-from collections.abc import (
-    Callable,
-    Hashable,
-    Iterable,
-    Mapping,
-    MappingView,
-    MutableSequence,
-)
+from collections.abc import Iterable, Mapping, MappingView, MutableSequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -25,29 +19,25 @@ import numpy as np
 
 from batchify._sandbox import bytecode, impure
 from batchify._sandbox.backups import Backup
-from batchify._sandbox.copyable import is_copyable
 from batchify._sandbox.guards import fingerprint, has_buffer
-from batchify._sandbox.queries import Query, is_getter, may_read_settings
+from batchify._sandbox.queries import is_getter, may_read_settings
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.stand_ins import STAND_INS, StandIn
-from batchify._structs import static_key
-from batchify._structs.state import MISSING, has_items, is_written_in_python, storage_of
+from batchify._structs.state import is_written_in_python, storage_of
 from batchify._tracing.origins import is_compiled, is_standard, is_users, package_of
 
-_REPEATABLE = ("numpy.", "scipy.linalg.", "scipy.special.", "scipy._lib.")
+_NEVER_RANDOM = ("numpy.", "scipy.linalg.", "scipy.special.", "scipy._lib.")
 # Every NamedTuple and enum has methods from these. To listen would triple tracing time.
 _NO_SETTINGS = "collections", "enum", "copy"
-_LONGEST_KEY = 200
-_VALUES = (int, float, complex, str, bytes, np.number)
-_FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
+_LONGEST_KEY = 200  # A longer text is data to parse, and names no setting.
 
 
 def note_library(obj: Any, name: str, sandbox: Sandbox) -> None:
-    """Compiled code may draw random numbers unseen, which only a second run shows."""
+    """Prepare for what `obj` may do unseen: draw random numbers, or read settings."""
     module = f"{getattr(obj, '__module__', None) or type(obj).__module__}."
     package = package_of(obj)
-    if is_compiled(package) and not module.startswith(_REPEATABLE):
-        sandbox.unproven.append(name)
+    if is_compiled(package) and not module.startswith(_NEVER_RANDOM):
+        sandbox.maybe_random.append(name)
     if package == "decimal":  # Its operators read the context, with no call to be seen.
         sandbox.queries.add(_decimal_context)
         if isinstance(obj, decimal.Context):
@@ -83,8 +73,8 @@ def noting_getter(real: Any, private: Any, sandbox: Sandbox) -> Any:
         if args or kwargs:
             return private(*args, **kwargs)
         sandbox.queries.add(real)
-        if real is np.geterr and not {"errstate", "seterr"} & sandbox.names():
-            return dict(sandbox.callers_errstate)
+        if real is np.geterr and not {"errstate", "seterr"} & sandbox.code.names():
+            return dict(sandbox.callers_errstate)  # Tracing's own is all "ignore".
         return private()
 
     return StandIn(real, call) if is_getter(real) else private
@@ -105,6 +95,7 @@ def attribute_reader(real: Any, sandbox: Sandbox) -> StandIn:
 
 
 def guard_object(obj: Any, name: str, sandbox: Sandbox) -> None:
+    """For an object that is no class or function, and that cannot be copied."""
     package = package_of(obj)
     sandbox.remember(obj, obj)
     note_library(obj, name, sandbox)
@@ -117,18 +108,21 @@ def guard_object(obj: Any, name: str, sandbox: Sandbox) -> None:
         guard_all(obj(), name, sandbox)
     elif isinstance(obj, property):
         guard_all(obj.fget, name, sandbox)
-    elif (
-        isinstance(obj, Mapping | MappingView | MutableSequence)
-        or has_buffer(obj)
-        or package == "xml"
-        or not (
-            is_standard(package) or package == "batchify" or isinstance(obj, enum.Enum)
-        )
-    ):
+    elif _is_guarded_whole(obj, package):
         guard_pickled_state(obj, name, sandbox)
-    elif not (package == "batchify" or _is_constant(obj) or inspect.isroutine(obj)):
+    elif not (package == "batchify" or is_constant(obj) or inspect.isroutine(obj)):
         sandbox.queries.subjects[id(obj)] = obj
         _back_up_arrays(storage_of(obj).dict_of(obj).values(), name, sandbox)
+
+
+def _is_guarded_whole(obj: Any, package: str) -> bool:
+    """Whether it can be read with no call of Python code, which `queries` would see."""
+    is_container = isinstance(obj, Mapping | MappingView | MutableSequence)
+    if is_container or has_buffer(obj) or package == "xml":
+        return True
+    return not (
+        is_standard(package) or package == "batchify" or isinstance(obj, enum.Enum)
+    )
 
 
 def guard_pickled_state(obj: Any, name: str, sandbox: Sandbox) -> None:
@@ -145,182 +139,71 @@ def _back_up_arrays(values: Iterable[Any], name: str, sandbox: Sandbox) -> None:
 
 
 def guard_class(cls: type, sandbox: Sandbox) -> None:
+    """For a library's class, or one of the user's that has no clone, as an enum."""
     note_library(cls, cls.__name__, sandbox)
-    is_ours_or_users = package_of(cls) == "batchify" or is_users(cls)
-    if is_written_in_python(cls) and not (
-        is_ours_or_users or issubclass(cls, enum.Enum)
-    ):
+    is_librarys = package_of(cls) != "batchify" and not is_users(cls)
+    if is_librarys and is_written_in_python(cls) and not issubclass(cls, enum.Enum):
         sandbox.queries.subjects[id(cls)] = cls
     for base in filter(is_users, cls.__mro__):
         for name, member in list(vars(base).items()):
+            title = f"{base.__name__}.{name}"
             if isinstance(member, enum.Enum):
+                # The attributes that `enum` itself adds end in an underscore.
                 own = [key for key in vars(member) if not key.endswith("_")]
                 held = [sandbox.guards.entry(vars(member), key) for key in own]
-                guard_all((member._value_, *held), f"{base.__name__}.{name}", sandbox)
-            function = getattr(member, "fget", None) or getattr(
-                member, "__func__", member
-            )
-            if isinstance(function, types.FunctionType) or not (
-                name.startswith("_") or isinstance(member, enum.Enum)
-            ):
+                guard_all((member._value_, *held), title, sandbox)
+                continue
+            # A property, a classmethod and a staticmethod each hold a function.
+            inner = getattr(member, "fget", None) or getattr(member, "__func__", member)
+            if isinstance(inner, types.FunctionType) or not name.startswith("_"):
                 sandbox.guards.entry(vars(base), name)
-                guard_all(function, f"{base.__name__}.{name}", sandbox)
+                guard_all(inner, title, sandbox)
 
 
 def guard_all(value: Any, name: str, sandbox: Sandbox) -> None:
-    """Guard all that uncopied code may read through `value`, going by names alone."""
-    if not isinstance(value, types.FunctionType):
-        if impure.why_impure(value):
-            sandbox.unproven.append(name)
-        elif not isinstance(value, types.ModuleType):
-            known = len(sandbox.guards.arrays)
-            sandbox.leave(sandbox.enter(value, name), lambda array: array)
-            _back_up_arrays(sandbox.guards.arrays[known:], name, sandbox)
-        return
-    _listen_to(value, sandbox)
-    if not is_users(value) or value in sandbox.guarded_by_name:
-        return
-    sandbox.guarded_by_name.add(value)
-    sandbox.queries.callers.update(bytecode.with_nested(value.__code__))
-    sandbox.guards.require("{}.__code__ is {}", value, value.__code__)
-    names = {n for code in bytecode.with_nested(value.__code__) for n in code.co_names}
-    namespaces = [value.__globals__]
-    for namespace in namespaces:
+    """Guard all that uncopied code may read through `value`."""
+    if isinstance(value, types.FunctionType):
+        _listen_to(value, sandbox)
+        if is_users(value) and value not in sandbox.guarded_by_name:
+            _guard_by_name(value, name, sandbox)
+    elif impure.why_impure(value):
+        sandbox.maybe_random.append(name)
+    elif not isinstance(value, types.ModuleType):
+        known = len(sandbox.guards.arrays)
+        # To enter an object guards what is read of it, and to leave reads all of it.
+        sandbox.leave(sandbox.enter(value, name), lambda array: array)
+        _back_up_arrays(sandbox.guards.arrays[known:], name, sandbox)
+
+
+def _guard_by_name(function: types.FunctionType, name: str, sandbox: Sandbox) -> None:
+    """Guard each global that it names, also in the modules that it names."""
+    sandbox.guarded_by_name.add(function)
+    codes = list(bytecode.with_nested(function.__code__))
+    sandbox.code.uncopied.update(codes)
+    sandbox.guards.require("{}.__code__ is {}", function, function.__code__)
+    names = {each for code in codes for each in code.co_names}
+    namespaces = [function.__globals__]
+    for namespace in namespaces:  # The list grows on the way.
         for each in names & namespace.keys():
             found = sandbox.guards.variable(namespace, each)
             if not isinstance(found, types.ModuleType):
                 guard_all(found, each, sandbox)
             elif not any(vars(found) is known for known in namespaces):
                 namespaces.append(vars(found))
-    for cell in value.__closure__ or ():
+    for cell in function.__closure__ or ():
         guard_all(cell, name, sandbox)
-    guard_all((value.__defaults__, value.__kwdefaults__), name, sandbox)
+    guard_all((function.__defaults__, function.__kwdefaults__), name, sandbox)
 
 
-def guard_queries(sandbox: Sandbox) -> None:
-    """Require that libraries keep answering as they do now, at the end of tracing.
-
-    An answer may be an object that the function went on to ask, as in
-    ``logging.getLogger("a").level``, so this goes on until it finds no new one.
-    """
-    queries = sandbox.queries
-    queries.stop()
-    guarded: set[Hashable] = set()
-    while True:
-        names = sandbox.names() if queries.subjects else set()
-        if guarded:
-            names.discard("__dict__")  # It would lead on to all that a library holds.
-        for subject in list(queries.subjects.values()):
-            _note_attributes(subject, names, sandbox)
-        ready = {
-            key: query
-            for key, query in queries.found.items()
-            if key not in guarded and _can_ask_again(query, queries.subjects)
-        }
-        if not ready:
-            return
-        guarded.update(ready)
-        for query in ready.values():
-            _guard_answer(query, sandbox)
-
-
-def _note_attributes(obj: Any, names: set[str], sandbox: Sandbox) -> None:
-    """Reading a stored attribute runs no code, so take each that the code names."""
-    stored: dict[str, Any] = {}
-    for base in (obj if isinstance(obj, type) else type(obj)).__mro__:
-        for name, member in vars(base).items():
-            if isinstance(member, _FIELDS) or not hasattr(type(member), "__get__"):
-                stored[name] = member
-            is_reached = name in names or name.startswith("__")
-            if is_reached and callable(member) and is_written_in_python(type(member)):
-                sandbox.queries.subjects[id(member)] = member  # It acts as a method.
-    if not isinstance(obj, type) and storage_of(obj).has_dict:
-        stored.update(own := storage_of(obj).dict_of(obj))
-        sandbox.guards.require(f"len({{}}) == {len(own)}", own)
-    for name in stored.keys() & names:
-        is_special = name.startswith("__") and name != "__dict__"
-        is_tally = type(stored[name]) is list and _is_only_appended_to(name, sandbox)
-        if not is_special and not is_tally:
-            sandbox.queries.add(getattr, obj, name)
-
-
-def _is_only_appended_to(name: str, sandbox: Sandbox) -> bool:
-    codes = [*sandbox.codes, *sandbox.queries.callers]
-    nested = [each for code in codes for each in bytecode.with_nested(code)]
-    is_spelt_as_text = any(name in code.co_consts for code in nested)
-    return not is_spelt_as_text and all(bytecode.only_tallies(c, name) for c in codes)
-
-
-def _can_ask_again(query: Query, subjects: dict[int, Any]) -> bool:
-    """Whether it is about lasting state, and not about what the function made."""
-    # A default argument is often a marker that the library keeps in a global.
-    lasting = {*subjects, *map(id, getattr(query.ask.func, "__globals__", {}).values())}
-    asked = [each for each in query.arguments if not _is_constant(each)]
-    is_about_state = query.reads_globals or any(
-        id(each) in subjects for each in query.arguments
-    )
-    is_constructor = getattr(query.ask.func, "__name__", "") == "__new__"
-    return (
-        is_about_state
-        and not is_constructor
-        and all(id(each) in lasting for each in asked)
-    )
-
-
-def _is_constant(obj: Any) -> bool:
+def is_constant(obj: Any) -> bool:
     """By Python's convention, what is hashed by its value never changes."""
     if isinstance(obj, tuple | frozenset):
-        return all(map(_is_constant, obj))
-    if isinstance(
-        obj, str | bytes
-    ):  # A long text is data to parse, and names no setting.
+        return all(map(is_constant, obj))
+    if isinstance(obj, str | bytes):
         return len(obj) <= _LONGEST_KEY
     if isinstance(obj, type):
         return is_standard(package_of(obj))
     hashing: Any = type(obj).__hash__
-    is_value = hashing is not object.__hash__ and inspect.isroutine(hashing)
-    is_value &= is_standard(package_of(obj)) or isinstance(obj, enum.Enum | np.generic)
-    return is_value or obj is None or type(obj) is object
-
-
-def _guard_answer(query: Query, sandbox: Sandbox) -> None:
-    ask = query.ask
-    with np.errstate(**sandbox.callers_errstate):
-        first, second = _answer(ask), _answer(ask)
-    if first is second and not isinstance(first, _VALUES):
-        sandbox.guards.require("{}({}) is {}", _answer, ask, first)
-        if query.module is None:
-            _guard_held(first, sandbox)
-    elif (value := _value_of(first)) != _value_of(second):
-        if query.module is not None:
-            guard_all(vars(query.module).get("__getattr__"), "__getattr__", sandbox)
-        # It is new each time. A second trace shows whether the result depends on it.
-        sandbox.unproven.append(getattr(ask.func, "__qualname__", "a library"))
-    elif value:  # What cannot be pickled cannot be compared.
-        template = "((answer := {}({})) is {} or {}(answer) == {})"
-        same = first if isinstance(first, _VALUES) else MISSING
-        sandbox.guards.require(template, _answer, ask, same, _value_of, value)
-
-
-def _guard_held(obj: Any, sandbox: Sandbox) -> None:
-    """Guard what the function may read of an object that a library handed out."""
-    cls = type(obj)
-    if is_users(cls) and is_copyable(cls) and not has_items(obj):
-        sandbox.queries.subjects[id(obj)] = obj  # The function has no copy of it.
-        guard_class(cls, sandbox)
-    else:
-        guard_all(obj, f"a {cls.__name__} that a library holds", sandbox)
-
-
-def _answer(ask: Callable[[], Any]) -> Any:
-    try:
-        return ask()
-    except Exception as error:  # The function may have caught it.
-        return type(error)
-
-
-def _value_of(answer: Any) -> Hashable:
-    if inspect.isroutine(answer) and hasattr(answer, "__self__"):
-        # Each look-up makes a new bound method.
-        return getattr(answer, "__func__", None), answer.__name__
-    return static_key(answer) if isinstance(answer, _VALUES) else fingerprint(answer)
+    hashes_by_value = hashing is not object.__hash__ and inspect.isroutine(hashing)
+    is_trusted = is_standard(package_of(obj)) or isinstance(obj, enum.Enum | np.generic)
+    return (hashes_by_value and is_trusted) or obj is None or type(obj) is object

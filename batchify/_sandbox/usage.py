@@ -1,6 +1,6 @@
 """What a function's source text says of its use of outer variables and of calls.
 
-For code with no source, `bytecode` answers the same questions.
+For code that is not rewritten, `bytecode` answers the same questions.
 """
 
 import ast
@@ -29,23 +29,23 @@ class Usage(NamedTuple):
 def usage_of(nodes: Iterable[ast.AST]) -> Usage:
     """`nodes` are all of its nodes, each before its parts."""
     tallies: set[ast.AST] = set()
-    texts: set[ast.AST] = set()
+    in_text: set[ast.AST] = set()
     read, discarded, computed_with = set(), set(), set()
     for node in nodes:
-        texts.update(_put_into_text(node))
-        if node not in texts and (name := _computed_with(node)):
+        in_text.update(_put_into_text(node))
+        if node not in in_text and (name := _computed_with(node)):
             computed_with.add(name)
         match node:
             case ast.Expr(ast.Call() as call):
                 discarded.add((call.end_lineno, call.end_col_offset))
-            case ast.Call(ast.Attribute(target, "append")):
+            case ast.Call(ast.Attribute(target, "append")):  # log.append(x)
                 tallies.add(target)
             case ast.AugAssign(
                 ast.Subscript(target, ast.Constant()), ast.Add(), ast.Constant(int())
-            ):
+            ):  # counts["calls"] += 1
                 tallies.add(target)
             case ast.AugAssign(ast.Name(), ast.Add(), ast.Constant(int())):
-                pass
+                pass  # count += 1
             case ast.AugAssign(ast.Name(name) | ast.Attribute(_, name)):
                 read.add(name)
             case ast.Name(name, ast.Load()) | ast.Attribute(_, name, ast.Load()) if (

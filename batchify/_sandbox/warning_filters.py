@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from batchify._errors import TraceError
-from batchify._sandbox.signals import Settings
+from batchify._sandbox.signals import Policy
 from batchify._sandbox.snapshot import Holder
 from batchify._sandbox.stand_ins import StandIn, type_stand_in
 from batchify._tracing import (
@@ -33,48 +33,52 @@ _MISSED = (
 )
 
 
-class _Block(NamedTuple):
-    """A ``with`` statement that will put the settings back, and where it began."""
+class _OpenWith(NamedTuple):
+    """A ``with`` statement that will put the policy back, and where it began."""
 
     manager: type
     trace: Any
     place: Any
-    settings: Settings
+    policy: Policy
 
 
-_BLOCKS: ContextVar[tuple[_Block, ...]] = ContextVar("batchify_blocks", default=())
+_OPEN: ContextVar[tuple[_OpenWith, ...]] = ContextVar("batchify_open_with", default=())
 
 
 def _place() -> Any:
-    """It is the same later on only if no branch or loop lies in between."""
+    """Where tracing is. It stays the same until a branch, a jump or a loop begins."""
     trace: Any = current_trace()
     return trace.builder, len(trace.route.literals), len(trace.route.exits)
 
 
-def _open_blocks() -> tuple[_Block, ...]:
-    return tuple(x for x in _BLOCKS.get() if x.trace is active_trace())
+def _open_statements() -> tuple[_OpenWith, ...]:
+    return tuple(x for x in _OPEN.get() if x.trace is active_trace())
 
 
-def _settings() -> Settings:
-    if blocks := _open_blocks():
-        return blocks[-1].settings
+def _policy() -> Policy:
+    if opened := _open_statements():
+        return opened[-1].policy
     trace: Any = current_trace()
     modes = trace.sandbox.callers_errstate.items()
-    return Settings({kind: "warn" if x == "warn" else "ignore" for kind, x in modes})
+    return Policy({kind: "warn" if x == "warn" else "ignore" for kind, x in modes})
 
 
-def _change(manager: type, settings: Settings) -> None:
-    """Set these until the innermost ``with`` of `manager` ends."""
-    blocks = _open_blocks()
+def _change(manager: type, policy: Policy) -> None:
+    """Set it until the innermost ``with`` of `manager` ends.
+
+    It must hold for all items inside it, so no branch may lie between its start and
+    here.
+    """
+    opened = _open_statements()
     is_scoped = (
-        blocks and blocks[-1].manager is manager and blocks[-1].place == _place()
+        opened and opened[-1].manager is manager and opened[-1].place == _place()
     )
     if is_scoped:
-        _BLOCKS.set((*blocks[:-1], blocks[-1]._replace(settings=settings)))
-    if not settings.matters and not _settings().matters:
+        _OPEN.set((*opened[:-1], opened[-1]._replace(policy=policy)))
+    if not policy.matters and not _policy().matters:
         WATCHER.set(None)
         return
-    if not is_scoped or {"call", "log"} & {*settings.modes.values()}:
+    if not is_scoped or {"call", "log"} & {*policy.modes.values()}:
         refuse(
             "floating-point signals are followed only where the start of a with "
             "statement turns them into exceptions",
@@ -83,36 +87,36 @@ def _change(manager: type, settings: Settings) -> None:
         )
     trace: Any = current_trace()
     trace.sandbox.queries.add(np.geterr)
-    WATCHER.set(settings)
-    np.seterr(**settings.modes)  # type: ignore[arg-type]
+    WATCHER.set(policy)
+    np.seterr(**policy.modes)  # type: ignore[arg-type]
 
 
 @contextlib.contextmanager
-def _block(manager: type) -> Iterator[None]:
-    outer, watcher = _BLOCKS.get(), WATCHER.get()
-    block = _Block(manager, current_trace(), _place(), _settings())
-    _BLOCKS.set((*_open_blocks(), block))
+def _opened(manager: type) -> Iterator[None]:
+    outer, watcher = _OPEN.get(), WATCHER.get()
+    statement = _OpenWith(manager, current_trace(), _place(), _policy())
+    _OPEN.set((*_open_statements(), statement))
     try:
         with np.errstate():
             yield
     finally:
-        _BLOCKS.set(outer)
+        _OPEN.set(outer)
         WATCHER.set(watcher)
 
 
-def _with_modes(all: Any = None, call: Any = None, **modes: Any) -> Settings:
-    settings = _settings()
-    new = {k: modes.get(k) or all or old for k, old in settings.modes.items()}
+def _with_modes(all: Any = None, call: Any = None, **modes: Any) -> Policy:
+    policy = _policy()
+    new = {k: modes.get(k) or all or old for k, old in policy.modes.items()}
     if {"call", "log"} & {*new.values()}:
         refuse(
             "a kernel cannot call a function on a floating-point signal",
             'Use np.errstate(all="raise") and catch FloatingPointError.',
         )
-    return replace(settings, modes=new)
+    return replace(policy, modes=new)
 
 
 class _Manager(Holder, contextlib.ContextDecorator):
-    """The real context manager, with a `_Block` around its inside."""
+    """The real context manager, with a `_OpenWith` around its inside."""
 
     real: Any
 
@@ -122,7 +126,7 @@ class _Manager(Holder, contextlib.ContextDecorator):
 
     def __enter__(self) -> Any:
         with contextlib.ExitStack() as stack:
-            stack.enter_context(_block(self.real))
+            stack.enter_context(_opened(self.real))
             given = self._begin(
                 stack.enter_context(self.real(*self._args, **self._options))
             )
@@ -158,7 +162,7 @@ class _CatchWarnings(_Manager):
         if given is None:
             return None
         missed = wrap(np.array(False), "array")
-        _change(self.real, replace(_settings(), missed=missed))
+        _change(self.real, replace(_policy(), missed=missed))
         return _Record(given, missed)
 
 
@@ -189,10 +193,10 @@ class _Record(Holder):
 
 
 def _note_filter(is_appended: Any) -> None:
-    settings = _settings()
+    policy = _policy()
     new = warnings.filters[-1 if is_appended else 0]
-    filters = (*settings.filters, new) if is_appended else (new, *settings.filters)
-    _change(warnings.catch_warnings, replace(settings, filters=filters))
+    filters = (*policy.filters, new) if is_appended else (new, *policy.filters)
+    _change(warnings.catch_warnings, replace(policy, filters=filters))
 
 
 def _filtering(real: Any) -> StandIn:
@@ -220,13 +224,13 @@ def _warn(
     """Stays silent on a path that perhaps no item takes, unless it raises."""
     trace: Any = current_trace()
     if trace.route.condition() is not None:
-        settings, module = _settings(), sys._getframe(2).f_globals.get("__name__", "")
+        policy, module = _policy(), sys._getframe(2).f_globals.get("__name__", "")
         is_warning = isinstance(message, Warning)
         cls = type(message) if is_warning else category or UserWarning
-        action = settings.action_for(str(message), cls, module)
+        action = policy.action_for(str(message), cls, module)
         if action != "error":
-            if action != "ignore" and settings.missed is not None:
-                settings.missed[...] = True
+            if action != "ignore" and policy.missed is not None:
+                policy.missed[...] = True
             return
     warnings.warn(message, category, stacklevel + 2, **options)
 

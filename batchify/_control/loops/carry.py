@@ -11,7 +11,7 @@ from batchify._control.numbers import is_numeric
 from batchify._ir import ArrayType, Value
 from batchify._library.numpy.selection import Selection, refuse_result
 from batchify._sandbox import effects
-from batchify._sandbox.sandbox import are_equal
+from batchify._sandbox.changes import are_equal
 from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import StructureError, TreeDef, join_path
 from batchify._structs.state import holds_objects
