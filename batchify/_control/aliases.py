@@ -1,9 +1,9 @@
 """Watches objects that are the same for some items only.
 
 After ``y = x if flag else z``, a write to `y` changes `x` for some items and not for
-others. The merged `y` is a new object, so it is right only until such a write matters.
-Then the function is traced again, without merging at that site. The arrays and objects
-that a loop hands from step to step are new in the same way.
+others. The merged `y` is a new object, a *substitute*, so a write to it leaves `x`
+*stale*. If `x` is then read, the function is traced again without merging at that site.
+The arrays and objects that a loop hands from step to step are substitutes too.
 """
 
 import math
@@ -23,20 +23,20 @@ class Aliases:
 
     Attributes:
         culprits: The sites whose merges turned out to be wrong.
-        passing_on: The sites that, on some paths, give an older array or object.
-        spoilt: Contents that must not be read, each with the merges to blame.
+        replacing_older: The sites that, on some paths, give an older array or object.
+        stale: Contents that must not be read, each with the merges to blame.
         mixed_bools: Those that are a `bool` for some items and a `np.bool_` for others,
             as after ``and``, each with the merges to blame if that matters.
     """
 
     def __init__(self) -> None:
         self.culprits: set[Hashable] = set()
-        self.passing_on: set[Hashable] = set()
+        self.replacing_older: set[Hashable] = set()
         self.mixed_bools: dict[Buffer, set[Hashable]] = {}
-        self.spoilt: dict[Value, set[Hashable]] = {}
+        self.stale: dict[Value, set[Hashable]] = {}
         self._links: defaultdict[Buffer, dict[Buffer, int]] = defaultdict(dict)
         self._makers: dict[Buffer, Hashable] = {}
-        self._stand_ins: dict[int, tuple[Any, Hashable]] = {}
+        self._substitutes: dict[int, tuple[Any, Hashable]] = {}
         self._objects: list[tuple[Any, State, Hashable]] = []
         self._immutables: dict[int, tuple[Any, Hashable]] = {}
 
@@ -57,11 +57,12 @@ class Aliases:
         return set(buffers).union(*(self._links.get(each, ()) for each in buffers))
 
     def makers_of_link(self, a: Buffer, b: Buffer) -> set[Hashable]:
+        """The sites that made one of these in the place of the other."""
         if b not in self._links.get(a, ()):
             return set()
         return {self._makers[each] for each in (a, b) if each in self._makers}
 
-    def spoilt_by_writing(self, buffer: Buffer) -> list[tuple[Buffer, Value]]:
+    def stale_after_writing(self, buffer: Buffer) -> list[tuple[Buffer, Value]]:
         """The buffers that this write may reach, each with contents not to be read."""
         result = []
         for other in self._links.get(buffer, ()):
@@ -69,22 +70,24 @@ class Aliases:
             if other.frozen:
                 self.culprits |= sites
             else:
-                result.append((other, self.spoil(other, sites)))
+                result.append((other, self.make_stale(other, sites)))
         return result
 
-    def spoil(self, buffer: Buffer, sites: set[Hashable]) -> Value:
+    def make_stale(self, buffer: Buffer, sites: set[Hashable]) -> Value:
         contents = Value(buffer.data.shape, buffer.data.dtype, batched=True)
-        self.spoilt[contents] = sites
+        self.stale[contents] = sites
         return contents
 
-    def is_spoilt(self, contents: Data) -> bool:
-        return isinstance(contents, Value) and contents in self.spoilt
+    def is_stale(self, contents: Data) -> bool:
+        return isinstance(contents, Value) and contents in self.stale
 
     def watch(self, merged: Any, older: Sequence[Any], site: Hashable) -> None:
-        self.passing_on.add(site)
-        self._stand_ins.setdefault(id(merged), (merged, site))
+        """Note that `merged` replaces one of `older`, so none of them may change."""
+        self.replacing_older.add(site)
+        self._substitutes.setdefault(id(merged), (merged, site))
         self._objects += [(x, state.read(x), site) for x in (merged, *older)]
-        if state.equals_only_itself(type(merged)):  # No clone, which would report ==.
+        # A clone tells us when it is compared by identity. Any other class does not.
+        if state.equals_only_itself(type(merged)):
             self.culprits.add(site)
 
     def note_immutable(self, made: Any, site: Hashable) -> None:
@@ -96,10 +99,10 @@ class Aliases:
 
     def makers_of(self, ids: Container[int]) -> set[Hashable]:
         """The merges that made any of these objects in the place of older ones."""
-        return {site for obj, site in self._stand_ins.values() if id(obj) in ids}
+        return {site for obj, site in self._substitutes.values() if id(obj) in ids}
 
-    def stands_in(self, obj: Any) -> bool:
-        return id(obj) in self._stand_ins
+    def is_substitute(self, obj: Any) -> bool:
+        return id(obj) in self._substitutes
 
     def choosers_of(self, older: Any) -> set[Hashable]:
         """The merges that had this array or object on some path."""
@@ -114,10 +117,10 @@ class Aliases:
                 self.culprits.add(site)
 
     def progress(self) -> tuple[int, int]:
-        return len(self._stand_ins), len(self._objects)
+        return len(self._substitutes), len(self._objects)
 
     def rewind(self, progress: tuple[int, int]) -> None:
         """Stop watching the objects of merges that have been undone."""
-        while len(self._stand_ins) > progress[0]:
-            self._stand_ins.popitem()
+        while len(self._substitutes) > progress[0]:
+            self._substitutes.popitem()
         del self._objects[progress[1] :]

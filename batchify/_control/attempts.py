@@ -1,7 +1,8 @@
 """One attempt at tracing a function, and how it is abandoned for a better one.
 
-Tracing is hopeful: it merges each branch and keeps each long loop a loop. Where the
-code turns out to notice, the site is blamed, and traced the slow and exact way instead.
+Tracing is hopeful: it merges each branch and rolls each long loop. Some code can tell:
+``x[:k]`` needs the very number that a merge of ``k = 1 if c else 2`` has hidden. Then
+that site is *blamed*, and the next attempt traces it the slow and exact way.
 """
 
 import itertools
@@ -25,7 +26,7 @@ from batchify._tracing import Refusal, Trace, refuse, user_source
 from batchify._tracing.origins import user_frames
 from batchify._tracing.trace import Buffer
 
-_USES_BETWEEN_CLOCKS = 4096
+_USES_BETWEEN_REPORTS = 4096
 MIXED_BOOLS = Refusal(
     "this is a Python bool for some items or steps and a NumPy bool for others, which "
     "differ under ~, + and `is`",
@@ -47,7 +48,8 @@ class Lessons:
         blamed: The branches not to merge and the loops to unroll, each with the cause.
         specialise: Whether to decide conditions on shared values by their value.
         keep_bools: Whether code with no source has ``is True``, and needs real bools.
-        watch_settings: Whether a search must note the outer state as it begins.
+        watch_settings: Whether a search notes the outer state as it begins, and not
+            only at its first decision.
         deeper_stack: Whether the frames that tracing adds need more room.
         depths: How far to follow each recursion that tracing cannot see the end of.
         refused_loops: Those that cannot be rolled, and have no end in sight either.
@@ -91,7 +93,7 @@ class Attempt(Trace):
     Attributes:
         rolling: The loops whose bodies are being traced, the outermost first.
         counted: The loops that are sure to end if they are unrolled.
-        reluctant: Other loops that are better unrolled, if they do turn out to end.
+        better_unrolled: Other loops to unroll, if no item affects when they end.
         obstacles: Why functions were not rewritten, by file and name.
         uses: Counts operands, as a measure of code that is the same on every machine.
     """
@@ -102,15 +104,16 @@ class Attempt(Trace):
         self.aliases, self.hidden = Aliases(), Hidden(self.shared_values)
         self.rolling: list[Hashable] = []
         self.counted: set[Hashable] = set()
-        self.reluctant: dict[Hashable, Refusal] = {}
+        self.better_unrolled: dict[Hashable, Refusal] = {}
         self.last_refusal: Refusal | None = None
         self.obstacles: dict[tuple[str, str], str] = {}
         self.uses = 0
         self._effort = lessons.effort
-        self._unknown: list[tuple[Value, Source | None]] = []
+        self._asked_in_vain: list[tuple[Value, Source | None]] = []
         self._stop: BaseException | None = None  # Kept, for a bare ``except:``.
 
     def abandon(self, reason: BaseException) -> NoReturn:
+        """Raise `reason`, and again at each later hook if the user catches it."""
         self._stop = self._stop or reason
         raise self._stop
 
@@ -119,6 +122,7 @@ class Attempt(Trace):
         self._stop = None
 
     def retry_afresh(self) -> NoReturn:
+        """Start again, and do not count the work so far against the limits."""
         self.lessons.effort = Effort()
         self.abandon(Retry())
 
@@ -130,7 +134,10 @@ class Attempt(Trace):
             self.abandon(error)
 
     def blame(self, sites: Iterable[Hashable], why: Refusal) -> None:
-        """Trace these sites the exact way from now on. Returns if that is no news."""
+        """Start again, with these sites traced the exact way.
+
+        Returns only if all of them already are.
+        """
         sites, why = set(sites), why._replace(source=why.source or user_source())
         for site in self.rolling:
             if site in sites:
@@ -142,7 +149,10 @@ class Attempt(Trace):
     def reveal(
         self, values: Iterable[Value], why: Refusal | str, *, must: bool
     ) -> None:
-        """Blame what hides these values. Unless one `must`, spare a ``while`` loop."""
+        """Blame the sites that hide these values.
+
+        Unless one `must`, a loop that might not end when unrolled is only noted.
+        """
         if isinstance(why, str):
             why = Refusal(why, "Keep to NumPy's operations on it.")
         loops = {origin.site for origin in self.hidden.by_loop.values()}
@@ -151,14 +161,15 @@ class Attempt(Trace):
             if must or sites & loops <= self.counted:
                 self.blame(sites, why)
             else:
-                self.reluctant.update(dict.fromkeys(sites, why))
+                self.better_unrolled.update(dict.fromkeys(sites, why))
 
     def give_up(self, sites: Iterable[Hashable], why: Refusal) -> NoReturn:
+        """Blame these sites, or refuse if that has been tried."""
         self.lessons.last_resort = why._replace(source=why.source or user_source())
         self.blame(sites, why)
         refuse(*why)
 
-    # The hooks of the tracer.
+    # What the tracer calls: `Trace` says when.
 
     def hides(self, x: Value) -> bool:
         return bool(self.hidden.by_loop and self.hidden.loops_behind(x))
@@ -169,7 +180,7 @@ class Attempt(Trace):
     def after_operator(self, operands: Sequence[Any], result: Any) -> None:
         mixed = self.aliases.mixed_bools
         sites = set().union(*(mixed.get(x._view.buffer, ()) for x in operands))
-        if sites and result is None:
+        if sites and result is None:  # Only logical operators treat both kinds alike.
             self.give_up(sites, MIXED_BOOLS)
         elif sites:
             mixed[result._view.buffer] = sites
@@ -181,12 +192,13 @@ class Attempt(Trace):
 
     def note_unknown(self, x: Value) -> None:
         if self.hidden.by_loop or self.hidden.by_exit or self.hidden.by_merge:
-            self._unknown.append((x, user_source()))
+            self._asked_in_vain.append((x, user_source()))
 
     def before_refusal(self, refusal: Refusal) -> None:
-        # The length of ``x[mask]`` is refused later, but with the line that asked.
+        # A value that this line asked for may be the cause. The refusal can name an
+        # earlier line than the running one, as that of the length of ``x[mask]`` does.
         here = refusal.source, user_source()
-        wanted = [x for x, source in self._unknown if source in here]
+        wanted = [x for x, source in self._asked_in_vain if source in here]
         self.reveal(wanted[::-1], refusal, must=True)
         self.last_refusal = refusal
 
@@ -200,12 +212,12 @@ class Attempt(Trace):
     def _on_use(self, value: Value) -> None:
         self.uses += 1
         self._effort.add()
-        if not self.uses % _USES_BETWEEN_CLOCKS:
+        if not self.uses % _USES_BETWEEN_REPORTS:  # For loops that no hook sees.
             source = user_source()
             if source and (why := self.obstacles.get((source.file, source.function))):
                 self.lessons.patience.report(source, why)
-        if value in self.aliases.spoilt:
-            self.aliases.culprits |= self.aliases.spoilt[value]
+        if value in self.aliases.stale:
+            self.aliases.culprits |= self.aliases.stale[value]
             self.check_aliases()
 
     def before_frozen_write(self, buffer: Buffer) -> None:
@@ -218,17 +230,8 @@ class Attempt(Trace):
         if why := self.lessons.targets[position]:
             refuse(*why)
 
-    def before_write(self, buffer: Buffer) -> None:
-        for other, contents in self.aliases.spoilt_by_writing(buffer):
-            if not self._is_on_another_path(other):
-                self.write(other, contents)
-        if self.aliases.culprits:
-            self.check_aliases()
-
-    def _is_on_another_path(self, buffer: Buffer) -> bool:
-        return False
-
     def check_aliases(self) -> None:
+        """Blame the sites whose substitutes no longer agree with what they replace."""
         self.aliases.check_objects()
         if culprits := self.aliases.culprits:
             self.aliases.culprits = set()
@@ -245,7 +248,7 @@ class Attempt(Trace):
                 yield frame
 
     def has_changed_outside(self, before: list[Any]) -> bool:
-        """Since `outer_state` gave `before`. To fill a cache does not count."""
+        """Whether it differs from `before`, an `outer_state`, by more than a cache."""
         now = self.outer_state()
         if are_equal(before, now):
             return False
@@ -253,7 +256,7 @@ class Attempt(Trace):
         return not (has_only_grown and effects.only_fills_caches(self.sandbox))
 
     def outer_state(self) -> list[Any]:
-        """The same objects for as long as nothing from outside is changed."""
+        """All that the function has put into objects from outside, to compare later."""
         parts = [
             part
             for captured, items, attributes in changes_in(self.sandbox)

@@ -42,7 +42,7 @@ _SAME_RESULT = (
 
 
 def deliver(outcome: Any) -> Any:
-    """The opposite of `BranchingTrace.attempt`."""
+    """Give or raise what `BranchingTrace.outcome_of` has caught."""
     if type(outcome) is Jump and outcome.kind == "raise":
         raise outcome.value
     return outcome
@@ -56,8 +56,8 @@ class BranchingTrace(ExitingTrace):
         arguments: The parts of the function's arguments, by id.
         proxies: The classes of ours that stand for strings in this attempt.
         untraceable: The messages of the refusals that only some items run into.
-        first_verdicts: For each loop, whether it was short when it first ran.
-        rolled: How many times one has stayed a loop.
+        was_short: For each loop, whether it was short when it first ran.
+        times_rolled: How often a loop has stayed one.
     """
 
     def __init__(self, lessons: Lessons, rewrite: Callable[[CodeType], Rewritten]):
@@ -66,14 +66,15 @@ class BranchingTrace(ExitingTrace):
         self.arguments: dict[int, Any] = {}
         self.proxies: set[type] = set()
         self.untraceable: set[str] = set()
-        self.first_verdicts: dict[Hashable, bool] = {}
-        self.rolled = 0
+        self.was_short: dict[Hashable, bool] = {}
+        self.times_rolled = 0
         self.reads_max_steps = self.has_derivatives = False
         self._rewrite = rewrite
         self._unmergeable: dict[Hashable, str] = {}
 
     def _prepare(self, code: CodeType) -> CodeType:
-        twin, obstacle, has_plain_is, usage = self._rewrite(code)
+        """The code that the copy of a function runs."""
+        rewritten, obstacle, has_plain_is, usage = self._rewrite(code)
         if obstacle:
             for each in bytecode.with_nested(code):
                 self.obstacles[each.co_filename, each.co_name] = obstacle
@@ -86,10 +87,10 @@ class BranchingTrace(ExitingTrace):
                     "Compare with ==, as in x.dtype == np.float64.",
                     Source(code.co_filename, code.co_firstlineno, code.co_name),
                 )
-        if twin is None:
+        if rewritten is None:
             return route_nested(code)
-        self.sandbox.code.note_rewritten(code, twin, usage)
-        return twin
+        self.sandbox.code.note_rewritten(code, rewritten, usage)
+        return rewritten
 
     def enter(self, function: Callable[..., Any]) -> Any:
         return self.sandbox.enter(function, getattr(function, "__name__", "self"))
@@ -99,7 +100,10 @@ class BranchingTrace(ExitingTrace):
         return copy_function(function, self.sandbox)
 
     def review(self) -> None:
-        """Abandon an attempt whose merges the code could tell apart by identity."""
+        """Abandon an attempt whose merges could be told by identity, unseen by hooks.
+
+        That is by ``is`` in code with no source, or by a hash or a default ``==``.
+        """
         tests = set().union(
             *map(bytecode.identity_tests, self.sandbox.code.with_plain_is)
         )
@@ -111,7 +115,7 @@ class BranchingTrace(ExitingTrace):
         for tested in globals_tested_with_is(self.sandbox):
             exposed |= self.aliases.choosers_of(tested)
         if "variable" in tests:
-            exposed |= self.aliases.passing_on
+            exposed |= self.aliases.replacing_older
         if exposed:
             self.recover()
             self.blame(exposed, ALIASED)
@@ -125,9 +129,11 @@ class BranchingTrace(ExitingTrace):
             return function(*args, **kwargs)  # It calls `merged` itself.
         site = code.co_filename, code.co_firstlineno, code.co_qualname
         run = functools.partial(function, *args, **kwargs)
-        return self.merged(site, run, self.reach(function, args, kwargs), code.co_name)
+        return self.merged(
+            site, run, self.snapshot_of(function, args, kwargs), code.co_name
+        )
 
-    def reach(self, *roots: Any) -> Snapshot:
+    def snapshot_of(self, *roots: Any) -> Snapshot:
         return Snapshot(roots, self.sandbox)
 
     def merged(
@@ -150,19 +156,21 @@ class BranchingTrace(ExitingTrace):
         if self._stop:
             raise self._stop
         caller, depth = self._searches[-1], self._effort.depth
-        place = site, flag, tuple(self.route.literals), depth  # To know it when rerun.
+        # It is the same when an outer search comes here again, on the same path.
+        visit = site, flag, tuple(self.route.conditions), depth
         if site in self.lessons.blamed:
             why = "cannot be merged: " + self.lessons.blamed[site].cause
         elif snapshot.unrestorable:
             why = f"can change a {snapshot.unrestorable}"
-        elif not (why := self._unmergeable.get(place, "")):
+        elif not (why := self._unmergeable.get(visit, "")):
             scatters = self.builder.scatters
             try:
                 return self._explore(run, site, snapshot, older or snapshot, bool(name))
             except UnmergeableError as error:
-                why = self._unmergeable[place] = f"gives {error}"
+                why = self._unmergeable[visit] = f"gives {error}"
                 if self.builder.scatters != scatters:  # These cannot be taken back.
                     self.blame({site}, Refusal(f"it {why}", _SAME_RESULT))
+        # With no search of its own, its decisions become those of `caller`.
         self._effort.start_run(depth, again=False, is_call=bool(name))
         before = len(caller.decisions)
         try:
@@ -179,11 +187,11 @@ class BranchingTrace(ExitingTrace):
     def call_apart(self, run: Callable[[], Any]) -> Any:
         outer, self.route = self.route, Route(lambda: self.builder)
         try:
-            return self.call_root(run, self.reach())
+            return self.call_root(run, self.snapshot_of())
         finally:
             self.route = outer
 
-    def attempt(self, run: Callable[..., Any], *args: Any) -> Any:
+    def outcome_of(self, run: Callable[..., Any], *args: Any) -> Any:
         """What `run` gives, or a `Jump` for what it raises or what it was refused."""
         refusals = len(self.refusals)
         try:
@@ -212,7 +220,7 @@ class BranchingTrace(ExitingTrace):
         """Record a refusal for an error that Python raises only because of tracing."""
         if isinstance(error, TraceError | StopIteration) or id(error) in self.raised:
             return
-        text = self.in_words(error.__str__)
+        text = self.make_message(error.__str__)
         if isinstance(error, RecursionError):
             if not self.lessons.deeper_stack:
                 self.lessons.deeper_stack = True
@@ -220,7 +228,7 @@ class BranchingTrace(ExitingTrace):
             cause = "calls nest too deeply: tracing takes several frames for each"
             fix = "Write it as a loop, or raise sys.setrecursionlimit."
         elif is_due_to_tracing(error, text):
-            shown = self.in_words(error.__repr__)
+            shown = self.make_message(error.__repr__)
             cause = f"this cannot be done with a traced value ({shown})"
             fix = "Keep to NumPy's operations on it, or do this outside the function."
             # Compiled code does not say which value it was.
@@ -243,37 +251,30 @@ class BranchingTrace(ExitingTrace):
         older: Snapshot,
         is_call: bool,
     ) -> Any:
-        mark, effort, route = self.snapshot(), self._effort, self.route
+        """Run each path from the same state, and then join them."""
+        mark, effort, route = self.mark(), self._effort, self.route
         start, depth, deepest = effort.total, effort.depth, 0
         known, implied, undoable = self._known, route.implied, self.undoable_since
-        search = Search(
-            site,
-            sys._getframe(),
-            self.builder,
-            snapshot,
-            self.position(),
-            is_call,
-            len(self.refusals),
-        )
+        scope, position, refusals = self.builder, self.position(), len(self.refusals)
+        frame = sys._getframe()
+        search = Search(site, frame, scope, snapshot, position, is_call, refusals)
         if self.lessons.watch_settings:
             search.outer_state = self.outer_state()
-        scope = self.builder
+        # Each run counts its additions from here, so a repeated one is the same node.
         scatters = most_scatters = scope.scatters
         while True:
             effort.start_run(depth, again=bool(search.script), is_call=is_call)
-            scope.scatters, search.nodes = scatters, len(scope.nodes)
-            search.decisions, self.undoable_since = [], mark.epoch
-            search.runs, search.earlier_runs = (
-                search.runs + 1,
-                range(mark.epoch, self.epoch),
-            )
+            scope.scatters, self.undoable_since = scatters, mark.epoch
+            search.decisions, search.nodes = [], len(scope.nodes)
+            search.earlier_runs = range(mark.epoch, self.epoch)
+            search.runs += 1
             self._searches.append(search)
             try:
-                outcome = self.attempt(run)
+                outcome = self.outcome_of(run)
                 is_refused = bool(self.refusals[search.refusals :])
                 if len(search.decisions) < len(search.script) and not is_refused:
                     self._refuse_inconstant(search.script[-1].source)
-                if not search.decisions:
+                if not search.decisions:  # There is one path, so nothing is undone.
                     if search.is_root:
                         self.check_aliases()
                     return deliver(outcome)
@@ -282,7 +283,7 @@ class BranchingTrace(ExitingTrace):
             finally:
                 self._searches.pop()
                 scope.scatters = most_scatters = max(most_scatters, scope.scatters)
-                del route.literals[search.start.literals :]
+                del route.conditions[search.start.conditions :]
                 self._known = known
                 if search.decisions or search.is_root:
                     route.implied = implied
@@ -312,38 +313,42 @@ class BranchingTrace(ExitingTrace):
             if type(outcome) is Jump:
                 waiting = len(self.route.exits)
                 self.end_path(outcome)
-                search.errors += [outcome.value] * (len(self.route.exits) == waiting)
+                if len(self.route.exits) == waiting:  # Its items fail, and do not wait.
+                    search.errors.append(outcome.value)
         finally:
-            taken = {(each.flag, each.target) for each in search.exits}
+            # An exit from before the paths parted is made again by each run.
+            taken = {(each.flag, each.landing) for each in search.exits}
             exits = self.route.take_exits(search.start)
-            search.exits += [x for x in exits if (x.flag, x.target) not in taken]
+            search.exits += [x for x in exits if (x.flag, x.landing) not in taken]
             changes = self.restore(mark), snapshot.restore()
         if type(outcome) is not Jump:
             flag = self.route.condition(search.start)
             assert flag is not None
-            known = {**self.route.implied, **self._known}
-            search.paths.append(Path(flag, source, outcome, *changes, known))
+            search.paths.append(Path(flag, source, outcome, *changes, self.facts()))
 
     def _join_paths(self, search: Search, mark: Mark, older: Snapshot) -> Any:
         if search.is_root:
-            self._defer_missing_results(search)
+            self._fail_paths_without_result(search)
         if search.paths:
             outcome = self._merge(search, mark, older)
             if len(search.paths) == 1 and not search.is_root:
                 self.route.implied = search.paths[0].known
         elif search.exits:  # No path goes on, so the last jump is taken for real.
             outcome = search.exits.pop().resume()
-        else:
+        else:  # All items here fail.
             refusals = [x for x in search.errors if isinstance(x, TraceError)]
             self.refusals += refusals[:1]
             outcome = Jump("raise", (refusals or search.errors)[0])
         if search.exits:
             self.route.exits += search.exits
-            self.undoable_since = self.snapshot().epoch
+            self.undoable_since = self.mark().epoch
         return deliver(outcome)
 
-    def _defer_missing_results(self, search: Search) -> None:
-        """After ``if x > 0: ... elif x <= 0: ...`` a path is left for NaN alone."""
+    def _fail_paths_without_result(self, search: Search) -> None:
+        """Where some paths give None, refuse only the items that take them.
+
+        After ``if x > 0: ... elif x <= 0: ...`` such a path is left for NaN alone.
+        """
         missing = [self._count_nones(path.result) for path in search.paths]
         least = min(missing, default=0)
         complete = [x for x, n in zip(search.paths, missing, strict=True) if n == least]
@@ -363,9 +368,10 @@ class BranchingTrace(ExitingTrace):
     def _count_nones(self, result: Any) -> float:
         if result is None:
             return math.inf
-        return sum(part is None for part in self.reach(result).values())
+        return sum(part is None for part in self.snapshot_of(result).values())
 
     def _merge(self, search: Search, mark: Mark, older: Snapshot) -> Any:
+        """Write the merged arrays and objects, and give the merged result."""
         paths = search.paths
         flags = [path.flag for path in paths]
         merger = Merger(self, search, older)
@@ -385,8 +391,8 @@ class BranchingTrace(ExitingTrace):
             )
         for buffer in {buffer: None for path in paths for buffer in path.buffers}:
             choices = [path.buffers.get(buffer, buffer.data) for path in paths]
-            spoilt = list(filter(self.aliases.is_spoilt, choices))
-            self.write(buffer, spoilt[0] if spoilt else merger.select(choices))
+            stale = list(filter(self.aliases.is_stale, choices))
+            self.write(buffer, stale[0] if stale else merger.select(choices))
         for obj, contents in effects:
             state.write(obj, contents)
         if not search.is_root:

@@ -1,4 +1,8 @@
-"""Decides ``if`` on a value along one path, and refuses searches with no end."""
+"""Answers ``bool(x)`` for a traced `x`, along the path that is being run.
+
+Each new answer is True, and the other side is queued for a later run of the innermost
+search. A search that shows no end is refused here.
+"""
 
 import math
 from collections.abc import Callable, Hashable, Iterable
@@ -80,13 +84,13 @@ class DecidingTrace(Attempt):
         self.function: Any = None
         self.route = Route(lambda: self.builder)
         self.met_python_bool = self.in_message = False
-        self._searches: list[Search] = []
-        self._known: Known = {}
+        self._searches: list[Search] = []  # The running ones, the outermost first.
+        self._known: Known = {}  # What follows from the decisions on this path.
         self._placeholders = False  # Whether an error's message has made-up numbers.
 
     def position(self) -> Position:
         route = self.route
-        counts = len(route.literals), len(route.exits), len(route.targets)
+        counts = len(route.conditions), len(route.exits), len(route.landings)
         return Position(*counts, len(self._searches), self.now())
 
     def on_this_path(self, flag: Value, since: Position | None = None) -> Value:
@@ -114,8 +118,14 @@ class DecidingTrace(Attempt):
             return known
         if self.lessons.blamed and self._is_past_its_bound(flag):
             return False
-        facts = {**self.route.implied, **self._known} if self.lessons.depths else {}
-        return False if facts and contradicts(flag, facts) else flag
+        # This is slow, so it is tried only once a recursion has shown no end.
+        if self.lessons.depths and (facts := self.facts()) and contradicts(flag, facts):
+            return False
+        return flag
+
+    def facts(self) -> Known:
+        """All the flags that have one value for the items here."""
+        return {**self.route.implied, **self._known}
 
     def _is_past_its_bound(self, flag: Value) -> bool:
         """As ``5 < len(x[mask])`` is for 5 elements, which ends an unrolled loop."""
@@ -125,24 +135,24 @@ class DecidingTrace(Attempt):
         position, length = map(self.ranges.bounds, node.inputs)
         return position.low >= length.high
 
-    # The hooks of the tracer.
+    # What the tracer calls: `Trace` says when.
 
     def decide(self, flag: Value) -> bool:
         search = self._searches[-1]
-        if self._stop or self.refusals[search.refusals :]:
+        if self._stop or self.refusals[search.refusals :]:  # The user's code caught it.
             raise self._stop or self.refusals[search.refusals]
         settled = self.settle(flag)
         loop, is_its_test = self._enclosing_while(search)
-        if isinstance(settled, bool) and (not is_its_test or not flag.batched):
+        if isinstance(settled, bool) and not (is_its_test and flag.batched):
             return settled
-        flag = flag if isinstance(settled, bool) else settled
         if loop is not None and is_its_test:
             self._retry_knowing([flag], "the test of a while loop needs its counter")
             _refuse_while("ends on a value that differs from item to item", loop)
         position = len(search.decisions)
         decision = Decision(flag, True, user_source(), loop, self._effort.total)
         if position < len(search.script):
-            # An earlier run has emitted all that the items add up to here.
+            # Up to here this run repeats an earlier one, so it must meet the same flag.
+            # Nor may it add anything new into a target.
             new = search.builder.nodes[search.nodes :] if self.lessons.targets else ()
             adds_again = any(scatters(node.op, node.attrs) for node in new)
             if search.script[position].flag is not flag or adds_again:
@@ -153,8 +163,8 @@ class DecidingTrace(Attempt):
             search.pending.append((*search.decisions, decision._replace(taken=False)))
         search.decisions.append(decision)
         self._known = {**self._known, **_consequences(flag, decision.taken)}
-        literal = flag if decision.taken else self.builder.emit("invert", flag)
-        self.route.literals.append(literal)
+        condition = flag if decision.taken else self.builder.emit("invert", flag)
+        self.route.conditions.append(condition)
         return decision.taken
 
     def per_item_number(self, x: Value, what: str) -> Any:
@@ -162,14 +172,10 @@ class DecidingTrace(Attempt):
         if self.in_message or (frame and bytecode.formats_an_error(frame)):
             self._placeholders = True
             return math.nan if what == "float" else 0
-        if (
-            not x.shape
-            and not self.hides(x)
-            and (possible := self.ranges.candidates(x))
-        ):
-            *others, last = sorted(possible)
-            number = next((n for n in others if wrap(x) == n), last)
-            return x.dtype.type(number)
+        may_branch = not x.shape and not self.hides(x)
+        if may_branch and (possible := self.ranges.candidates(x)):
+            *others, last = sorted(possible)  # Each is a path.
+            return x.dtype.type(next((n for n in others if wrap(x) == n), last))
         held = (type(backup.obj).__module__ for backup in self.sandbox.backups)
         is_near_sparse = any(module.startswith("scipy.sparse.") for module in held)
         if is_near_sparse and what in ("index", "float"):
@@ -186,9 +192,9 @@ class DecidingTrace(Attempt):
 
     def before_refusal(self, refusal: Refusal) -> None:
         super().before_refusal(refusal)
-        # The plain function might never take this path.
+        # If a loop's counter leads here, unrolling may show that no step does.
         waiting = [each.flag for each in self.route.exits]
-        for flag in (*self.route.literals, *waiting) if self.hidden.by_loop else ():
+        for flag in (*self.route.conditions, *waiting) if self.hidden.by_loop else ():
             if self.hides(flag):
                 self.reveal([flag], refusal, must=False)
         if self._searches and (
@@ -196,7 +202,7 @@ class DecidingTrace(Attempt):
         ):
             refuse(*better)
 
-    def in_words(self, make: Callable[[], str]) -> str:
+    def make_message(self, make: Callable[[], str]) -> str:
         """Makes a text that only people will read, with placeholders if need be."""
         outer, self.in_message = self.in_message, True
         try:
@@ -204,8 +210,13 @@ class DecidingTrace(Attempt):
         finally:
             self.in_message = outer
 
-    def _is_on_another_path(self, buffer: Buffer) -> bool:
-        return any(buffer.born in search.earlier_runs for search in self._searches)
+    def before_write(self, buffer: Buffer) -> None:
+        for other, contents in self.aliases.stale_after_writing(buffer):
+            # What another path has made is not this path's to change.
+            if not any(other.born in each.earlier_runs for each in self._searches):
+                self.write(other, contents)
+        if self.aliases.culprits:
+            self.check_aliases()
 
     def hand_over(self, x: Any) -> Any:
         """`x` for the user's code: a Python bool becomes real if that code needs it."""
@@ -236,7 +247,7 @@ class DecidingTrace(Attempt):
                 state.write(obj, state.State(items, attributes))
 
     def _enclosing_while(self, search: Search) -> tuple[WhileLoop | None, bool]:
-        """This call's innermost ``while``, and whether we are on its first line."""
+        """The innermost ``while`` that no hook runs, and whether we are at its test."""
         for frame in self.frames_as_written(search.frame):
             if lines := bytecode.enclosing_while(frame):
                 return (frame.f_code, lines), frame.f_lineno == lines.start
@@ -249,25 +260,22 @@ class DecidingTrace(Attempt):
         if depth < self.lessons.depths.get(site, MAX_RECURSION):
             return
         if site not in self.lessons.depths:
-            flags = [*self.route.literals, *(each.flag for each in self.route.exits)]
+            flags = [*self.route.conditions, *(each.flag for each in self.route.exits)]
             self._retry_knowing(flags[-1:], "the depth of a recursion depends on it")
             self.lessons.depths[site] = _SHALLOW_RECURSION
             self.retry_afresh()
-        refuse(
-            TOO_DEEP,
-            "Write it as a while loop.",
-        )
+        refuse(TOO_DEEP, "Write it as a while loop.")
 
     def _admit(self, search: Search, decision: Decision) -> None:
         """Refuse a new decision that shows a search with no end."""
         search.met_shared |= not decision.flag.batched
-        if self.builder is not search.builder:
+        if self.builder is not search.builder:  # In a region that follows no branches.
             super().decide(decision.flag)
         if not search.decisions:
             if search.outer_state is None:
                 search.outer_state = self.outer_state()
-            same = [each for each in self._searches if each.site == search.site]
-            if search.site is not None:
+            if not search.is_root:
+                same = [each for each in self._searches if each.site == search.site]
                 self.limit_recursion(search.site, sum(bool(x.decisions) for x in same))
         if (loop := decision.loop) is not None:
             if loop in self.lessons.refused_loops:
@@ -296,6 +304,7 @@ class DecidingTrace(Attempt):
         self._retry_specialised(search.met_shared)
         if refusal := self.lessons.last_resort:
             self._refuse_all(*refusal)
+        # The widest search and its most frequent line are the likeliest cause.
         search = max(
             [*self._searches, search], key=lambda each: each.runs + len(each.pending)
         )

@@ -1,4 +1,8 @@
-"""Traces a function for given arguments."""
+"""Traces a function for given arguments.
+
+That may take several attempts, each with the `Lessons` of those before. A function that
+changes something outside itself is then traced once more, as the second item would be.
+"""
 
 import contextlib
 import functools
@@ -29,7 +33,7 @@ from batchify._tracing.matrix import TracedArray, parameter
 from batchify._tracing.ragged import ragged_parameter
 from batchify._transforms.ragged import supply_addresses
 
-_FRAMES_FOR_EACH = 3  # So many times the user's limit, for calls that nest deeply.
+_DEEPER_STACK = 3  # Times the user's recursion limit, since tracing adds frames.
 # The hooks that call a library's ``__bool__`` or ``__iter__`` on the user's behalf.
 _ASK_FOR_THE_USER = {hooks.truth.__code__, hooks.for_loop.__code__}
 
@@ -84,10 +88,10 @@ class Traced:
     has_derivatives: bool
 
 
-class _Attempt(NamedTuple):
+class _Outcome(NamedTuple):
     traced: Traced
     effects: effects.Effects
-    maybe_random: list[str]  # What it called that may be random.
+    maybe_random: list[str]
 
 
 def trace_function(f: Function, treedef: TreeDef, leaves: Sequence[Any]) -> Traced:
@@ -152,13 +156,13 @@ def _trace(
     leaves: Sequence[Any],
     lessons: Lessons,
     backups: list[Backup],
-) -> _Attempt:
+) -> _Outcome:
     limit = sys.getrecursionlimit()
     while True:
         trace = BranchingTrace(lessons, functools.partial(rewrite, hooks=hooks))
         try:
             if lessons.deeper_stack:
-                sys.setrecursionlimit(_FRAMES_FOR_EACH * limit)
+                sys.setrecursionlimit(_DEEPER_STACK * limit)
             trace.sandbox.code.uncopied |= _ASK_FOR_THE_USER
             # Concrete arithmetic may lie on a path that no item takes.
             with trace, trace.sandbox.queries, np.errstate(all="ignore"):
@@ -194,28 +198,25 @@ def _is_input(symbol: Any, argument: Value) -> bool:
 
 def _attempt(
     trace: BranchingTrace, f: Function, treedef: TreeDef, leaves: Sequence[Any]
-) -> _Attempt:
-    sandbox, source, trace.function = trace.sandbox, _source_of(f), f
+) -> _Outcome:
+    sandbox, source = trace.sandbox, _source_of(f)
+    trace.function = f
     symbols = [_symbol(x) if isinstance(x, Parameter) else x for x in leaves]
     handles = _make_targets(trace, symbols)
     statics = {id(x) for x in (*treedef.statics, *leaves)}
-
-    structs: list[Any] = []  # Of the arguments, in every run.
-
-    def arguments() -> Any:
-        sandbox.generators.clear()
-        given = map(trace.hand_over, symbols)
-        return sandbox.enter_arguments(treedef.unflatten(given), statics)
+    structs: list[Any] = []  # Those of the arguments, which each path gets afresh.
 
     def run() -> Any:
-        args, kwargs = arguments()
+        sandbox.generators.clear()
+        given = treedef.unflatten(map(trace.hand_over, symbols))
+        args, kwargs = sandbox.enter_arguments(given, statics)
         snapshot = Snapshot((*args, *kwargs.values()), sandbox)
         trace.arguments.update(
             (id(x), x) for x in (*snapshot.objects(), *snapshot.matrices)
         )
         result = trace_inline(f, *args, **kwargs)
-        for obj in trace.reach(result).objects():
-            sandbox.before_reading(obj, "__dict__")
+        for obj in trace.snapshot_of(result).objects():
+            sandbox.before_reading(obj, "__dict__")  # No `Choice` may stay in it.
         effects.require_arguments_unchanged(snapshot, source)
         structs.extend(snapshot.objects())
         return result
@@ -229,29 +230,26 @@ def _attempt(
     found, tree = split_result(result, sandbox, source)
     graph, reserved = supply_addresses(trace.finish([value for value, _ in found]))
     accumulations = review_targets(trace, graph, handles)
-    last = frozenset(handles.values())
-    inputs = sorted(graph.inputs, key=last.__contains__)
-    graph = Graph(tuple(inputs), graph.nodes, graph.outputs)
-    kinds = tuple(kind for _, kind in found)
+    handle_inputs = frozenset(handles.values())
+    inputs = sorted(graph.inputs, key=handle_inputs.__contains__)  # They go last.
     compared = identities(sandbox, structs, source)
     passed_on = effects.pass_on(sandbox, statics, source)
     guard_queries(sandbox)
     if trace.reads_max_steps:
         sandbox.guards.require("{}.max_steps == {}", config, config.max_steps)
-    specialised = tuple(sorted(trace.specialised))
     traced = Traced(
-        graph,
-        tree,
-        kinds,
-        specialised,
-        sandbox.guards.compile(),
-        reserved,
-        compared,
-        tuple(dict.fromkeys(trace.loops.values())),
-        frozenset(trace.untraceable),
-        accumulations,
-        last,
-        tuple(sandbox.guards.arrays),
-        trace.has_derivatives,
+        graph=Graph(tuple(inputs), graph.nodes, graph.outputs),
+        result_tree=tree,
+        result_kinds=tuple(kind for _, kind in found),
+        specialised=tuple(sorted(trace.specialised)),
+        is_current=sandbox.guards.compile(),
+        reserved=reserved,
+        identities=compared,
+        loops=tuple(dict.fromkeys(trace.loops.values())),
+        untraceable=frozenset(trace.untraceable),
+        accumulations=accumulations,
+        handles=handle_inputs,
+        captured=tuple(sandbox.guards.arrays),
+        has_derivatives=trace.has_derivatives,
     )
-    return _Attempt(traced, passed_on, sandbox.maybe_random)
+    return _Outcome(traced, passed_on, sandbox.maybe_random)

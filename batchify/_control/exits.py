@@ -1,4 +1,8 @@
-"""Lets some of the items leave the path that is being traced, by a jump or an error."""
+"""Lets some of the items leave the path that is being traced, by a jump or an error.
+
+Items that jump, or raise what may be caught, wait in an `Exit`. For any other error
+they fail, by a ``check`` node.
+"""
 
 import re
 from typing import Any
@@ -6,7 +10,7 @@ from typing import Any
 from batchify._control.attempts import Lessons
 from batchify._control.decisions import TOO_DEEP, DecidingTrace
 from batchify._control.numbers import UnmergeableError
-from batchify._control.route import Exit, Jump, JumpKind, Target, buffers_in
+from batchify._control.route import Exit, Jump, JumpKind, Landing, buffers_in
 from batchify._control.variables import forget
 from batchify._errors import TraceError
 from batchify._ir import Failure, Source, UncatchableFailure, Value
@@ -46,7 +50,11 @@ class ExitingTrace(DecidingTrace):
             raise error
 
     def leaves_here(self, flag: Value, jump: Jump) -> bool:
-        """Let the items with `flag` jump. True if this path is theirs, and must."""
+        """Let the items with `flag` take `jump`.
+
+        Usually they wait in an exit, the others go on, and this gives False. It gives
+        True if the present path is theirs alone: then the caller must take the jump.
+        """
         if (known := self.knows(flag)) is not None:
             return known
         try:
@@ -70,7 +78,8 @@ class ExitingTrace(DecidingTrace):
             self.fail(self.route.condition() or value_of(True), error)
 
     def fail(self, items: Value, error: BaseException) -> None:
-        message = self.in_words(error.__str__)
+        """Fail the items for which that flag is true."""
+        message = self.make_message(error.__str__)
         if not isinstance(error, TraceError):
             message = _without_placeholders(message, self._placeholders)
         self._placeholders = False
@@ -87,38 +96,55 @@ class ExitingTrace(DecidingTrace):
         root = next((each for each in self._searches[::-1] if each.is_root), None)
         if root is None or self.builder is not root.builder:
             return False
-        return bool(self._target_of("raise")) or self._is_in_a_plain_try(root.frame)
+        return bool(self._landing_of("raise")) or self._is_in_a_plain_try(root.frame)
 
     def expects(self, exception: type[BaseException]) -> bool:
         return self.may_be_caught() and self.sandbox.code.mentions(exception)
 
     def _is_in_a_plain_try(self, outermost: Any) -> bool:
+        """In one that Python itself runs, which has no landing to wait for."""
         return any(
             bytecode.may_catch(frame, self.sandbox.may_suppress)
             for frame in self.frames_as_written(outermost)
         )
 
-    def _target_of(self, kind: JumpKind) -> Target | None:
+    def _landing_of(self, kind: JumpKind) -> Landing | None:
         root = next(each for each in reversed(self._searches) if each.is_root)
-        reachable = self.route.targets[root.start.targets :]
+        reachable = self.route.landings[root.start.landings :]
         return next((x for x in reversed(reachable) if kind in x.kinds), None)
 
     def _wait(self, jump: Jump, flag: Value | None = None) -> None:
         """Add an exit for the items here, or for those of them that have `flag`."""
-        target = self._target_of(jump.kind)
-        if target is None or (
-            jump.kind == "raise" and self._is_in_a_plain_try(target.frame)
+        landing = self._landing_of(jump.kind)
+        if landing is None or (
+            jump.kind == "raise" and self._is_in_a_plain_try(landing.frame)
         ):
             raise UnmergeableError("an exception that its caller may catch")
-        if target.is_barrier:
+        if landing.is_barrier:
             raise UnmergeableError(f"a {jump.kind} that other items cannot wait for")
-        forgotten = forget(target.blocks, target.site.dead.get(jump.kind, ()))
+        objects = self._snapshot_for(jump, landing)
+        if flag is None:
+            flag = self.route.condition(landing.start) or value_of(True)
+        else:
+            flag = self.on_this_path(flag, landing.start)
+        written = self.written_since(landing.start.journal)
+        stale = [each for each in written if self.aliases.is_stale(each.data)]
+        arrays = {each: each.data for each in (*buffers_in(objects), *stale)}
+        self.undoable_since = self.mark().epoch
+        outer = self.outer_state()
+        changes = list(changes_in(self.sandbox)) if outer else []
+        exit = Exit(jump, landing, flag, objects, arrays, outer, changes)
+        self.route.exits.append(exit)
+
+    def _snapshot_for(self, jump: Jump, landing: Landing) -> Snapshot:
+        """All that the items which take `jump` can still reach when they land."""
+        forgotten = forget(landing.blocks, landing.site.dead.get(jump.kind, ()))
         positions = [generator.position for generator in self.sandbox.generators]
-        roots = [*target.blocks, jump.value, *positions]
-        if target.older:
-            older = [target.older]
+        roots = [*landing.blocks, jump.value, *positions]
+        if landing.older:
+            older = [landing.older]
         else:  # What the blocks have let go of may still have a name outside them.
-            older = [x.snapshot for x in self._searches[target.start.searches :]]
+            older = [x.snapshot for x in self._searches[landing.start.searches :]]
             roots += (content for _, content in forgotten)
         roots += (obj for each in older for obj in (*each.objects(), *each.matrices))
         objects = Snapshot(roots, self.sandbox)
@@ -127,18 +153,7 @@ class ExitingTrace(DecidingTrace):
         for each in (objects, *older):
             if each.unrestorable:
                 raise UnmergeableError(f"a jump past a {each.unrestorable}")
-        if flag is None:
-            flag = self.route.condition(target.start) or value_of(True)
-        else:
-            flag = self.on_this_path(flag, target.start)
-        written = self.written_since(target.start.journal)
-        spoilt = [each for each in written if self.aliases.is_spoilt(each.data)]
-        arrays = {each: each.data for each in (*buffers_in(objects), *spoilt)}
-        self.undoable_since = self.snapshot().epoch
-        outer = self.outer_state()
-        changes = list(changes_in(self.sandbox)) if outer else []
-        exit = Exit(jump, target, flag, objects, arrays, outer, changes)
-        self.route.exits.append(exit)
+        return objects
 
     def resume(self, exit: Exit) -> Jump:
         """Go on with the items that wait there, and with the settings that they had."""

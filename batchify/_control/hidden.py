@@ -51,11 +51,12 @@ class Hidden:
 
     def _search(
         self,
-        target: Value,
+        wanted: Value,
         origins: Mapping[Value, Origin],
         found: dict[Value, Sites | None],
     ) -> Sites | None:
-        pending = [target]
+        """Depth first through the operands. None if it meets an item's own input."""
+        pending = [wanted]
         while pending:
             value = pending[-1]
             own: set[Hashable] = set()
@@ -74,4 +75,4 @@ class Hidden:
                 else:
                     found[value] = frozenset(own).union(*filter(None, parts))
             pending.pop()
-        return found[target]
+        return found[wanted]

@@ -12,7 +12,7 @@ import numpy as np
 from batchify._control.aliases import Aliases
 from batchify._control.branches import BranchingTrace
 from batchify._control.numbers import is_number
-from batchify._control.truth import Truth, following, truth
+from batchify._control.truth import Truth, branching_trace, truth
 from batchify._sandbox.copyable import is_copyable
 from batchify._sandbox.stand_ins import real_of
 from batchify._tracing import (
@@ -31,7 +31,7 @@ _OF_A_SUBSTITUTE = Refusal(
 
 
 def is_same(a: Any, b: Any) -> Truth:
-    if a is b or a is None or b is None or not (trace := following()):
+    if a is b or a is None or b is None or not (trace := branching_trace()):
         return a is b
     traced = [x for x in (a, b) if isinstance(x, BatchedMatrix) and not x._is_ragged]
     for x in traced:

@@ -22,6 +22,7 @@ def contradicts(flag: Value, known: Known) -> bool:
     a, b = node.inputs
     for fact, holds in known.items():
         other = fact.made_by(*_ORDERS)
+        # Such as a < b after b <= a. One of the two must be strict.
         if other and holds and other.inputs == (b, a) and "less" in (node.op, other.op):
             return True
     (low, _), (_, high) = _interval(a, known), _interval(b, known)

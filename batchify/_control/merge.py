@@ -306,7 +306,7 @@ class Merger:
         earlier: defaultdict[tuple[int, Buffer], list[Buffer]] = defaultdict(list)
         for (buffer, sources), overlaps in zip(self._arrays, on_path, strict=True):
             if any(each.frozen or each.born < start.epoch for each in sources):
-                aliases.passing_on.add(self._site)
+                aliases.replacing_older.add(self._site)
             places = [(path, x) for path, each in enumerate(overlaps) for x in each]
             twins = [twin for place in places for twin in earlier.get(place, ())]
             aliases.link(buffer, [*(x for _, x in places), *twins], self._site)
@@ -318,7 +318,7 @@ class Merger:
                 obj
                 for obj in originals
                 if self._sandbox.is_from_outside(obj)
-                or aliases.stands_in(obj)
+                or aliases.is_substitute(obj)
                 or (
                     not state.is_frozen(obj)
                     and (obj in self._older or uses[id(obj)] > 1)
@@ -327,7 +327,7 @@ class Merger:
             if shared:
                 aliases.watch(merged, shared, self._site)
             elif any(obj in self._older for obj in originals):  # A tuple.
-                aliases.passing_on.add(self._site)
+                aliases.replacing_older.add(self._site)
 
 
 def _contents_on_path(x: BatchedMatrix, path: Path) -> Data:

@@ -1,4 +1,8 @@
-"""The search over the paths of one call, and its limits."""
+"""The search over the paths of one site, and its limits.
+
+Python cannot fork, so each path is a run of its own. It follows a *script*, the
+decisions that lead to a side not yet seen, and from there on takes each true side.
+"""
 
 from collections import deque
 from collections.abc import Hashable
@@ -15,9 +19,9 @@ from batchify._tracing import Changes, Scope
 MAX_PATHS = 256
 MAX_RECURSION = 24
 _MAX_RUNS_AGAIN = 10_000
-_FREE_OPERATIONS = 40_000
-_MOST_REPETITION = 24
-_OPERATIONS_PER_CALL = 30
+_FREE_OPERATIONS = 40_000  # So many are quick to trace, however they arise.
+_MOST_REPETITION = 24  # Of all operations, over those of the longest path.
+_OPERATIONS_PER_CALL = 30  # What a call itself costs.
 _FEW_PATHS = 16
 _MAX_WHILE_DECISIONS = 32
 _MAX_WHILE_OPERATIONS = 600
@@ -32,6 +36,8 @@ class Effort:
     Attributes:
         total: All operations, on every path.
         depth: Those on the way to the present point, by the longest path.
+        deepest: The greatest `depth` so far.
+        runs_again: How often a whole call was run for another of its paths.
     """
 
     total: int = 0
@@ -78,7 +84,18 @@ class Path(NamedTuple):
 class Search:
     """Runs a call or a branch once for each path.
 
-    A run follows a script, and then always goes left.
+    Attributes:
+        snapshot: All that a run can change.
+        is_call: Whether it runs a whole function, and not one branch.
+        refusals: How many the trace had recorded when it began.
+        decisions: Those of the present run so far.
+        pending: The scripts of the runs to come.
+        paths: The runs that reached the end. Others leave `exits` or `errors`.
+        nodes: How many the builder had when the present run began.
+        earlier_runs: The epochs in which those made their arrays.
+        met_shared: Whether it has branched on a value that all items share.
+        outer_state: The trace's, from before the paths parted.
+        unmerged: Why a site inside it left its decisions to this search.
     """
 
     site: Hashable
@@ -86,8 +103,8 @@ class Search:
     builder: Scope
     snapshot: Snapshot
     start: Position
-    is_call: bool  # And not one branch of a function.
-    refusals: int  # How many were recorded before the call.
+    is_call: bool
+    refusals: int
     script: tuple[Decision, ...] = ()
     decisions: list[Decision] = field(default_factory=list)
     pending: deque[tuple[Decision, ...]] = field(default_factory=deque)
@@ -95,11 +112,11 @@ class Search:
     exits: list[Exit] = field(default_factory=list)
     errors: list[BaseException] = field(default_factory=list)
     runs: int = 0
-    nodes: int = 0  # How many the builder had when the present run began.
-    earlier_runs: range = range(0)  # The epochs in which they made their arrays.
+    nodes: int = 0
+    earlier_runs: range = range(0)
     met_shared: bool = False
-    outer_state: Any = None  # The changes to captured objects at the first decision.
-    unmerged: str = ""  # Why a function that it calls left its branches to this one.
+    outer_state: Any = None
+    unmerged: str = ""
 
     @property
     def is_root(self) -> bool:
@@ -115,8 +132,9 @@ class Search:
         )
 
     def is_stuck_in(self, loop: WhileLoop, operations: int) -> bool:
+        """Whether a ``while`` with no source keeps branching, and may never end."""
         inside = [decision for decision in self.decisions if decision.loop == loop]
+        repeats_a_line = len({decision.source for decision in inside}) < len(inside)
         return len(inside) >= _MAX_WHILE_DECISIONS or (
-            len({decision.source for decision in inside}) < len(inside)
-            and operations - inside[0].operations > _MAX_WHILE_OPERATIONS
+            repeats_a_line and operations - inside[0].operations > _MAX_WHILE_OPERATIONS
         )

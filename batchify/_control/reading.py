@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from batchify._control.truth import Truth, following, truth
+from batchify._control.truth import Truth, branching_trace, truth
 from batchify._control.variables import DEAD, SPECIAL, UNSET, Choice, Lost
 from batchify._tracing import fail_if, wrap
 
@@ -12,7 +12,7 @@ _UNBOUND = "cannot access local variable {!r} where it is not associated with a 
 def read(value: Any, name: str) -> Any:
     if type(value) not in SPECIAL:
         return value
-    if type(value) is Choice and (trace := following()):
+    if type(value) is Choice and (trace := branching_trace()):
         options = [x for x in value.options if trace.knows(x[0]) is not False]
         for flag, option in options:
             if option is UNSET and len(options) > 1:

@@ -1,7 +1,7 @@
 """Which items are on the path that is being traced, and which have jumped ahead.
 
 After ``if x < 0: return 0``, tracing goes on with the other items. Those that returned
-wait in an `Exit`, with the state that they had, until tracing reaches their `Target`.
+wait in an `Exit`, with the state that they had, until tracing reaches their `Landing`.
 """
 
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
@@ -21,7 +21,7 @@ JumpKind = Literal["break", "continue", "return", "raise", "end"]
 """How a block is left. A loop has the jump "end" when it runs out."""
 
 EVERY_JUMP: tuple[JumpKind, ...] = get_args(JumpKind)
-_FEW_EXITS = 16
+_FEW_EXITS = 16  # The condition for more is worth keeping.
 Known = Mapping[Value, bool]
 
 
@@ -31,14 +31,15 @@ class Jump(NamedTuple):
 
 
 @dataclass(eq=False)
-class Target:
+class Landing:
     """Where jumps land: the end of a function, a loop, a step or a ``try`` block.
 
     Attributes:
         blocks: All that can run between a jump and its arrival here.
         older: What was there before, if `blocks` may have let go of some of it.
-        label: Tells the targets of one site apart.
         is_barrier: Whether no exit can wait here, so that paths must part before it.
+        is_finally: Whether a ``finally`` block runs on arrival.
+        label: Tells the landings of one site apart.
     """
 
     site: Site
@@ -46,6 +47,7 @@ class Target:
     blocks: Sequence[Any]
     older: Snapshot | None = None
     is_barrier: bool = False
+    is_finally: bool = False
     label: str = "join"
     start: "Position" = field(init=False)
     frame: FrameType = field(init=False)
@@ -59,11 +61,16 @@ class Target:
 class Position(NamedTuple):
     """How long the lists of a `Route`, and that of searches, were at some moment."""
 
-    literals: int
+    conditions: int
     exits: int
-    targets: int
+    landings: int
     searches: int
     journal: Mark
+
+    @property
+    def forks(self) -> tuple[int, int]:
+        """The same at two moments if no items have parted from the others between."""
+        return self.conditions, self.exits
 
 
 @dataclass(eq=False)
@@ -71,13 +78,13 @@ class Exit:
     """The items that have jumped, and what their objects and arrays held.
 
     Attributes:
-        flag: True for them, among the items that were there when `target` began.
+        flag: True for them, among the items that were there when `landing` began.
         outer_state: The changes to captured objects at the time.
         changes: The same in a form that can be put back.
     """
 
     jump: Jump
-    target: Target
+    landing: Landing
     flag: Value
     objects: Snapshot
     arrays: Changes
@@ -85,6 +92,7 @@ class Exit:
     changes: list[Change]
 
     def resume(self) -> Jump:
+        """Put the objects and arrays back as these items left them."""
         self.objects.restore()
         for buffer, contents in self.arrays.items():
             if buffer.data is not contents:
@@ -98,30 +106,33 @@ def buffers_in(snapshot: Snapshot) -> list[Buffer]:
 
 
 class Route:
-    """An item is here if all `literals` are true for it, and it took none of `exits`.
+    """An item is here if all `conditions` are true for it, and it took none of `exits`.
 
     Attributes:
         implied: What is known of flags because the other items have left or failed.
     """
 
     def __init__(self, scope: Callable[[], Scope]) -> None:
-        self.literals: list[Value] = []
+        self.conditions: list[Value] = []
         self.exits: list[Exit] = []
-        self.targets: list[Target] = []
+        self.landings: list[Landing] = []
         self.implied: Known = {}
         self._scope = scope
         self._last_answers: dict[Hashable, tuple[list[Exit], Value | None]] = {}
 
     def condition(self, since: Position | None = None) -> Value | None:
         """Whether an item that was at `since` is here. None if all of them are."""
-        literals, exits = since[:2] if since else (0, 0)
+        conditions, exits = since.forks if since else (0, 0)
         condition = self._stayed(self.exits[exits:])
-        for flag in self.literals[literals:]:
+        for flag in self.conditions[conditions:]:
             condition = self._both(condition, flag)
         return condition
 
     def _stayed(self, exits: list[Exit]) -> Value | None:
-        """Goes on from the last answer, since an unrolled loop may make many exits."""
+        """Whether an item took none of these.
+
+        It goes on from the last answer, since an unrolled loop may make many exits.
+        """
         scope = self._scope()
         taken, stayed = self._last_answers.get((scope, *exits[:1]), ([], None))
         if taken != exits[: len(taken)]:

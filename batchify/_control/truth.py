@@ -16,7 +16,8 @@ Truth = bool | BatchedMatrix
 """The outcome of a test. It is traced only if it differs between the items here."""
 
 
-def following() -> BranchingTrace | None:
+def branching_trace() -> BranchingTrace | None:
+    """None once tracing is over, when each hook must do just what Python does."""
     trace = active_trace()
     return trace if isinstance(trace, BranchingTrace) else None
 
@@ -28,14 +29,15 @@ def truth(x: Any) -> Truth:
     if not isinstance(x, BatchedMatrix) and (length := traced_length(x)) is not None:
         x = length
     is_number = isinstance(x, BatchedMatrix) and not x._is_ragged and x.size == 1
-    if not is_number or not (trace := following()):
+    if not is_number or not (trace := branching_trace()):
         return bool(x)
     flag = data.reshape(data.cast(x._read(), BOOL), ())
     settled = trace.settle(flag) if isinstance(flag, Value) else bool(flag)
     return settled if isinstance(settled, bool) else wrap(settled)
 
 
-def fails(test: Truth) -> Truth:
+def negated(test: Truth) -> Truth:
+    """``not test``."""
     if isinstance(test, bool):
         return not test
     node = value_of(test).made_by("invert")
@@ -44,20 +46,21 @@ def fails(test: Truth) -> Truth:
 
 def as_bool(test: Truth) -> Any:
     """The Python bool that ``not``, ``is`` and ``any`` give."""
-    if isinstance(test, bool) or not (trace := following()):
+    if isinstance(test, bool) or not (trace := branching_trace()):
         return test
     return trace.hand_over(wrap(value_of(test), "python"))
 
 
 def merged(site: Site, run: Callable[[], Any]) -> Any:
     """``run()``, with any paths that it takes merged at its end."""
-    trace = following()
-    return trace.merged(site, run, trace.reach(run)) if trace else run()
+    trace = branching_trace()
+    return trace.merged(site, run, trace.snapshot_of(run)) if trace else run()
 
 
 def choose(
     site: Site, test: Truth, then: Callable[[], Any], otherwise: Callable[[], Any]
 ) -> Any:
+    """``then() if test else otherwise()``."""
     if isinstance(test, bool):
         return then() if test else otherwise()
     return merged(site, lambda: then() if test else otherwise())

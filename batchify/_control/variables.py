@@ -13,7 +13,7 @@ from batchify._sandbox.snapshot import Holder
 
 
 class Special(Holder):
-    pass
+    """The base of all below."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,7 @@ class Lost(Special):
     give_up: Callable[[], NoReturn]
 
 
-SPECIAL = (_Marker, Choice, Lost)
+SPECIAL = (_Marker, Choice, Lost)  # For ``type(x) in``, which asks nothing of `x`.
 
 
 def content_of(cell: CellType) -> Any:

@@ -48,7 +48,7 @@ _OPEN: ContextVar[tuple[_OpenWith, ...]] = ContextVar("batchify_open_with", defa
 def _place() -> Any:
     """Where tracing is. It stays the same until a branch, a jump or a loop begins."""
     trace: Any = current_trace()
-    return trace.builder, len(trace.route.literals), len(trace.route.exits)
+    return trace.builder, len(trace.route.conditions), len(trace.route.exits)
 
 
 def _open_statements() -> tuple[_OpenWith, ...]:

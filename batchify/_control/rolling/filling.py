@@ -1,12 +1,18 @@
-"""Keeps as arrays the lists that one loop fills, and finds how long they get."""
+"""Keeps as arrays the lists that one loop fills, and finds how long they get.
+
+A list needs a *plan* before the body is traced: the form of its elements, and its
+capacity. Only tracing shows those, so a wrong or missing plan raises `Replan`, and the
+loop is rolled again.
+"""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 from batchify._control.attempts import CannotRoll
 from batchify._control.branches import BranchingTrace
+from batchify._control.rolling.counts import integer, known_count
 from batchify._control.rolling.forms import Numbers
-from batchify._control.rolling.iterables import integer, known_count, rows_dropped
+from batchify._control.rolling.iterables import rows_dropped
 from batchify._control.rolling.lists import (
     LAST_ROWS,
     VARYING_LENGTH,
@@ -31,9 +37,11 @@ _MOST_PLANS = 24
 
 
 class Filling:
-    """Args:
-    before: What was there before the loop.
-    steps: How many it takes, unless it is left early.
+    """The lists of one loop.
+
+    Args:
+        before: What was there before the loop.
+        steps: How many it takes, unless it is left early.
     """
 
     def __init__(
@@ -45,14 +53,14 @@ class Filling:
         self._lists: list[ListInLoop] = []
         self._ragged: list[tuple[ListInLoop, ArrayType]] = []
         self._appended: dict[int, RaggedArray] = {}
-        self._at_the_end: list[tuple[ListInLoop, int]] = []
-        self._attempts = 0
+        self._after_exits: list[tuple[ListInLoop, int]] = []
+        self._adopted = 0
 
     def adopt(self, plan: ListPlan) -> None:
         """Call this when all is as it was before the loop."""
-        self._attempts += 1
+        self._adopted += 1
         try:
-            if self._attempts > _MOST_PLANS + 3 * len(self._plans):
+            if self._adopted > _MOST_PLANS + 3 * len(self._plans):
                 raise MisfitError("never the same")
             plan.form = form_of(self._widener, plan.real, plan.form)
         except MisfitError as error:
@@ -61,18 +69,17 @@ class Filling:
         self._plans[id(plan.real)] = plan
 
     def open_lists(self) -> None:
-        arguments = self._trace, self._site
+        """Put a `ListInLoop` wherever the loop would find a list that has a plan."""
         self._lists = [
-            ListInLoop(*arguments, x, self._widener) for x in self._plans.values()
+            ListInLoop(self._trace, self._site, plan, self._widener)
+            for plan in self._plans.values()
         ]
         self._replace({id(each.plan.real): each for each in self._lists})
 
     def _replace(self, replacements: dict[int, Any]) -> None:
         for holder in self._before.objects() if replacements else ():
-            items, attributes = state.read(holder)
-            if not replacements.keys().isdisjoint(
-                map(id, (*items, *attributes.values()))
-            ):
+            items, attributes = held = state.read(holder)
+            if not replacements.keys().isdisjoint(map(id, held.values)):
                 new = tuple(replacements.get(id(x), x) for x in items)
                 named = {k: replacements.get(id(x), x) for k, x in attributes.items()}
                 state.write(holder, State(new, named))
@@ -110,7 +117,7 @@ class Filling:
         If only a ``return`` or an error can end the loop early, the length is known
         for the other items. `close_after_exits` is then for when they are alone.
         """
-        replans, known, self._at_the_end = [], [], []
+        replans, known, self._after_exits = [], [], []
         for each in self._lists:
             plan, count = each.plan, contents_of(each.traced_length())
             capacity = known_count(count if isinstance(count, Value) else int(count))
@@ -119,7 +126,7 @@ class Filling:
                 known.append((each, capacity))
             elif growth is not None and self._steps is not None:
                 length = len(each.head) + growth * self._steps
-                self._at_the_end.append((each, length))
+                self._after_exits.append((each, length))
                 capacity = length + LAST_ROWS  # A step that jumps may append more.
             if capacity != plan.capacity:
                 replans.append(ListPlan(plan.real, plan.form, capacity))
@@ -133,7 +140,7 @@ class Filling:
         self._close(known)
 
     def close_after_exits(self) -> None:
-        self._close(self._at_the_end)
+        self._close(self._after_exits)
 
     def _close(self, lists: list[tuple[ListInLoop, int]]) -> None:
         for each, length in lists:
@@ -155,6 +162,7 @@ class Filling:
             and loop.stride_of(each.count) == 1
         ]
         for each, _ in self._ragged:
+            # The first output is the flag that says whether the loop goes on.
             column = outputs[1 + loop.position_of(each.columns[0]._view.buffer)]
             position = integer("add", step, len(each.head))
             row = data.gather(column, integer("remainder", position, LAST_ROWS))

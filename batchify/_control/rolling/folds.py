@@ -4,7 +4,6 @@ The loop hands each element to a sink. A sink keeps its state in a cell, where b
 and loops find it as they would a variable.
 """
 
-import builtins
 from collections.abc import Callable, Iterable
 from types import CellType
 from typing import Any, NamedTuple
@@ -13,9 +12,16 @@ import numpy as np
 
 from batchify._control.rolling.iterables import real_iterable, steps_of
 from batchify._control.rolling.statement import for_loop
-from batchify._control.rolling.tables import element_at
 from batchify._control.syntax import Site
-from batchify._control.truth import Truth, as_bool, fails, following, merged, truth
+from batchify._control.truth import (
+    Truth,
+    as_bool,
+    branching_trace,
+    merged,
+    negated,
+    truth,
+)
+from batchify._library.numpy.selection import LONGEST_BRANCHED, Selection, whole_of
 from batchify._sandbox.snapshot import Holder
 from batchify._sandbox.stand_ins import real_of
 
@@ -32,6 +38,8 @@ class Comprehension(NamedTuple):
 
 
 class _Sink(Holder):
+    """Appends to a list. Its subclasses combine the elements instead."""
+
     def __init__(self, first: Any) -> None:
         self._cell = CellType(first)
 
@@ -53,7 +61,7 @@ class _Sink(Holder):
 class _Sum(_Sink):
     def __init__(self, start: Any = 0) -> None:
         super().__init__(start)
-        self._trace, self._start = following(), start
+        self._trace, self._start = branching_trace(), start
         self._uses = self._trace.uses if self._trace else 0
         self._floats: list[float] | None = []
 
@@ -68,7 +76,8 @@ class _Sum(_Sink):
     def result(self) -> Any:
         if self._floats is None or (self._trace and self._trace.uses != self._uses):
             return super().result()
-        return sum(self._floats, self._start)  # It may round less often than we do.
+        # Nothing was traced. From Python 3.12 the builtin compensates its rounding.
+        return sum(self._floats, self._start)
 
 
 class _Extreme(_Sink):
@@ -96,68 +105,68 @@ class _Search(_Sink):
         self._wanted, self._stops = wanted, stops
 
     def add(self, element: Any) -> Truth:
-        found = truth(element) if self._wanted else fails(truth(element))
+        found = truth(element) if self._wanted else negated(truth(element))
         before = np.False_ if self._stops else self._cell.cell_contents
         self._cell.cell_contents = before | found
         return self._stops and found
 
     def result(self) -> Any:
         found = truth(super().result())
-        return as_bool(found if self._wanted else fails(found))
+        return as_bool(found if self._wanted else negated(found))
 
 
 def collect(comprehension: Comprehension) -> Any:
-    comprehension.loops(comprehension.iterable, sink := _Sink([]))
-    return sink.result()
+    """The list that a list comprehension gives."""
+    values = comprehension.iterable
+    # A short ``x[mask]`` is run once for each count, and so gives an ordinary list.
+    if isinstance(values, Selection) and len(whole_of(values)) <= LONGEST_BRANCHED:
+        values = list(values)
+    return _run(comprehension.loops, values, _Sink([]))
 
 
 def fold(site: Site, function: Any, values: Any, *start: Any) -> Any:
     """``function(values, *start)``, for a function named ``sum`` or the like."""
-    builtin, is_comprehension = real_of(function), type(values) is Comprehension
-    is_ours = any(
-        builtin is getattr(builtins, x) for x in ("sum", "min", "max", "any", "all")
-    )
-    if is_comprehension and not is_ours:
-        elements = collect(values)
-        return function(iter(elements) if values.is_lazy else elements, *start)
-    if not is_ours or (
-        builtin is not sum and not is_comprehension and _is_short(values)
-    ):
+    builtin = real_of(function)
+    is_builtin = any(builtin is each for each in (sum, min, max, any, all))
+    is_search = builtin is any or builtin is all
+    if type(values) is Comprehension:
+        loops, elements, is_lazy = values
+        if not is_builtin:
+            collected = _run(loops, elements, _Sink([]))
+            return function(iter(collected) if is_lazy else collected, *start)
+    elif not is_builtin or _is_short(values):
         values = real_iterable(values)
-        is_test = builtin is any or builtin is all  # Python branches on each element.
-        return (
-            merged(site, lambda: function(values))
-            if is_test
-            else function(values, *start)
-        )
-    if not is_comprehension and _is_short(values):
-        return function(real_iterable(values), *start)
+        if is_search:  # Python branches on each element.
+            return merged(site, lambda: function(values))
+        return function(values, *start)
+    else:
+        elements, is_lazy = values, False
+
+        def loops(elements: Any, sink: _Sink) -> None:
+            for_loop(site, elements, sink.take, None)
+
+    if builtin is sum:
+        return _run(loops, elements, _Sum(*start))
 
     def run() -> Any:
-        if builtin is sum:
-            sink: _Sink = _Sum(*start)
-        elif builtin is any or builtin is all:
-            sink = _Search(builtin is any, stops=is_comprehension and values.is_lazy)
-        else:
-            sink = _Extreme(function)
-        if is_comprehension:
-            values.loops(values.iterable, sink)
-        else:
-            for_loop(site, values, sink.take, None)
-        return sink.result()
+        sink = (
+            _Search(builtin is any, stops=is_lazy) if is_search else _Extreme(function)
+        )
+        return _run(loops, elements, sink)
 
-    trace = following()
-    if trace is None or builtin is sum:
+    if not (trace := branching_trace()):
         return run()
-    return trace.merged(
-        (site, "fold"),
-        run,
-        trace.reach(*values) if is_comprehension else trace.reach(values),
-    )
+    roots = values if type(values) is Comprehension else [values]
+    return trace.merged((site, "fold"), run, trace.snapshot_of(*roots))
+
+
+def _run(loops: Callable[[Any, _Sink], None], elements: Any, sink: _Sink) -> Any:
+    loops(elements, sink)
+    return sink.result()
 
 
 def _is_short(values: Any) -> bool:
     """Also true of an iterator, which no loop of ours could step along any better."""
-    steps = steps_of(values, element_at) if following() else None
+    steps = steps_of(values) if branching_trace() else None
     length = steps.length() if steps else 0
     return isinstance(length, int) and length <= _FEW

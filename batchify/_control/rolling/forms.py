@@ -30,11 +30,15 @@ from batchify._tracing.trace import Buffer
 
 @dataclass(frozen=True, eq=False)
 class Same:
+    """This very value, in every step. The loop need not carry it."""
+
     value: Any
 
 
 @dataclass(frozen=True)
 class Numbers:
+    """An array or a number."""
+
     type: ArrayType
     kind: Kind
 
@@ -44,7 +48,7 @@ class Struct:
     """A container or an object, with a form for each of its items and attributes."""
 
     like: Any
-    layout: Hashable
+    skeleton: Hashable
     names: tuple[str, ...]
     parts: tuple["Form", ...]
 
@@ -90,7 +94,7 @@ def types_of(form: Form) -> list[ArrayType]:
     return []
 
 
-def layout_of(obj: Any, held: State) -> Hashable:
+def skeleton_of(obj: Any, held: State) -> Hashable:
     """Equal for objects that differ only in the values that they hold."""
     is_set, is_dict = isinstance(obj, set | frozenset), isinstance(obj, dict)
     keys = held.items if is_set else held.items[::2] if is_dict else ()

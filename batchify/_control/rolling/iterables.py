@@ -1,32 +1,34 @@
-"""The things that a loop can step along without Python's iterators, by position."""
+"""Describes an iterable by its length and its element at a position.
+
+An iterator can only be advanced, but a rolled loop needs the element at a traced
+position. So ``range``, ``zip`` and their kind become `Steps` in a ``for`` statement.
+"""
 
 import itertools
-import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from batchify._control.truth import following
-from batchify._ir import INT64, NO_STEP_LIMIT, Value, fixed_difference
+from batchify._control.rolling.counts import (
+    Count,
+    affine,
+    as_count,
+    as_python_int,
+    constant_difference,
+    integer,
+)
+from batchify._control.rolling.tables import element_at
+from batchify._control.truth import branching_trace
+from batchify._ir import NO_STEP_LIMIT, Value
 from batchify._ir.cuts import Cut
 from batchify._sandbox.snapshot import Holder
 from batchify._sandbox.stand_ins import HasTracedLength, real_of, traced_length
-from batchify._tracing import (
-    BatchedMatrix,
-    Data,
-    contents_of,
-    data,
-    fail_if,
-    is_concrete,
-    known_value,
-    value_of,
-    wrap,
-)
+from batchify._tracing import BatchedMatrix, fail_if, is_concrete, value_of
 from batchify._tracing.ragged import Extent, RaggedArray, row_at
 
-Count = int | Value
+_LARGEST_BOUND = NO_STEP_LIMIT // 2  # So that the difference of two cannot overflow.
 
 
 @dataclass(frozen=True)
@@ -51,41 +53,15 @@ class Steps(Holder):
         return self.sources
 
 
-def integer(op: str, *operands: Any) -> Data:
-    """Arithmetic on counts, which cannot overflow and so needs no checks."""
-    arrays = [data.cast(contents_of(x), INT64) for x in operands]
-    if any(isinstance(x, Value) for x in arrays):
-        return data.emit(op, *arrays)
-    return np.asarray(getattr(np, op)(*arrays))
-
-
-def affine(start: Any, stride: Any, position: Any) -> Data:
-    """``start + stride * position``."""
-    if type(stride) is not int or stride != 1:
-        position = integer("multiply", position, stride)
-    is_zero = type(start) is int and start == 0
-    return contents_of(position) if is_zero else integer("add", position, start)
-
-
-def _count(x: Any) -> Count:
-    contents = data.cast(contents_of(x), INT64)
-    return contents if isinstance(contents, Value) else int(contents)
-
-
-def _number(x: Count | Data) -> Any:
-    """The Python int that the user's code gets."""
-    return wrap(x, "python") if isinstance(x, Value) else int(x)
-
-
 def real_iterable(obj: Any) -> Any:
     return obj.real() if type(obj) is Steps else obj
 
 
-def steps_of(obj: Any, element_at: Callable[[Any, Any], Any]) -> Steps | None:
+def steps_of(obj: Any) -> Steps | None:
     """None if only Python's own iterator can step along `obj`."""
     if type(obj) is Steps:
         return obj
-    if type(obj) is range and max(abs(obj.start), abs(obj.stop)) < NO_STEP_LIMIT // 2:
+    if type(obj) is range and max(abs(obj.start), abs(obj.stop)) < _LARGEST_BOUND:
         return _progression(obj.start, obj.step, len(obj), lambda: obj)
     if issubclass(type(obj), HasTracedLength) and (rows := obj.as_ragged()) is not None:
         return _ragged_rows(rows)
@@ -97,14 +73,16 @@ def steps_of(obj: Any, element_at: Callable[[Any, Any], Any]) -> Steps | None:
 
     def length() -> Count:
         traced = traced_length(obj)
-        return len(obj) if traced is None else _count(traced)
+        return len(obj) if traced is None else as_count(traced)
 
-    return Steps(length, lambda at: element_at(obj, _number(at)), lambda: obj, (obj,))
+    return Steps(
+        length, lambda at: element_at(obj, as_python_int(at)), lambda: obj, (obj,)
+    )
 
 
 def _ragged_rows(x: RaggedArray) -> Steps:
     def at(position: Count) -> BatchedMatrix:
-        return row_at(x, value_of(_number(position)), "a row of a ragged array")
+        return row_at(x, value_of(as_python_int(position)), "a row of a ragged array")
 
     return Steps(lambda: x._extent.length, at, lambda: x, (x,), x._extent)
 
@@ -115,74 +93,73 @@ def _progression(
     def at(position: Count) -> Any:
         if type(position) is type(start) is type(stride) is int:
             return start + stride * position
-        return _number(affine(start, stride, position))
+        return as_python_int(affine(start, stride, position))
 
     return Steps(lambda: length, at, real)
 
 
-def describe_call(
-    element_at: Callable[[Any, Any], Any], function: Any, /, *args: Any, **kwargs: Any
-) -> Any:
+def iterable(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """``function(*args, **kwargs)``, as `Steps` for ``range``, ``zip`` and so on."""
 
     def real() -> Any:
         return function(*map(real_iterable, args), **kwargs)
 
-    if following() is None:
-        return real()
-    builtin, found = real_of(function), None
+    return (
+        branching_trace() and _described(real_of(function), args, kwargs, real)
+    ) or real()
+
+
+def _described(
+    builtin: Any, args: tuple[Any, ...], kwargs: dict[str, Any], real: Callable[[], Any]
+) -> Steps | None:
     if builtin is range and not kwargs and not all(map(is_concrete, args)):
-        found = _traced_range(args, real)
-    elif builtin is itertools.count:
-        found = _counter(real, *args, **kwargs)
-    elif builtin is zip or builtin is enumerate or builtin is reversed:
-        iterables = args if builtin is zip else args[:1]
-        parts = [x for each in iterables if (x := steps_of(each, element_at))]
-        if parts and len(parts) == len(iterables):
-            if builtin is zip:
-                found = _zipped(parts, real, **kwargs)
-            elif builtin is enumerate:
-                counter = _counter(real, *args[1:], **kwargs)
-                found = counter and _zipped([counter, *parts], real)
-            elif len(args) == 1 and (
-                type(args[0]) is not Steps or not parts[0].sources
-            ):
-                found = _reversed(parts[0], real)
-    return found or real()
+        return _traced_range(args, real)
+    if builtin is itertools.count:
+        return _counter(real, *args, **kwargs)
+    if builtin is zip:
+        parts = [steps for each in args if (steps := steps_of(each))]
+        return _zipped(parts, real, **kwargs) if 0 < len(parts) == len(args) else None
+    if builtin is enumerate and args and (steps := steps_of(args[0])):
+        counter = _counter(real, *args[1:], **kwargs)
+        return counter and _zipped([counter, steps], real)
+    if builtin is reversed and len(args) == 1 and (steps := steps_of(args[0])):
+        # Python can reverse a range, which has no sources, but not a zip.
+        is_iterator = type(args[0]) is Steps and steps.sources
+        return None if is_iterator else _reversed(steps, real)
+    return None
 
 
 def _is_integer(x: Any) -> bool:
     if isinstance(x, BatchedMatrix):
         return not x._is_ragged and not x._shape and x.dtype.kind in "iu"
-    return isinstance(x, int | np.integer) and abs(int(x)) < NO_STEP_LIMIT // 2
+    return isinstance(x, int | np.integer) and abs(int(x)) < _LARGEST_BOUND
 
 
 def _counter(real: Callable[[], Any], start: Any = 0, step: Any = 1) -> Steps | None:
     if not _is_integer(start) or not _is_integer(step):
         return None
-    return _progression(_count(start), _count(step), None, real)
+    return _progression(as_count(start), as_count(step), None, real)
 
 
 def _traced_range(args: tuple[Any, ...], real: Callable[[], Any]) -> Steps | None:
     if not 1 <= len(args) <= 3 or not all(map(_is_integer, args)):
         return None
-    bounds = list(map(_count, args))
-    start, stop, stride = [0, *bounds, 1] if len(args) == 1 else [*bounds, 1][:3]
+    bounds = list(map(as_count, args))
+    start, stop = (0, *bounds) if len(bounds) == 1 else bounds[:2]
+    stride = bounds[2] if len(bounds) == 3 else 1
     fail_if(integer("equal", stride, 0), ValueError, "range() arg 3 must not be zero")
-    length = (
-        stop if type(start) is int and not start else integer("subtract", stop, start)
-    )
-    if type(stride) is not int or stride != 1:  # Rounds up.
-        length = integer(
-            "negative", integer("floor_divide", integer("negative", length), stride)
-        )
-    steps = _progression(start, stride, _count(length), real)
+    from_zero = type(start) is int and start == 0
+    length = stop if from_zero else integer("subtract", stop, start)
+    if type(stride) is not int or stride != 1:  # -(-a // b) is a / b, rounded up.
+        quotient = integer("floor_divide", integer("negative", length), stride)
+        length = integer("negative", quotient)
+    steps = _progression(start, stride, as_count(length), real)
     return replace(steps, extent=_extent_as_long_as(value_of(length)))
 
 
 def _extent_as_long_as(length: Value) -> Extent | None:
     """For ``range(1, len(y))``, that of ``y[1:]``."""
-    trace = following()
+    trace = branching_trace()
     for x in trace.arguments.values() if trace else ():
         if isinstance(x, RaggedArray):
             fewer = constant_difference(x._extent.length, length)
@@ -201,14 +178,6 @@ def rows_dropped(extent: Extent) -> int | None:
     return None
 
 
-def constant_difference(a: Value, b: Value) -> int | None:
-    def constant(x: Value) -> int | None:
-        node = x.made_by("constant")
-        return int(node.attrs["value"]) if node else None
-
-    return fixed_difference(a, b, constant)
-
-
 def _zipped(
     parts: list[Steps], real: Callable[[], Any], strict: bool = False
 ) -> Steps | None:
@@ -216,15 +185,13 @@ def _zipped(
         lengths = dict.fromkeys(n for part in parts if (n := part.length()) is not None)
         least, *others = lengths or [None]
         for other in others:
-            least = _count(integer("minimum", least, other))
+            least = as_count(integer("minimum", least, other))
         return least
 
     lengths = [part.length() for part in parts]
     if strict and len(set(lengths)) > 1:
-        if not all(isinstance(n, Value | int) for n in lengths) or all(
-            type(n) is int for n in lengths
-        ):
-            return None
+        if None in lengths or not any(isinstance(n, Value) for n in lengths):
+            return None  # They surely differ, and Python's own zip will say so.
         for other in lengths[1:]:
             differs = integer("not_equal", lengths[0], other)
             fail_if(differs, ValueError, "zip() arguments differ in length")
@@ -254,14 +221,7 @@ def _reversed(part: Steps, real: Callable[[], Any]) -> Steps | None:
     def at(position: Count) -> Any:
         if type(length) is type(position) is int:
             return part.at(length - 1 - position)
-        return part.at(
-            _count(integer("subtract", integer("subtract", length, 1), position))
-        )
+        last = integer("subtract", length, 1)
+        return part.at(as_count(integer("subtract", last, position)))
 
     return Steps(lambda: length, at, real, (part,), part.extent)
-
-
-def known_count(count: Count) -> int | None:
-    """Its value, if all items share it. The trace then depends on that."""
-    known = count if isinstance(count, int) else known_value(wrap(count))
-    return None if known is None else operator.index(known)

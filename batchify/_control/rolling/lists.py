@@ -10,6 +10,7 @@ import numpy as np
 from batchify._control.attempts import Signal
 from batchify._control.branches import BranchingTrace
 from batchify._control.numbers import is_numeric
+from batchify._control.rolling.counts import integer
 from batchify._control.rolling.forms import (
     Form,
     Numbers,
@@ -18,7 +19,6 @@ from batchify._control.rolling.forms import (
     build,
     types_of,
 )
-from batchify._control.rolling.iterables import integer
 from batchify._control.rolling.widening import MisfitError, Widener
 from batchify._ir import INDEX_TYPE, PathStep, Value
 from batchify._sandbox.impure import Refused
@@ -134,7 +134,9 @@ class ListInLoop(Holder, HasTracedLength):
             stacks, parts = columns_of(widener, plan.form, self.head)
             for column, stack in zip(self.columns, stacks, strict=True):
                 column[: len(self.head)] = wrap(stack, "array")
-            arrays = [x for x in trace.reach(self.head).matrices if x._kind == "array"]
+            arrays = [
+                x for x in trace.snapshot_of(self.head).matrices if x._kind == "array"
+            ]
             has_repeats = len(set(map(id, arrays))) < len(arrays)  # As in ``[a] * n``.
             for column in self.columns:
                 self._link(
@@ -200,7 +202,7 @@ class ListInLoop(Holder, HasTracedLength):
             return None
         rows, last_rows = self.ragged
         is_intact = self.columns[0]._view.buffer.data is last_rows
-        if not is_intact or self._trace.aliases.is_spoilt(last_rows):
+        if not is_intact or self._trace.aliases.is_stale(last_rows):
             return None
         return RaggedArray(wrap(rows._row._read(), "array"), rows._extent)
 
@@ -274,7 +276,7 @@ class ListInLoop(Holder, HasTracedLength):
 
     def _watch(self, objects: Iterable[Any]) -> None:
         for obj in objects:
-            self._repeats_objects |= self._trace.aliases.stands_in(obj)
+            self._repeats_objects |= self._trace.aliases.is_substitute(obj)
             self._trace.aliases.watch(obj, [], self._site)
 
     def close(self, count: int) -> None:

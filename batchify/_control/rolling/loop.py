@@ -9,8 +9,9 @@ from batchify._config import config
 from batchify._control.branches import BranchingTrace
 from batchify._control.jumps import arrive
 from batchify._control.paths import MAX_PATHS
-from batchify._control.rolling.iterables import Count, Steps, integer
-from batchify._control.route import Jump, Target
+from batchify._control.rolling.counts import Count, integer
+from batchify._control.rolling.iterables import Steps
+from batchify._control.route import Jump, Landing
 from batchify._control.syntax import Site
 from batchify._control.truth import Truth, truth
 from batchify._control.variables import forget
@@ -45,7 +46,7 @@ class Remainder(NamedTuple):
 
 @dataclass
 class Loop:
-    """A ``for`` has `steps`, whose elements its `body` takes, and a ``while`` not."""
+    """A ``while`` has a `test`. A ``for`` has `steps`, unless it needs an iterator."""
 
     trace: BranchingTrace
     site: Site
@@ -77,17 +78,17 @@ class Loop:
             most = min(most, int(trace.ranges.bounds(length).high))
         elif length is not None:
             most = length
-        is_cut = config.max_steps is not None and config.max_steps < most
-        most = config.max_steps or 0 if is_cut else most
+        limit = most if config.max_steps is None else min(most, config.max_steps)
+        is_cut = limit < most
         is_shared = trace.hidden.loops_behind(value_of(running)) is not None
         return Remainder(
-            taken,
-            running,
-            length - taken if isinstance(length, int) and not is_cut else None,
-            max(most - taken, 1),
-            is_cut,
-            is_shared or self.is_counted(),
-            None if taken or is_cut else extent,
+            taken=taken,
+            running=running,
+            length=length - taken if isinstance(length, int) and not is_cut else None,
+            most_steps=max(limit - taken, 1),
+            is_cut_short=is_cut,
+            can_unroll=is_shared or self.is_counted(),
+            extent=None if taken or is_cut else extent,
         )
 
     def goes_on(self, position: Count) -> Truth:
@@ -102,14 +103,14 @@ class Loop:
 
     def step(self, position: Count) -> Jump | None:
         """Gives the jump that leaves the loop, if any."""
-        return self.run_body(*[self.steps.at(position)] if self.steps else [])
+        return self.run_body(self.steps.at(position)) if self.steps else self.run_body()
 
     def run_body(self, *element: Any) -> Jump | None:
         if not self.site.continues:
             return self.body(*element)
-        target = Target(self.site, ("continue",), self.blocks, label="continue")
+        landing = Landing(self.site, ("continue",), self.blocks, label="continue")
         run = partial(self.body, *element)
-        jump: Jump | None = arrive(self.trace, target, run, self._end_step)
+        jump: Jump | None = arrive(self.trace, landing, run, self._end_step)
         return jump
 
     def _end_step(self, _: Jump | None) -> None:

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from batchify._control.attempts import CannotRoll
 from batchify._control.branches import BranchingTrace
-from batchify._control.rolling.body import Body, Misfit
-from batchify._control.rolling.checkpoint import Checkpoint
+from batchify._control.rolling.body import Body, Unsettled
 from batchify._control.rolling.filling import Filling
 from batchify._control.rolling.lists import Replan
 from batchify._control.rolling.loop import Loop, Remainder, too_many_steps
+from batchify._control.rolling.savepoint import Savepoint
 from batchify._control.rolling.state import LoopState
 from batchify._control.route import Jump
 from batchify._ir import Graph, Value, emit_loop
@@ -42,7 +42,7 @@ def roll(loop: Loop, rest: Remainder, entry: Snapshot, *, lenient: bool) -> Roll
         CannotRoll: Nothing has changed.
     """
     trace, site = loop.trace, loop.site
-    start = Checkpoint(trace, site, loop.blocks)
+    start = Savepoint(trace, site, loop.blocks)
     if held := start.snapshot.unrestorable:
         cause = f"this loop can change a {held}, whose state cannot be carried"
         raise CannotRoll(site, Refusal(cause, "Use an array and an index instead."))
@@ -73,7 +73,7 @@ def _emit(
     rest: Remainder,
     state: LoopState,
     filling: Filling,
-    start: Checkpoint,
+    start: Savepoint,
     lenient: bool,
 ) -> list[tuple[Value, Jump]]:
     trace, body = loop.trace, Body(loop, rest, state, filling)
@@ -85,11 +85,11 @@ def _emit(
         and _tells_floats_apart(trace, graph)
     ):
         cause = f"{name} is a Python float in one step and a NumPy float in another"
-        raise Misfit(loop.site, Refusal(cause, "Start it as np.float64(...)."))
+        raise Unsettled(loop.site, Refusal(cause, "Start it as np.float64(...)."))
     running, is_counted = value_of(rest.running), rest.length and not body.ways_out
     flags = running, graph.outputs[0]
-    in_step = all(trace.hidden.loops_behind(flag) is not None for flag in flags)
-    if (why := trace.reluctant.pop(loop.site, None)) and in_step:
+    in_lockstep = all(trace.hidden.loops_behind(flag) is not None for flag in flags)
+    if (why := trace.better_unrolled.pop(loop.site, None)) and in_lockstep:
         raise CannotRoll(loop.site, why)  # No item affects when it ends.
     if not is_counted:
         running = trace.on_this_path(running)  # Items on other paths must not spin.
@@ -102,10 +102,10 @@ def _emit(
             fail_if(unfinished, RuntimeError, too_many_steps())
     taken = rest.length if is_counted else None
     state.install(
-        iter(body.with_twins(last)),
+        iter(body.unify_flags(last)),
         taken,
         may_be_first=rest.running is not True,
-        in_step=in_step,
+        in_lockstep=in_lockstep,
     )
     return [
         (value_of(wrap(last[-1]) == number), jump)

@@ -15,17 +15,17 @@ from batchify._control.attempts import ALIASED
 from batchify._control.branches import BranchingTrace
 from batchify._control.hidden import Origin
 from batchify._control.numbers import is_numeric
+from batchify._control.rolling.carried_aliases import CarriedAliases
+from batchify._control.rolling.counts import affine, constant_difference
 from batchify._control.rolling.forms import (
     Form,
     Numbers,
     Parts,
     Same,
     build,
-    layout_of,
+    skeleton_of,
     types_of,
 )
-from batchify._control.rolling.iterables import affine, constant_difference
-from batchify._control.rolling.sharing import Sharing
 from batchify._control.rolling.widening import MisfitError, UncarriableError, Widener
 from batchify._control.syntax import Site
 from batchify._control.variables import DEAD, UNSET, Choice, Lost, content_of
@@ -49,6 +49,7 @@ class Field:
 
     Attributes:
         key: The position of the item, or the name of the attribute, in `owner`.
+        first: What it holds before the loop.
         is_variable: Whether every read of it is seen, so that it can hold a `Choice`.
         stride: By how much each step raises it, if it is such a counter.
         is_known: Whether it depends on no item, so that unrolling would tell its value.
@@ -74,11 +75,9 @@ class Field:
         if isinstance(self.owner, CellType):
             return content_of(self.owner)
         held = state.read(self.owner)
-        return (
-            held.items[self.key]
-            if isinstance(self.key, int)
-            else held.attributes[self.key]
-        )
+        if isinstance(self.key, int):
+            return held.items[self.key]
+        return held.attributes[self.key]
 
     def set(self, trace: BranchingTrace, value: Any) -> None:
         if isinstance(self.owner, Buffer):
@@ -115,9 +114,9 @@ class LoopState:
         self._trace, self._site, self.snapshot = trace, site, snapshot
         self._widener = Widener(trace, snapshot, lenient=lenient)
         self._widener.older_arrays = set(map(id, snapshot.matrices))
-        self.start: Mark = trace.snapshot()
+        self.start: Mark = trace.mark()
         self._fields: dict[tuple[int, int | str], Field] = {}
-        self._sharing = Sharing(trace, site, self.start, snapshot, entry)
+        self._aliases = CarriedAliases(trace, site, self.start, snapshot, entry)
         self._sums = site.sums
         self._can_unroll, self.has_widened = can_unroll, False
         self.payload = CellType(DEAD)
@@ -155,11 +154,11 @@ class LoopState:
         """What the places hold before the loop. Call this after `undo`."""
         found = {}
         for each in self._fields.values():
-            if each.is_variable and each.form and self._holds_spoilt(each.first):
+            if each.is_variable and each.form and self._holds_stale(each.first):
                 self._lose(each, ALIASED)
             found[each] = self._take_apart(each, each.first)
             self._recheck_known(each, found[each].contents)
-        self._sharing.note(found, at_first=True)
+        self._aliases.note(found, at_first=True)
         return [contents for parts in found.values() for contents in parts.contents]
 
     def next_contents(self, *, goes_on: bool) -> list[Data | None]:
@@ -172,7 +171,7 @@ class LoopState:
             found[each] = self._take_apart(each, value)
             if goes_on and each.is_known:
                 self._recheck_known(each, found[each].contents)
-        self.has_widened |= self._sharing.note(found, at_first=False)
+        self.has_widened |= self._aliases.note(found, at_first=False)
         return [contents for parts in found.values() for contents in parts.contents]
 
     def _take_apart(self, each: Field, value: Any) -> Parts:
@@ -185,13 +184,14 @@ class LoopState:
         return parts
 
     def _discover(self) -> None:
+        """Make a field of each place that the step has changed."""
         for key, now in self.snapshot.changed().items():
             owner, before = self.snapshot.before(key)
             if isinstance(owner, CellType):
                 first = before.items[0] if before.items else UNSET
                 self._add(owner, 0, self.snapshot.variables.get(key), first)
                 continue
-            if layout_of(owner, now) != layout_of(owner, before):
+            if skeleton_of(owner, now) != skeleton_of(owner, before):
                 raise MisfitError(
                     f"a {type(owner).__name__} has other entries after a step"
                 )
@@ -215,19 +215,17 @@ class LoopState:
     def _add(
         self, owner: Any, key: int | str, variable: str | None, first: Any
     ) -> None:
-        if (id(owner), key) not in self._fields:
-            part = f"the attribute {key}" if isinstance(key, str) else "an entry"
-            name = variable or f"{part} of a {type(owner).__name__}"
-            form = None if first is DEAD else Same(first)
-            can_choose = isinstance(key, str) and self._trace.sandbox.sees_reads_of(
-                owner
-            )
-            if can_choose:
-                self._trace.sandbox.before_reading = self._trace.settle_attribute
-            new = Field(owner, key, name, first, form, can_choose or bool(variable))
-            new.given = first
-            self._fields[id(owner), key] = new
-            self.has_widened = True
+        if (id(owner), key) in self._fields:
+            return
+        sandbox, is_attribute = self._trace.sandbox, isinstance(key, str)
+        part = f"the attribute {key}" if is_attribute else "an entry"
+        name = variable or f"{part} of a {type(owner).__name__}"
+        form = None if first is DEAD else Same(first)
+        if can_choose := is_attribute and sandbox.sees_reads_of(owner):
+            sandbox.before_reading = self._trace.settle_attribute
+        new = Field(owner, key, name, first, form, can_choose or bool(variable))
+        new.given = first
+        self._fields[id(owner), key], self.has_widened = new, True
 
     def _recheck_known(self, each: Field, contents: Iterable[Data | None]) -> None:
         traced = (x for x in contents if isinstance(x, Value))
@@ -235,19 +233,20 @@ class LoopState:
             each.is_known = False
 
     def _widen(self, each: Field, value: Any, *, goes_on: bool) -> None:
+        """Make the field's form hold `value` too, or else note it as lost."""
         if each.lost:
             return
         before = each.form
         if isinstance(each.owner, Buffer):
-            if any(map(self._trace.aliases.is_spoilt, (value, each.first))):
+            if any(map(self._trace.aliases.is_stale, (value, each.first))):
                 self._lose(each, ALIASED)
             return
-        if each.is_variable and self._holds_spoilt(value):
+        if each.is_variable and self._holds_stale(value):
             self._lose(each, ALIASED)
             return
         widener, lenient = self._widener, self._widener.lenient
-        widener.lenient |= not goes_on  # No step apart would make this value fit.
-        is_ours = isinstance(each.owner, CellType) and not each.is_variable
+        widener.lenient |= not goes_on  # No peeling makes a value at an exit fit.
+        is_ours = isinstance(each.owner, CellType) and not each.is_variable  # A sink's.
         widener.may_convert = is_ours or each.name in self._sums
         widener.has_converted = False
         try:
@@ -265,26 +264,25 @@ class LoopState:
         finally:
             widener.lenient = lenient
         self.has_widened |= each.form is not before
-        is_mixed = (
-            isinstance(value, BatchedMatrix)
-            and not value._is_ragged
-            and value._view.buffer in self._trace.aliases.mixed_bools
-        )
-        if (
-            (widener.has_converted and not widener.may_convert) or is_mixed
-        ) and not each.has_two_kinds:
+        changes_kind = widener.has_converted and not widener.may_convert
+        if not each.has_two_kinds and (changes_kind or self._is_mixed_bool(value)):
             each.has_two_kinds = True
             self.has_widened |= FLAG_TYPE in types_of(each.form)
-        was_fixed = isinstance(before, Same) and before.value is each.first
-        if goes_on and (was_fixed or each.stride is not None):
+        # A stride is guessed from the first change, and dropped once a pass differs.
+        is_first_change = isinstance(before, Same) and before.value is each.first
+        if goes_on and (is_first_change or each.stride is not None):
             stride = _stride(each, value)
             self.has_widened |= stride != each.stride
-            each.stride = stride if was_fixed or stride == each.stride else None
+            each.stride = stride if is_first_change or stride == each.stride else None
 
-    def _holds_spoilt(self, value: Any) -> bool:
+    def _is_mixed_bool(self, value: Any) -> bool:
+        is_plain = isinstance(value, BatchedMatrix) and not value._is_ragged
+        return is_plain and value._view.buffer in self._trace.aliases.mixed_bools
+
+    def _holds_stale(self, value: Any) -> bool:
         held = value.contents() if isinstance(value, Choice) else [value]
         arrays = (x for x in held if isinstance(x, BatchedMatrix) and not x._is_ragged)
-        return any(self._trace.aliases.is_spoilt(x._view.buffer.data) for x in arrays)
+        return any(self._trace.aliases.is_stale(x._view.buffer.data) for x in arrays)
 
     def _lose(self, each: Field, why: Refusal) -> None:
         each.lost, each.form, each.stride, self.has_widened = why, None, None, True
@@ -297,39 +295,36 @@ class LoopState:
         step: Value | int | None,
         *,
         may_be_first: bool,
-        in_step: bool = True,
+        in_lockstep: bool = True,
     ) -> None:
         """Fill the places.
 
         Args:
             step: How many have been taken, if that is at hand.
-            in_step: Whether all the items here have taken equally many.
+            in_lockstep: Whether all the items here have taken equally many.
         """
         made, hidden = {}, self._trace.hidden
         for each in self._fields.values():
             own: list[Any] = [next(values) for _ in types_of(each.form)]
             if each.is_known and self._can_unroll:
-                origins = hidden.by_loop if in_step else hidden.by_exit
+                origins = hidden.by_loop if in_lockstep else hidden.by_exit
                 origins.update(dict.fromkeys(own, Origin(self._site)))
             if each.stride is not None and step is not None:
                 own = [affine(each.first, each.stride, step)]
             made[each] = Parts()
             each.given = self._build(each, own, made[each])
             each.set(self._trace, each.given)
-        self._sharing.apply(made, may_be_first=may_be_first)
+        self._aliases.apply(made, may_be_first=may_be_first)
 
     def _build(self, each: Field, own: list[Any], parts: Parts) -> Any:
         trace, site, why = self._trace, self._site, each.lost
         if isinstance(each.owner, Buffer):
-            return trace.aliases.spoil(each.owner, {site}) if why else own[0]
+            return trace.aliases.make_stale(each.owner, {site}) if why else own[0]
         if why:
             return Lost(lambda: trace.give_up({site}, why))
         built = build(trace, site, each.form, iter(own), parts)
-        if (
-            each.has_two_kinds
-            and isinstance(built, BatchedMatrix)
-            and built.dtype == bool
-        ):
+        is_flag = isinstance(built, BatchedMatrix) and built.dtype == bool
+        if is_flag and each.has_two_kinds:
             trace.aliases.mixed_bools[built._view.buffer] = {site}
         return built
 

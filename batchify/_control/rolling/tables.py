@@ -1,4 +1,8 @@
-"""``xs[i]`` for a list and a traced `i`. Like elements are read as an array."""
+"""``xs[i]`` for a list, a tuple or a string, and a traced `i`.
+
+Elements that are alike are stacked into arrays, from which row `i` is read. Otherwise
+each element is a path of its own.
+"""
 
 import contextlib
 from typing import Any
@@ -14,7 +18,7 @@ from batchify._control.rolling.lists import (
 )
 from batchify._control.rolling.widening import MisfitError, Widener
 from batchify._control.texts import PickedText
-from batchify._control.truth import following
+from batchify._control.truth import branching_trace
 from batchify._ir import Value
 from batchify._library.numpy.keys import checked_index
 from batchify._tracing import (
@@ -59,10 +63,11 @@ class _Subscripted:
 
     def _prepare_to_assign(self, key: Any) -> None:
         """Ask the innermost loop to keep the list as arrays, which it can write to."""
-        elements, trace = self._sequence, following()
+        elements, trace = self._sequence, branching_trace()
         if trace and type(elements) is list and _is_traced_index(key):
+            # The landing of a rolled step has what was there before that step.
             loops = [
-                x for x in trace.route.targets if x.site in trace.rolling and x.older
+                x for x in trace.route.landings if x.site in trace.rolling and x.older
             ]
             if loops and elements in (loops[-1].older or ()):
                 plan = ListPlan(elements, None, len(elements))
@@ -85,9 +90,10 @@ def _is_traced_index(key: Any) -> bool:
 
 
 def element_at(elements: Any, key: Any) -> Any:
+    """``elements[key]``. Where Python gets a traced `key`, it branches or refuses."""
     if type(elements) not in _SEQUENCES or not _is_traced_index(key):
         return elements[key]
-    trace, index = following(), value_of(key)
+    trace, index = branching_trace(), value_of(key)
     assert trace is not None
     if elements and type(tombstone := elements[0]) is Tombstone:
         if not tombstone.rows.keeps_its_length():
@@ -114,13 +120,9 @@ def form_of(widener: Widener, elements: Any, form: Form = None) -> Form:
     """One that holds all the elements. Those that are surely alike are tried once."""
     seen = set()
     for element in elements:
-        like = (
-            (element._shape, element.dtype, element._kind)
-            if isinstance(element, BatchedMatrix) and not element._is_ragged
-            else float
-            if type(element) is float
-            else None
-        )
+        like: Any = float if type(element) is float else None
+        if isinstance(element, BatchedMatrix) and not element._is_ragged:
+            like = element._shape, element.dtype, element._kind
         if like is None or like not in seen:
             form = widener.widen(form, element)
             seen.add(like)
@@ -130,14 +132,14 @@ def form_of(widener: Widener, elements: Any, form: Form = None) -> Form:
 
 
 def _look_up(trace: BranchingTrace, elements: Any, key: BatchedMatrix) -> Any:
-    widener = Widener(trace, trace.reach(), lenient=False)
+    widener = Widener(trace, trace.snapshot_of(), lenient=False)
     widener.may_convert = False
     form = form_of(widener, elements)
     if widener.has_converted:
         raise MisfitError("Python numbers and NumPy numbers")
     if len(types_of(form)) > _MOST_COLUMNS:
         raise MisfitError("elements with many parts")
-    needed = [x._view for x in trace.reach(elements).matrices]
+    needed = [x._view for x in trace.snapshot_of(elements).matrices]
     values: list[Any] = [view.buffer.data for view in needed]
     values += [getattr(step, "indices", None) for view in needed for step in view.steps]
     scope = trace.builder.outermost_with({x for x in values if isinstance(x, Value)})

@@ -14,7 +14,7 @@ from batchify._control.rolling.forms import (
     Parts,
     Same,
     Struct,
-    layout_of,
+    skeleton_of,
     types_of,
 )
 from batchify._control.variables import DEAD, UNSET, Choice
@@ -81,12 +81,12 @@ class Widener:
                 return self.widen(self._open(first), value)
             case Numbers() if self._is_plain_number(value):
                 return self._numbers(form, value, must=True)
-            case Struct(like, layout, names, parts) if type(value) is type(like):
+            case Struct(like, skeleton, names, parts) if type(value) is type(like):
                 held = self._read(value)
-                if layout_of(value, held) == layout:
+                if skeleton_of(value, held) == skeleton:
                     wider = tuple(map(self.widen, parts, held.values))
                     is_new = not state.identical(wider, parts)
-                    return Struct(like, layout, names, wider) if is_new else form
+                    return Struct(like, skeleton, names, wider) if is_new else form
         self.describe(value)
         raise MisfitError(
             f"{_describe(form)} in one step and {describe(value)} in another"
@@ -148,7 +148,7 @@ class Widener:
             raise UncarriableError(describe(value))
         held = self._read(value)
         parts = tuple(self.describe(part, depth + 1) for part in held.values)
-        return Struct(value, layout_of(value, held), tuple(held.attributes), parts)
+        return Struct(value, skeleton_of(value, held), tuple(held.attributes), parts)
 
     def _open(self, value: Any) -> Numbers | Struct:
         """The form of values like this one, whose parts are at first this one's."""
@@ -156,7 +156,7 @@ class Widener:
             return _numbers_like(value)
         held = self._read(value)
         parts = tuple(map(Same, held.values))
-        return Struct(value, layout_of(value, held), tuple(held.attributes), parts)
+        return Struct(value, skeleton_of(value, held), tuple(held.attributes), parts)
 
     def _read(self, obj: Any) -> State:
         self._trace.sandbox.fetch(obj, "__dict__")

@@ -1,7 +1,7 @@
 """Rewrites the expressions that branch, loop or ask for an object's identity.
 
 a if c else b        hooks.choose(c, lambda: a, lambda: b)
-a and b              hooks.both(a, lambda: b)
+a and b              hooks.and_(a, lambda: b)
 a is b               hooks.is_same(a, b)
 x                    hooks.read(x, "x")
 xs[i]                hooks.indexed(xs)[i]
@@ -52,11 +52,11 @@ class ExpressionRewriter(ast.NodeTransformer, ABC):
     def rewrite_function(self, node: Any, *, is_users: bool = True) -> Any:
         """A function or lambda that this scope defines."""
 
-    def place(self) -> ast.expr:
-        """What tells this branch from all others."""
-        return self.constants.of(Site({}))
+    def new_site(self) -> ast.expr:
+        return self.constants.of(Site())
 
     def _can_defer(self, *nodes: ast.AST) -> bool:
+        """Whether they mean the same inside a lambda."""
         return not self.in_class and not names.must_stay_in_place(*nodes)
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
@@ -86,18 +86,18 @@ class ExpressionRewriter(ast.NodeTransformer, ABC):
     # Branches.
 
     def test(self, node: ast.expr) -> ast.expr:
-        """`node` where only its truth counts, which any operands can give alike."""
+        """`node` in a place where only its truth counts, as after ``if``."""
         match node:
             case ast.UnaryOp(ast.Not(), operand):
-                return call(node, "fails", self.test(operand))
+                return call(node, "negated", self.test(operand))
             case ast.BoolOp(op, [first, *rest]) if self._can_defer(*rest):
-                name = "all_hold" if isinstance(op, ast.And) else "any_holds"
+                name = "truth_of_and" if isinstance(op, ast.And) else "truth_of_or"
                 second = at(node, ast.BoolOp(op, rest)) if rest[1:] else rest[0]
                 sides = self.test(first), later(self.test(second))
-                return call(node, name, self.place(), *sides)
+                return call(node, name, self.new_site(), *sides)
             case ast.Compare() if self._compares_in_steps(node):
                 steps = later(call(node, "truth", self.generic_visit(node)))  # type: ignore[arg-type]
-                return call(node, "holds", self.place(), steps)
+                return call(node, "merged_truth", self.new_site(), steps)
         return call(node, "truth", self.visit(node))
 
     def _compares_in_steps(self, node: ast.Compare) -> bool:
@@ -110,15 +110,15 @@ class ExpressionRewriter(ast.NodeTransformer, ABC):
         if not self._can_defer(*rest):
             return self.generic_visit(node)
         second = at(node, ast.BoolOp(node.op, rest)) if rest[1:] else rest[0]
-        name = "both" if isinstance(node.op, ast.And) else "either"
+        name = "and_" if isinstance(node.op, ast.And) else "or_"
         sides = self.visit(first), later(self.visit(second))
-        return call(node, name, self.place(), *sides)
+        return call(node, name, self.new_site(), *sides)
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if not self._can_defer(node.body, node.orelse):
             return self.generic_visit(node)
         sides = [later(self.visit(side)) for side in (node.body, node.orelse)]
-        return call(node, "choose", self.place(), self.test(node.test), *sides)
+        return call(node, "choose", self.new_site(), self.test(node.test), *sides)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         if isinstance(node.op, ast.Not):
@@ -128,7 +128,7 @@ class ExpressionRewriter(ast.NodeTransformer, ABC):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         if self._compares_in_steps(node):
             steps = later(self.generic_visit(node))  # type: ignore[arg-type]
-            return call(node, "merged", self.place(), steps)
+            return call(node, "merged", self.new_site(), steps)
         match node:
             case ast.Compare(
                 ast.Name(name), [ast.Is() | ast.IsNot()], [ast.Constant(None)]
@@ -139,7 +139,7 @@ class ExpressionRewriter(ast.NodeTransformer, ABC):
             case _:
                 return self.generic_visit(node)
         if isinstance(node.ops[0], ast.IsNot):
-            same = call(node, "fails", same)
+            same = call(node, "negated", same)
         return call(node, "as_bool", same)
 
     # Text that only people read, in which a traced number may be a placeholder.
@@ -153,7 +153,7 @@ class ExpressionRewriter(ast.NodeTransformer, ABC):
     def _text(self, node: ast.expr) -> ast.AST:
         if not self._in_message or not self._can_defer(node):
             return self.generic_visit(node)
-        self._in_message = False  # A format's own format must stay an f-string.
+        self._in_message = False  # The ``.{n}f`` of ``f"{x:.{n}f}"`` cannot be a call.
         text = call(node, "text", later(self.generic_visit(node)))  # type: ignore[arg-type]
         self._in_message = True
         return text
@@ -182,6 +182,7 @@ class ExpressionRewriter(ast.NodeTransformer, ABC):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         match node:
             case ast.Call(ast.Name("super"), [], []) if self.instance:
+                # A block has no first argument in which Python could find the instance.
                 node.args = [load("__class__"), load(self.instance)]
             case ast.Call(ast.Name("print")) if not self._in_message:
                 return self.message(node)
@@ -193,7 +194,7 @@ class ExpressionRewriter(ast.NodeTransformer, ABC):
                     values = self._comprehension(values)
                 else:
                     values = self.iterable(values)
-                return call(node, "fold", self.place(), function, values, *start)
+                return call(node, "fold", self.new_site(), function, values, *start)
         return self.generic_visit(node)
 
     def _is_loop(self, node: ast.expr) -> bool:

@@ -1,4 +1,4 @@
-"""Turns the code of a function into its rewritten twin, where its source allows."""
+"""Rewrites the code of a function, where its source allows."""
 
 import ast
 import itertools
@@ -28,7 +28,10 @@ _NO_SOURCE = (
 _SEE_THE_FRAME = {"locals", "vars", "eval", "exec", "dir"}
 _WORTH_REWRITING = re.compile(
     r"\b(if|for|while|try|with|match|and|or|not|is|in|assert|raise"
-    r"|sum|any|all|min|max)\b|\[[^]]*[^\d\s\],:.-]|[<>].*[<>]|\+= 1\b"
+    r"|sum|any|all|min|max)\b"
+    r"|\[[^]]*[^\d\s\],:.-]"  # xs[i], but not xs[0, 1:]
+    r"|[<>].*[<>]"  # a < b < c
+    r"|\+= 1\b"  # A serial number, which only `Usage` can tell.
 )
 
 
@@ -58,22 +61,20 @@ def _rewrite(code: CodeType, file: str, hooks: object) -> Rewritten:
         return Rewritten(None)
     if (found := source.find(code)) is None:
         return Rewritten(None, _NO_SOURCE)
-    tree, nodes = (
-        pickle.loads(pickle.dumps(found.tree)),
-        list(names.walk(found.tree, stop=())),
-    )
+    nodes = list(names.walk(found.tree, stop=()))
     if seen := {name for node in nodes if (name := _name_that_sees_the_frame(node))}:
         return Rewritten(None, f"it calls {min(seen)}(), which reads its variables")
     if any(isinstance(node, ast.TryStar) for node in nodes):
         return Rewritten(None, "it uses except*")
+    tree = pickle.loads(pickle.dumps(found.tree))  # Quicker than `copy.deepcopy`.
     if isinstance(tree, ast.Lambda):
         body: list[ast.stmt] = [at(tree, ast.Return(tree.body))]
         tree = define(tree, f"{PREFIX}lambda", tree.args, body)
     constants = Constants(hooks)
     tree = StatementRewriter(constants, set(), None).rewrite_function(tree)
     fill_in_places(tree)
-    twin = _finish(found.compile(tree), code.co_name, constants.objects)
-    return Rewritten(twin, "", any(map(_is_plain_is, nodes)), usage_of(nodes))
+    new = _finish(found.compile(tree), code.co_name, constants.objects)
+    return Rewritten(new, "", any(map(_is_plain_is, nodes)), usage_of(nodes))
 
 
 def _is_straight(code: CodeType) -> bool:

@@ -13,7 +13,7 @@ from batchify._control.syntax.names import assigned, read
 Names = frozenset[str]
 
 
-class _Exits(NamedTuple):
+class _Landings(NamedTuple):
     """What is live where each kind of jump lands."""
 
     on_break: Names = frozenset()
@@ -32,7 +32,7 @@ class Liveness:
     def __init__(self, body: Sequence[ast.stmt]) -> None:
         self.at: dict[ast.stmt, dict[str, Names]] = {}
         self._reads: dict[ast.AST, Names] = {}
-        self._before_all(body, frozenset(), _Exits())
+        self._before_all(body, frozenset(), _Landings())
 
     def _read(self, node: ast.AST | None) -> Names:
         if node is None:
@@ -41,12 +41,14 @@ class Liveness:
             self._reads[node] = frozenset(read(node))
         return self._reads[node]
 
-    def _before_all(self, body: Sequence[ast.stmt], live: Names, to: _Exits) -> Names:
+    def _before_all(
+        self, body: Sequence[ast.stmt], live: Names, to: _Landings
+    ) -> Names:
         for statement in reversed(body):
             live = self._before(statement, live, to) | to.on_raise
         return live
 
-    def _before(self, node: ast.stmt, after: Names, to: _Exits) -> Names:
+    def _before(self, node: ast.stmt, after: Names, to: _Landings) -> Names:
         self.at[node] = {"after": after}
         match node:
             case ast.Break():
@@ -82,7 +84,7 @@ class Liveness:
         return after | self._read(node)
 
     def _before_loop(
-        self, node: ast.For | ast.While, after: Names, to: _Exits
+        self, node: ast.For | ast.While, after: Names, to: _Landings
     ) -> Names:
         at_else = self._before_all(node.orelse, after, to)
         target = node.target if isinstance(node, ast.For) else None
@@ -95,15 +97,14 @@ class Liveness:
                 break
             head |= step
         self.at[node] |= {"step": step, "continue": head, "end": at_else}
-        self.at[node]["break"] = after
-        self.at[node] |= {"return": to.on_return, "raise": to.on_raise}
+        self.at[node] |= {"break": after, "return": to.on_return, "raise": to.on_raise}
         return head | self._read(getattr(node, "iter", None))
 
-    def _before_try(self, node: ast.Try, after: Names, to: _Exits) -> Names:
+    def _before_try(self, node: ast.Try, after: Names, to: _Landings) -> Names:
         # The `finally` block runs on the way to any of the exits.
         self._before_all(node.finalbody, after.union(*to), to)
         final = frozenset(read(*node.finalbody))
-        after, to = after | final, _Exits(*(live | final for live in to))
+        after, to = after | final, _Landings(*(live | final for live in to))
         self.at[node]["handled"] = after
         caught = to.on_raise
         for handler in node.handlers:

@@ -44,7 +44,7 @@ def assigned(*nodes: ast.AST) -> set[str]:
 
 
 def _assigned(node: ast.AST) -> set[str]:
-    """Each node remembers the answer, which so outlasts the rewriting of its parts."""
+    """The answer is kept on the node, since rewriting moves its parts into blocks."""
     if isinstance(node, ast.Name):
         return set() if isinstance(node.ctx, ast.Load) else {node.id}
     if isinstance(node, ast.alias):
@@ -52,11 +52,10 @@ def _assigned(node: ast.AST) -> set[str]:
     if isinstance(node, _COMPREHENSIONS):
         return {x.target.id for x in walk(node) if type(x) is ast.NamedExpr}
     if "assigns" not in vars(node):
+        # A definition, an ``except ... as`` and a pattern bind a name of their own.
         own = getattr(node, "name", None) or getattr(node, "rest", None)
-        parts = () if isinstance(node, SCOPES) else children(node)
-        vars(node)["assigns"] = assigned(*parts) | (
-            {own} if type(own) is str else set()
-        )
+        inner = set() if isinstance(node, SCOPES) else assigned(*children(node))
+        vars(node)["assigns"] = inner | {own} if type(own) is str else inner
     return vars(node)["assigns"]  # type: ignore[no-any-return]
 
 
@@ -83,7 +82,7 @@ def read(*nodes: ast.AST | None) -> set[str]:
     return names
 
 
-def used(loop: ast.AST) -> set[str]:
+def used_beyond_summing(loop: ast.AST) -> set[str]:
     """The names that are read for more than ``s += x``, ``s = s + x`` or ``s < x``.
 
     For those alone it makes no difference whether `s` starts as 0 or as 0.0.

@@ -78,10 +78,10 @@ def find(code: CodeType) -> Found | None:
         for names in dict.fromkeys([imported, ()]):
             found = Found(code, _bare(tree), around, names)
             try:
-                twin = found.compile(found.tree)
+                compiled = found.compile(found.tree)
             except SyntaxError:  # Such as a `nonlocal` that the code does not have.
                 break
-            if bytecode.is_same(twin, code, except_lines=_lines_of_asserts(tree)):
+            if bytecode.is_same(compiled, code, except_lines=_lines_of_asserts(tree)):
                 return found
     return None
 
@@ -134,6 +134,7 @@ def _parse(
             first = [*getattr(node, "decorator_list", ()), node][0]
             name = getattr(node, "name", "<lambda>")
             definitions[name, first.lineno].append((node, around))
+        # To save time, a simple statement is entered only for its imports and lambdas.
         if isinstance(node, ast.stmt) and not hasattr(node, "body"):
             has_more = isinstance(node, ast.Import | ast.ImportFrom) or any(
                 "lambda" in line for line in lines[node.lineno - 1 : node.end_lineno]

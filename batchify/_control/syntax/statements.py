@@ -51,6 +51,7 @@ class StatementRewriter(ExpressionRewriter):
         self._private: set[str] = set()  # The variables that no other scope sees.
 
     def rewrite_function(self, node: Any, *, is_users: bool = True) -> Any:
+        """`is_users` is False for a function that was made from a comprehension."""
         node.args.defaults = list(map(self.visit, node.args.defaults))
         node.args.kw_defaults = [x and self.visit(x) for x in node.args.kw_defaults]
         parameters = names.parameters(node.args)
@@ -68,7 +69,7 @@ class StatementRewriter(ExpressionRewriter):
         node.body = self.visit(node.body)
         if can_defer:
             body = ast.Lambda(arguments(), node.body)
-            node.body = call(node, "merged", self.place(), body)
+            node.body = call(node, "merged", self.new_site(), body)
         return node
 
     def rewrite_body(
@@ -109,7 +110,7 @@ class StatementRewriter(ExpressionRewriter):
         rewritten: list[ast.stmt] = []
         for statement in body:
             convert = self.visit
-            if self._in_blocks:
+            if self._in_blocks:  # `_if` converts an `ast.If`, and so on.
                 convert = getattr(self, f"_{type(statement).__name__.lower()}", convert)
             with self.defining(rewritten if self._in_blocks else None):
                 result = convert(statement)
@@ -149,14 +150,11 @@ class StatementRewriter(ExpressionRewriter):
         changed = frozenset(names.assigned(node) & self._private)
         points = self._live.at.get(node, {})
         dead = {point: changed - live for point, live in points.items()}
-        is_loop = isinstance(node, ast.For | ast.While)
-        inside = names.statements(node) if is_loop else ()
-        continues = any(isinstance(each, ast.Continue) for each in inside)
-        return self.constants.of(
-            Site(
-                dead, continues, changed - names.used(node) if is_loop else frozenset()
-            )
-        )
+        if not isinstance(node, ast.For | ast.While):
+            return self.constants.of(Site(dead))
+        continues = any(isinstance(x, ast.Continue) for x in names.statements(node))
+        sums = changed - names.used_beyond_summing(node)
+        return self.constants.of(Site(dead, continues, sums))
 
     # Statements that are rewritten in every kind of scope.
 
@@ -169,8 +167,8 @@ class StatementRewriter(ExpressionRewriter):
         if not __debug__:
             return [at(node, ast.Pass())]
         error = call(node, "AssertionError", *filter(None, [node.msg]))
-        fails = at(node, ast.UnaryOp(ast.Not(), node.test))
-        check = ast.If(fails, [at(node, ast.Raise(error, None))], [])
+        is_false = at(node, ast.UnaryOp(ast.Not(), node.test))
+        check = ast.If(is_false, [at(node, ast.Raise(error, None))], [])
         return self._statements([at(node, check)])
 
     def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
@@ -201,6 +199,7 @@ class StatementRewriter(ExpressionRewriter):
     def _keep(self, node: ast.AST) -> ast.AST:
         return node
 
+    # A pattern cannot hold a call, and an alias is not evaluated here.
     visit_MatchValue = visit_MatchClass = visit_MatchMapping = visit_TypeAlias = _keep
 
     # The statements of a function that is made of blocks.
@@ -276,9 +275,9 @@ class StatementRewriter(ExpressionRewriter):
         with self._writing_block(node, "with", names.assigned(node)) as block:
             node.items = list(map(self.visit, node.items))
             body = self._block(node, "body", node.body)
-            node.body = [_run(node, "managed", body)]
+            node.body = [_run(node, "with_body", body)]
             block.append(node)
-        return _run(node, "statement", site, load(PREFIX + "with"))
+        return _run(node, "merged_statement", site, load(PREFIX + "with"))
 
     def _match(self, node: ast.Match) -> ast.stmt:
         site = self._site(node)
@@ -288,7 +287,7 @@ class StatementRewriter(ExpressionRewriter):
                 case.guard = case.guard and self.test(case.guard)
                 case.body = self._statements(case.body)
             block.append(node)
-        return _run(node, "statement", site, load(PREFIX + "match"))
+        return _run(node, "merged_statement", site, load(PREFIX + "match"))
 
 
 def _jump(node: ast.stmt, kind: str, value: ast.expr) -> ast.stmt:

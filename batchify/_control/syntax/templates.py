@@ -3,7 +3,7 @@
 import ast
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from batchify._control.syntax.names import children
@@ -25,7 +25,7 @@ class Site:
         sums: The variables that such a loop only adds to or compares.
     """
 
-    dead: Mapping[str, frozenset[str]]
+    dead: Mapping[str, frozenset[str]] = field(default_factory=dict)
     continues: bool = False
     sums: frozenset[str] = frozenset()
 

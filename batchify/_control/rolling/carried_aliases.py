@@ -5,7 +5,6 @@ really one, so a write to either must not go unnoticed. `Aliases` sees to that, 
 has been told here which may be the same.
 """
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Hashable, Mapping
@@ -21,7 +20,7 @@ _Slot = tuple[Hashable, int]  # A field, and the position of an array in its for
 
 
 class _Facts:
-    """What holds at some moments.
+    """The aliases before the loop, or those after any step.
 
     Attributes:
         arrays: Pairs of a slot and another slot, or an older buffer, that may be one.
@@ -36,8 +35,8 @@ class _Facts:
         return len(self.arrays) + sum(1 + len(x) for x in self.objects.values())
 
 
-class Sharing:
-    """What one loop's state shares.
+class CarriedAliases:
+    """Those of one loop's state.
 
     Args:
         before: What is there when the rolled steps begin, at the mark `start`.
@@ -62,16 +61,12 @@ class Sharing:
 
     def note(self, found: Mapping[Any, Parts], *, at_first: bool) -> bool:
         """Learn from what the fields hold at one moment. True if anything is new."""
-        facts, aliases = (
-            self._at_first if at_first else self._later,
-            self._trace.aliases,
-        )
-        before, slots = facts.count(), _slots(found)
+        facts = self._at_first if at_first else self._later
+        aliases, before, slots = self._trace.aliases, facts.count(), _slots(found)
+        # What earlier passes over the body have linked was not so before the loop.
+        epoch = self._start.epoch if at_first else math.inf
         for slot, buffer in slots.items():
-            others = {
-                buffer,
-                *aliases.linked_to(buffer, self._start.epoch if at_first else math.inf),
-            }
+            others = {buffer, *aliases.linked_to(buffer, before=epoch)}
             facts.arrays.update((slot, x) for x in others if x.born < self._start.epoch)
             facts.arrays.update(
                 (slot, other)
@@ -84,21 +79,19 @@ class Sharing:
                 is_outside = self._trace.sandbox.is_from_outside(obj)
                 if is_outside or id(obj) in self._named_elsewhere:
                     facts.objects.setdefault(field, {})[id(obj)] = obj
-                elif uses[id(obj)] > 1 or aliases.stands_in(obj):
+                elif uses[id(obj)] > 1 or aliases.is_substitute(obj):
                     facts.objects.setdefault(field, {})
         return facts.count() > before
 
     def apply(self, made: Mapping[Any, Parts], *, may_be_first: bool) -> None:
         """Tell `Aliases` about the arrays and objects just built for the fields."""
         aliases, slots = self._trace.aliases, _slots(made)
-        known = [self._later, self._at_first][: 1 + may_be_first]
-        for slot, other in itertools.chain(*(facts.arrays for facts in known)):
+        known = [self._later, self._at_first] if may_be_first else [self._later]
+        for slot, other in (pair for facts in known for pair in facts.arrays):
             buffer = other if isinstance(other, Buffer) else slots.get(other)
             if slot in slots and buffer is not None:
                 aliases.link(slots[slot], [buffer], self._site)
-        for field, older in itertools.chain(
-            *(facts.objects.items() for facts in known)
-        ):
+        for field, older in (x for facts in known for x in facts.objects.items()):
             for obj in made[field].objects:
                 aliases.watch(obj, list(older.values()), self._site)
 

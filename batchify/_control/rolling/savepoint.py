@@ -14,24 +14,25 @@ _CHANGES_OUTSIDE = Refusal(
 )
 
 
-class Checkpoint:
-    """Args:
-    roots: They lead to all that the loop can change.
-    """
+class Savepoint:
+    """That before the loop at `site`. `roots` lead to all that the loop can change."""
 
     def __init__(self, trace: BranchingTrace, site: Hashable, roots: Iterable[Any]):
         self._trace, self._site = trace, site
         positions = [generator.position for generator in trace.sandbox.generators]
-        self.snapshot = trace.reach(*roots, *positions)
-        self._mark, self._position = trace.snapshot(), trace.position()
+        self.snapshot = trace.snapshot_of(*roots, *positions)
+        self._mark, self._position = trace.mark(), trace.position()
         trace.undoable_since = self._mark.epoch
-        self._progress = trace.builder.progress(), trace.aliases.progress()
+        self._emitted, self._watched = (
+            trace.builder.progress(),
+            trace.aliases.progress(),
+        )
         self._refusals, self._implied = len(trace.refusals), trace.route.implied
         self._outer_state = trace.outer_state()
 
     def can_rewind(self) -> bool:
         """Not past a decision of an enclosing search, which has its own script."""
-        same_path = self._trace.position().literals == self._position.literals
+        same_path = self._trace.position().conditions == self._position.conditions
         return same_path and not self.snapshot.unrestorable
 
     def rewind(self) -> None:
@@ -39,8 +40,8 @@ class Checkpoint:
         self.require_no_other_changes()
         trace.restore(self._mark)
         self.snapshot.restore()
-        trace.builder.rewind(self._progress[0])
-        trace.aliases.rewind(self._progress[1])
+        trace.builder.rewind(self._emitted)
+        trace.aliases.rewind(self._watched)
         trace.route.rewind(self._position, self._implied)
         del trace.refusals[self._refusals :]
 
