@@ -23,6 +23,7 @@ from batchify._ir import Source, Value, scatters
 from batchify._sandbox import bytecode
 from batchify._sandbox.callees import reworded
 from batchify._sandbox.sandbox import Sandbox
+from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import state
 from batchify._tracing import (
     BatchedMatrix,
@@ -32,6 +33,7 @@ from batchify._tracing import (
     refuse,
     refuse_control_flow,
     user_source,
+    value_of,
     wrap,
 )
 from batchify._tracing.trace import AS_NUMBER, Buffer
@@ -46,6 +48,7 @@ _FOR_SPARSE = (
     "index that by each entry's position in it."
 )
 _TOO_MANY_PATHS = "branches on values make too many paths through one function"
+_MORE_THAN_TEXT = Refusal("this does more than make a text", "Compute that first.")
 
 
 def _refuse_while(problem: str, loop: WhileLoop) -> NoReturn:
@@ -174,8 +177,7 @@ class DecidingTrace(Attempt):
             return math.nan if what == "float" else 0
         may_branch = not x.shape and not self.hides(x)
         if may_branch and (possible := self.ranges.candidates(x)):
-            *others, last = sorted(possible)  # Each is a path.
-            return x.dtype.type(next((n for n in others if wrap(x) == n), last))
+            return x.dtype.type(self._branch_on(x, sorted(possible)))
         held = (type(backup.obj).__module__ for backup in self.sandbox.backups)
         is_near_sparse = any(module.startswith("scipy.sparse.") for module in held)
         if is_near_sparse and what in ("index", "float"):
@@ -185,6 +187,16 @@ class DecidingTrace(Attempt):
                 f"{_FOR_SPARSE}\nOtherwise: {fix}",
             )
         return super().per_item_number(x, what)
+
+    def _branch_on(self, x: Value, possible: list[Any]) -> Any:
+        """The value of `x` on this path. There is a path for each possible one."""
+        *others, last = possible
+        for number in others:
+            if wrap(x) == number:
+                return number
+        # A dict goes on to ask ``x == key``, which must not be a branch of its own.
+        self._known = {**self._known, value_of(wrap(x) == last): True}
+        return last
 
     def before_text(self, x: Value) -> None:
         if not self.in_message:
@@ -209,6 +221,26 @@ class DecidingTrace(Attempt):
             return make()
         finally:
             self.in_message = outer
+
+    def make_text(self, site: Hashable, make: Callable[[], Any]) -> Any:
+        """As `make_message`, for the user's expression, which may do more than that.
+
+        In ``print(xs.pop(k))`` a made-up `k` would reach the result.
+        """
+        if site in self.lessons.blamed:
+            return make()
+        before, mark = Snapshot([make], self.sandbox), self.mark()
+        had_placeholders, self._placeholders, is_text = self._placeholders, False, False
+        try:
+            text = self.make_message(make)
+            is_text = text is None or isinstance(text, str)  # `print` gives None.
+            return text
+        finally:
+            if self._placeholders and (
+                not is_text or before.changed() or self.written_since(mark)
+            ):
+                self.blame({site}, _MORE_THAN_TEXT)
+            self._placeholders |= had_placeholders
 
     def before_write(self, buffer: Buffer) -> None:
         for other, contents in self.aliases.stale_after_writing(buffer):

@@ -201,6 +201,6 @@ def raising(error: Any) -> Any:
     return error
 
 
-def text(make: Lazy) -> Any:
-    """Makes the message of an error or a ``print``, with placeholders if need be."""
-    return trace.make_message(make) if (trace := branching_trace()) else make()
+def text(site: Site, make: Lazy) -> Any:
+    """Makes the message of an error, or runs a ``print``."""
+    return trace.make_text(site, make) if (trace := branching_trace()) else make()

@@ -12,7 +12,7 @@ from batchify._sandbox import bytecode
 from batchify._structs.state import Namespace
 from batchify._tracing import BatchedMatrix
 
-TRACED_TEXT = re.compile(r"BatchedMatrix|<(bool|u?int|float|complex)\d*>")
+TRACED_TEXT = re.compile(r"BatchedMatrix|<(bool|u?int|b?float|complex)\d*>")
 _TRACED_CLASS = re.compile(
     "Traced(Array|Scalar|Number|Generator)|ListInLoop|PickedText"
 )

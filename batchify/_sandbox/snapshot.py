@@ -7,6 +7,7 @@ The contents of traced arrays are not in it: the trace keeps a journal of those.
 import enum
 import functools
 import types
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,14 +20,7 @@ from batchify._structs.state import State
 from batchify._tracing import BatchedMatrix
 from batchify._tracing.origins import is_users, package_of
 
-_UNCHANGING = (
-    *ATOMS,
-    enum.Enum,
-    types.ModuleType,
-    np.ufunc,
-    np.errstate,
-    BaseException,
-)
+_UNCHANGING = (*ATOMS, enum.Enum, types.ModuleType, np.ufunc, np.errstate)
 _PLAIN = {int, float, bool, str, type(None), np.float64}  # Quicker to test for.
 
 
@@ -73,7 +67,11 @@ class Snapshot:
         if is_copyable(type(obj)):
             before = state.read(obj)
             self._states[id(obj)] = obj, before
-            return type(obj), *(x for x in before.values if type(x) not in _PLAIN)
+            factory = obj.default_factory if type(obj) is defaultdict else None
+            held = (x for x in before.values if type(x) not in _PLAIN)
+            return type(obj), factory, *held
+        if isinstance(obj, BaseException):
+            return (vars(obj),)
         if state.holds_objects(obj):
             self._states[id(obj)] = obj, state.read(obj)
             return obj.base, *obj.flat

@@ -280,6 +280,13 @@ def integer_from_a_branch_indexes_a_list(v):
 
 
 @matches
+def few_values_as_keys(v):
+    return {0: 1.0, 1: 2.0, 2: 3.0}[np.argmax(v)] + {-1: 4, 0: 5, 1: 6}[
+        np.argmin(v) - 1
+    ]
+
+
+@matches
 def count_from_values(v):
     return sum(v[i] for i in range(np.sum(v > 0))) + 0.0
 
@@ -589,6 +596,11 @@ def test_nested_functions_merge_with_no_source_text(real_engine):
 def test_a_failure_names_the_line_that_raised(real_engine):
     with pytest.raises(BatchError, match=r'(?s)not positive.*raise ValueError\("not'):
         real_engine.batched(raises)(real_engine.pack(VECTORS))
+
+
+def test_a_failure_in_a_conditional_expression_names_its_function(real_engine):
+    with pytest.raises(BatchError, match="in fails_only_on_its_path"):
+        real_engine.batched(fails_only_on_its_path)(real_engine.pack(VECTORS))
 
 
 def test_a_python_bool_argument_is_true(real_engine):

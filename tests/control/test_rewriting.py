@@ -1,6 +1,7 @@
 """Rewritten code means what the original means, wherever its source text comes from."""
 
 import asyncio
+import collections
 import functools
 import importlib.util
 import logging
@@ -176,6 +177,45 @@ def a_merged_count_as_a_shape(v):
     else:
         n, name = 3, "three"
     return v[:n].sum() + len(f"{name} {n * 50}") + 2 ** (30 * n) / 2**80
+
+
+@matches
+def messages_that_do_more(v):
+    k, values = np.argmax(v), [1.0, 2.0, 3.0]
+    print(values.pop(k), {0: "a"}.get(k), {0: "x", 1: "y", 2: "z"}[k])
+    print("%.2f %s" % (v[0], "-" * int(v[1])))  # noqa: UP031
+    try:
+        raise StopIteration(len(range(k)) % 5)
+    except StopIteration as stop:
+        return values[0] + stop.value
+
+
+@matches
+def only_prints(v):
+    print("%.2f" % v[0])  # noqa: UP031
+    return v
+
+
+@matches
+def state_behind_an_exception_and_a_factory(v):
+    def number():
+        error.count += 1
+        return error.count
+
+    def look_up(table):
+        return table["a"] if v[1] > 0 else table["a"] + 10
+
+    error = ValueError()
+    error.count = 0
+    if v[0] > 0:
+        error.count += 5
+    return look_up(collections.defaultdict(number)), error.count
+
+
+@matches
+def empty_ranges_are_equally_long(v):
+    n = np.argmax(v) - 1
+    return sum(1 + i for i, _ in zip(range(n), range(max(n, 0)), strict=True))
 
 
 @matches.each

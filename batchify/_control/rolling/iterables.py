@@ -192,8 +192,9 @@ def _zipped(
     if strict and len(set(lengths)) > 1:
         if None in lengths or not any(isinstance(n, Value) for n in lengths):
             return None  # They surely differ, and Python's own zip will say so.
-        for other in lengths[1:]:
-            differs = integer("not_equal", lengths[0], other)
+        first, *others = (integer("maximum", n, 0) for n in lengths)  # As of range(-1).
+        for other in others:
+            differs = integer("not_equal", first, other)
             fail_if(differs, ValueError, "zip() arguments differ in length")
     extents = [part.extent for part in parts if part.length() is not None]
     extent = _shortest(extents, strict)

@@ -154,9 +154,9 @@ class ExpressionRewriter(ast.NodeTransformer, ABC):
         if not self._in_message or not self._can_defer(node):
             return self.generic_visit(node)
         self._in_message = False  # The ``.{n}f`` of ``f"{x:.{n}f}"`` cannot be a call.
-        text = call(node, "text", later(self.generic_visit(node)))  # type: ignore[arg-type]
+        make = later(self.generic_visit(node))  # type: ignore[arg-type]
         self._in_message = True
-        return text
+        return call(node, "text", self.new_site(), make)
 
     def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
         return self._text(node)

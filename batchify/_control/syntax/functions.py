@@ -28,7 +28,7 @@ _NO_SOURCE = (
 _SEE_THE_FRAME = {"locals", "vars", "eval", "exec", "dir"}
 _WORTH_REWRITING = re.compile(
     r"\b(if|for|while|try|with|match|and|or|not|is|in|assert|raise"
-    r"|sum|any|all|min|max)\b"
+    r"|sum|any|all|min|max|print)\b"
     r"|\[[^]]*[^\d\s\],:.-]"  # xs[i], but not xs[0, 1:]
     r"|[<>].*[<>]"  # a < b < c
     r"|\+= 1\b"  # A serial number, which only `Usage` can tell.
@@ -102,7 +102,8 @@ def _is_plain_is(node: ast.AST) -> bool:
 
 def _finish(code: CodeType, name: str, objects: dict[str, Any]) -> CodeType:
     """Fill in the constants, and give blocks the name that the user knows."""
-    name = name if code.co_name.startswith(PREFIX) else code.co_name
+    is_block = code.co_name.startswith(PREFIX) or PREFIX in code.co_varnames
+    name = name if is_block else code.co_name
 
     def finished(constant: Any) -> Any:
         if isinstance(constant, CodeType):

@@ -93,5 +93,10 @@ def define(
 
 
 def later(expression: ast.expr) -> ast.expr:
-    """A lambda that a hook can evaluate on some paths only."""
-    return ast.Lambda(arguments(), expression)
+    """A lambda that a hook can evaluate on some paths only.
+
+    Its unused ``*args`` has the name `PREFIX`, which tells it from one of the user's.
+    """
+    marked = arguments()
+    marked.vararg = ast.arg(PREFIX)
+    return ast.Lambda(marked, expression)
