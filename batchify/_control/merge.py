@@ -1,4 +1,9 @@
-"""Joins what the paths of one call or branch gave into one object, with selects."""
+"""Joins what the paths of one call or branch gave into one object, with selects.
+
+Numbers and arrays are selected by the paths' flags, and containers are merged part by
+part. A variable may hold a `Choice` where that fails. Anywhere else it raises
+`UnmergeableError`.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
@@ -20,7 +25,7 @@ from batchify._control.numbers import (
     select,
 )
 from batchify._control.paths import Path, Search
-from batchify._control.variables import DEAD, UNSET, Choice, Special
+from batchify._control.variables import DEAD, UNSET, Choice, Special, options_of
 from batchify._ir import BOOL, Value
 from batchify._library.numpy.selection import Selection, masks_of, selected, whole_of
 from batchify._sandbox import impure
@@ -45,7 +50,7 @@ from batchify._tracing.trace import Buffer
 from batchify._tracing.views import View
 
 _MOST_OPTIONS = 64
-_YES, _NO = np.array(True), np.array(False)
+_NO = np.array(False)
 _UNASSIGNED = impure.Refused(
     "this variable",
     impure.Reason(
@@ -72,15 +77,16 @@ class Merger:
         self._flags = [path.flag for path in search.paths]
         self._paths = search.paths
         self._done: dict[tuple[int, ...], Any] = {}
+        # The substitutes that it has made, each with what the paths had in its place.
         self._arrays: list[tuple[Buffer, list[Buffer]]] = []
         self._objects: list[tuple[Any, Sequence[Any]]] = []
 
     def select(self, choices: Sequence[Data]) -> Data:
         merged = select(self._flags, choices)
-        if isinstance(merged, Value) and not any(merged is x for x in choices):
+        is_new = not any(merged is x for x in (*choices, *self._flags))
+        if is_new and isinstance(merged, Value) and merged.node:
             traced = [x for x in choices if isinstance(x, Value)]
-            if merged.node and not any(merged is flag for flag in self._flags):
-                self._trace.hidden.by_merge[merged] = Origin(self._site, traced)
+            self._trace.hidden.by_merge[merged] = Origin(self._site, traced)
         return merged
 
     def merge(self, values: Sequence[Any]) -> Any:
@@ -90,9 +96,9 @@ class Merger:
             values = [plain(x) if isinstance(x, Subarray) else x for x in values]
         key = tuple(map(id, values))
         # Where any value will do, that of another path needs no select.
-        live = [path for path, value in enumerate(values) if value is not DEAD] or [0]
-        origins = [self._paths[i if i in live else live[0]] for i in range(len(values))]
-        values = [values[live[0]] if value is DEAD else value for value in values]
+        live = next((i for i, value in enumerate(values) if value is not DEAD), 0)
+        picked = [live if value is DEAD else i for i, value in enumerate(values)]
+        values, origins = [values[i] for i in picked], [self._paths[i] for i in picked]
         first = values[0]
         if all(value is first for value in values):
             return first
@@ -130,6 +136,7 @@ class Merger:
             path.objects.get(id(obj)) or state.read(obj)
             for obj, path in zip(values, origins, strict=True)
         ]
+        # A mutable one is noted before its parts are merged, which may lead back to it.
         frozen = state.is_frozen(first)
         items = self.merge_states(first, states).items if frozen else ()
         merged = self._done[key] = state.blank_like(first, type(first), items)
@@ -197,13 +204,11 @@ class Merger:
         # Each group has at most one option of each path, and those look alike.
         groups: defaultdict[Hashable, dict[int, tuple[Data, Any]]] = defaultdict(dict)
         for path, value in enumerate(values):
-            options = value.options if isinstance(value, Choice) else [(_YES, value)]
-            for flag, option in options if value is not DEAD else ():
+            for flag, option in options_of(value):
                 key = _likeness(option)
-                groups[key if path not in groups[key] else id(option)][path] = (
-                    flag,
-                    option,
-                )
+                if path in groups[key]:
+                    key = id(option)
+                groups[key][path] = flag, option
         merged_options = []
         while groups:
             group = groups.pop(next(iter(groups)))
@@ -211,15 +216,13 @@ class Merger:
             if merged := self._try_to_merge([option for _, option in column]):
                 flag = select(self._flags, [flag for flag, _ in column])
                 merged_options.append((data.to_value(flag), merged[0]))
-            else:
+            else:  # They only looked alike, so each becomes a group of its own.
                 groups.update({object(): {path: x} for path, x in group.items()})
         if len(merged_options) > _MOST_OPTIONS:
             raise UnmergeableError(_differ([option for _, option in merged_options]))
-        return (
-            Choice(tuple(merged_options))
-            if merged_options[1:]
-            else merged_options[0][1]
-        )
+        if len(merged_options) == 1:
+            return merged_options[0][1]
+        return Choice(tuple(merged_options))
 
     def _in_order_of(self, first: State, other: State) -> State:
         keys, theirs = first.items[::2], other.items[::2]
@@ -299,33 +302,41 @@ class Merger:
         return merged
 
     def report(self, start: Mark) -> None:
-        """Tell `aliases` which merged objects stand for others still in use."""
+        """Tell `Aliases` of the substitutes whose originals are still in use."""
+        self._report_arrays(start)
+        self._report_objects()
+
+    def _report_arrays(self, start: Mark) -> None:
+        """Two results are linked only if they share memory on one and the same path.
+
+        So after ``if c: a, b = b, a`` the merged `a` and `b` are still apart.
+        """
         aliases = self._aliases
-        # After a swap on one path, two results share memory on neither.
         on_path = [[aliases.overlapping(x) for x in xs] for _, xs in self._arrays]
-        earlier: defaultdict[tuple[int, Buffer], list[Buffer]] = defaultdict(list)
+        # For a path and a buffer, the results so far that are that buffer on that path.
+        results: defaultdict[tuple[int, Buffer], list[Buffer]] = defaultdict(list)
         for (buffer, sources), overlaps in zip(self._arrays, on_path, strict=True):
             if any(each.frozen or each.born < start.epoch for each in sources):
                 aliases.replacing_older.add(self._site)
             places = [(path, x) for path, each in enumerate(overlaps) for x in each]
-            twins = [twin for place in places for twin in earlier.get(place, ())]
-            aliases.link(buffer, [*(x for _, x in places), *twins], self._site)
+            others = [other for place in places for other in results.get(place, ())]
+            aliases.link(buffer, [*(x for _, x in places), *others], self._site)
             for place in enumerate(sources):
-                earlier[place].append(buffer)
+                results[place].append(buffer)
+
+    def _report_objects(self) -> None:
+        aliases = self._aliases
         uses = Counter(id(obj) for _, sources in self._objects for obj in sources)
+
+        def has_another_name(obj: Any) -> bool:
+            if self._sandbox.is_from_outside(obj) or aliases.is_substitute(obj):
+                return True
+            is_reachable = obj in self._older or uses[id(obj)] > 1
+            return is_reachable and not state.is_frozen(obj)
+
         for merged, originals in self._objects:
-            shared = [
-                obj
-                for obj in originals
-                if self._sandbox.is_from_outside(obj)
-                or aliases.is_substitute(obj)
-                or (
-                    not state.is_frozen(obj)
-                    and (obj in self._older or uses[id(obj)] > 1)
-                )
-            ]
-            if shared:
-                aliases.watch(merged, shared, self._site)
+            if named := list(filter(has_another_name, originals)):
+                aliases.watch(merged, named, self._site)
             elif any(obj in self._older for obj in originals):  # A tuple.
                 aliases.replacing_older.add(self._site)
 
@@ -356,6 +367,6 @@ def _is_partly_assigned(cells: Sequence[State]) -> bool:
 
 def _differ(values: Sequence[Any]) -> str:
     names = list(dict.fromkeys(map(describe, values)))
-    return " on one path and ".join(names[:2]) + (
-        " on another" if names[1:] else " that differs"
-    )
+    if len(names) == 1:
+        return f"{names[0]} that differs"
+    return f"{names[0]} on one path and {names[1]} on another"

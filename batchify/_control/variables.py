@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from types import CellType, FunctionType
 from typing import Any, NoReturn
 
+import numpy as np
+
 from batchify._ir import Value
 from batchify._sandbox.snapshot import Holder
 
@@ -49,6 +51,13 @@ class Lost(Special):
 
 
 SPECIAL = (_Marker, Choice, Lost)  # For ``type(x) in``, which asks nothing of `x`.
+
+
+def options_of(value: Any) -> tuple[tuple[Any, Any], ...]:
+    """All that a variable may be, each with the flag of the items for which it is."""
+    if isinstance(value, Choice):
+        return value.options
+    return () if value is DEAD else ((np.array(True), value),)
 
 
 def content_of(cell: CellType) -> Any:

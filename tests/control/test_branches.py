@@ -1,15 +1,16 @@
 """Branches on values give what the loop gives, whatever state lies around them."""
 
 import contextlib
+import functools
 import math
 import warnings
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from batchify import BatchError, TraceError
-from batchify._control.syntax import Rewritten
 from tests.control.samples import VECTORS, Table, without_source
 from tests.support import ENGINES, Each
 
@@ -539,23 +540,28 @@ def test_matches_the_loop(real_engine, f):
 
 
 @matches.each
-def test_matches_the_loop_with_no_source_text(f, monkeypatch):
+def test_matches_the_loop_with_no_source_text(f):
     if f in NEED_THE_SOURCE:
         with pytest.raises(TraceError, match="source text is missing"):
-            _run_without_source(f, monkeypatch)
+            _run_without_source(f)
     else:
-        _run_without_source(f, monkeypatch)
+        _run_without_source(f)
 
 
 @fails.each
-def test_the_same_items_fail_with_no_source_text(f, monkeypatch):
-    _run_without_source(f, monkeypatch, fails=True)
+def test_the_same_items_fail_with_no_source_text(f):
+    _run_without_source(f, fails=True)
 
 
-def _run_without_source(f, monkeypatch, **options):
-    missing = Rewritten(None, "its source text is missing")
-    monkeypatch.setattr("batchify._control.entry.rewrite", lambda *_, **__: missing)
-    ENGINES[0].assert_matches_loop(f, VECTORS, exact_types=False, **options)
+@functools.cache
+def _typed_at_a_prompt():
+    """The globals of this file, run again where Python keeps no text of it."""
+    return without_source(Path(__file__).read_text("utf-8"), "relu").__globals__
+
+
+def _run_without_source(f, **options):
+    typed = _typed_at_a_prompt()[f.__name__]
+    ENGINES[0].assert_matches_loop(typed, VECTORS, exact_types=False, **options)
 
 
 @fails.each

@@ -107,14 +107,15 @@ def test_draws_do_not_depend_on_other_items_lengths(engine):
 
 
 def test_lengths_do_not_compile_again(engine):
-    f = engine.batched(lambda x: (x * 2, x.sum()))
+    traces = []
+    f = engine.batched(lambda x: traces.append(1) or (x * 2, x.sum()))
     for lengths in (LENGTHS, (3, 3), (0,), (0, 0), (40,)):
         items = series(lengths=lengths)
         doubled, total = f(engine.pack(items))
         assert_same(doubled.to_list(), [x * 2 for x in items])
         assert_same(total.to_list(), [x.sum() for x in items])
     assert f(engine.pack(items)[:0])[0].to_list() == []
-    assert len(f._cache) == 1
+    assert traces == [1]
 
 
 def test_every_pair_in_small_blocks(engine):
@@ -143,7 +144,7 @@ def test_passing_through_into_check_and_reduce(real_engine):
 
     items = Series({"x": x, "level": np.float64(1)} for x in series())
     batch, step = real_engine.pack(items), real_engine.batched(f)
-    assert step(batch)._leaves[0] is batch._leaves[0]
+    assert np.shares_memory(step(batch).x.arrays, batch.x.arrays)
     step.check(batch)
     assert_same(step.into(batch, batch).to_list(), list(map(f, items)))
     with pytest.raises(ValueError, match="into writes no ragged field"):

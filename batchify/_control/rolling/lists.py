@@ -1,6 +1,10 @@
-"""A list that a rolled loop appends to or assigns into, kept as the rows of arrays."""
+"""A list that a rolled loop appends to or assigns into, kept as the rows of arrays.
 
-from collections.abc import Hashable, Iterable, Iterator
+There is one *column* for each array in an element, so a list of ``(t, x)`` has two. If
+the list's length has no known bound, the columns are ring buffers of its last rows.
+"""
+
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from types import CellType
 from typing import Any, NoReturn
@@ -10,7 +14,7 @@ import numpy as np
 from batchify._control.attempts import Signal
 from batchify._control.branches import BranchingTrace
 from batchify._control.numbers import is_numeric
-from batchify._control.rolling.counts import integer
+from batchify._control.rolling.counts import as_python_int, integer
 from batchify._control.rolling.forms import (
     Form,
     Numbers,
@@ -20,7 +24,7 @@ from batchify._control.rolling.forms import (
     types_of,
 )
 from batchify._control.rolling.widening import MisfitError, Widener
-from batchify._ir import INDEX_TYPE, PathStep, Value
+from batchify._ir import INDEX_TYPE, PathStep
 from batchify._sandbox.impure import Refused
 from batchify._sandbox.snapshot import Holder
 from batchify._sandbox.stand_ins import HasTracedLength
@@ -42,6 +46,7 @@ from batchify._tracing.ragged import RaggedArray
 
 LAST_ROWS = 4  # How many are kept of a list whose length has no known bound.
 _AT_ROW = (PathStep("gather"),)
+_OUT_OF_RANGE = "list index out of range"
 _AS_AN_ARRAY = (
     "Make an array before the loop and fill it in, as in out = np.zeros((most, n)) and "
     "out[k] = x, and keep a count beside it."
@@ -70,9 +75,9 @@ class Replan(Signal):
     plans: list[ListPlan]
 
 
-def kinds_of(form: Form) -> list[Kind]:
+def _kinds_of(form: Form) -> list[Kind]:
     if isinstance(form, Struct):
-        return [kind for part in form.parts for kind in kinds_of(part)]
+        return [kind for part in form.parts for kind in _kinds_of(part)]
     return [form.kind] if isinstance(form, Numbers) else []
 
 
@@ -139,9 +144,8 @@ class ListInLoop(Holder, HasTracedLength):
             ]
             has_repeats = len(set(map(id, arrays))) < len(arrays)  # As in ``[a] * n``.
             for column in self.columns:
-                self._link(
-                    column, [*parts.buffers, has_repeats and column._view.buffer]
-                )
+                itself = [column._view.buffer] if has_repeats else []
+                self._link(column, [*parts.buffers, *itself])
             self._watch(parts.objects)
         plan.real[:] = [Tombstone(self)]
 
@@ -158,10 +162,7 @@ class ListInLoop(Holder, HasTracedLength):
     def append(self, element: Any) -> None:
         count = self.count.cell_contents
         self._store(count, element)
-        longer = integer("add", count, 1)
-        self.count.cell_contents = (
-            wrap(longer, "python") if isinstance(longer, Value) else int(longer)
-        )
+        self.count.cell_contents = as_python_int(integer("add", count, 1))
 
     def extend(self, elements: Iterable[Any]) -> None:
         for element in list(elements):
@@ -212,14 +213,12 @@ class ListInLoop(Holder, HasTracedLength):
         count, size = self.count.cell_contents, len(self.head)
         if is_concrete(key) and -LAST_ROWS <= key < 0:
             if -key > size:
-                fail_if(
-                    integer("less", count, -key), IndexError, "list index out of range"
-                )
+                fail_if(integer("less", count, -key), IndexError, _OUT_OF_RANGE)
             return integer("add", count, key)
         self.needs_all = True
         if not self.is_open:
             self._give_up(VARYING_LENGTH)
-        return position_in(count, key)
+        return _position_in(count, key)
 
     def _row(self, position: Any) -> Data:
         if self.plan.capacity is None:
@@ -236,21 +235,15 @@ class ListInLoop(Holder, HasTracedLength):
         try:
             form = self._widener.widen(plan.form, element)
         except MisfitError as error:
-            form = (
-                self._widener.describe(element)
-                if self._may_start_over(element)
-                else None
-            )
-            if form is None:
-                self._give_up(
-                    Refusal(f"an element of this list is {error}", _AS_AN_ARRAY)
-                )
+            if not self._may_start_over(element):
+                cause = f"an element of this list is {error}"
+                self._give_up(Refusal(cause, _AS_AN_ARRAY))
+            form = self._widener.describe(element)
         if form is not plan.form:
             if not self.is_open:
                 self._give_up(VARYING_LENGTH)
-            trace.abandon(
-                Replan(self._site, [ListPlan(plan.real, form, plan.capacity)])
-            )
+            wider = ListPlan(plan.real, form, plan.capacity)
+            trace.abandon(Replan(self._site, [wider]))
         self._widener.take_apart(form, element, parts)
         for column, contents, source in zip(
             self.columns, parts.contents, parts.buffers, strict=True
@@ -282,24 +275,21 @@ class ListInLoop(Holder, HasTracedLength):
     def close(self, count: int) -> None:
         """Give the real list its elements back."""
         kept = [] if self._was_assigned else self.head
-        kinds = kinds_of(self.plan.form)
-        rows = zip(*map(split_rows, self.columns, kinds), strict=True)
-        elements: Iterator[Any] = (
-            (iter(row) for row in rows) if kinds else (iter(()) for _ in range(count))
-        )
+        form = self.plan.form
+        columns = list(map(split_rows, self.columns, _kinds_of(form)))
         made = [Parts() for _ in range(count)]
         new = [
-            build(self._trace, self._site, self.plan.form, *x)
-            for x in zip(elements, made, strict=False)
+            build(self._trace, self._site, form, (x[row] for x in columns), parts)
+            for row, parts in enumerate(made)
         ]
         self.plan.real[:] = kept + new[len(kept) :]
+        # A variable may still name the last one. Any may be the same as an earlier one.
         for parts in made[len(kept) :] if self._repeats_objects else made[-1:]:
             self._watch(parts.objects)
 
     def _give_up(self, why: Refusal) -> NoReturn:
-        self._trace.give_up(
-            {self._site} if self.is_open else {self._site, (self._site, "join")}, why
-        )
+        join = [] if self.is_open else [(self._site, "join")]  # See `Landing.join`.
+        self._trace.give_up({self._site, *join}, why)
 
     def _unsupported(self, what: str) -> Refusal:
         cause = f"{what} of a list that a loop is filling cannot be traced"
@@ -332,23 +322,17 @@ class Tombstone(Refused, HasTracedLength):
     traced_length = give_up
 
 
-def position_in(count: Any, key: Any) -> Data:
-    """``key`` as a position from 0, for a list of `count` elements."""
-    if (
-        not isinstance(key, BatchedMatrix | int | np.integer)
-        or np.ndim(key)
-        or (isinstance(key, BatchedMatrix) and key.dtype.kind not in "biu")
-    ):
+def _position_in(count: Any, key: Any) -> Data:
+    """`key` as a position from 0, in a list of `count` elements."""
+    if isinstance(key, BatchedMatrix):
+        is_index = key.dtype.kind in "biu" and not key.ndim
+    else:
+        is_index = isinstance(key, int | np.integer)
+    if not is_index:
         raise TypeError("list indices must be integers or slices")
-    below = integer("less", key, integer("negative", count))
-    outside = wrap(below) | wrap(integer("less_equal", count, key))
-    fail_if(outside, IndexError, "list index out of range")
-    negative = wrap(integer("less", key, 0))
-    return contents_of(
-        call_numpy(
-            np.where,
-            negative,
-            wrap(integer("add", key, count)),
-            wrap(integer("add", key, 0)),
-        )
-    )
+    is_below = wrap(integer("less", key, integer("negative", count)))
+    is_above = wrap(integer("less_equal", count, key))
+    fail_if(is_below | is_above, IndexError, _OUT_OF_RANGE)
+    from_end, from_start = (wrap(integer("add", key, x)) for x in (count, 0))
+    is_negative = wrap(integer("less", key, 0))
+    return contents_of(call_numpy(np.where, is_negative, from_end, from_start))

@@ -79,21 +79,20 @@ def _emit(
     trace, body = loop.trace, Body(loop, rest, state, filling)
     first, graph = body.settle()
     start.require_no_other_changes()
-    if (
-        not lenient
-        and (name := state.mixes_floats())
-        and _tells_floats_apart(trace, graph)
-    ):
+    name = "" if lenient else state.mixes_floats()
+    if name and _tells_floats_apart(trace, graph):
         cause = f"{name} is a Python float in one step and a NumPy float in another"
         raise Unsettled(loop.site, Refusal(cause, "Start it as np.float64(...)."))
-    running, is_counted = value_of(rest.running), rest.length and not body.ways_out
+    running = value_of(rest.running)
+    is_counted = bool(rest.length) and not body.ways_out
     flags = running, graph.outputs[0]
     in_lockstep = all(trace.hidden.loops_behind(flag) is not None for flag in flags)
     if (why := trace.better_unrolled.pop(loop.site, None)) and in_lockstep:
         raise CannotRoll(loop.site, why)  # No item affects when it ends.
     if not is_counted:
         running = trace.on_this_path(running)  # Items on other paths must not spin.
-    if rest.extent and len(graph.outputs) > 1 + len(first):
+    has_ragged_rows = len(graph.outputs) > 1 + len(first)  # Beside flag and state.
+    if rest.extent and has_ragged_rows:
         last = filling.emit_with_ragged_rows(rest.extent, first, graph)
     else:
         steps = rest.most_steps

@@ -17,7 +17,7 @@ from batchify._control.rolling.forms import (
     skeleton_of,
     types_of,
 )
-from batchify._control.variables import DEAD, UNSET, Choice
+from batchify._control.variables import DEAD, UNSET, Choice, options_of
 from batchify._ir import BOOL, ArrayType
 from batchify._library.numpy.selection import Selection
 from batchify._sandbox.copyable import is_copyable
@@ -26,7 +26,6 @@ from batchify._structs import is_immutable, state, static_key
 from batchify._structs.state import State
 from batchify._tracing import (
     BatchedMatrix,
-    Data,
     as_matrix,
     buffer_of,
     contents_of,
@@ -60,12 +59,13 @@ class Widener:
     Attributes:
         may_convert: Whether the 0 that a sum starts from may take the sum's type.
         has_converted: Whether a Python float or bool has been taken for NumPy's.
+        older_arrays: The ids of the traced values that may stay the `Same`.
     """
 
     def __init__(self, trace: BranchingTrace, older: Snapshot, *, lenient: bool):
         self._trace, self._older, self.lenient = trace, older, lenient
         self.may_convert, self.has_converted = True, False
-        self.older_arrays: Container[int] = ()  # Those that may stay what they are.
+        self.older_arrays: Container[int] = ()
 
     def widen(self, form: Form, value: Any) -> Form:
         """`form` itself if `value` fits it, and else a form that holds both."""
@@ -95,16 +95,12 @@ class Widener:
     def widen_variable(self, form: Form, value: Any) -> Form:
         """As `widen`, but a variable can also hold one of a few unlike things."""
         if isinstance(form, Same) and isinstance(form.value, Choice):
-            return (
-                form
-                if value is form.value or value is DEAD
-                else self._reopen(form, value)
-            )
-        options = list(
-            form.options if isinstance(form, OneOf) else filter(None, [form])
-        )
-        before = list(options)
-        for _, each in _options_of(value):
+            if value is form.value or value is DEAD:
+                return form
+            return self.widen_variable(self.widen_variable(None, form.value), value)
+        before = form.options if isinstance(form, OneOf) else (form,) if form else ()
+        options = list(before)
+        for _, each in options_of(value):
             if any(self.fits(option, each) for option in options):
                 continue
             misfits = []
@@ -115,9 +111,10 @@ class Widener:
                 except UncarriableError:
                     raise
                 except MisfitError as error:
-                    is_unset = each is UNSET or getattr(option, "value", None) is UNSET
-                    misfits += [] if is_unset else [error]
-            else:
+                    was_unset = isinstance(option, Same) and option.value is UNSET
+                    if each is not UNSET and not was_unset:
+                        misfits.append(error)
+            else:  # It needs an option of its own.
                 may_add = self.lenient or isinstance(value, Choice)
                 if misfits and not (may_add and len(options) < _MOST_OPTIONS):
                     raise misfits[0]
@@ -125,9 +122,6 @@ class Widener:
         if state.identical(options, before):
             return form
         return OneOf(tuple(options)) if options[1:] else options[0]
-
-    def _reopen(self, form: Same, value: Any) -> Form:
-        return self.widen_variable(self.widen_variable(None, form.value), value)
 
     def fits(self, form: Form, value: Any) -> bool:
         try:
@@ -171,6 +165,7 @@ class Widener:
         return True
 
     def _numbers(self, form: Numbers, value: Any, *, must: bool) -> Numbers | None:
+        """`form`, widened to hold `value`. Failing that None, or if `must` an error."""
         (shape, dtype), x = form.type, as_matrix(value)
         kind = form.kind if kind_of(x) == "python" else kind_of(x)
         if x._shape == shape and (form.kind == "array") == (kind_of(x) == "array"):
@@ -219,7 +214,7 @@ class Widener:
                 ):
                     self.take_apart(part, held, parts)
             case OneOf(options):
-                left = list(_options_of(value))
+                left = list(options_of(value))
                 for option in options:
                     mine = [x for x in left if self.fits(option, x[1])]
                     left = [x for x in left if not any(x is each for each in mine)]
@@ -233,12 +228,6 @@ class Widener:
 def _numbers_like(value: Any) -> Numbers:
     x = as_matrix(value)
     return Numbers(ArrayType(x._shape, x.dtype), kind_of(x))
-
-
-def _options_of(value: Any) -> tuple[tuple[Data, Any], ...]:
-    if isinstance(value, Choice):
-        return value.options
-    return () if value is DEAD else ((np.array(True), value),)
 
 
 def _is_constant(value: Any) -> bool:
