@@ -69,7 +69,7 @@ class BranchingTrace(ExitingTrace):
         self.was_short: dict[Hashable, bool] = {}
         self.times_rolled = 0
         self.reads_max_steps = self.has_derivatives = False
-        self._rewrite = rewrite
+        self._rewrite, self._has_deeper_stack = rewrite, lessons.deeper_stack
         self._unmergeable: dict[Hashable, str] = {}
 
     def _prepare(self, code: CodeType) -> CodeType:
@@ -222,7 +222,8 @@ class BranchingTrace(ExitingTrace):
             return
         text = self.make_message(error.__str__)
         if isinstance(error, RecursionError):
-            if not self.lessons.deeper_stack:
+            # Not the lesson itself: the stack may have run out again after noting that.
+            if not self._has_deeper_stack:
                 self.lessons.deeper_stack = True
                 self.retry_afresh()
             cause = "calls nest too deeply: tracing takes several frames for each"

@@ -223,6 +223,18 @@ def test_matches_the_loop(real_engine, f):
     real_engine.assert_matches_loop(f, VECTORS, exact_types=False)
 
 
+@pytest.mark.parametrize("frames", range(12))
+def test_deep_recursion_works_wherever_the_stack_runs_out(frames):
+    def call_below(frames):
+        if frames:
+            return call_below(frames - 1)
+        return batched(deep_recursion_on_constants, engine="replay")(
+            Batched.from_list(VECTORS[:1])
+        )
+
+    assert_same(call_below(frames)[0], deep_recursion_on_constants(VECTORS[0]))
+
+
 def test_a_rewritten_function_that_is_kept_works_after_tracing():
     def f(v):
         def first_square_above(limit):
