@@ -25,7 +25,7 @@ from batchify._control.numbers import (
     select,
 )
 from batchify._control.paths import Path, Search
-from batchify._control.variables import DEAD, UNSET, Choice, Special, options_of
+from batchify._control.variables import DEAD, UNSET, Choice, Special
 from batchify._ir import BOOL, Value
 from batchify._library.numpy.selection import Selection, masks_of, selected, whole_of
 from batchify._sandbox import impure
@@ -204,7 +204,7 @@ class Merger:
         # Each group has at most one option of each path, and those look alike.
         groups: defaultdict[Hashable, dict[int, tuple[Data, Any]]] = defaultdict(dict)
         for path, value in enumerate(values):
-            for flag, option in options_of(value):
+            for flag, option in Choice.options_of(value):
                 key = _likeness(option)
                 if path in groups[key]:
                     key = id(option)

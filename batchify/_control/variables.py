@@ -42,6 +42,13 @@ class Choice(Special):
     def contents(self) -> Iterable[Any]:
         return [option for _, option in self.options]
 
+    @staticmethod
+    def options_of(value: Any) -> tuple[tuple[Any, Any], ...]:
+        """Those of whatever a variable holds: any other value is one for all items."""
+        if isinstance(value, Choice):
+            return value.options
+        return () if value is DEAD else ((np.array(True), value),)
+
 
 @dataclass(frozen=True, eq=False)
 class Lost(Special):
@@ -51,13 +58,6 @@ class Lost(Special):
 
 
 SPECIAL = (_Marker, Choice, Lost)  # For ``type(x) in``, which asks nothing of `x`.
-
-
-def options_of(value: Any) -> tuple[tuple[Any, Any], ...]:
-    """All that a variable may be, each with the flag of the items for which it is."""
-    if isinstance(value, Choice):
-        return value.options
-    return () if value is DEAD else ((np.array(True), value),)
 
 
 def content_of(cell: CellType) -> Any:

@@ -17,7 +17,7 @@ from batchify._control.rolling.forms import (
     skeleton_of,
     types_of,
 )
-from batchify._control.variables import DEAD, UNSET, Choice, options_of
+from batchify._control.variables import DEAD, UNSET, Choice
 from batchify._ir import BOOL, ArrayType
 from batchify._library.numpy.selection import Selection
 from batchify._sandbox.copyable import is_copyable
@@ -100,7 +100,7 @@ class Widener:
             return self.widen_variable(self.widen_variable(None, form.value), value)
         before = form.options if isinstance(form, OneOf) else (form,) if form else ()
         options = list(before)
-        for _, each in options_of(value):
+        for _, each in Choice.options_of(value):
             if any(self.fits(option, each) for option in options):
                 continue
             misfits = []
@@ -214,7 +214,7 @@ class Widener:
                 ):
                     self.take_apart(part, held, parts)
             case OneOf(options):
-                left = list(options_of(value))
+                left = list(Choice.options_of(value))
                 for option in options:
                     mine = [x for x in left if self.fits(option, x[1])]
                     left = [x for x in left if not any(x is each for each in mine)]
