@@ -29,7 +29,9 @@ from batchify._tracing.origins import is_compiled, is_standard, is_users, packag
 _NEVER_RANDOM = ("numpy.", "scipy.linalg.", "scipy.special.", "scipy._lib.")
 # Every NamedTuple and enum has methods from these. To listen would triple tracing time.
 _NO_SETTINGS = "collections", "enum", "copy"
-_LONGEST_KEY = 200  # A longer text is data to parse, and names no setting.
+_LONGEST_KEY = 200
+_VALUES = (int, float, complex, str, bytes, np.number)
+_FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
 
 def note_library(obj: Any, name: str, sandbox: Sandbox) -> None:
@@ -199,7 +201,7 @@ def is_constant(obj: Any) -> bool:
     """By Python's convention, what is hashed by its value never changes."""
     if isinstance(obj, tuple | frozenset):
         return all(map(is_constant, obj))
-    if isinstance(obj, str | bytes):
+    if isinstance(obj, str | bytes):  # A long text is data, and names no setting.
         return len(obj) <= _LONGEST_KEY
     if isinstance(obj, type):
         return is_standard(package_of(obj))

@@ -115,4 +115,4 @@ def _emit(
 def _tells_floats_apart(trace: BranchingTrace, body: Graph) -> bool:
     """A Python float leaves float32 as it is, and raises where NumPy's gives inf."""
     is_single = any(value.dtype.char in "fF" for value in body.values())
-    return is_single or trace.sandbox.code.mentions(ZeroDivisionError, OverflowError)
+    return is_single or trace.mentions(ZeroDivisionError, OverflowError)
