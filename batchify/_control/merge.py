@@ -26,7 +26,7 @@ from batchify._control.numbers import (
 )
 from batchify._control.paths import Path, Search
 from batchify._control.variables import DEAD, UNSET, Choice, Special
-from batchify._ir import BOOL, Value
+from batchify._ir import BOOL, Value, number_kind
 from batchify._library.numpy.selection import Selection, masks_of, selected, whole_of
 from batchify._sandbox import impure
 from batchify._sandbox.copyable import is_copyable
@@ -253,7 +253,7 @@ class Merger:
         merged = wrap(contents, kind)
         if kind == "array":
             sources = [buffer for x in matrices if (buffer := buffer_of(x))]
-            if any(x.dtype.kind != dtype.kind for x in matrices):
+            if any(number_kind(x.dtype) != number_kind(dtype) for x in matrices):
                 # A write would be truncated on one path and not on the other.
                 sources.append(Buffer(contents, frozen="an array of integers"))
             self._arrays.append((merged._view.buffer, sources))
@@ -352,7 +352,7 @@ def _likeness(value: Any) -> Hashable:
     """Equal for values that are likely to merge."""
     if is_numeric(value) and not isinstance(value, RaggedArray):
         x = as_matrix(value)
-        return x.shape, x.dtype.kind, kind_of(x) == "array"
+        return x.shape, number_kind(x.dtype), kind_of(x) == "array"
     if is_copyable(type(value)):
         return id(type(value)), len(state.read(value).values)
     return value if type(value) is str else id(value)

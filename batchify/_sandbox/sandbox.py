@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import Bfloat16
 from batchify._library.random.generator import TracedGenerator
 from batchify._library.random.stream import Stream
 from batchify._library.twins import Twin
@@ -37,7 +38,7 @@ from batchify._tracing.subarray import Subarray
 ATOMS = (
     *(type(None), type(...), type(NotImplemented), bool, int, float, complex),
     *(str, bytes, range, slice, np.number, np.bool_, np.dtype, np.finfo, np.iinfo),
-    *(BatchedMatrix, StandIn, TypeStandIn, impure.Refused, TracedGenerator),
+    *(BatchedMatrix, StandIn, TypeStandIn, impure.Refused, TracedGenerator, Bfloat16),
 )
 
 

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import float_info, number_kind
 from batchify._library.numpy.operators import ufunc_of
 from batchify._tracing import BatchedMatrix, Function, as_matrix, fail_if, matrices_in
 from batchify._tracing.calls import WATCHER
@@ -151,7 +152,7 @@ def _signals(
 
     if result.dtype.kind in "iu" and function in _DIVIDING:
         yield "divide", np.equal(inputs[-1], 0)
-    if result.dtype.kind not in "fc":
+    if number_kind(result.dtype) not in "fc":
         return
     are_finite = each_input(np.isfinite)
     is_infinite = np.isinf(result) & are_finite
@@ -161,6 +162,6 @@ def _signals(
     yield "divide", is_infinite & at_pole
     yield "over", is_infinite & ~at_pole
     if function in _MAY_REACH_ZERO:
-        is_tiny = np.abs(result) < np.finfo(result.dtype).tiny
+        is_tiny = np.abs(result) < float_info(result.dtype).tiny
         yield "under", is_tiny & are_finite & each_input(lambda x: np.not_equal(x, 0))
     yield "invalid", np.isnan(result) & each_input(lambda x: ~np.isnan(x))

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import Bfloat16
 from batchify._sandbox import bytecode, impure
 from batchify._sandbox.backups import Backup
 from batchify._sandbox.guards import fingerprint, has_buffer
@@ -30,7 +31,7 @@ _NEVER_RANDOM = ("numpy.", "scipy.linalg.", "scipy.special.", "scipy._lib.")
 # Every NamedTuple and enum has methods from these. To listen would triple tracing time.
 _NO_SETTINGS = "collections", "enum", "copy"
 _LONGEST_KEY = 200
-_VALUES = (int, float, complex, str, bytes, np.number)
+_VALUES = (int, float, complex, str, bytes, np.number, Bfloat16)
 _FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
 

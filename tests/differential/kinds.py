@@ -18,6 +18,7 @@ from batchify._api import cache
 from batchify._backends.cuda.planner import make_plan
 from tests.differential import aliases, comparison, forms, plain_loops, slopes
 from tests.differential.programs import SMALL, random_outline
+from tests.support.halves import HALVES
 
 
 class Kind(NamedTuple):
@@ -49,7 +50,7 @@ KINDS = {
     "arrays": Kind(32, _outlines("arrays"), comparison.prepare),
     "masks": Kind(20, _outlines("masks", groups=_MASKS), comparison.prepare),
     "statistics": Kind(4, _outlines("stats", groups=_STATISTICS), comparison.prepare),
-    "float16": _in_half(9, "float16"),
+    **{half.name: _in_half(8, half.name) for half in HALVES},
     "loops": Kind(7, plain_loops.random_source, plain_loops.prepare),
     "no-source": Kind(
         3,

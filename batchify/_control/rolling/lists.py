@@ -24,7 +24,7 @@ from batchify._control.rolling.forms import (
     types_of,
 )
 from batchify._control.rolling.widening import MisfitError, Widener
-from batchify._ir import INDEX_TYPE, PathStep, Value
+from batchify._ir import INDEX_TYPE, PathStep, Value, number_kind
 from batchify._sandbox.impure import Refused
 from batchify._sandbox.snapshot import Holder
 from batchify._sandbox.stand_ins import HasTracedLength
@@ -262,7 +262,7 @@ class ListInLoop(Holder, HasTracedLength):
 
     def _may_start_over(self, element: Any) -> bool:
         """For ``[0] * n``, whose elements are going to be floats."""
-        is_float = is_numeric(element) and as_matrix(element).dtype.kind == "f"
+        is_float = is_numeric(element) and number_kind(as_matrix(element).dtype) == "f"
         return is_float and self.plan.form == Numbers(INDEX_TYPE, "python")
 
     def _link(self, column: BatchedMatrix, sources: Iterable[Any]) -> None:

@@ -12,7 +12,7 @@ from batchify._control.rolling.loop import Loop, Remainder, too_many_steps
 from batchify._control.rolling.savepoint import Savepoint
 from batchify._control.rolling.state import LoopState
 from batchify._control.route import Jump
-from batchify._ir import Graph, Value, emit_loop
+from batchify._ir import Graph, Value, emit_loop, is_half
 from batchify._sandbox.snapshot import Snapshot
 from batchify._tracing import Refusal, fail_if, value_of, wrap
 
@@ -114,5 +114,5 @@ def _emit(
 
 def _tells_floats_apart(trace: BranchingTrace, body: Graph) -> bool:
     """A Python float leaves float32 as it is, and raises where NumPy's gives inf."""
-    is_single = any(value.dtype.char in "fF" for value in body.values())
-    return is_single or trace.mentions(ZeroDivisionError, OverflowError)
+    is_narrow = any(x.dtype.char in "fF" or is_half(x.dtype) for x in body.values())
+    return is_narrow or trace.mentions(ZeroDivisionError, OverflowError)

@@ -18,7 +18,7 @@ from batchify._control.rolling.forms import (
     types_of,
 )
 from batchify._control.variables import DEAD, UNSET, Choice
-from batchify._ir import BOOL, ArrayType
+from batchify._ir import BOOL, ArrayType, number_kind
 from batchify._library.numpy.selection import Selection
 from batchify._sandbox.copyable import is_copyable
 from batchify._sandbox.snapshot import Holder, Snapshot
@@ -170,7 +170,7 @@ class Widener:
         kind = form.kind if kind_of(x) == "python" else kind_of(x)
         if x._shape == shape and (form.kind == "array") == (kind_of(x) == "array"):
             is_alike = x.dtype == dtype and (
-                form.kind == kind_of(x) or dtype.kind in "bfc"
+                form.kind == kind_of(x) or number_kind(dtype) in "bfc"
             )
             may_convert = self.may_convert or self.lenient
             if is_alike or (
@@ -179,7 +179,7 @@ class Widener:
                 self.has_converted |= form.kind != kind_of(x)
                 return form if kind == form.kind else Numbers(form.type, kind)
             # An array of integers truncates what is written to it.
-            kinds = {x.dtype.kind, dtype.kind}
+            kinds = {number_kind(x.dtype), number_kind(dtype)}
             may_mix = kinds == {"f"} or (kind != "array" and "b" not in kinds)
             if self.lenient and must and may_mix:
                 wider = Numbers(ArrayType(shape, np.result_type(dtype, x.dtype)), kind)
@@ -246,7 +246,7 @@ def _is_exact_in(dtype: np.dtype[Any], x: BatchedMatrix) -> bool:
     order = "iufc"
     if kind_of(x) != "python" or not is_concrete(x) or BOOL in (x.dtype, dtype):
         return False
-    if order.index(x.dtype.kind) > order.index(dtype.kind):
+    if order.index(number_kind(x.dtype)) > order.index(number_kind(dtype)):
         return False
     number = known_value(x)
     with np.errstate(all="ignore"):
