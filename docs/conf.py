@@ -27,6 +27,7 @@ SIDEBAR = {
         "varying-sizes",
         "scipy",
         "devices",
+        "precision",
         "troubleshooting",
         "/examples/README",
     ],

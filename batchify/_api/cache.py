@@ -14,14 +14,17 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from batchify._control import trace_function
 from batchify._data.tables import is_table
 from batchify._errors import TraceError
+from batchify._ir import working_in
 from batchify._runtime.arguments import Args, Kwargs, describe
 from batchify._runtime.call import Call, parts_of
 from batchify._runtime.program import Options, Program
 from batchify._runtime.targets import require_targets
-from batchify._tracing.convert import tracing_for_a_kernel
+from batchify._tracing.convert import OUTSIDE_ARRAY, tracing_for_a_kernel
 
 MAX_PROGRAMS = 128
 CHANGES_BEFORE_WARNING = 8
@@ -78,9 +81,13 @@ class ProgramCache:
         started = time.perf_counter()
         tree, leaves, facts = describe(self.f, args, kwargs)
         try:
-            with tracing_for_a_kernel(self.options.engine == "fused"):
+            with (
+                tracing_for_a_kernel(self.options.engine == "fused"),
+                working_in(self.options.precision),
+            ):
                 traced = trace_function(self.f, tree, leaves)
         except Exception as error:
+            _refuse_structured_target(error, args, kwargs)
             note_tables(error, args, kwargs)
             raise
         program = Program(self.name, traced, self.options, call)
@@ -158,6 +165,19 @@ def note_tables(error: Exception, args: Args, kwargs: Kwargs) -> None:
             "mapped. To run it on each row, pass Batched.from_arrays(table). For all "
             "items to compute with its numbers, pass them as NumPy arrays."
         )
+
+
+def _refuse_structured_target(error: Exception, args: Args, kwargs: Kwargs) -> None:
+    """A structured array is no input of the graph, but a read-only constant."""
+    arrays = (x for x in parts_of(args, kwargs) if isinstance(x, np.ndarray))
+    fields = next((x.dtype.names for x in arrays if x.dtype.names), None)
+    is_write = "read-only" in str(error) or f"to {OUTSIDE_ARRAY}" in str(error)
+    if fields and is_write:
+        raise TraceError(
+            f"{str(error).splitlines()[0].removesuffix('.')}.\nThe items cannot add "
+            "into a structured array. Pass the field itself as the argument, as in "
+            f"array[{fields[0]!r}]: it is a view, so the sums still reach the array."
+        ) from error
 
 
 def _stacklevel_of_caller() -> int:

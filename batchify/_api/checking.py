@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Callable
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,14 @@ from batchify._api.differences import Audit, auditing
 from batchify._data import Batched, assemble
 from batchify._devices import CPU, adopt, fresh_copy, move
 from batchify._errors import TraceError
-from batchify._ir import float_info, is_half, number_kind
+from batchify._ir import (
+    FLOAT32,
+    Precision,
+    float_info,
+    is_half,
+    number_kind,
+    with_precision,
+)
 from batchify._runtime.arguments import Args, Kwargs
 from batchify._runtime.call import Call
 from batchify._runtime.failures import BatchError
@@ -29,10 +36,26 @@ _NUDGES = 8  # Runs of the loop on inputs changed by rounding, to see what that 
 _NUDGE_ULPS = 4
 _SAFETY = 100
 _SAFETY_FOR_HALVES = 2  # A hundred roundings of bfloat16 would hide any fault.
+_CANCELLATION = (
+    "\n(The loop ran in float64. Where large terms cancel, float32 may be too little.)"
+)
 _FREE_SIGNS = (
     "\n(The signs of eigenvectors and singular vectors are free: return something "
     "that is unique.)"
 )
+
+
+class _Terms(NamedTuple):
+    """How an item is compared.
+
+    Attributes:
+        least_eps: Inputs are nudged as if none were more precise than this.
+        hint: Ends the message about a difference in value.
+    """
+
+    precision: Precision
+    least_eps: float
+    hint: str
 
 
 def check(
@@ -57,12 +80,14 @@ def check(
     if program.accumulations:
         leaves = _check_targets(f, program, sample, leaves, tree)
     hint = _FREE_SIGNS if _has_free_signs(program) else ""
+    hint += _CANCELLATION if program.options.precision is FLOAT32 else ""
+    terms = _Terms(program.options.precision, _coarsest_eps(program), hint)
     for row, index in enumerate(
         zip(*(axis.tolist() for axis in position), strict=True)
     ):
         item = _item(leaves, sample, row)
         got = map_batches(itemgetter(row), result)
-        problem = _difference(f, tree.unflatten(item), got, bool(ok[row]), rng, hint)
+        problem = _difference(f, tree.unflatten(item), got, bool(ok[row]), rng, terms)
         if problem:
             raise AssertionError(
                 f"{program.name} differs from the plain loop on item "
@@ -121,6 +146,13 @@ def _with_copied_targets(program: Program, call: Call) -> Call:
 def _item(leaves: list[Any], sample: Call, row: int) -> list[Any]:
     items = iter([batch[row] for batch in sample.batches])
     return [next(items) if isinstance(x, Batched) else _on_host(x) for x in leaves]
+
+
+def _coarsest_eps(program: Program) -> float:
+    """That of float32 if any work is done in it, even on the way to a float64."""
+    computed = (x for node in program.traced.graph.walk() for x in node.outputs)
+    is_single = any(value.dtype.char in "fF" for value in computed)
+    return float(np.finfo(np.float32).eps) if is_single else 0.0
 
 
 def _has_free_signs(program: Program) -> bool:
@@ -225,9 +257,11 @@ def _difference(
     got: Any,
     ok: bool,
     rng: np.random.Generator,
-    hint: str,
+    terms: _Terms,
 ) -> str | None:
     """What differs. Values may, if rounding the inputs changes the loop's as much."""
+    if terms.precision is not None:
+        arguments = _widened(arguments, np.dtype(np.float64))
     with auditing(audit := Audit()):
         expected, error = _loop(f, arguments)
     if audit.problems:
@@ -236,16 +270,28 @@ def _difference(
         return f"it gave a result, but the loop raises {error!r}." if ok else None
     if not ok:
         return "it failed, but the loop returns a result."
-    if _compare(got, expected, [], hint) is None:
+    if _compare(got, expected, [], terms) is None:
         return None
-    nudged = [_loop(f, _nudge(arguments, rng)) for _ in range(_NUDGES)]
+    nudged = [_loop(f, _nudge(arguments, rng, terms.least_eps)) for _ in range(_NUDGES)]
     # NumPy rounds some sums of halves after each term, and is then the less exact.
+    nudged.append(_loop(f, _widened(arguments, FLOAT32)))
+    return _compare(got, expected, [value for value, e in nudged if e is None], terms)
+
+
+def _widened(arguments: Any, precision: np.dtype[Any]) -> Any:
+    """With no array or NumPy scalar of less than that precision."""
+
+    def widened(leaf: Any) -> Any:
+        if not isinstance(leaf, np.ndarray | np.generic):
+            return leaf
+        wanted = with_precision(leaf.dtype, precision)
+        return leaf.astype(wanted) if wanted.itemsize > leaf.dtype.itemsize else leaf
+
     leaves, tree = flatten(arguments)
-    nudged.append(_loop(f, tree.unflatten(map(_without_halves, leaves))))
-    return _compare(got, expected, [value for value, e in nudged if e is None], hint)
+    return tree.unflatten(map(widened, leaves))
 
 
-def _nudge(arguments: Any, rng: np.random.Generator) -> Any:
+def _nudge(arguments: Any, rng: np.random.Generator, least_eps: float) -> Any:
     def nudged(leaf: Any) -> Any:
         if not isinstance(leaf, float | complex | np.generic | np.ndarray):
             return leaf
@@ -253,7 +299,7 @@ def _nudge(arguments: Any, rng: np.random.Generator) -> Any:
         if number_kind(array.dtype) not in "fc":
             return leaf
         noise = rng.uniform(-_NUDGE_ULPS, _NUDGE_ULPS, array.shape)
-        eps = float(float_info(array.dtype).eps)
+        eps = max(float(float_info(array.dtype).eps), least_eps)
         moved = np.array(array * (1 + noise * eps), array.dtype)
         return moved if isinstance(leaf, np.ndarray) else type(leaf)(moved[()])
 
@@ -261,7 +307,9 @@ def _nudge(arguments: Any, rng: np.random.Generator) -> Any:
     return tree.unflatten(map(nudged, leaves))
 
 
-def _compare(got: Any, expected: Any, neighbours: list[Any], hint: str) -> str | None:
+def _compare(
+    got: Any, expected: Any, neighbours: list[Any], terms: _Terms
+) -> str | None:
     ours, tree = flatten(got, plain_objects=True)
     theirs, other = flatten(expected, plain_objects=True)
     try:
@@ -279,13 +327,14 @@ def _compare(got: Any, expected: Any, neighbours: list[Any], hint: str) -> str |
         )
         # Where the paths of a branch differ in dtype, every item gets the promoted one.
         is_weak = type(theirs[twin]) in (bool, int, float, complex)
-        if a.shape != b.shape or not (is_weak or np.can_cast(b.dtype, a.dtype)):
+        fits = is_weak or np.can_cast(with_precision(b.dtype, terms.precision), a.dtype)
+        if a.shape != b.shape or not fits:
             return (
                 f"{place} is {a.dtype} of shape {a.shape}, but the loop gives "
                 f"{b.dtype} of shape {b.shape}."
             )
         if not _close(a, b, [np.asarray(leaves[twin]) for leaves in nearby]):
-            return f"{place} is\n{a}\nbut the loop gives\n{b}{hint}"
+            return f"{place} is\n{a}\nbut the loop gives\n{b}{terms.hint}"
     return None
 
 

@@ -15,9 +15,12 @@ from typing import (
     overload,
 )
 
+from numpy.typing import DTypeLike
+
 from batchify._api.cache import ProgramCache, note_tables
 from batchify._api.checking import check
 from batchify._api.plan import Plan, make_plan
+from batchify._api.precision import PlainCalls, checked_precision, trace_in_precision
 from batchify._api.rerun import Rerun
 from batchify._control import trace_inline
 from batchify._data import Batched
@@ -52,6 +55,8 @@ class BatchedFunction(Generic[P, R]):
         follow_reloads(f)
         self._cache = ProgramCache(f, options)
         self._bound: Args = ()  # The instance, when this is a method.
+        if options.precision is not None:
+            self._plain_calls = PlainCalls(f, options.precision)
 
     @overload
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
@@ -222,7 +227,7 @@ class BatchedFunction(Generic[P, R]):
         return cache.program(call, args, kwargs), call
 
     def _call_on_one_item(self, args: Args, kwargs: Kwargs) -> Any:
-        cache = self._cache
+        cache, precision = self._cache, self._cache.options.precision
         if cache.options.on_error == "mask":
             raise TypeError(f'With on_error="mask", {cache.name} {_NEEDS_A_BATCH}')
         if reduction := cache.options.reduce:
@@ -234,6 +239,8 @@ class BatchedFunction(Generic[P, R]):
             raise TypeError(f'With reduce="{reduction}", {cache.name} {_NEEDS_A_BATCH}')
         if not active_trace():
             try:
+                if precision is not None:
+                    return self._plain_calls(args, kwargs)
                 return cache.f(*args, **kwargs)
             except Exception as error:
                 note_tables(error, args, kwargs)
@@ -243,6 +250,8 @@ class BatchedFunction(Generic[P, R]):
                 f"{cache.name} is given a Batched inside a batched function",
                 "Call it outside and pass the result in, or map over arrays with vmap.",
             )
+        if precision is not None:
+            return trace_in_precision(cache.f, precision, args, kwargs)
         return trace_inline(cache.f, *args, **kwargs)
 
     def __get__(
@@ -309,6 +318,7 @@ def batched(
     engine: EngineName = "auto",
     on_error: Literal["raise"] = "raise",
     reduce: None = None,
+    precision: DTypeLike | None = None,
 ) -> BatchedFunction[P, R]: ...
 @overload
 def batched(
@@ -317,6 +327,7 @@ def batched(
     engine: EngineName = "auto",
     on_error: OnError = "raise",
     reduce: Reduction | None = None,
+    precision: DTypeLike | None = None,
 ) -> BatchedFunction[..., Any]: ...
 @overload
 def batched(
@@ -324,6 +335,7 @@ def batched(
     engine: EngineName = "auto",
     on_error: Literal["raise"] = "raise",
     reduce: None = None,
+    precision: DTypeLike | None = None,
 ) -> _Decorator: ...
 @overload
 def batched(
@@ -331,6 +343,7 @@ def batched(
     engine: EngineName = "auto",
     on_error: OnError = "raise",
     reduce: Reduction | None = None,
+    precision: DTypeLike | None = None,
 ) -> Callable[[Callable[..., Any]], BatchedFunction[..., Any]]: ...
 def batched(
     f: Callable[..., Any] | None = None,
@@ -338,6 +351,7 @@ def batched(
     engine: EngineName = "auto",
     on_error: OnError = "raise",
     reduce: Reduction | None = None,
+    precision: DTypeLike | None = None,
 ) -> Any:
     """Make a NumPy function of one item run on whole batches.
 
@@ -363,6 +377,10 @@ def batched(
         Combines the items' results over all batch axes, without storing them. The call
         needs a `Batched` argument, has no `f.into`, and returns one plain struct of
         NumPy arrays and scalars, or of CuPy arrays on a GPU.
+    precision : {np.float32, np.float64}, optional
+        Every real and complex number is computed and returned in this precision,
+        whatever the dtypes of the arguments and constants. That holds on one plain item
+        and inside another batched function too. See docs/precision.md.
 
     Returns
     -------
@@ -417,18 +435,21 @@ def batched(
     ):
         if not isinstance(value, str | None) or value not in choices:
             raise ValueError(f"{name} must be one of {choices}, not {value!r}.")
+    options = Options(engine, on_error, reduce, checked_precision(precision))
     if f is None:
-        return functools.partial(
-            batched, engine=engine, on_error=on_error, reduce=reduce
-        )
+        return functools.partial(batched, **options._asdict())
     if not callable(f):
         raise TypeError(
             f"batched takes a function, not {f!r}. Give options by keyword, and put "
             "@classmethod or @property above @batched."
         )
     if isinstance(f, BatchedFunction):
+        if (
+            precision is None
+        ):  # Unlike the other options, it is part of what f computes.
+            options = options._replace(precision=f._cache.options.precision)
         f = f.__wrapped__
-    return BatchedFunction(f, Options(engine, on_error, reduce))
+    return BatchedFunction(f, options)
 
 
 batched.__module__ = "batchify"  # What a pickle refers to.

@@ -4,14 +4,16 @@ import html
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import attrs
+import numpy as np
 
 from batchify._data import LeafType
 from batchify._data.display import format_bytes, html_table, text_table
 from batchify._data.ragged import Ragged
 from batchify._errors import quote
-from batchify._ir import VIEW_OPS, Graph, Node, Source, known_steps
+from batchify._ir import VIEW_OPS, Graph, Node, Source, known_steps, number_kind
 from batchify._once import once
 from batchify._runtime.blocks import Job
 from batchify._runtime.call import Call
@@ -33,7 +35,8 @@ class Plan:
     """What `f.explain` returns. Print it, or show it in a notebook.
 
     It also lists the fields that are read, the operations on each source line, what
-    became of each loop, and the arrays that the function adds into.
+    became of each loop, the arrays that the function adds into, and the line at which
+    a call on float32 first widens to float64.
 
     Attributes
     ----------
@@ -136,6 +139,7 @@ def _sections(program: Program, call: Call, is_fused: bool) -> dict[str, Rows]:
             (x.argument.name, str(x.argument.type), f"by np.{x.kind}")
             for x in program.accumulations.values()
         ],
+        "Widens to float64": _widening(program, call),
         "Loops": [(quote(line), fate) for line, fate in program.traced.loops],
         "Hoisted: once per call": _operations(program.prelude.walk()),
         f"{per_item}: for each item": _operations(program.body.walk()),
@@ -233,6 +237,27 @@ def _reads(program: Program, call: Call) -> Rows:
         elif prelude.inputs[i] in used:
             rows.append((value.name, str(value.type), "shared"))
     return rows
+
+
+def _widening(program: Program, call: Call) -> Rows:
+    """The first line that works in float64 for each item, if the items hold none."""
+    precision = program.options.precision
+    if precision is None:
+        floats = [x.dtype for x in call.leaves if number_kind(x.dtype) in "fc"]
+        is_single = bool(floats) and not any(map(_is_double, floats))
+        remark = "precision=np.float32 would prevent it"
+    else:
+        is_single = precision == np.float32
+        remark = "this call keeps float64: see docs/precision.md"
+    for node in program.body.walk() if is_single else ():
+        is_work = node.op not in (*_UNLISTED, "read_row") and not node.regions
+        if is_work and node.source and any(_is_double(x.dtype) for x in node.outputs):
+            return [(quote(node.source), remark)]
+    return []
+
+
+def _is_double(dtype: np.dtype[Any]) -> bool:
+    return dtype in (np.float64, np.complex128)
 
 
 def _operations(nodes: Iterable[Node]) -> Rows:

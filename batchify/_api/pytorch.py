@@ -34,7 +34,7 @@ class TorchFunction:
         functools.update_wrapper(self, f, updated=())
         self._axes = tuple(in_axes) if type(in_axes) is list else in_axes, out_axes
         self._kernel = _Kernel(f if isinstance(f, BatchedFunction) else batched(f))
-        if self._kernel.options[1:] not in (("raise", None), ("raise", "sum")):
+        if self._kernel.options[1:3] not in (("raise", None), ("raise", "sum")):
             raise ValueError(
                 'batchify.torch.vmap takes no on_error="mask", and no reduce= but '
                 '"sum". Leave the option out, and reduce the result in PyTorch.'
@@ -79,10 +79,8 @@ class _Kernel:
 
         key = inputs, outputs, summed
         if key not in self._pullbacks:
-            engine = self.options.engine
-            function = batched(
-                pull_back, engine=engine, reduce="sum" if summed else None
-            )
+            options = self.options._replace(reduce="sum" if summed else None)
+            function = BatchedFunction(pull_back, options)
             self._pullbacks[key] = _Kernel(function)
         return self._pullbacks[key]
 

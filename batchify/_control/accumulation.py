@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from batchify._control.attempts import Attempt
 from batchify._ir import INDEX_TYPE, ArrayType, Graph, Node, Value
-from batchify._tracing import BatchedMatrix, Refusal, data, refuse, user_source
+from batchify._tracing import BatchedMatrix, Refusal, refuse, user_source
 from batchify._tracing.matrix import TracedArray
 from batchify._tracing.targets import ON_A_COPY
 from batchify._tracing.trace import Target
@@ -32,7 +32,8 @@ class Accumulation(NamedTuple):
 
 def as_target(trace: Attempt, given: BatchedMatrix) -> tuple[BatchedMatrix, Value]:
     """What the function gets in place of that argument, and its handle."""
-    argument = data.to_value(given._read())
+    argument = given._view.buffer.data
+    assert isinstance(argument, Value)
     handle = trace.builder.input(INDEX_TYPE, batched=True, name=argument.name)
     target = Target(handle, ArrayType(argument.shape, argument.dtype))
     target.layout = given._view.buffer.layout

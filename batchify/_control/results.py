@@ -7,7 +7,7 @@ import numpy as np
 
 from batchify._control.numbers import is_numeric
 from batchify._control.symptoms import TRACED_TEXT
-from batchify._ir import Source, Value
+from batchify._ir import Source, Value, is_single
 from batchify._library.numpy.selection import Selection, refuse_result
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.stand_ins import Proxy
@@ -62,7 +62,8 @@ def _output(x: Any) -> tuple[Value, LeafKind]:
     if value.batched and value.node is None and buffer and not buffer.frozen:
         # A copy of an argument. As a bare input it would be passed through.
         value = data.emit("reshape", value, shape=value.shape)
-    return value, kind_of(x)
+    is_python_float = kind_of(x) == "python" and value.dtype.kind in "fc"
+    return value, "scalar" if is_python_float and is_single() else kind_of(x)
 
 
 def _untraced(static: Any, sandbox: Sandbox, source: Source | None) -> Any:

@@ -34,6 +34,19 @@ from batchify._ir.graph import (
 from batchify._ir.keys import graph_key, node_key
 from batchify._ir.markers import MARKER_OPS, CustomRule
 from batchify._ir.op_groups import ELEMENTWISE_OPS, MATRIX_OPS, VIEW_OPS
+from batchify._ir.precision import (
+    Precision,
+    as_in_the_loop,
+    attainable,
+    chosen_precision,
+    is_single,
+    keeping_doubles,
+    with_precision,
+    within_float32,
+    working_dtype,
+    working_eps,
+    working_in,
+)
 from batchify._ir.printer import format_graph
 from batchify._ir.ranges import Ranges, compare_bounds, fixed_difference
 from batchify._ir.regions import (
@@ -91,6 +104,7 @@ __all__ = [
     "Node",
     "Path",
     "PathStep",
+    "Precision",
     "Ranges",
     "Reservation",
     "Shape",
@@ -98,9 +112,12 @@ __all__ = [
     "UncatchableFailure",
     "Value",
     "arithmetic_dtype",
+    "as_in_the_loop",
     "as_slices",
+    "attainable",
     "carried",
     "ceil_div",
+    "chosen_precision",
     "close",
     "compare_bounds",
     "emit_cond",
@@ -116,7 +133,9 @@ __all__ = [
     "input_like",
     "is_bfloat16",
     "is_half",
+    "is_single",
     "is_supported",
+    "keeping_doubles",
     "known_steps",
     "live_nodes",
     "may_collide",
@@ -132,4 +151,9 @@ __all__ = [
     "round_up",
     "scatters",
     "verify",
+    "with_precision",
+    "within_float32",
+    "working_dtype",
+    "working_eps",
+    "working_in",
 ]

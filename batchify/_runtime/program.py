@@ -11,7 +11,7 @@ from batchify._data import Batched, ItemType, LeafType, assemble
 from batchify._data.ragged import Ragged
 from batchify._devices import CPU, Array, move
 from batchify._errors import TraceError
-from batchify._ir import ArrayType, Graph, Shape, Value, native
+from batchify._ir import ArrayType, Graph, Precision, Shape, Value, native
 from batchify._ir.sharing import with_sharing
 from batchify._runtime.call import Call
 from batchify._runtime.engines import Engine, EngineName
@@ -39,6 +39,7 @@ class Options(NamedTuple):
     engine: EngineName
     on_error: OnError
     reduce: Reduction | None = None
+    precision: Precision = None
 
 
 class Origin(NamedTuple):
@@ -92,7 +93,7 @@ class Program:
         graph = traced.graph
         if options.reduce:
             _require_reducible(traced, options.reduce)
-            graph = widen_outputs(graph, options.reduce)
+            graph = widen_outputs(graph, options.reduce, options.precision)
         self.batched_inputs = [
             v for v in graph.inputs if v.batched and v not in traced.handles
         ]

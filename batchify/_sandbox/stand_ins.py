@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from batchify._ir import Bfloat16, number_kind
+from batchify._ir import Bfloat16, is_single, number_kind
 from batchify._library.math_functions import TRACED_MATH, to_complex, to_float, to_int
 from batchify._library.numpy.selection import Selection
 from batchify._library.random.generator import TracedGenerator
@@ -360,6 +360,12 @@ def vectorize(pyfunc: Function, otypes: Any = None, **options: Any) -> Any:
     return call
 
 
+def _finfo(dtype: Any) -> Any:
+    """With ``precision=np.float32``, a tolerance from float64 could never be met."""
+    info = np.finfo(real_of(dtype))
+    return np.finfo(np.float32) if is_single() and info.bits > 32 else info
+
+
 def number_type(real: type, traced: Function | None = None) -> Any:
     call = _if_traced(real, traced) if traced else functools.partial(_call_numpy, real)
     # ``case float(x)`` binds the number itself.
@@ -394,6 +400,7 @@ STAND_INS: dict[Any, Any] = {
     float: number_type(float, to_float),
     int: number_type(int, to_int),
     complex: number_type(complex, to_complex),
+    np.finfo: type_stand_in(np.finfo, _finfo),
     np.vectorize: type_stand_in(np.vectorize, vectorize),
     type: type_stand_in(type, _type),
     np.ndarray: type_stand_in(

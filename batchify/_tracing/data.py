@@ -14,10 +14,14 @@ from batchify._ir import (
     Shape,
     Value,
     as_slices,
+    chosen_precision,
     follow,
+    is_single,
     is_supported,
     native,
     number_kind,
+    within_float32,
+    working_dtype,
 )
 from batchify._tracing.trace import Data, current_trace, refuse
 
@@ -33,6 +37,8 @@ def require_supported(dtype: np.dtype[Any]) -> None:
 def to_value(x: Data) -> Value:
     """`x` in the graph being built. A constant is stored without its repetitions."""
     builder = current_trace().builder
+    if chosen_precision() is not None:
+        x = cast(x, x.dtype)
     if isinstance(x, Value):
         return builder.local(x)
     require_supported(native(x.dtype))
@@ -144,7 +150,8 @@ def select(flag: Data, yes: Data, no: Data) -> Data:
 
 
 def cast(x: Data, dtype: np.dtype[Any]) -> Data:
-    """``x.astype(dtype)``, without NumPy's warnings."""
+    """``x.astype(dtype)`` under the chosen precision, without NumPy's warnings."""
+    dtype = working_dtype(dtype)
     if x.dtype == dtype:
         return x
     require_supported(dtype)
@@ -161,7 +168,11 @@ def cast(x: Data, dtype: np.dtype[Any]) -> Data:
         ):
             # C leaves 300.0 as uint8 undefined, but NumPy's users see it wrap around.
             x = emit("cast", x, dtype=np.dtype(np.int32))
+        if number_kind(dtype) in "fc":  # `emit` would first cast it to the precision.
+            return current_trace().builder.emit("cast", x, dtype=dtype)
         return emit("cast", x, dtype=dtype)
+    if x.dtype == np.float64 and dtype == np.float32 and not x.shape and is_single():
+        x = np.array(within_float32(float(x)))
     with np.errstate(all="ignore"):
         return x.astype(dtype)
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir import is_supported
+from batchify._ir import as_in_the_loop, is_single, is_supported
 from batchify._tracing.advice import rewrite_for
 from batchify._tracing.convert import OUTSIDE_ARRAY, map_arguments, matrices_in, realise
 from batchify._tracing.matrix import (
@@ -49,9 +49,8 @@ def call_numpy(function: Function, /, *args: Any, **kwargs: Any) -> Any:
         leading: tuple[Any, ...] = (ufunc,)
     else:
         implementation, leading = lookup(function), ()
-    always_ours = function is np.fromiter or (  # An iterator hides what it holds.
-        matrices and implementation and makes_views(implementation)
-    )
+    gives_view = matrices and implementation and makes_views(implementation)
+    always_ours = gives_view or function is np.fromiter  # An iterator hides its values.
     if not always_ours and all(map(is_concrete, matrices)):
         return call_concretely(_REPEATABLE.get(function, function), *args, **kwargs)
     if implementation is None:
@@ -118,6 +117,9 @@ def _refuse_unknown_arguments(
 
 def call_concretely(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Run the real function on copies, and carry its writes and views back."""
+    if is_single():
+        with as_in_the_loop():
+            return call_concretely(function, *args, **kwargs)
     copies: dict[int, tuple[BatchedMatrix, NDArray[Any], bytes]] = {}
 
     def real(x: BatchedMatrix) -> Any:
@@ -160,6 +162,7 @@ def _view_like(view: NDArray[Any], base: NDArray[Any], x: BatchedMatrix) -> Any:
     """The view of `x` that `view` is of `base`, its real copy."""
     if view.dtype != base.dtype:
         return wrap(view.copy(), "array", frozen="a view with another dtype")
+    # Each element of the view is found in `base` by its address.
     addresses = _addresses(base).ravel()
     order = addresses.argsort()
     taken = order[addresses.searchsorted(_addresses(view), sorter=order)]

@@ -13,7 +13,17 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir import BOOL, ArrayType, Shape, Value, number_kind
+from batchify._ir import (
+    BOOL,
+    ArrayType,
+    Shape,
+    Value,
+    as_in_the_loop,
+    chosen_precision,
+    is_single,
+    number_kind,
+    working_dtype,
+)
 from batchify._tracing import data
 from batchify._tracing.advice import NEEDS_REAL_ARRAY
 from batchify._tracing.calls import dispatch
@@ -35,11 +45,12 @@ PYTHON_TYPES = {"b": bool, "i": int, "u": int, "O": int, "f": float, "c": comple
 
 
 def _call(function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Call a NumPy function. `dispatch.py` registers the choice of how to do that."""
+    """``call_numpy(function, ...)``. It imports this file, so it is looked up."""
     return dispatch(_implementation(BatchedMatrix), function, args, kwargs)
 
 
 def _operate(function: Function, *operands: Any) -> Any:
+    """Like `_call`, for what always takes our version, even on concrete operands."""
     return dispatch(_apply, function, operands, {})
 
 
@@ -99,7 +110,10 @@ class BatchedMatrix:
         self._view, self._shape, self._dtype = view, shape, dtype
 
     def _read(self) -> Data:
-        return self._view.read()
+        contents = self._view.read()
+        # Under a chosen precision, the buffer may hold floats of another.
+        is_as_stored = contents.dtype is self._dtype and chosen_precision() is None
+        return contents if is_as_stored else data.cast(contents, self._dtype)
 
     @property
     def shape(self) -> Shape:
@@ -117,7 +131,7 @@ class BatchedMatrix:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._dtype
+        return working_dtype(self._dtype)
 
     @property
     def ndim(self) -> int:
@@ -490,6 +504,9 @@ def known_value(x: object) -> Any:
     """
     if not isinstance(x, BatchedMatrix):
         return x
+    if is_single() and is_concrete(x):
+        with as_in_the_loop():
+            return known_value(x)
     contents = x._read()
     known = evaluate(contents) if isinstance(contents, Value) else contents
     if known is None:

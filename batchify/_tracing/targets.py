@@ -4,7 +4,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from batchify._ir import Value, is_half, neutral_of
+from batchify._ir import Value, arithmetic_dtype, neutral_of, working_dtype
 from batchify._tracing import data
 from batchify._tracing.trace import Buffer, Data, Target, current_trace, refuse
 from batchify._transforms.derivatives.expressions import Builder
@@ -36,12 +36,13 @@ def refuse_dtype(target: Target, dtype: np.dtype[np.generic]) -> NoReturn:
     )
 
 
-def _require_precision(target: Target) -> None:
-    if is_half(target.data.dtype):
+def require_precision(target: Target) -> None:
+    dtype = target.data.dtype
+    if (wanted := working_dtype(arithmetic_dtype(dtype))) != dtype:
         refuse(
-            f"this writes to {target.frozen}, which is {target.data.dtype}: too coarse "
-            "for all items to add into",
-            "Pass a float32 array in its place, and convert that after the call. If "
+            f"this writes to {target.frozen}, which is {dtype}, but the items can only "
+            f"add in {wanted}",
+            f"Pass a {wanted} array in its place, and convert that after the call. If "
             "each item is to have its own, work on a copy (x = x.copy()).",
         )
 
@@ -54,7 +55,6 @@ def add_by_writing(
         return
     if place.dtype == bool:
         refuse_dtype(target, place.dtype)
-    _require_precision(target)
     g = Builder(current_trace().builder)
     try:
         added = increment(g, data.to_value(new), data.to_value(place))
@@ -68,7 +68,6 @@ def add_by_writing(
 
 
 def scatter(target: Target, kind: str, place: Value, part: Value) -> None:
-    _require_precision(target)
     trace = current_trace()
     g, (array, reads) = Builder(trace.builder), reads_behind(place)
     if not array.made_by("target"):

@@ -21,6 +21,7 @@ from batchify._ir import (
     Value,
     node_key,
     scatters,
+    working_dtype,
 )
 from batchify._tracing.origins import user_source
 
@@ -125,6 +126,8 @@ class Scope(GraphBuilder):
         self._emitted: dict[Hashable, tuple[Value, ...]] = {}
 
     def input(self, type: ArrayType, *, batched: bool, name: str = "") -> Value:
+        if self.parent:
+            type = ArrayType(type.shape, working_dtype(type.dtype))
         value = super().input(type, batched=batched, name=name)
         self._visible[value] = value
         return value

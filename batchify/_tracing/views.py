@@ -11,9 +11,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir import PathStep, Shape, Value
+from batchify._ir import PathStep, Shape, Value, real_dtype, with_precision
 from batchify._tracing import data
-from batchify._tracing.targets import add_by_writing, refuse_write
+from batchify._tracing.targets import add_by_writing, refuse_write, require_precision
 from batchify._tracing.trace import (
     Buffer,
     Data,
@@ -111,13 +111,18 @@ class View:
         if isinstance(self.buffer, Target):
             return add_by_writing(self.buffer, _read(self.buffer.read(), steps), part)
         current_trace().before_write(self.buffer)
-        current_trace().write(self.buffer, _updated(self.buffer.data, steps, part))
+        whole = self.buffer.data
+        if whole.dtype != part.dtype:  # One of them is from under a chosen precision.
+            whole = data.cast(
+                whole, with_precision(whole.dtype, real_dtype(part.dtype))
+            )
+        current_trace().write(self.buffer, _updated(whole, steps, part))
 
     def require_writeable(self) -> None:
         if not self.writeable:
             raise ValueError("assignment destination is read-only")
         if isinstance(self.buffer, Target):
-            return
+            return require_precision(self.buffer)
         if self.buffer.frozen:
             current_trace().before_frozen_write(self.buffer)
             refuse_write(self.buffer)

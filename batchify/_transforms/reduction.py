@@ -4,7 +4,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from batchify._ir import INT64, Graph, GraphBuilder, arithmetic_dtype
+from batchify._ir import (
+    INT64,
+    Graph,
+    GraphBuilder,
+    Precision,
+    arithmetic_dtype,
+    with_precision,
+)
 
 Reduction = Literal["sum", "mean", "max", "min", "logsumexp"]
 
@@ -30,15 +37,16 @@ def neutral(reduction: Reduction, dtype: np.dtype[Any]) -> Any:
     return dtype.type(greatest if reduction == "min" else least)
 
 
-def widen_outputs(graph: Graph, reduction: Reduction) -> Graph:
+def widen_outputs(
+    graph: Graph, reduction: Reduction, precision: Precision = None
+) -> Graph:
     """The graph with each output in its `reduced_dtype`."""
     g = GraphBuilder.after(graph)
-    return g.finish(
-        [
-            g.emit("cast", v, dtype=reduced_dtype(reduction, v.dtype))
-            for v in graph.outputs
-        ]
-    )
+    outputs = []
+    for value in graph.outputs:
+        dtype = with_precision(reduced_dtype(reduction, value.dtype), precision)
+        outputs.append(g.emit("cast", value, dtype=dtype))
+    return g.finish(outputs)
 
 
 def with_tally(graph: Graph, reduction: Reduction) -> Graph:

@@ -110,8 +110,17 @@ def test_sums_are_taken_in_float32(real_engine, half):
     ]
     assert got == [[4096] * 2, [4096] * 2, 64, 4096, 1]
     ragged = real_engine.pack(Series([ones[0], ones[0, :1]]))
-    total, mean = real_engine.batched(lambda x: (x.sum(0), np.mean(x * 64)))(ragged)
-    assert_same((total[0], mean[0]), (np.full(2, 4096, half), half.type(64)), tol=0)
+
+    def along_rows(x):
+        return (
+            x.sum(0)[0],
+            np.cumsum(x, 0)[-1, 0],
+            x[:, 0].dot(x[:, 1]),
+            np.mean(x * 64),
+        )
+
+    got = [batch[0] for batch in real_engine.batched(along_rows)(ragged)]
+    assert_same(got, list(np.array([4096, 4096, 4096, 64], half)), tol=0)
 
 
 @pytest.mark.parametrize(
@@ -258,6 +267,24 @@ def test_halves_add_into_float32_but_are_no_target(real_engine, half):
         with pytest.raises(TraceError, match=f"total, which is {half}(.|\\n)*float32"):
             real_engine.batched(f)(batch, np.zeros(2, half))
     assert total.tolist() == [8192, 8192]
+
+
+def test_a_structured_target_gets_advice_that_works():
+    def add(x, totals):
+        totals["mass"][0] += x
+
+    def add_at(x, totals):
+        np.add.at(totals["mass"], 0, x)
+
+    batch, totals = (
+        Batched.from_list([1.0, 2.0]),
+        np.zeros(2, [("mass", float), ("n", int)]),
+    )
+    for f in add, add_at:
+        with pytest.raises(TraceError, match=r"Pass the field itself.*array\['mass'\]"):
+            REPLAY.batched(f)(batch, totals)
+    REPLAY.batched(lambda x, mass: np.add.at(mass, 0, x))(batch, totals["mass"])
+    assert totals["mass"].tolist() == [3, 0]
 
 
 def test_the_bfloat16_constructor_takes_traced_values():

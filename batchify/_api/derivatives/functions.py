@@ -8,7 +8,7 @@ import numpy as np
 
 from batchify._api import differences
 from batchify._api.derivatives import traced
-from batchify._api.derivatives.plain import OnOneItem, kept_for
+from batchify._api.derivatives.plain import PlainDerivative, kept_for
 from batchify._api.function import importable_name
 from batchify._interop.ipython import follow_reloads
 from batchify._runtime.arguments import Args, Kwargs
@@ -39,7 +39,7 @@ class Derivative:
         functools.update_wrapper(self, f, updated=())
         follow_reloads(f)
         self._derivative_options = options
-        self._on_one_item: OnOneItem | None = None
+        self._on_one_item: PlainDerivative | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         options, f = self._derivative_options, self.__wrapped__
@@ -72,7 +72,9 @@ class Derivative:
 
     def _call_plain(self, args: Args, kwargs: Kwargs, positions: list[int]) -> Any:
         if self._on_one_item is None:
-            self._on_one_item = kept_for(self, None, lambda: OnOneItem(self, self))
+            self._on_one_item = kept_for(
+                self, None, lambda: PlainDerivative(self, self)
+            )
         result = self._on_one_item(args, kwargs, positions)
         if differences.is_audited():
             self._compare(args, kwargs, positions, result)

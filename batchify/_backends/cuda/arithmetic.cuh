@@ -9,7 +9,6 @@ typedef unsigned short uint16;
 typedef unsigned int uint32;
 typedef unsigned long long uint64;
 typedef float float32;
-typedef double float64;
 
 template <class T> INLINE T minimum(T a, T b) { return a < b || a != a ? a : b; }
 template <class T> INLINE T maximum(T a, T b) { return a > b || a != a ? a : b; }
@@ -54,7 +53,7 @@ template <class T> INLINE T float_floor_divide(T a, T b) {
   const T whole = floor(near);
   return near - whole > T(0.5) ? whole + 1 : whole;
 }
-// CUDA's own rounds the largest double, beside a negligible side, up to infinity.
+// CUDA's own rounds the largest number, beside a negligible side, up to infinity.
 template <class T> INLINE T float_hypot(T a, T b) {
   const T longer = fmax(fabs(a), fabs(b)), shorter = fmin(fabs(a), fabs(b));
   return shorter < longer * T(1e-9) ? longer : hypot(a, b);

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from importlib import resources
 
 from batchify._backends.c_like import block, literal
@@ -22,12 +22,18 @@ def emit(plan: Plan, by_value: Collection[int]) -> str:
     scatters = any(getattr(x, "name", "") == "scatter" for x in walk(plan.kernel.body))
     needs = {"folding": writer.folds, "polling": writer.polls, "scatter": scatters}
     headers = _headers(*(name for name, is_needed in needs.items() if is_needed))
-    return headers + "\n".join(writer.lines()) + "\n"
+    return _source(headers, writer.lines())
 
 
 def emit_second_step(plan: folding.FoldingPlan) -> str:
     headers = _headers("folding")
-    return headers + "\n".join(folding.second_step(plan, KERNEL_NAME)) + "\n"
+    return _source(headers, folding.second_step(plan, KERNEL_NAME))
+
+
+def _source(headers: str, lines: Iterable[str]) -> str:
+    """It names float64 only if it needs it, for whoever searches a kernel for that."""
+    text = headers + "\n".join(lines) + "\n"
+    return "typedef double float64;\n" * ("float64" in text) + text
 
 
 @functools.cache

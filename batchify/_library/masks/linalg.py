@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from batchify._ir import Value, real_dtype
+from batchify._ir import Value, attainable, real_dtype
 from batchify._library.masks.aligning import align, operand
 from batchify._library.masks.rules import rule
 from batchify._library.masks.series import packed
@@ -114,7 +114,7 @@ def pinv(_: Function, a: Any, rcond: Any = 1e-15) -> Any:
         return NotImplemented
     (whole,) = numpy_operands(filled(a, 0))
     u, s, vh = np.linalg.svd(in_double(whole), full_matrices=False)
-    kept = (s > rcond * s[0]) & wrap(_own_values(a))
+    kept = (s > attainable(rcond, np.maximum(*a.shape)) * s[0]) & wrap(_own_values(a))
     inverse = truncated_inverse(in_double(whole), u, s, vh, kept)
     return selected(astype(inverse, whole.dtype), masks_of(a)[::-1])
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from batchify._ir import NUMPY_DTYPES, number_kind
+from batchify._ir import NUMPY_DTYPES, number_kind, working_dtype
 from batchify._library.numpy.define import Array, astype, defines, make, zeros
 from batchify._library.numpy.indexing import assignable, warn_of_lost_imaginary_part
 from batchify._library.numpy.shapes import diagonal, diagonal_view, reshaped
@@ -41,10 +41,20 @@ def _convert(
     with np.errstate(all="ignore"):
         model = function(real, *args, **kwargs)
     data.require_supported(model.dtype)
+    if is_array and _is_same_float(obj, model.dtype):
+        model = function(real := real.astype(model.dtype), *args, **kwargs)
     if isinstance(real, np.ndarray) and np.may_share_memory(model, real):
         return obj if model is real else reshaped(obj, model.shape)
     contents = stack_nested(obj, lambda x: assignable(x, model.dtype, warn=False))
     return make(data.reshape(contents, model.shape), "array", layout_like(model))
+
+
+def _is_same_float(x: BatchedMatrix, dtype: np.dtype[Any]) -> bool:
+    """Under a chosen precision, ``np.asarray(x, float)`` is `x`, as for a float64.
+
+    Not for an argument, whose copy the function may go on to write to.
+    """
+    return x.dtype == working_dtype(dtype) != dtype and not x._view.buffer.frozen
 
 
 _function: Function
@@ -78,6 +88,8 @@ def astype_(x: Array, dtype: Any, *args: Any, **kwargs: Any) -> Array:
     if x.dtype.kind == "c" and np.dtype(dtype).kind not in "bc":
         warn_of_lost_imaginary_part()
         real = real.real
+    if _is_same_float(x, np.dtype(dtype)):
+        dtype = x.dtype
     model = real.astype(dtype, *args, **kwargs)
     if model is real and x.dtype == model.dtype:
         return x

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from batchify._ir import Value, is_half
+from batchify._ir import Value, is_half, working_dtype
 from batchify._tracing import (
     BatchedMatrix,
     Data,
@@ -136,18 +136,17 @@ class _Definition:
     ) -> tuple[dict[str, Any], Function]:
         """The arguments by name, and a function that rehearses the call."""
         signature = signature_of(self.function)
-        extra = {}
+        extra = {}  # The keywords that the signature does not name.
         if signature is None:
             signature = ours
             extra = {k: kwargs.pop(k) for k in kwargs.keys() - ours.parameters.keys()}
         bound = signature.bind(*args, **kwargs)
-        for name, parameter in signature.parameters.items():
+        for position, (name, parameter) in enumerate(signature.parameters.items()):
+            is_keyword = position >= len(args) and name in bound.arguments
             if parameter.kind is parameter.VAR_KEYWORD:
                 extra = bound.arguments.pop(name, {})
-            elif bound.arguments.get(name, ours) is parameter.default:
-                positional = list(signature.parameters)[: len(args)]
-                if name not in positional:
-                    del bound.arguments[name]
+            elif is_keyword and bound.arguments[name] is parameter.default:
+                del bound.arguments[name]
         given = {
             name: self._prepare(name, value)
             for name, value in (bound.arguments | extra).items()
@@ -184,13 +183,14 @@ class _Definition:
     def _arguments(
         self, ours: inspect.Signature, given: dict[str, Any], model: Any
     ) -> dict[str, Any]:
+        """Those for the definition, converted as its roles ask."""
         roles = self.roles
         theirs = (signature_of(self.function) or ours).parameters
         arguments = {"result": model} if "result" in ours.parameters else {}
-        first = model[0] if isinstance(model, tuple | list) and model else model
+        first_result = model[0] if isinstance(model, tuple | list) and model else model
 
         def operand(x: Any) -> Array:
-            return astype(x, np.result_type(first))
+            return astype(x, np.result_type(first_result))
 
         for name, value in given.items():
             is_default = name in theirs and value is theirs[name].default
@@ -229,7 +229,8 @@ def _conform(result: Any, model: Any, views: bool) -> Any:
     if isinstance(model, np.ndarray):
         kind = "array"
         same = isinstance(result, BatchedMatrix) and result._kind == kind
-        if views and same and (result.shape, result.dtype) == (like.shape, like.dtype):
+        wanted = like.shape, working_dtype(like.dtype)
+        if views and same and (result.shape, result.dtype) == wanted:
             return result
     contents = data.reshape(data.cast(contents_of(result), like.dtype), like.shape)
     return make(contents, kind, layout_like(like))
@@ -262,9 +263,8 @@ def as_array(x: Any) -> Array:
 def astype(x: Any, dtype: Any) -> Array:
     """``np.asarray(x, dtype)``, with no check that the values fit."""
     x = as_array(x)
-    return (
-        x if x.dtype == dtype else wrap(data.cast(x._read(), np.dtype(dtype)), "array")
-    )
+    dtype = working_dtype(np.dtype(dtype))
+    return x if x.dtype == dtype else wrap(data.cast(x._read(), dtype), "array")
 
 
 def zeros(shape: Any, dtype: Any) -> Array:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from batchify._ir import is_bfloat16, is_half, number_kind
-from batchify._library.derivatives import root_of_squares
+from batchify._ir import is_bfloat16, is_half, is_single, number_kind
+from batchify._library.derivatives import root_of_squares, stopped
 from batchify._library.numpy.define import Array, as_array, astype, axes_of
 from batchify._library.numpy.ragged_rows import by_row
 from batchify._tracing import (
@@ -25,8 +25,6 @@ from batchify._tracing.ragged import RaggedArray, fold, refuse_ragged, row_at
 Axes = tuple[int, ...]
 
 REDUCTIONS: dict[Function, Function] = {}
-
-_DOUBLED = {"f": np.float64, "c": np.complex128}
 
 
 def _reduces(*functions: Function) -> Callable[[Function], Function]:
@@ -129,14 +127,26 @@ def _total(
 ) -> Array:
     options = {k: v for k, v in (("dtype", dtype), ("where", where)) if v is not None}
     ufunc, rows = _TOTALS[function], _in_each_row(function, x, axes, **options)
-    # Terms are added one by one, which single precision cannot afford.
-    wide = (
-        _DOUBLED.get(number_kind(rows.dtype), rows.dtype)
-        if ufunc is np.add
-        else rows.dtype
-    )
     first = ufunc.identity if initial is None else astype(initial, rows.dtype)
+    if ufunc is not np.add or number_kind(rows.dtype) not in "fc":
+        return _fold(ufunc, rows, first, rows.dtype)
+    # Terms are added one by one, which single precision cannot afford.
+    if is_single():
+        return _compensated_sum(rows, first)
+    wide = np.promote_types(rows.dtype, np.float64)
     return astype(_fold(ufunc, rows, first, wide), rows.dtype)
+
+
+def _compensated_sum(rows: RaggedArray, first: Any) -> Array:
+    """Kahan's: what one addition loses is put into the next."""
+
+    def add(_: Array, row: Array, total: Array, lost: Array) -> list[Array]:
+        term = row + lost
+        new = total + term
+        return [new, stopped(np.where(np.isfinite(new), term - (new - total), 0))]
+
+    start = np.broadcast_to(astype(first, rows.dtype), rows._row.shape[1:])
+    return fold(rows, add, start, np.zeros(start.shape, rows.dtype))[0]
 
 
 @_reduces(*_EXTREMES)

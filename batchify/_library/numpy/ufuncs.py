@@ -6,7 +6,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from batchify._ir import Shape, Value, arithmetic_dtype
+from batchify._ir import (
+    Shape,
+    Value,
+    arithmetic_dtype,
+    is_single,
+    within_float32,
+    working_dtype,
+)
 from batchify._library.numpy.define import Array, astype, make, result_layout, store
 from batchify._tracing import (
     BatchedMatrix,
@@ -18,7 +25,9 @@ from batchify._tracing import (
     fail_if,
     implements,
     is_concrete,
+    known_value,
     loop_type,
+    refuse,
     refuse_argument,
     wrap,
 )
@@ -78,6 +87,8 @@ def _call(
                 f"non-broadcastable output operand with shape {target.shape} doesn't "
                 f"match the broadcast shape {shape}"
             )
+    if ufunc in (np.multiply, np.divide) and is_single():
+        _require_factors_in_range(inputs)
     converted = list(map(convert_operand, inputs, dtypes))
     if ufunc not in _SEE_HALVES:
         converted = [data.cast(x, arithmetic_dtype(x.dtype)) for x in converted]
@@ -127,7 +138,20 @@ def _loop_dtypes(
     )
     for loop in dtypes:
         data.require_supported(loop)
-    return dtypes
+    return tuple(map(working_dtype, dtypes))
+
+
+def _require_factors_in_range(inputs: list[BatchedMatrix]) -> None:
+    """`within_float32` would change the size of the product."""
+    for x in inputs:
+        if is_concrete(x) and not x.shape and x.dtype.kind == "f":
+            number = float(known_value(x))
+            if abs(within_float32(number) - number) > 0:
+                refuse(
+                    f"the factor {number:g} is outside the range of float32",
+                    "Rescale the formula, or make this step a function of its own with "
+                    "precision=np.float64.",
+                )
 
 
 def _narrowest(x: BatchedMatrix, other: BatchedMatrix) -> np.dtype[Any]:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import attainable
 from batchify._library.random.rejection import (
     binomial_draws,
     log_gamma_draws,
@@ -141,7 +142,8 @@ class Distributions(StreamReader):
             raise ValueError("pvals must have a last axis that is not empty")
         # As in NumPy, the last probability is what the others leave.
         p = p[..., :-1]
-        fail_if(p.sum(-1) > 1 + 1e-12, ValueError, "sum(pvals[:-1]) > 1.0")
+        slack = attainable(1e-12, p.shape[-1])
+        fail_if(p.sum(-1) > 1 + slack, ValueError, "sum(pvals[:-1]) > 1.0")
         left = 1 - (np.cumsum(p, -1) - p)
         shares = np.where(p < left, p / left, p > 0)
         shape = shape_of_draws(size, n, p.sum(-1))

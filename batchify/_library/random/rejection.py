@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import keeping_doubles
 from batchify._library.derivatives import stopped, with_rule
 from batchify._library.iteration import iterate, where_rare
 from batchify._library.scipy.special.gamma import polygamma_of
@@ -54,6 +55,7 @@ def _with_slope(log: Any, a: Any) -> Any:
     reparameterization gradients" (2018).
     """
 
+    @keeping_doubles()
     def rule(log: Any, da: Any) -> Any:
         x = np.exp(log)
         usual = -GAMMA.change([a], [da], x, False) / np.exp(log_gamma_kernel(a, x))
@@ -62,6 +64,7 @@ def _with_slope(log: Any, a: Any) -> Any:
     return with_rule(log, [a], rule)
 
 
+@keeping_doubles()
 def poisson_draws(mean: Any, tries: Tries) -> Any:
     """By Hörmann, "The transformed rejection method for generating Poisson random
     variables" (1993).
@@ -79,6 +82,7 @@ def poisson_draws(mean: Any, tries: Tries) -> Any:
     return _counts(mean, -mean, lambda k: mean / k, by_rejection, tries)
 
 
+@keeping_doubles()
 def binomial_draws(n: Any, p: Any, tries: Tries) -> Any:
     """By Hörmann, "The generation of binomial random variates" (1993)."""
     is_mirrored, trials, p = p > 0.5, cast(n, np.float64), stopped(p)

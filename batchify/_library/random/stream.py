@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from batchify._ir import Shape, ceil_div
+from batchify._ir import Shape, ceil_div, is_single, working_dtype
 from batchify._library.math_functions import to_float
 from batchify._library.random.philox import halves, joined, philox
 from batchify._library.random.rejection import Tries
@@ -53,7 +53,7 @@ def shape_of_draws(size: Any, *parameters: Any) -> Shape:
 def precision_of(dtype: Any) -> np.dtype[Any]:
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise TypeError(f"Unsupported dtype {np.dtype(dtype)!r} for random numbers")
-    return np.dtype(dtype)  # type: ignore[no-any-return]
+    return working_dtype(np.dtype(dtype))
 
 
 def floats(draws: Any, size: Any, out: Any = None) -> Any:
@@ -122,8 +122,9 @@ class StreamReader:
         def pair(count: Any) -> tuple[Any, Any]:
             ahead = cast(cast(count, np.int64), np.uint64) << _BITS_OF_POSITION
             a, b, c, d = self._words(numbers + ahead)
-            bits = (joined(*two) >> np.uint64(12) for two in ((a, b), (c, d)))
-            u, v = ((x.astype(np.int64) + 0.5) * 2.0**-52 for x in bits)
+            kept = 23 if is_single() else 52  # With one more, a draw could round to 1.
+            bits = (joined(*two) >> np.uint64(64 - kept) for two in ((a, b), (c, d)))
+            u, v = ((x.astype(np.int64) + 0.5) * 2.0**-kept for x in bits)
             return u, v
 
         return pair

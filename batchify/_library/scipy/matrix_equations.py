@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from batchify._ir import keeping_doubles
 from batchify._library.derivatives import may_vary, stopped
 from batchify._library.numpy.linalg.norms import matrix_norm
 from batchify._library.numpy.linalg.operands import (
@@ -113,6 +114,7 @@ def solve_discrete_are(
     return _riccati_on_stacks(True, a, b, q, r, e, s)
 
 
+@keeping_doubles()
 def _riccati_on_stacks(
     is_discrete: bool, a: Any, b: Any, q: Any, r: Any, e: Any, s: Any
 ) -> Matrix:

@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from batchify._ir import keeping_doubles
 from batchify._library.scipy.options import refuse_option
 from batchify._library.textbook import (
     bfgs,
@@ -53,6 +54,18 @@ class Solver:
         return current_trace().enter(self._algorithm)(**given)
 
 
+class _InDoubles(Solver):
+    """Keeps float64 under ``precision=np.float32``, in its callbacks too.
+
+    Finite differences in float32 are so rough that a minimum is never confirmed, and a
+    fit's covariance is off by a tenth.
+    """
+
+    @keeping_doubles()
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return super().__call__(*args, **kwargs)
+
+
 def _is_default(value: Any, default: Any) -> bool:
     """All the ways to switch something off count as one."""
     if not isinstance(value, int | float | str | tuple | list | dict | None):
@@ -63,7 +76,7 @@ def _is_default(value: Any, default: Any) -> bool:
 Solver("scipy.optimize.brentq", root_finding.brentq)
 Solver("scipy.optimize.bisect", root_finding.bisect)
 Solver("scipy.optimize.newton", root_finding.newton)
-Solver(
+_InDoubles(
     "scipy.optimize.minimize",
     bfgs.minimize,
     bounds="Minimise over a variable with no bounds, such as the logarithm of a "
@@ -73,13 +86,13 @@ Solver(
     hessp="Leave it out: BFGS does not use it.",
     callback=_HAS_NO_EFFECT,
 )
-Solver(
+_InDoubles(
     "scipy.optimize.least_squares",
     curve_fitting.least_squares,
     verbose=_HAS_NO_EFFECT,
     callback=_HAS_NO_EFFECT,
 )
-Solver("scipy.optimize.curve_fit", curve_fitting.curve_fit, verbose=_HAS_NO_EFFECT)
+_InDoubles("scipy.optimize.curve_fit", curve_fitting.curve_fit, verbose=_HAS_NO_EFFECT)
 Solver(
     "scipy.integrate.quad",
     quadrature.quad,

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchify._ir import attainable, working_eps
 from batchify._library.derivatives import stopped
 from batchify._library.tracing_once import traced_once
 from batchify._tracing import Function, is_concrete
 from batchify._tracing.registry import imported
 
-_EPS = float(np.finfo(float).eps)
 _COLUMNS = 25  # Of the table of extrapolations.
 
 
@@ -72,8 +72,9 @@ def quad(
     complex_func: bool = False,
 ) -> tuple[Any, Any]:
     args = args if isinstance(args, tuple) else (args,)
-    if limit < 1 or (epsabs <= 0 and epsrel < 50 * _EPS):
+    if limit < 1 or (epsabs <= 0 and epsrel < 50 * 2.0**-52):
         raise ValueError("quad needs a limit of at least 1, and a positive tolerance.")
+    epsrel = attainable(epsrel, 100)
     a, b = np.float64(float(a)), np.float64(float(b))
     if points is not None and (np.isinf(a) or np.isinf(b)):
         raise ValueError("Infinity inputs cannot be used with break points.")
@@ -154,7 +155,7 @@ def _estimates(values: Any, kronrod: Any, gauss: Any) -> tuple[Any, Any, Any]:
     gap = np.abs(values @ (kronrod - gauss))
     share = np.minimum(1, 200 * gap / spread)
     errors = np.where(spread > 0, spread * share * np.sqrt(share), gap)
-    rounding = 50 * _EPS * (np.abs(values) @ kronrod)
+    rounding = 50 * working_eps() * (np.abs(values) @ kronrod)
     return areas, np.maximum(errors, rounding), (share == 1) & (errors > rounding)
 
 
@@ -193,7 +194,8 @@ def _adapt(
             if doubt < its_error:
                 limit_of_sums, its_error = guess, doubt
         is_open = (error > tolerance(area)) & (its_error > tolerance(limit_of_sums))
-        can_be_halved = width > 100 * _EPS * halves[1]
+        # In float32 the outer nodes must not round onto an end, which may be a pole.
+        can_be_halved = width > attainable(100 * working_eps(), 2000) * halves[1]
         if not (is_open & can_be_halved):
             break
     if (its_error < error) & (error > tolerance(area)):
@@ -215,13 +217,13 @@ def _extrapolate(table: Any, recent: Any, term: Any) -> tuple[Any, Any, Any, Any
         to_west = older[k - 1] - centre if k else np.float64(np.inf)
         inverse = 1 / (north - centre) + 1 / (south - centre) - 1 / to_west
         gap = min(abs(north - centre), abs(south - centre), abs(to_west))
-        is_sound = (gap > _EPS * abs(centre)) & (abs(inverse * centre) > 1e-4)
+        is_sound = (gap > working_eps() * abs(centre)) & (abs(inverse * centre) > 1e-4)
         if not is_sound:
             break  # From here on the table would hold only rounding errors.
         new[k + 1] = east = centre + 1 / inverse
         change = abs(east - south) + abs(south - centre) + abs(centre - north)
         if change <= least:
             best, least = east, change
-    error = max(np.abs(best - recent).sum(), 5 * _EPS * abs(best))
+    error = max(np.abs(best - recent).sum(), 5 * working_eps() * abs(best))
     recent = np.where(np.isnan(older[0]), recent, np.append(recent[1:], best))
     return np.stack([old, new]), stopped(recent), best, stopped(error)

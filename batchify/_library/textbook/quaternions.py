@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import attainable
 from batchify._library.derivatives import derivative_order, differentiate_as
 from batchify._library.scipy.decompositions import polar
 
@@ -104,7 +105,7 @@ def nearest_rotation(m: Any) -> Any:
     """That of one matrix. As in SciPy, one that is nearly orthogonal is kept."""
     if np.linalg.det(m) <= 0:
         raise ValueError("Non-positive determinant in rotation matrix.")
-    if not np.allclose(m @ m.T, np.eye(3), atol=1e-12):
+    if not np.allclose(m @ m.T, np.eye(3), atol=attainable(1e-12, 8)):
         return polar(m)[0]
     # Its neighbours are not kept, so it has the derivatives of the projection.
     projected = m
@@ -140,8 +141,8 @@ def to_euler(q: Any, seq: str) -> Any:
     half_sum, half_difference = np.arctan2(b, a), np.arctan2(d, c)
     # In gimbal lock only one of these is defined, and the last angle is set to zero.
     turn = -1 if is_extrinsic else 1
-    is_flat = middle <= _GIMBAL_LOCK
-    is_flipped = np.abs(middle - np.pi) <= _GIMBAL_LOCK
+    is_flat = middle <= attainable(_GIMBAL_LOCK, 8)
+    is_flipped = np.abs(middle - np.pi) <= attainable(_GIMBAL_LOCK, 8)
     half_difference = np.where(is_flat, turn * half_sum, half_difference)
     half_sum = np.where(is_flipped, turn * half_difference, half_sum)
     first, third = half_sum - half_difference, half_sum + half_difference

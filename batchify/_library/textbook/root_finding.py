@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from batchify._ir import attainable, is_single, working_eps
 from batchify._library.textbook.implicit import solution_of
 from batchify._library.textbook.solver_results import RootResults, as_bool
 from batchify._tracing import Function
@@ -95,7 +96,7 @@ def _in_bracket(
         return y
 
     def tolerance(x: Any) -> Any:
-        return xtol + rtol * abs(x)
+        return xtol + attainable(rtol, 4) * abs(x)
 
     a, b = np.float64(float(a)), np.float64(float(b))
     fa, fb = value(a), value(b)
@@ -181,6 +182,7 @@ def newton(
         raise ValueError("tol too small")
     if maxiter < 1:
         raise ValueError("maxiter must be greater than 0")
+    tol, rtol = attainable(tol, 1), attainable(rtol, 100)
     functions = [_with_arguments(g, args) for g in (func, fprime, fprime2)]
     x, shape = np.asarray(x0)[()] * 1.0, np.shape(x0)
 
@@ -297,7 +299,8 @@ def _elementwise(
             x = np.where(moves, x - step, x)
         else:
             old, y_old, x = x, y, np.where(moves, x - step, (x + old) / 2)
-        unsolved = np.where(moves, np.abs(step) >= tol, unsolved)
+        least = tol + 100 * working_eps() * np.abs(x) if is_single() else tol
+        unsolved = np.where(moves, np.abs(step) >= least, unsolved)
         if not (unsolved & moves).any():
             break
     is_flat = unsolved & ~moves

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import attainable
 from batchify._library.scipy.options import refuse_option
 from batchify._library.textbook import quaternions
 from batchify._library.textbook.alignment import align_one_exactly, kabsch
@@ -177,7 +178,7 @@ class Rotation(Twin):
         return quaternions.angle(self.as_quat())
 
     def approx_equal(self, other: Any, atol: Any = None, degrees: bool = False) -> Any:
-        atol = 1e-8 if atol is None else _radians(atol, degrees)
+        atol = attainable(1e-8, 8) if atol is None else _radians(atol, degrees)
         quat = quaternions.product(other.as_quat(), self.inv().as_quat())
         is_close = quaternions.angle(quat) < atol
         # For two single rotations, some versions of SciPy give an array.

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import working_eps
 from batchify._library.derivatives import stopped
 from batchify._library.scipy.options import is_ragged, refuse_option
 from batchify._library.textbook.last_step import LastStep
 from batchify._library.textbook.solver_results import OdeResult, as_bool
 from batchify._tracing import Function
 
-_EPS = float(np.finfo(float).eps)
 _MESSAGES = (
     "The solver successfully reached the end of the integration interval.",
     "Required step size is less than spacing between numbers.",  # For the status -1.
@@ -62,7 +62,7 @@ def solve_ivp(
         refuse_option("scipy.integrate.solve_ivp", f"method={name!r}", fix)
     t, end = [np.float64(float(each)) for each in t_span]
     y = np.array(y0, complex if np.iscomplexobj(y0) else float)
-    rtol, atol = np.maximum(rtol, 100 * _EPS), np.asarray(atol)
+    rtol, atol = np.maximum(rtol, 100 * working_eps()), np.asarray(atol)
     direction = -1.0 if end < t else 1.0
     _validate(y, atol, max_step, first_step, abs(end - t))
     times = None if t_eval is None else _times(t_eval, t, end, direction)

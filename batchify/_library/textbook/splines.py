@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import attainable
 from batchify._library.numpy.ragged_rows import elementwise_by_row
 from batchify._library.scipy.options import is_ragged, refuse_option
 from batchify._library.twins import Fields, Twin, twin_of, with_fields
@@ -150,7 +151,8 @@ class CubicSpline(CubicHermiteSpline):
         widths = np.diff(x)
         chords = np.diff(y, axis=0) / _column(widths, y)
         if isinstance(bc_type, str) and bc_type == "periodic":
-            if not np.allclose(y[0], y[-1], rtol=1e-15, atol=1e-15):
+            slack = attainable(1e-15, 4)
+            if not np.allclose(y[0], y[-1], rtol=slack, atol=slack):
                 raise ValueError("The first and last `y` must be identical.")
             slopes = _periodic_slopes(widths, chords)
             extrapolate = "periodic" if extrapolate is None else extrapolate

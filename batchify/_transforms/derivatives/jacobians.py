@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from batchify._ir import ArrayType, Graph, Reservation, Value, input_like
+from batchify._ir import ArrayType, Graph, Reservation, Value, input_like, working_dtype
 from batchify._transforms.dead_code import remove_dead_code
 from batchify._transforms.derivatives import masked, rows
 from batchify._transforms.derivatives.activity import active_values
@@ -154,7 +154,7 @@ class Differentiable:
         self, g: Builder, inputs: list[Expr], cotangents: Sequence[Expr]
     ) -> tuple[list[Expr], list[Expr]]:
         """The derivative of ``Re(vdot(cotangents, outputs))``, by each element."""
-        real = ArrayType((), np.dtype(np.float64))
+        real = ArrayType((), working_dtype(np.dtype(float)))
 
         def push(basis: Directions) -> Directions:
             totals = []
@@ -253,7 +253,7 @@ def _leading_axes_last(x: Expr, count: int) -> Expr:
 
 def _inner_product(cotangent: Expr, tangent: Derivative) -> Derivative:
     terms = tangent and tangent.map(
-        lambda x: (x * cotangent.conj()).astype(np.dtype(float))
+        lambda x: (x * cotangent.conj()).astype(working_dtype(np.dtype(float)))
     )
     return masked.reshape(masked.total(terms, tuple(range(cotangent.ndim))), ())
 

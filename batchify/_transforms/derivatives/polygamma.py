@@ -5,9 +5,11 @@ from functools import reduce
 
 import numpy as np
 
+from batchify._ir import working_dtype
 from batchify._transforms.derivatives.expressions import Expr
 
 HIGHEST_ORDER = 30
+_HIGHEST_IN_FLOAT32 = 6  # Past this, powers of a moderate argument would underflow.
 
 # B_2, B_4 and so on.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
@@ -15,8 +17,9 @@ _SHIFT = 10  # From here on the series is exact to rounding, for the digamma fun
 
 
 def polygamma(n: int, x: Expr) -> Expr:
-    """The derivative number ``n + 1`` of ``gammaln``, computed in double precision."""
-    wide = x.astype(np.dtype(np.float64))
+    """The derivative number ``n + 1`` of ``gammaln``."""
+    double = np.dtype(np.float64)
+    wide = x.astype(working_dtype(double) if n <= _HIGHEST_IN_FLOAT32 else double)
     is_negative = wide < 0
     value = _of_positive(n, (1 - wide).where(is_negative, wide))
     # The reflection formula, psi(x) = psi(1 - x) - pi cot(pi x), differentiated n

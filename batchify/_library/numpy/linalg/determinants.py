@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from batchify._ir import working_eps
 from batchify._library.derivatives import differentiate_as, with_rule
 from batchify._library.numpy.linalg.factors import LU
 from batchify._library.numpy.linalg.operands import Matrix, diagonal, in_double
@@ -57,7 +58,7 @@ def _cofactors(a: Matrix) -> Matrix:
     columns = np.max(sizes, axis=-2)
     scale = np.where(columns > 0, columns, np.max(columns, axis=-1, keepdims=True))
     is_zero, eye = diagonal(factors) == 0, np.eye(n, dtype=bool)
-    tiny = np.where(scale > 0, scale, 1) * np.finfo(np.float64).eps ** 2
+    tiny = np.where(scale > 0, scale, 1) * working_eps() ** 2
     pivots = np.where(is_zero, tiny, diagonal(factors))
     inverse = LU(np.where(eye, pivots[..., None], factors), order, swaps).inverse()
     determinant = np.prod(np.where(swaps == np.arange(n), pivots, -pivots), axis=-1)

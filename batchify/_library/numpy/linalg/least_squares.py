@@ -10,7 +10,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from batchify._errors import TraceError
-from batchify._ir import real_dtype
+from batchify._ir import attainable, real_dtype
 from batchify._library.derivatives import differentiate_as, with_rule
 from batchify._library.numpy.linalg.decompositions import svd
 from batchify._library.numpy.linalg.factors import on_columns
@@ -67,7 +67,7 @@ def pinv(
         rcond = 1e-15 if rtol is _NOT_GIVEN else rtol
     wide = in_double(a)
     u, s, vh = svd(wide, full_matrices=False, hermitian=hermitian)
-    kept = s > _per_matrix(rcond) * s[..., :1]
+    kept = s > _per_matrix(attainable(rcond, max(a.shape[-2:]))) * s[..., :1]
     as_read = hermitian_from(wide, lower=True) if hermitian else wide
     return cast(truncated_inverse(as_read, u, s, vh, kept), a.dtype)
 
@@ -108,7 +108,7 @@ def lapack_cutoff(rcond: Any, longest_side: Any) -> Matrix:
     """What `rcond` means to NumPy's ``lstsq``. Outside (0, 1) it is the roundoff."""
     eps = np.finfo(np.float64).eps
     rcond = as_matrix(eps * longest_side if rcond is None else rcond)
-    return np.where((rcond > 0) & (rcond < 1), rcond, eps / 2)
+    return attainable(np.where((rcond > 0) & (rcond < 1), rcond, eps / 2), longest_side)
 
 
 def minimum_norm_solution(

@@ -28,8 +28,6 @@ from batchify._library.numpy.linalg.operands import (
 )
 from batchify._tracing import as_matrix, cast, implements, static_value
 
-_DOUBLE_EXPONENT = 1020  # 2 to this power and its reciprocal are normal doubles.
-
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Any, /, *, upper: bool = False) -> Matrix:
@@ -125,9 +123,10 @@ def _product_of_pivots(a: Matrix) -> Matrix:
     # A partial product may overflow or underflow, though the whole does not. That takes
     # three pivots, and in single precision more, since they are multiplied as doubles.
     widest_exponent = -math.log2(np.finfo(real_dtype(a.dtype)).smallest_subnormal)
-    if (n - 1) * widest_exponent <= _DOUBLE_EXPONENT or n <= 2:
+    safe_exponent = np.finfo(pivots.dtype).maxexp - 4  # Also for a reciprocal.
+    if (n - 1) * widest_exponent <= safe_exponent or n <= 2:
         return product[()]
-    limit, sizes = 2.0 ** (_DOUBLE_EXPONENT / n), np.abs(pivots)
+    limit, sizes = 2.0 ** (safe_exponent / n), np.abs(pivots)
     moderate = np.all((sizes < limit) & (sizes > 1 / limit), axis=-1)
     if n == 3:  # Cheaper than logarithms, which every item would pay for.
         return np.where(moderate | is_singular, product, _middle_last(pivots))[()]

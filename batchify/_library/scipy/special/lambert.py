@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import attainable
 from batchify._library.derivatives import with_rule
 from batchify._library.iteration import iterate
 from batchify._tracing import cast, implements
@@ -30,7 +31,8 @@ def _solve(z: Any, branch: Any, tol: Any) -> Any:
         residual = w - z * half * half
         step = residual / (w + 1 - (w + 2) * residual / (2 * w + 2))
         # Near the branch point the steps end as noise, when the residual is rounding.
-        return (abs(step) > tol * abs(w)) & (abs(residual) > 4e-16 * abs(w)), w - step
+        is_noise = abs(residual) <= attainable(4e-16, 2) * abs(w)
+        return (abs(step) > attainable(tol, 4) * abs(w)) & ~is_noise, w - step
 
     w = _first_guess(z, branch)
     is_open, w = iterate(improve, 100, (z != 0) & np.isfinite(z) & (w != -1), w)

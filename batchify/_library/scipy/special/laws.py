@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchify._ir import keeping_doubles
 from batchify._library.derivatives import (
     derivative_order,
     partial_derivative,
@@ -41,6 +42,7 @@ class Law(NamedTuple):
     density: Function
     quantile: Function
 
+    @keeping_doubles()
     def probability(self, shapes: Sequence[Matrix], x: Matrix, upper: bool) -> Matrix:
         def rule(_: Matrix, dx: Matrix, *tangents: Matrix) -> Matrix:
             along = self.density(*shapes, x) * dx
@@ -49,6 +51,7 @@ class Law(NamedTuple):
 
         return with_rule(self.tails(*shapes, x)[upper], [x, *shapes], rule)
 
+    @keeping_doubles()
     def inverse(self, shapes: Sequence[Matrix], p: Matrix, upper: bool) -> Matrix:
         def rule(x: Matrix, dp: Matrix, *tangents: Matrix) -> Matrix:
             rest = dp - self.change(shapes, tangents, x, upper)
@@ -57,6 +60,7 @@ class Law(NamedTuple):
         value = self.quantile(*shapes, *((1 - p, p) if upper else (p, 1 - p)))
         return with_rule(value, [p, *shapes], rule)
 
+    @keeping_doubles()
     def change(
         self,
         shapes: Sequence[Matrix],
@@ -146,6 +150,7 @@ def _beta_tails(a: Matrix, b: Matrix, x: Matrix, y: Matrix) -> tuple[Matrix, Mat
     )
 
 
+@keeping_doubles()
 def beta_density(a: Matrix, b: Matrix, x: Matrix) -> Matrix:
     inner = np.exp(log_beta_kernel(a, b, x, 1 - x) - np.log(x * (1 - x)))
     at_an_end = x ** (a - 1) * (1 - x) ** (b - 1)

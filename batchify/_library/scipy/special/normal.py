@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import is_single
 from batchify._library.derivatives import with_rule
 from batchify._library.iteration import where_rare
 from batchify._library.numpy.linalg.operands import Matrix
@@ -14,7 +15,6 @@ from batchify._tracing import bind, implements
 
 _ROOT_HALF, _ROOT_PI = math.sqrt(0.5), math.sqrt(math.pi)
 _ROOT_2PI = math.sqrt(2 * math.pi)
-_ASYMPTOTIC_FROM = 12
 # erfcx(x) x sqrt(pi) = 1 - 1 / (2 x²) + 1 * 3 / (2 x²)² - ...
 _ERFCX = [math.prod(range(1, 2 * n, 2)) * (-0.5) ** n for n in range(13)]
 
@@ -68,11 +68,16 @@ def erfc(x: Any, /) -> Matrix:
     return bind("erfc", *ufunc_operands("erfc", x))
 
 
+def _asymptotic_from() -> int:
+    """Where the series takes over, before ``erfc`` loses digits or underflows."""
+    return 4 if is_single() else 12
+
+
 @special
 def erfcx(x: Matrix, /) -> Matrix:
     """``exp(x * x) * erfc(x)``."""
     far = horner(_ERFCX, 1 / (x * x)) / x / _ROOT_PI
-    return np.where(x > _ASYMPTOTIC_FROM, far, np.exp(x * x) * bind("erfc", x))
+    return np.where(x > _asymptotic_from(), far, np.exp(x * x) * bind("erfc", x))
 
 
 @special
@@ -84,7 +89,7 @@ def ndtr(x: Matrix, /) -> Matrix:
 def log_ndtr(x: Matrix, /) -> Matrix:
     tail = ndtr(np.where(x > 0, -x, x))
     far = np.log(horner(_ERFCX, 2 / (x * x)) / -x / _ROOT_2PI) - 0.5 * x * x
-    left = np.where(x * _ROOT_HALF < -_ASYMPTOTIC_FROM, far, np.log(tail))
+    left = np.where(x * _ROOT_HALF < -_asymptotic_from(), far, np.log(tail))
     return np.where(x > 0, np.log1p(-tail), left)
 
 
@@ -116,16 +121,19 @@ def ndtri(p: Matrix, /) -> Matrix:
 def ndtri_exp(y: Matrix, /) -> Matrix:
     """The inverse of `log_ndtr`."""
     p, q = np.exp(y), -np.expm1(y)
+    far, huge = (
+        (80, 1e30) if is_single() else (700, 1e300)
+    )  # p underflows; 2 y overflows.
 
     def far_left() -> Matrix:
         square: Matrix = -2 * y
         for _ in range(5):  # Each round gains three digits.
             series = horner(_ERFCX, 2 / square) / _ROOT_2PI
             square = -2 * y - np.log(square / (series * series))
-        return np.where(y < -1e300, -math.sqrt(2) * np.sqrt(-y), -np.sqrt(square))
+        return np.where(y < -huge, -math.sqrt(2) * np.sqrt(-y), -np.sqrt(square))
 
     offset = np.expm1(y + math.log(2)) / 2
-    value = where_rare(y < -700, far_left, _quantile(offset, np.minimum(p, q)))
+    value = where_rare(y < -far, far_left, _quantile(offset, np.minimum(p, q)))
     return with_rule(
         value, [y], lambda x, dy: _ROOT_2PI / 2 * erfcx(-_ROOT_HALF * x) * dy
     )

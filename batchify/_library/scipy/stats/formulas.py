@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import keeping_doubles
 from batchify._library.scipy.special.elementary import log_expit
 from batchify._library.scipy.special.laws import BETA, beta_density
 from batchify._library.scipy.special.quantiles import first_whole_number
@@ -166,6 +167,7 @@ def _nbinom_stats(dist: Any, n: Any, p: Any, moments: str = "mv") -> Any:
     return n * (1 - p) / p, n * (1 - p) / (p * p)
 
 
+@keeping_doubles()
 def _search(tail: Function, sign: int, dist: Any, q: Any, *shapes: Any) -> Any:
     q, *_ = np.broadcast_arrays(*doubles(q, *shapes))
     low, _ = dist._get_support(*shapes)
