@@ -110,7 +110,9 @@ def test_public_names():
 
 WRAPPED = batchify.batched(abs)
 SIGNATURES = {
-    batchify.batched: "(f=None, *, engine='auto', on_error='raise', reduce=None)",
+    batchify.batched: (
+        "(f=None, *, engine='auto', on_error='raise', reduce=None, precision=None)"
+    ),
     batchify.vmap: "(f, in_axes=0, out_axes=0)",
     batchify.torch.vmap: "(f, in_axes=0, out_axes=0)",
     batchify.grad: "(f, argnums=0, has_aux=False)",

@@ -53,10 +53,12 @@ class UncatchableFailure(Failure):
 
 
 class Reservation(NamedTuple):
-    """An operand of a loop that is to be the address of new rows of type `row`.
+    """Asks for memory in which a loop can write a new ragged array.
 
-    An item has as many as in the ragged array behind input `source` of the whole graph
-    after those `cuts`.
+    Attributes:
+        operand: Which operand of the loop is to be the address of that memory.
+        source: The input of the whole graph whose ragged array says how many rows.
+        cuts: Slices of that array, if the new one is as long as what they leave.
     """
 
     operand: int

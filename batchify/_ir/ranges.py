@@ -76,6 +76,7 @@ class Ranges:
         if dtype.kind == "b":
             return None
         if node.op in SCALAR_OPS and node.op != "power":
+            # Arithmetic counts for more, since it multiplies the work.
             sets = [self.candidates(x, depth + 4) for x in node.inputs]
             if not all(sets):
                 return None

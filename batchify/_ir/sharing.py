@@ -55,9 +55,10 @@ def _settle_loop(
     state, captured = operands[:carried], operands[carried:]
     while True:
         # Items that stop at different steps end with different states.
-        state = [state[0] or batched for batched in state]
-        settled = with_sharing(body, [False, *state[1:], *captured])
-        results = [state[0] or value.batched for value in settled.outputs]
+        stops_apart = state[0]
+        state = [stops_apart or batched for batched in state]
+        settled = with_sharing(body, [False, *state[1:], *captured])  # False: the step.
+        results = [stops_apart or value.batched for value in settled.outputs]
         widened = [a or b for a, b in zip(state, results, strict=False)]
         if widened == state:
             return settled, state + results[carried:]

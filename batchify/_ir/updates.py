@@ -85,10 +85,9 @@ def _overwritten(node: Node, seen: dict[Node, dict[int, int]]) -> dict[int, int]
             origin = _before_updates(value, seen)
             if origin is not value and origin.node is None:
                 operand = region.inputs.index(origin)
-                is_own_state = operand == result < carried(node)
-                if (
-                    is_own_state or not carried(node)
-                ) and operand not in found.values():
+                # A loop can only overwrite the state that this result becomes.
+                may_pair = not carried(node) or operand == result < carried(node)
+                if may_pair and operand not in found.values():
                     found.setdefault(result, operand)
     return found
 

@@ -137,6 +137,7 @@ def stack_nested(obj: Any, convert: Callable[[Any], Data]) -> Data:
     if not isinstance(obj, _SEQUENCES) or not obj:
         return convert(obj)
     if isinstance(obj[-1], _SEQUENCES) and any(map(_row_number, obj[-1])):
+        # A loop appended tuples. Each column of them is a run of one array's rows.
         columns = [stack_nested(column, convert) for column in zip(*obj, strict=True)]
         return data.concatenate([_with_axis(column, 1) for column in columns], 1)
     parts = [
@@ -166,6 +167,7 @@ def join_rows(elements: Iterable[Any]) -> Iterator[tuple[Any, bool]]:
     """
 
     def run_of(pair: tuple[int, Any]) -> Any:
+        """Equal for consecutive rows of one array. None for what is no such row."""
         position, x = pair
         row = _row_number(x)
         return row and (x._view.buffer, row.start - position)
@@ -229,6 +231,7 @@ def realise(x: BatchedMatrix, values: Any) -> Any:
     elif (layout := x._view.layout()).flags.forc:
         array = np.empty_like(layout, x.dtype)
     else:
+        # Every other element of a wider array, so that it is not contiguous either.
         with_gaps = np.empty_like(
             layout, x.dtype, shape=(*x.shape[:-1], 2 * x.shape[-1])
         )

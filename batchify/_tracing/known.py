@@ -12,7 +12,7 @@ from batchify._ir import Graph, GraphBuilder, Node, Value, known_steps
 from batchify._tracing.trace import current_trace
 from batchify._transforms.dead_code import remove_dead_code
 
-_MOST_STEPS = 10_000_000
+_MOST_STEPS = 10_000_000  # A loop that is still running then counts as unknown.
 
 
 def evaluate(target: Value) -> NDArray[Any] | None:
@@ -27,6 +27,7 @@ def evaluate(target: Value) -> NDArray[Any] | None:
 
 
 def _evaluate(target: Value) -> NDArray[Any] | None:
+    """Copies the nodes that `target` needs into a graph of their own, and runs it."""
     trace, builder = current_trace(), GraphBuilder()
     copies: dict[Value, Value] = {}
     inputs: dict[int, Any] = {}

@@ -21,6 +21,7 @@ from batchify._ir import (
     Emit,
     Graph,
     Reservation,
+    Shape,
     Value,
     emit_loop,
 )
@@ -32,7 +33,7 @@ from batchify._tracing.matrix import BatchedMatrix, TracedArray, parameter, wrap
 from batchify._tracing.trace import Scope, current_trace, refuse, refuse_control_flow
 
 _ARGUMENT = "the argument"
-_SPAN = ArrayType((2,), INT64)
+_SPAN = ArrayType((2,), INT64)  # The address of an item's rows, and their number.
 
 
 def refuse_ragged(what: str = "this") -> NoReturn:
@@ -60,14 +61,15 @@ class Extent(NamedTuple):
     length: Value
 
     def after(self, cut: Cut) -> "Extent":
-        """Where it is plain that two slices are equally long, they get one extent."""
+        """Slices that are plainly equally long, as x[1:] and x[:-1], get one extent."""
         if self.cuts is None or any(isinstance(bound, Value) for bound in cut):
             return self._replace(cuts=None, length=cut.rows_left(self.length, _apply))
         cuts = list(self.cuts)
         if cut.start >= 0 and (cut.stop is None or cut.stop < 0):
             # It drops a fixed number of rows. Which end loses them does not matter.
             dropped = cut.start - (cut.stop or 0)
-            if cuts and cuts[-1].start >= 0 and cuts[-1][1:] == (None, 1):
+            last = cuts[-1] if cuts else None
+            if last and last.start >= 0 and last.stop is None and last.step == 1:
                 dropped += cuts.pop().start
             cut = Cut(dropped, None, cut.step)
         if cut != Cut(0, None, 1):
@@ -106,6 +108,11 @@ class RaggedArray(TracedArray):
     @property
     def _length(self) -> BatchedMatrix:
         return wrap(self._extent.length, "python")
+
+    @property
+    def _row_shape(self) -> Shape:
+        """Without the ragged axis."""
+        return self._row.shape[: self._axis] + self._row.shape[self._axis + 1 :]
 
     @property  # type: ignore[misc]
     def shape(self) -> tuple[Any, ...]:
@@ -157,17 +164,29 @@ def stored(
     return RaggedArray(wrap(row, "array", frozen=frozen), extent)
 
 
-def address_of(x: RaggedArray) -> Value:
-    """Where its rows lie, after a loop has written them if they lay nowhere."""
+def _stored_at(x: RaggedArray) -> Value | None:
+    """The address of its rows, if it is just what `stored` reads there."""
     view = value_of(x._row).made_by("reshape")
     read = view.inputs[0].made_by("read_row") if view else None
-    if read and read.inputs[1] is x._extent.length and _is_placeholder(read.inputs[2]):
-        address, same_shape = read.inputs[0], read.outputs[0].shape == x._row.shape[1:]
-        if same_shape:
-            return address
+    if read is None or read.outputs[0].shape != x._row.shape[1:]:
+        return None
+    address, length, position = read.inputs
+    return address if length is x._extent.length and _is_placeholder(position) else None
+
+
+def _written_out(x: RaggedArray) -> Value:
+    """The address of a new copy of its rows."""
     loop = trace_rows(x._extent, lambda _, at: ([], [value_of(row_at(x, at))]))
     assert loop is not None
-    return address_of(loop.emit([])[1][0])
+    _, (copy,) = loop.emit([])
+    address = _stored_at(copy)
+    assert address is not None
+    return address
+
+
+def address_of(x: RaggedArray) -> Value:
+    """Where its rows lie, after a loop has written them if they lay nowhere."""
+    return _stored_at(x) or _written_out(x)
 
 
 def as_output(x: RaggedArray) -> Value:
@@ -181,19 +200,14 @@ def as_output(x: RaggedArray) -> Value:
             "Use fixed bounds, as in x[:-1] for x[: len(x) - 1]. Or return the whole "
             "array and the bounds.",
         )
-    view = value_of(x._row).made_by("reshape")
-    read = view.inputs[0].made_by("read_row") if view else None
-    if read and read.inputs[1] is x._extent.length and _is_placeholder(read.inputs[2]):
-        address, same_shape = read.inputs[0], read.outputs[0].shape == x._row.shape[1:]
-        if same_shape and address.made_by("loop"):
-            return address
-        span = current_trace().builder.inputs[x._extent.source]
-        is_no_copy = (x._row._view.buffer.frozen or "").startswith(_ARGUMENT)
-        if same_shape and is_no_copy and address is value_of(wrap(span)[0]):
-            return span
-    loop = trace_rows(x._extent, lambda _, at: ([], [value_of(row_at(x, at))]))
-    assert loop is not None
-    return as_output(loop.emit([])[1][0])
+    address = _stored_at(x)
+    if address and address.made_by("loop"):
+        return address
+    span = current_trace().builder.inputs[x._extent.source]
+    is_no_copy = (x._row._view.buffer.frozen or "").startswith(_ARGUMENT)
+    if is_no_copy and address is value_of(wrap(span)[0]):
+        return span
+    return _written_out(x)
 
 
 def common_extent(arrays: Sequence[RaggedArray]) -> Extent:
@@ -241,9 +255,8 @@ def at_position(target: Value, position: Value) -> Value:
 
 def row_at(x: RaggedArray, position: Value, frozen: str | None = None) -> BatchedMatrix:
     """The slice of `x` at a position on its ragged axis."""
-    shape = x._row.shape[: x._axis] + x._row.shape[x._axis + 1 :]
     row = at_position(value_of(x._row), position)
-    return wrap(data.reshape(row, shape), frozen=frozen)
+    return wrap(data.reshape(row, x._row_shape), frozen=frozen)
 
 
 def cut_rows(

@@ -82,9 +82,8 @@ class ReplayExecutable:
             (x if value.batched else adopt(x)[None], value.batched)
             for x, value in zip(inputs, self._graph.inputs, strict=True)
         ]
-        if count > self._block_with_copies and any(
-            mapped and _may_be_copied(x) for x, mapped in pairs
-        ):
+        stacks = (x for x, mapped in pairs if mapped)
+        if count > self._block_with_copies and any(map(_may_be_copied, stacks)):
             block = self._block_with_copies
 
         def run_block(start: int, stop: int) -> bool:
@@ -97,7 +96,7 @@ class ReplayExecutable:
 
 
 def _may_be_copied(stack: Array) -> bool:
-    """To be adopted, or by a reshape that is a view of an item in C order."""
+    """Whether `Library.adopt` or a reshape has to copy it, which takes memory."""
     flags = stack[:1].flags
     return not (stack.dtype.isnative and flags.aligned and flags.c_contiguous)
 

@@ -158,5 +158,6 @@ def _kernel(
 
 
 def _varies(array: Array, rank: int) -> bool:
+    """False if its first `rank` axes only repeat one item, as a broadcast does."""
     leading = zip(array.shape[:rank], array.strides, strict=False)
     return any(length > 1 and stride for length, stride in leading)

@@ -5,6 +5,8 @@ from collections import Counter
 from batchify._backends.replay.lifetimes import direct_writes, last_uses, plan_reuse
 from batchify._ir import VIEW_OPS, Graph, Node, Value, carried, known_steps
 
+_INDEX_BYTES = 3 * 8  # For the lists of the items that run, go on and have finished.
+
 
 def peak_bytes_per_item(graph: Graph, *, outputs_given: bool = True) -> int:
     """The most that one item's temporaries take at once. Inputs do not count."""
@@ -49,8 +51,8 @@ def _workspace(node: Node) -> int:
         if carried(node) and known_steps(node) is not None:
             state = node.outputs[: carried(node)]
             return inside + sum(v.nbytes for v in state if v.batched)
-        # The operands of the items that go on are copied, by their indices.
-        return inside + sum(v.nbytes for v in node.inputs if v.batched) + 24
+        # The operands of the items that go on are copied.
+        return inside + sum(v.nbytes for v in node.inputs if v.batched) + _INDEX_BYTES
     if node.op in ("qr", "eigh", "svd"):  # NumPy works on copies in double precision.
         single = node.inputs[0].dtype.char in "fF"
         return (node.inputs[0].nbytes + results) * (3 if single else 1)

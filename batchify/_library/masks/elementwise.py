@@ -7,7 +7,7 @@ import numpy as np
 
 from batchify._library.masks.aligning import broadcast, operand
 from batchify._library.masks.rules import delegate, rule
-from batchify._library.numpy.define import Array
+from batchify._library.numpy.define import Array, as_array
 from batchify._library.numpy.selection import (
     Mask,
     Selection,
@@ -22,8 +22,11 @@ from batchify._library.numpy.selection import (
 from batchify._tracing import (
     BatchedMatrix,
     Function,
+    as_matrix,
     call_numpy,
     current_trace,
+    kind_of,
+    stand_in,
     value_of,
     wrap,
 )
@@ -47,7 +50,7 @@ def _is_array(x: Any) -> bool:
 @rule("numpy", "ufunc clip round around isclose angle sinc fix astype")
 @rule("numpy", "isposinf isneginf isreal iscomplex real imag")
 @rule("numpy", "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64")
-@rule("numpy", "float32 float64 complex64 complex128")
+@rule("numpy", "float16 float32 float64 complex64 complex128")
 @rule("numpy.ndarray", "astype")
 @rule("scipy.special", "lambertw polygamma")
 def elementwise(function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -148,6 +151,12 @@ def allclose(_: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 @rule("numpy", "select")
 def select(_: Function, condlist: Any, choicelist: Any, default: Any = 0) -> Array:
+    # A Python number takes the dtype of the arrays, and not only of the next one.
+    choices = map(as_matrix, (*choicelist, default))
+    dtype = np.result_type(
+        *(stand_in(x) if kind_of(x) == "python" else x.dtype for x in choices)
+    )
+    default = as_array(default).astype(dtype)
     for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
         default = call_numpy(np.where, condition, choice, default)
     return default

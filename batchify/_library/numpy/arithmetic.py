@@ -79,6 +79,7 @@ def uniform_value(x: Array) -> Any:
 def power(x: Array, exponent: Array) -> Array:
     if is_half(x.dtype):  # Their loops never take the square root for 0.5.
         return float_power(astype(x, np.float32), astype(exponent, np.float32))
+    # NumPy takes the square root only for an exponent broadcast from one number.
     is_one_number = is_concrete(exponent) and not any(exponent._read().strides)
     if is_one_number and uniform_value(exponent) == 0.5:
         return np.sqrt(x)
@@ -152,6 +153,7 @@ def lcm(a: Array, b: Array) -> Array:
 
 @elementwise(np.bitwise_count)
 def bitwise_count(x: Array) -> Array:
+    """Counts within pairs of bits, nibbles and bytes, and then adds up the bytes."""
     x = astype(astype(abs(x), f"u{x.itemsize}"), np.uint64)
     x = x - ((x >> 1) & 0x5555555555555555)
     x = (x & 0x3333333333333333) + ((x >> 2) & 0x3333333333333333)

@@ -87,7 +87,7 @@ def setitem(x: BatchedMatrix, key: Any, value: Any) -> Any:
         return call_masked(operator.setitem, x, tuple(entries), value)
     x, entries = parse_key(x, tuple(entries), resolve_masks=True)
     model = rehearse(x, entries)
-    if not isinstance(model, np.ndarray):
+    if not isinstance(model, np.ndarray):  # NumPy raises if the value is no number.
         np.empty(1, x.dtype)[0] = map_matrices(stand_in, value)
     new = fit(assignable(value, x.dtype), np.shape(model))
     place = locate(x, entries)
@@ -141,7 +141,10 @@ def _holds_selection(objects: Any) -> bool:
 
 
 def _fits_any_length(entries: list[Any], value: Any) -> bool:
-    """Whether to assign by selecting. If not, a shared mask's value is needed."""
+    """Whether to assign with ``np.where``, and not at the positions of a shared mask.
+
+    Those would tie the trace to the mask's value.
+    """
     masks = list(filter(varies_in_length, entries))
     if any(isinstance(x, slice) or value_of(x).batched for x in masks):
         return True
@@ -154,11 +157,16 @@ def _layout_at(x: BatchedMatrix, entries: list[Any]) -> StridedModel:
 
 
 def locate(x: BatchedMatrix, entries: list[Any]) -> _Place:
+    """Slices make a view. The axes that arrays index are joined, for one gather.
+
+    ``x[i, 1:, j]`` becomes the rows ``i * x.shape[2] + j`` of ``x[:, 1:]`` with its
+    axes 0 and 2 made into one.
+    """
     ranges: list[range] = []
     shape: list[int] = []
     indices: dict[int, Array] = {}  # By the axis of `shape` that they index.
-    picked_at: list[int] = []
-    given: list[tuple[Array, int]] = []
+    picked_at: list[int] = []  # Where in `shape` each integer or array stands.
+    given: list[tuple[Array, int]] = []  # The arrays before negative indices wrap.
     is_fancy = False
     for entry in spell_out(x, entries):
         axis = len(ranges)

@@ -84,10 +84,10 @@ def _window(x: BatchedMatrix, axis: int, taken: slice) -> Array:
     low, high = current_trace().ranges.bounds(value_of(start))
     if low < 0 or high > size - length:
         current_trace().prefer_known(value_of(start), "a slice may be cut short")
-    cut_short = (
-        (start < -size) | (start > size - length) | ((start < 0) & (start >= -length))
-    )
-    cut_short = cut_short | (stop - start != length)  # After an overflow.
+    overhangs = (start < -size) | (start > size - length)
+    stops_at_front = (start < 0) & (start >= -length)  # As ``x[-2:0]``, which is empty.
+    overflowed = stop - start != length
+    cut_short = overhangs | stops_at_front | overflowed
     problem = f"a slice of length {length} does not fit in axis {axis} with size {size}"
     fail_if(cut_short, IndexError, problem)
     rows = np.where(start < 0, start + size, start) + np.arange(0, length, step)

@@ -139,6 +139,8 @@ def _python_arithmetic(ufunc: np.ufunc, inputs: list[BatchedMatrix]) -> Any:
             for x in inputs
         ]
     trace = current_trace()
+    # Python raises where NumPy gives inf. That is checked only if the function catches
+    # it, or if the divisor is a number that an unrolled loop would have raised for.
     if ufunc in _DIVIDING and (
         trace.expects(ZeroDivisionError)
         or (ufunc is not np.power and _is_hidden(inputs[1]))
@@ -171,7 +173,8 @@ def _may_be_negative(exponent: Array) -> bool:
     if not _is_hidden(exponent):
         return bool((uniform_value(exponent) or 0) < 0)
     low, _ = current_trace().ranges.bounds(value_of(exponent))
-    return -(2**62) < low < 0 or bool(value_of(exponent).made_by("negative"))
+    has_known_bound = low > -(2**62)
+    return (has_known_bound and low < 0) or bool(value_of(exponent).made_by("negative"))
 
 
 def _guard_power(base: Array, exponent: Array, result: Array) -> None:

@@ -32,14 +32,14 @@ def _named(owner: Any, names: str) -> set[Function]:
     return {getattr(owner, name) for name in names.split()}
 
 
-# Where their result keeps the ragged axis, each of its rows needs only the same row.
+# Each row of their result needs only the same row of the arguments.
 _ELEMENTWISE = _named(np.ndarray, "astype") | _named(
     np,
     """where clip round around isclose nan_to_num real imag angle sinc isposinf isneginf
     astype full_like""",
 )
-# The same, and only their first argument is data.
-_REARRANGING = {np.dtype(code).type for code in "?bhilBHILfdFD"} | _named(
+# Likewise, and all their arguments but the first must be the same for every item.
+_REARRANGING = {np.dtype(code).type for code in "?bhilBHILefdFD"} | _named(
     np,
     """asarray asanyarray array copy zeros_like ones_like empty_like atleast_1d
     transpose matrix_transpose swapaxes moveaxis expand_dims stack hstack column_stack
@@ -107,33 +107,35 @@ def _reshape(x: Any, shape: Any) -> Any:
 
 
 def _index(function: Function, x: Any, key: Any, *value: Any) -> Any:
+    """``x[key]``, or ``x[key] = value`` if there is a value."""
     entries = key if isinstance(key, tuple) else (key,)
     used = [entry for entry in entries if entry is not None]
     if used and entries[0] is ... and len(used) == np.ndim(x) + 1:
         return _index(function, x, entries[1:], *value)  # It stands for no axes.
-    if isinstance(x, RaggedArray) and not x._axis and used:
-        first = used[0]
-        if value and isinstance(key, RaggedArray) and not _any_ragged(value):
-            if key.dtype == bool and not key._axis:
-                return by_row(function, x, key, *value)
-        elif not _any_ragged(entries):
-            if isinstance(first, slice):
-                keeps_rows = first.start is first.stop is first.step is None
-            else:
-                keeps_rows = first is ... and len(used) <= x.ndim
-            if keeps_rows:
-                return by_row(function, x, key, *value)
-            if isinstance(first, slice):
-                if value:
-                    refuse_ragged("writing to a slice")
-                at = next(i for i, entry in enumerate(entries) if entry is first)
-                rest = (*entries[:at], slice(None), *entries[at + 1 :])
-                part = sliced(x, first, "a slice of a ragged array")
-                _freeze(x, "a slice")
-                return by_row(function, part, rest)
-            if not value and _is_integer(entries[0]):
-                return _one_row(x, as_matrix(first), entries[1:])
-    refuse_ragged("this index")
+    if not isinstance(x, RaggedArray) or x._axis or not used:
+        refuse_ragged("this index")
+    if _any_ragged(entries):
+        is_mask = isinstance(key, RaggedArray) and key.dtype == bool and not key._axis
+        if not (is_mask and value) or _any_ragged(value):
+            refuse_ragged("this index")
+        return by_row(function, x, key, *value)  # As in ``x[x < 0] = 0``.
+
+    first = used[0]  # The entry for the ragged axis.
+    is_colon = (
+        isinstance(first, slice) and first.start is first.stop is first.step is None
+    )
+    if is_colon or (first is ... and len(used) <= x.ndim):
+        return by_row(function, x, key, *value)
+    if isinstance(first, slice):
+        if value:
+            refuse_ragged("writing to a slice")
+        part = sliced(x, first, "a slice of a ragged array")
+        _freeze(x, "a slice")
+        at = next(i for i, entry in enumerate(entries) if entry is first)
+        return by_row(function, part, (*entries[:at], slice(None), *entries[at + 1 :]))
+    if value or not _is_integer(entries[0]):
+        refuse_ragged("this index")
+    return _one_row(x, as_matrix(first), entries[1:])
 
 
 def _any_ragged(objects: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from batchify._ir import Value
+from batchify._ir import Value, is_half
 from batchify._tracing import (
     BatchedMatrix,
     Function,
@@ -36,7 +36,8 @@ _PROBED_LENGTHS = (2, 3)
 
 
 def by_row(function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    axis = _probe(function, args, kwargs)
+    """For a NumPy function of which each row of the result needs only the same row."""
+    axis = _ragged_axis_of_result(function, args, kwargs)
     if axis is None:
         refuse_ragged(f"this use of {name_of(function)}")
     if function not in (operator.getitem, operator.setitem):
@@ -46,20 +47,30 @@ def by_row(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 def elementwise_by_row(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """`by_row` for a function of ours that broadcasts all its arguments."""
-    axis = _probe(np.broadcast_arrays, (*args, *kwargs.values()), {})
+    axis = _ragged_axis_of_result(np.broadcast_arrays, (*args, *kwargs.values()), {})
     assert axis is not None
     return _on_rows(function, args, kwargs, axis)
 
 
 def product(function: Function, a: Any, b: Any) -> Any:
-    if (axis := _probe(function, (a, b), {})) is not None:
+    """``a @ b`` and its kin. Along the ragged axis, that is a sum over the rows."""
+    if (axis := _ragged_axis_of_result(function, (a, b), {})) is not None:
         return _on_rows(partial(call_numpy, function), (a, b), {}, axis)
-    terms = _on_rows(lambda a, b: call_numpy(function, a, b)[None], (a, b), {}, 0)
-    return np.sum(terms, axis=0).astype(terms.dtype)
+    operands: list[Any] = [as_matrix(a), as_matrix(b)]
+    dtype = function(*(np.ones(1, x.dtype) for x in operands)).dtype
+    if is_half(dtype):
+        operands = [x.astype(np.float32) for x in operands]
+    terms = _on_rows(lambda a, b: call_numpy(function, a, b)[None], operands, {}, 0)
+    return np.sum(terms, axis=0).astype(dtype)
 
 
-def _probe(function: Function, args: Any, kwargs: dict[str, Any]) -> int | None:
-    """Which axis of the result is ragged, if any. Refuses all other outcomes."""
+def _ragged_axis_of_result(
+    function: Function, args: Any, kwargs: dict[str, Any]
+) -> int | None:
+    """None if the result has the same shape for any length.
+
+    Any other outcome is refused, such as two ragged axes, or one of twice the length.
+    """
     shapes = []
     for length in _PROBED_LENGTHS:
 
@@ -76,10 +87,13 @@ def _probe(function: Function, args: Any, kwargs: dict[str, Any]) -> int | None:
             refuse_ragged(f"{name_of(function)} with these shapes")
         result = given[0] if result is None else result
         shapes.append(np.shape(result[0] if isinstance(result, tuple) else result))
-    pairs = {i: p for i, p in enumerate(zip(*shapes, strict=True)) if p[0] != p[1]}
-    if list(pairs.values()) not in ([], [_PROBED_LENGTHS]):
+    lengths = list(zip(*shapes, strict=True))
+    varying = [axis for axis, (short, long) in enumerate(lengths) if short != long]
+    if not varying:
+        return None
+    if len(varying) > 1 or lengths[varying[0]] != _PROBED_LENGTHS:
         refuse_ragged(f"this use of {name_of(function)}")
-    return next(iter(pairs), None)
+    return varying[0]
 
 
 def _on_rows(function: Function, args: Any, kwargs: dict[str, Any], axis: int) -> Any:
@@ -104,6 +118,7 @@ def _on_rows(function: Function, args: Any, kwargs: dict[str, Any], axis: int) -
 
 
 def _in_any_row(flag: Value, extent: Extent) -> Value:
-    if at_position(flag, extent.length) is flag:
+    is_same_for_all_rows = at_position(flag, extent.length) is flag
+    if is_same_for_all_rows:
         return flag
     return value_of(np.any(RaggedArray(wrap(flag)[None], extent)))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from batchify._ir import MAX_ROWS, ArrayType, Value
+from batchify._ir import MAX_ROWS, ArrayType, Value, arithmetic_dtype
 from batchify._ir.cuts import Cut
 from batchify._library.numpy.define import astype
 from batchify._library.numpy.ragged_rows import by_row
@@ -122,16 +122,16 @@ def accumulate(function: Function, a: Any, *args: Any, **kwargs: Any) -> Any:
         refuse_ragged(f"{name_of(function)} of several axes as one")
     if normalize_axis_index(axis or 0, a.ndim) != a._axis:
         return by_row(function, a, **options)
-    shape = a._row.shape[: a._axis] + a._row.shape[a._axis + 1 :]
+    shape, working = a._row_shape, arithmetic_dtype(dtype)
 
     def step(scope: Scope, at: Value) -> tuple[list[Value], list[Value]]:
-        before = wrap(scope.input(ArrayType(shape, dtype), batched=True))
-        row = astype(row_at(a, at), dtype)
+        before = wrap(scope.input(ArrayType(shape, working), batched=True))
+        row = astype(row_at(a, at), working)
         # An identity to start from would turn -0.0 into 0.0, and inf+0j into NaN.
         total = value_of(np.where(wrap(at) == 0, row, RUNNING[function](before, row)))
-        return [total], [total]
+        return [total], [value_of(astype(total, dtype))]
 
     loop = trace_rows(a._extent, step)
     assert loop is not None
-    _, (totals,) = loop.emit([value_of(np.zeros(shape, dtype))])
+    _, (totals,) = loop.emit([value_of(np.zeros(shape, working))])
     return by_row(np.moveaxis, totals, 0, a._axis) if a._axis else totals

@@ -158,7 +158,7 @@ def accumulate_with(ufunc: np.ufunc, a: Array, axis: int | None = None) -> Array
     if ufunc is np.add:
         rows = astype(rows, arithmetic_dtype(rows.dtype))
     if ufunc in _ASSOCIATIVE and len(rows) > _LONGEST_UNROLLED:
-        reach = 1
+        reach = 1  # Hillis and Steele's scan: each row holds the total of so many.
         while reach < len(rows):
             rows = np.concatenate([rows[:reach], ufunc(rows[:-reach], rows[reach:])])
             reach *= 2
@@ -293,12 +293,8 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> Any:
     flat, positions = a.flatten(), positions.ravel()
     keeps_dtype = all(np.can_cast(other.dtype, a.dtype) for other in others)
     is_long = not is_concrete(positions) and len(positions) > _LONGEST_UNROLLED
-    if (
-        is_long
-        and a.size <= _FEW_BINS
-        and ufunc in (np.add, np.multiply)
-        and keeps_dtype
-    ):
+    is_histogram = a.size <= _FEW_BINS and ufunc in (np.add, np.multiply)
+    if is_long and is_histogram and keeps_dtype:
         hits = positions[:, None] == np.arange(a.size)
         updates = np.broadcast_to(astype(others[0], a.dtype)[:, None], hits.shape)
         flat = ufunc(flat, reduce_with(ufunc, updates, 0, where=hits))

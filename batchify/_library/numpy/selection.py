@@ -184,7 +184,7 @@ def extreme(dtype: np.dtype[Any], largest: bool) -> Any:
     return largest if dtype.kind == "b" else np.inf if largest else -np.inf
 
 
-def _once(compute: Callable[[Value], Array]) -> Callable[[Value], Array]:
+def _hoisted(compute: Callable[[Value], Array]) -> Callable[[Value], Array]:
     """Work on a mask is done outside the loops that do not change the mask."""
 
     @wraps(compute)
@@ -198,12 +198,12 @@ def _once(compute: Callable[[Value], Array]) -> Callable[[Value], Array]:
     return hoisted
 
 
-@_once
+@_hoisted
 def _count(mask: Value) -> Array:
     return np.sum(wrap(mask))
 
 
-@_once
+@_hoisted
 def ranks(mask: Value) -> Array:
     """For each element of the whole, how many selected ones lie before it."""
     if _is_prefix(mask):
@@ -216,16 +216,17 @@ def numbers_under(mask: Mask, bound: int) -> Array:
     return wrap(np.arange(bound)) if mask is None else ranks(mask)
 
 
-@_once
+@_hoisted
 def positions(mask: Value) -> Array:
     """``np.flatnonzero(mask)``, followed by other valid positions."""
     bound, numbers = mask.size, np.arange(mask.size)
     if _is_prefix(mask):
         return numbers
-    if bound <= _LONGEST_COMPARED:
+    if bound <= _LONGEST_COMPARED:  # Before the k-th lie those with a count up to k.
         passed = np.cumsum(wrap(mask))[:-1, None] <= numbers
         return np.sum(passed, axis=0)
-    places = value_of(np.where(wrap(mask), ranks(mask), bound))  # One is spare.
+    # Each selected position is written at its rank, and all others into a spare place.
+    places = value_of(np.where(wrap(mask), ranks(mask), bound))
     table = np.zeros(bound + 1, INT64)
     return wrap(data.update(table, numbers, [places], (PathStep("gather"),)))[:bound]
 
@@ -236,6 +237,7 @@ def prefix(count: Any, bound: int) -> Value:
 
 
 def _is_prefix(mask: Value) -> bool:
+    """Whether `prefix` made it."""
     node = mask.made_by("less")
     numbers = node and node.inputs[0].made_by("constant")
     limit = node and node.inputs[1].made_by("broadcast")
@@ -250,7 +252,11 @@ def take_along(whole: Array, axis: int, indices: Any) -> Array:
 
 
 def may_vary(count: Any, what: str = "an array") -> bool:
-    """Whether to mask by `count`, and not to unroll the loop that would tell it."""
+    """Whether a length of `count` may become a mask.
+
+    Not if it is traced only because a loop was rolled, as in ``x[:k]`` for the counter
+    `k`, and unrolling the loop is still an option.
+    """
     trace, value = current_trace(), value_of(count)
     trace.prefer_known(value, f"the length of {what} differs from step to step")
     return not trace.hides(value)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from batchify._ir import number_kind
+from batchify._ir import float_info, number_kind
 from batchify._library.derivatives import differentiate_as, may_vary
 from batchify._library.numpy.define import (
     Array,
@@ -53,7 +53,9 @@ def gradient(
     f: Array, varargs: Any = (), axis: Axes = None, edge_order: int = 1
 ) -> Any:
     axes = range(f.ndim) if axis is None else np.atleast_1d(axis).tolist()
-    spacings = list(varargs or [as_array(1.0)]) * (len(axes) if len(varargs) < 2 else 1)
+    spacings = list(varargs) or [as_array(1.0)]
+    if len(spacings) == 1:
+        spacings *= len(axes)
     slopes = [
         from_front(_slope(to_front(f, axis), spacing, edge_order), axis)
         for axis, spacing in zip(axes, spacings, strict=True)
@@ -147,7 +149,8 @@ def interp(
 @defines(np.convolve, operands="a v")
 def convolve(result: Array, a: Array, v: Array, mode: str = "full") -> Array:
     short, long = sorted((np.atleast_1d(a), np.atleast_1d(v)), key=len)
-    # Laid out again in rows one shorter, each row of products moves one to the right.
+    # Row k of the products must move k places to the right before the columns are
+    # summed. Padded with zeros and read as rows that are one shorter, they all do.
     products = np.pad(short[:, None] * long, ((0, 0), (0, len(short))))
     width = len(long) + len(short) - 1
     full = products.ravel()[: -len(short)].reshape(-1, width).sum(0, a.dtype)
@@ -187,7 +190,7 @@ def polyfit(x: Any, y: Any, deg: int, *, w: Any = None) -> Array:
     weights = 1 if w is None else as_array(w)
     columns = (np.vander(x, operator.index(deg) + 1).T * weights).T
     scale = np.sqrt((columns * columns).sum(0))
-    cutoff = len(x) * np.finfo(x.dtype).eps
+    cutoff = len(x) * float(float_info(x.dtype).eps)
     return (np.linalg.lstsq(columns / scale, (y.T * weights).T, cutoff)[0].T / scale).T
 
 
@@ -246,15 +249,16 @@ def _transform(
         )
     if n is not None:  # What is cut off may be NaN, so it must not meet a zero.
         rows = rows[: n // 2 + 1 if name == "irfft" else n]
-    real, basis = getattr(np.fft, name), np.eye(len(rows))
-    parts = [(rows.real, basis), (rows.imag, 1j * basis)][: 1 + (a.dtype.kind == "c")]
-    terms = (
-        np.tensordot(
-            astype(real(unit, n, 0, norm), result.dtype), astype(part, result.dtype), 1
-        )
-        for part, unit in parts
-    )
-    return from_front(sum(terms, start=np.zeros((), result.dtype)), axis)
+
+    def transformed(part: Array, unit: complex) -> Array:
+        matrix = getattr(np.fft, name)(unit * np.eye(len(rows)), n, 0, norm)
+        return np.tensordot(astype(matrix, result.dtype), astype(part, result.dtype), 1)
+
+    # The parts are taken apart, since irfft is linear only over the real numbers.
+    total = transformed(rows.real, 1)
+    if a.dtype.kind == "c":
+        total = total + transformed(rows.imag, 1j)
+    return from_front(total, axis)
 
 
 for _name in ("fft", "ifft", "rfft", "irfft"):

@@ -39,10 +39,12 @@ def _first_difference(pairs: list[Any]) -> Array:
 
 
 def _network(length: int) -> Iterator[NDArray[np.intp]]:
-    """For each round of Batcher's merge exchange, whom each position is paired with."""
+    """For each round of a sorting network, whom each position is compared with.
+
+    It is Batcher's merge exchange, with the letters of Knuth's Algorithm 5.2.2M.
+    """
     positions = np.arange(length)
-    top = 1 << max(length - 1, 1).bit_length() - 1
-    p = top
+    p = top = 1 << (max(length - 1, 1).bit_length() - 1)
     while p:
         q, r, distance = top, 0, p
         while distance:
@@ -128,7 +130,7 @@ def searchsorted(a: Array, v: Array, side: str = "left", sorter: Array = None) -
 
     if len(a) <= _LONGEST_LINEAR_SEARCH:
         return goes_after(reshaped(a, a.shape + (1,) * v.ndim)).sum(0)
-    found = np.zeros(v.shape, np.int64)
+    found = np.zeros(v.shape, np.int64)  # A bisection, which sets one bit in each step.
     for bit in reversed(range(len(a).bit_length())):
         trial = found + (1 << bit)
         element = np.take(a, trial - 1, mode="clip")

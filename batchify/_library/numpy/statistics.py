@@ -128,6 +128,7 @@ def cov(
 ) -> Array:
     parts = [np.atleast_2d(x) for x in (m, y) if x is not None]
     if not rowvar:
+        # Versions of NumPy differ on whether they transpose a single row.
         if np.size(result) > 1 or y is not None or m.shape[0] > 1:
             parts[0] = parts[0].T if m.ndim > 1 else parts[0]
         parts[1:] = [x.T if len(x) > 1 else x for x in parts[1:]]
@@ -144,9 +145,11 @@ def cov(
     total = weights.sum()
     if fweights is not None or aweights is not None:
         fail_if(total == 0, ZeroDivisionError, _NO_WEIGHT)
-    spent = ddof if aweights is None else ddof * (weights * aweights).sum() / total
+    lost_freedom = (
+        ddof if aweights is None else ddof * (weights * aweights).sum() / total
+    )
     rows = rows - (rows * weights).sum(1, keepdims=True) / total
-    return rows @ (rows * weights).T.conj() / np.maximum(total - spent, 0)
+    return rows @ (rows * weights).T.conj() / np.maximum(total - lost_freedom, 0)
 
 
 @defines(np.corrcoef, operands="x y")
@@ -188,7 +191,7 @@ def _median(skip_nan: bool, a: Array, axis: Axes = None) -> Array:
 
 def _quantile(
     skip_nan: bool,
-    whole: int,
+    largest_q: int,
     result: Array,
     a: Array,
     q: Array,
@@ -196,16 +199,16 @@ def _quantile(
     method: str = "linear",
 ) -> Array:
     """Methods: all but inverted_cdf, averaged_inverted_cdf and closest_observation."""
-    name = "Quantiles" if whole == 1 else "Percentiles"
+    name = "Quantiles" if largest_q == 1 else "Percentiles"
     fail_if(
-        ~((q >= 0) & (q <= whole)),
+        ~((q >= 0) & (q <= largest_q)),
         ValueError,
-        f"{name} must be in the range [0, {whole}]",
+        f"{name} must be in the range [0, {largest_q}]",
     )
     rows, count = _sorted_rows(
         astype(a, np.result_type(a, result.dtype)), axis, skip_nan
     )
-    q = reshaped(astype(q, float), q.shape + (1,) * (rows.ndim - 1)) / whole
+    q = reshaped(astype(q, float), q.shape + (1,) * (rows.ndim - 1)) / largest_q
     position = (count - 1) * q
     if method in _ROUNDINGS:
         return _pick(rows, _ROUNDINGS[method](position))
@@ -238,9 +241,9 @@ for _prefix in ("", "nan"):
     defines(getattr(np, f"{_prefix}median"), operands="a", ignore="overwrite_input")(
         partial(_median, bool(_prefix))
     )
-    for _name, _whole in (("quantile", 1), ("percentile", 100)):
+    for _name, _largest_q in (("quantile", 1), ("percentile", 100)):
         defines(getattr(np, _prefix + _name), arrays="a q", ignore="overwrite_input")(
-            partial(_quantile, bool(_prefix), _whole)
+            partial(_quantile, bool(_prefix), _largest_q)
         )
 
 

@@ -74,7 +74,7 @@ np.float64(sum(z[m]) + sum(v * v for v in z[m])), any(z[m] > 0), all(v > 0 for v
 np.union1d(I[m], I[n]), np.intersect1d(I[m], I[n]), np.setdiff1d(np.arange(len(x)), I), np.tri(m.sum(), 2)
 R = S[m][:, m]; R[np.diag_indices_from(R)] += 1; R[np.diag_indices(len(R))], R[np.triu_indices(len(R), 1)], R[np.tril_indices(len(R))]
 np.broadcast_to(X[0], Z[m].shape), np.broadcast_to(z[m], (2, m.sum())), np.tile(z[m], (2, 2)), Z[m][None].squeeze(0)
-np.roll(z[m], k), np.roll(Z[m], 2, 0), np.unwrap(3 * z[m]), np.select([z[m] > 0, y[m] > 0], [z[m], 1.0])
+np.roll(z[m], k), np.roll(Z[m], 2, 0), np.unwrap(3 * z[m]), np.select([z[m] > 0, y[m] > 0], [z[m], 1.0]), np.select([z[m] > 0, y[m] > 0], [z[m].astype(np.float32), 1.0])
 np.array_equal(z[m], x[n]), np.array_equal(Z[m], X[m]), np.take_along_axis(Z[m], Z[m].argmax(1)[:, None], 1)
 *np.linalg.qr(Z[m]), *np.linalg.qr(Z[m], "complete"), np.linalg.qr(Z[m], "r")
 u, s, v = np.linalg.svd(Z[m], False); abs(u), s, abs(v), u * s @ v
