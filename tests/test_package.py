@@ -57,6 +57,7 @@ def test_importing_loads_nothing_heavy(run_python):
     loaded = run_python("-c", "import batchify, sys; print(*sys.modules)").split()
     assert "numpy" in loaded
     assert not {"llvmlite", "scipy", "cupy", "dask", "tqdm", "torch"} & set(loaded)
+    assert not {"pandas", "xarray", "numpy.random"} & set(loaded)
 
 
 def _public(obj):

@@ -1,41 +1,35 @@
-"""Compares a sample of a batch with the plain loop."""
+"""`f.check`: runs a sample of a batch both ways, with its targets and its reduction."""
 
 import contextlib
 import copy
 import math
-import warnings
 from collections.abc import Callable
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from batchify._api.differences import Audit, auditing
+from batchify._api.comparison import (
+    Terms,
+    difference,
+    is_close,
+    run_plainly,
+    without_halves,
+)
 from batchify._data import Batched, assemble
 from batchify._devices import CPU, adopt, fresh_copy, move
 from batchify._errors import TraceError
-from batchify._ir import (
-    FLOAT32,
-    Precision,
-    float_info,
-    is_half,
-    number_kind,
-    with_precision,
-)
+from batchify._ir import FLOAT32, float_info, is_half, number_kind
 from batchify._runtime.arguments import Args, Kwargs
 from batchify._runtime.call import Call
 from batchify._runtime.failures import BatchError
 from batchify._runtime.overlap import region_of
 from batchify._runtime.program import Program, batches_of, map_batches
 from batchify._runtime.running import broadcast_leaves, run
-from batchify._structs import StructureError, TreeDef, flatten, join_path
+from batchify._structs import TreeDef, flatten, join_path
 
 SAMPLE_SIZE = 32
 
-_NUDGES = 8  # Runs of the loop on inputs changed by rounding, to see what that does.
-_NUDGE_ULPS = 4
-_SAFETY = 100
-_SAFETY_FOR_HALVES = 2  # A hundred roundings of bfloat16 would hide any fault.
 _CANCELLATION = (
     "\n(The loop ran in float64. Where large terms cancel, float32 may be too little.)"
 )
@@ -43,19 +37,6 @@ _FREE_SIGNS = (
     "\n(The signs of eigenvectors and singular vectors are free: return something "
     "that is unique.)"
 )
-
-
-class _Terms(NamedTuple):
-    """How an item is compared.
-
-    Attributes:
-        least_eps: Inputs are nudged as if none were more precise than this.
-        hint: Ends the message about a difference in value.
-    """
-
-    precision: Precision
-    least_eps: float
-    hint: str
 
 
 def check(
@@ -81,13 +62,11 @@ def check(
         leaves = _check_targets(f, program, sample, leaves, tree)
     hint = _FREE_SIGNS if _has_free_signs(program) else ""
     hint += _CANCELLATION if program.options.precision is FLOAT32 else ""
-    terms = _Terms(program.options.precision, _coarsest_eps(program), hint)
-    for row, index in enumerate(
-        zip(*(axis.tolist() for axis in position), strict=True)
-    ):
+    terms = Terms(program.options.precision, _coarsest_eps(program), hint)
+    for row, index in enumerate(map(tuple, np.transpose(position).tolist())):
         item = _item(leaves, sample, row)
         got = map_batches(itemgetter(row), result)
-        problem = _difference(f, tree.unflatten(item), got, bool(ok[row]), rng, terms)
+        problem = difference(f, tree.unflatten(item), got, bool(ok[row]), rng, terms)
         if problem:
             raise AssertionError(
                 f"{program.name} differs from the plain loop on item "
@@ -109,14 +88,14 @@ def _check_targets(
     def private(leaf: Any) -> Any:
         array = None if isinstance(leaf, Batched) else adopt(leaf, "an argument")
         for i, original in originals.items():
-            if array is not None and region_of(array)[:-1] == region_of(original)[:-1]:
+            if array is not None and region_of(array).is_same_view(region_of(original)):
                 return copies[i]
         return leaf
 
     leaves = list(map(private, leaves))
     sizes = {i: np.abs(x) for i, x in copies.items()}  # The largest that each has been.
     for row in range(sample.shape[0]):
-        _loop(f, tree.unflatten(_item(leaves, sample, row)))
+        run_plainly(f, tree.unflatten(_item(leaves, sample, row)))
         sizes = {i: np.fmax(sizes[i], np.abs(x)) for i, x in copies.items()}
     batched = _with_copied_targets(program, sample)
     with contextlib.suppress(BatchError):
@@ -125,7 +104,7 @@ def _check_targets(
         got = move(batched.shared[i], CPU)
         inexact = number_kind(got.dtype) in "fc"
         nudged = [expected + float_info(got.dtype).eps * sizes[i]] if inexact else []
-        if not _close(got, expected, nudged):
+        if not is_close(got, expected, nudged):
             raise AssertionError(
                 f"{program.name} differs from the plain loop in what {sample.shape[0]} "
                 f"items add into {program.shared_inputs[i].name}: that is\n{got}\nbut "
@@ -176,7 +155,7 @@ def _check_reduction(
     if not ok.any():
         return
     leaves = (leaf for batch in batches_of(result) for leaf in batch._leaves)
-    stacks = [_without_halves(move(leaf, CPU)[ok]) for leaf in leaves]
+    stacks = [without_halves(move(leaf, CPU)[ok]) for leaf in leaves]
     totals, _ = flatten(_run_sample(program, sample)[0], plain_objects=True)
     name = str(program.options.reduce)
     reduce = _log_sum_exp if name == "logsumexp" else getattr(np, name)
@@ -190,7 +169,7 @@ def _check_reduction(
                 float_info(got.dtype).eps if number_kind(got.dtype) in "fc" else 0
             )
             nudged = expected + rounding * reduce(abs(stack), axis=0)
-        if not _close(got, expected, [nudged] if rounding else []):
+        if not is_close(got, expected, [nudged] if rounding else []):
             raise AssertionError(
                 f"{program.name} differs from the plain loop in the {name} "
                 f"of {len(stack)} items: {join_path('result', path)} is\n{got}\nbut "
@@ -236,126 +215,3 @@ def _run_sample(program: Program, sample: Call) -> tuple[Any, Any]:
 def _on_host(leaf: Any) -> Any:
     array = adopt(leaf, "an argument")
     return leaf if array is None else move(array, CPU)
-
-
-def _loop(f: Callable[..., Any], arguments: Any) -> tuple[Any, Exception | None]:
-    args, kwargs = arguments
-    try:
-        # NumPy still warns, since the function may turn its warnings into errors.
-        with (
-            np.errstate(all="warn", under="ignore"),
-            warnings.catch_warnings(action="ignore"),
-        ):
-            return f(*args, **kwargs), None
-    except Exception as error:
-        return None, error
-
-
-def _difference(
-    f: Callable[..., Any],
-    arguments: Any,
-    got: Any,
-    ok: bool,
-    rng: np.random.Generator,
-    terms: _Terms,
-) -> str | None:
-    """What differs. Values may, if rounding the inputs changes the loop's as much."""
-    if terms.precision is not None:
-        arguments = _widened(arguments, np.dtype(np.float64))
-    with auditing(audit := Audit()):
-        expected, error = _loop(f, arguments)
-    if audit.problems:
-        return audit.problems[0]
-    if error is not None:
-        return f"it gave a result, but the loop raises {error!r}." if ok else None
-    if not ok:
-        return "it failed, but the loop returns a result."
-    if _compare(got, expected, [], terms) is None:
-        return None
-    nudged = [_loop(f, _nudge(arguments, rng, terms.least_eps)) for _ in range(_NUDGES)]
-    # NumPy rounds some sums of halves after each term, and is then the less exact.
-    nudged.append(_loop(f, _widened(arguments, FLOAT32)))
-    return _compare(got, expected, [value for value, e in nudged if e is None], terms)
-
-
-def _widened(arguments: Any, precision: np.dtype[Any]) -> Any:
-    """With no array or NumPy scalar of less than that precision."""
-
-    def widened(leaf: Any) -> Any:
-        if not isinstance(leaf, np.ndarray | np.generic):
-            return leaf
-        wanted = with_precision(leaf.dtype, precision)
-        return leaf.astype(wanted) if wanted.itemsize > leaf.dtype.itemsize else leaf
-
-    leaves, tree = flatten(arguments)
-    return tree.unflatten(map(widened, leaves))
-
-
-def _nudge(arguments: Any, rng: np.random.Generator, least_eps: float) -> Any:
-    def nudged(leaf: Any) -> Any:
-        if not isinstance(leaf, float | complex | np.generic | np.ndarray):
-            return leaf
-        array = np.asarray(leaf)
-        if number_kind(array.dtype) not in "fc":
-            return leaf
-        noise = rng.uniform(-_NUDGE_ULPS, _NUDGE_ULPS, array.shape)
-        eps = max(float(float_info(array.dtype).eps), least_eps)
-        moved = np.array(array * (1 + noise * eps), array.dtype)
-        return moved if isinstance(leaf, np.ndarray) else type(leaf)(moved[()])
-
-    leaves, tree = flatten(arguments)
-    return tree.unflatten(map(nudged, leaves))
-
-
-def _compare(
-    got: Any, expected: Any, neighbours: list[Any], terms: _Terms
-) -> str | None:
-    ours, tree = flatten(got, plain_objects=True)
-    theirs, other = flatten(expected, plain_objects=True)
-    try:
-        order = tree.match(other)
-    except StructureError as error:
-        place = join_path("result", error.path)
-        return f"{place} is {error.expected}, but the loop gives {error.found}."
-    flat = (flatten(value, plain_objects=True) for value in neighbours)
-    nearby = [leaves for leaves, structure in flat if structure == other]
-    for path, leaf, twin in zip(tree.paths, ours, order, strict=True):
-        place, a, b = (
-            join_path("result", path),
-            np.asarray(leaf),
-            np.asarray(theirs[twin]),
-        )
-        # Where the paths of a branch differ in dtype, every item gets the promoted one.
-        is_weak = type(theirs[twin]) in (bool, int, float, complex)
-        fits = is_weak or np.can_cast(with_precision(b.dtype, terms.precision), a.dtype)
-        if a.shape != b.shape or not fits:
-            return (
-                f"{place} is {a.dtype} of shape {a.shape}, but the loop gives "
-                f"{b.dtype} of shape {b.shape}."
-            )
-        if not _close(a, b, [np.asarray(leaves[twin]) for leaves in nearby]):
-            return f"{place} is\n{a}\nbut the loop gives\n{b}{terms.hint}"
-    return None
-
-
-def _close(got: Any, expected: Any, neighbours: list[Any]) -> bool:
-    if number_kind(got.dtype) not in "fc":
-        return any(np.array_equal(got, value) for value in (expected, *neighbours))
-
-    def largest(values: Any) -> float:
-        values = _without_halves(values)
-        return float(np.abs(values).max(initial=0, where=np.isfinite(values)))
-
-    with np.errstate(all="ignore"):
-        spread = max((largest(value - expected) for value in neighbours), default=0)
-        inexact = [x.dtype for x in (got, expected) if number_kind(x.dtype) in "fc"]
-        eps = max(float(float_info(dtype).eps) for dtype in inexact)
-        safety = _SAFETY_FOR_HALVES if any(map(is_half, inexact)) else _SAFETY
-        tolerance = safety * (eps * largest(expected) + spread)
-        got, expected = map(_without_halves, (got, expected))
-        return bool(np.allclose(got, expected, 0, tolerance, equal_nan=True))
-
-
-def _without_halves(leaf: Any) -> Any:
-    is_numpy = isinstance(leaf, np.ndarray | np.generic)
-    return leaf.astype(np.float32) if is_numpy and is_half(leaf.dtype) else leaf

@@ -292,10 +292,8 @@ def importable_name(wrapper: Any) -> str | None:
     by_value = pickler and "cloudpickle" in pickler.f_globals.get("__name__", "")
     if by_value and wrapper.__module__ == "__main__":
         return None
-    name, found = (
-        getattr(wrapper, "__qualname__", ""),
-        sys.modules.get(wrapper.__module__),
-    )
+    name = getattr(wrapper, "__qualname__", "")
+    found = sys.modules.get(wrapper.__module__)
     for step in name.split("."):
         found = getattr(found, step, None)
     return name if found is wrapper else None
@@ -444,9 +442,8 @@ def batched(
             "@classmethod or @property above @batched."
         )
     if isinstance(f, BatchedFunction):
-        if (
-            precision is None
-        ):  # Unlike the other options, it is part of what f computes.
+        # Unlike the other options, the precision is part of what f computes.
+        if precision is None:
             options = options._replace(precision=f._cache.options.precision)
         f = f.__wrapped__
     return BatchedFunction(f, options)

@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from batchify._api.cache import ProgramCache
+from batchify._api.rerun import Rerun
 from batchify._data import Batched
 from batchify._devices import adopt, on_device
 from batchify._ir import Graph, Precision, number_kind
@@ -29,18 +30,24 @@ _SECONDS_TO_REPLAY_AN_OPERATION = 3e-6
 
 
 class OnOneItem:
-    """Keeps the traces of a function that only works inside a trace."""
+    """Keeps the traces of a function that only works inside a trace.
+
+    Args:
+        plain: The user's own code, with the same parameters. It lends its names to
+            messages, and `BatchError.rerun` calls it.
+    """
 
     def __init__(
-        self, traced: Function, like: Function, precision: Precision = None
+        self, traced: Function, plain: Function, precision: Precision = None
     ) -> None:
-        @functools.wraps(like, updated=())
+        @functools.wraps(plain, updated=())
         def call(*args: Any, _batch: Any, **kwargs: Any) -> Any:
             return traced(*args, **kwargs)
 
         # A loop over series of many lengths traces each, and deserves no warning.
         options = Options("replay", "raise", precision=precision)
         self._cache = ProgramCache(call, options, warns=False)
+        self._plain = plain
         self._seconds: WeakKeyDictionary[Program, float] = WeakKeyDictionary()
         self._compiled: WeakKeyDictionary[Program, Program] = WeakKeyDictionary()
 
@@ -50,11 +57,10 @@ class OnOneItem:
         for position in varying:
             leaves, tree = flatten(args[position])
             given[position] = tree.unflatten(map(_as_batch, leaves))
-        args, cache = tuple(given), self._cache
-        kwargs = {**kwargs, "_batch": _any_batch(args)}
-        call = gather(cache.f, args, kwargs)
+        batch = tuple(given), {**kwargs, "_batch": _any_batch(tuple(given))}
+        call = gather(self._cache.f, *batch)
         assert call is not None
-        traced = cache.program(call, args, kwargs)
+        traced = self._cache.program(call, *batch)
         program, started = self._faster(traced, call), time.perf_counter()
         try:
             with on_device(call.device):
@@ -62,7 +68,11 @@ class OnOneItem:
         except BatchError as error:
             # There are no other items to speak of.
             cause = str(error).removeprefix("item 0 failed with ").rpartition("\n")[0]
-            error.args = (cause,)
+            advice = (
+                "\nThis error's .rerun() shows the values." if "<?>" in cause else ""
+            )
+            error.args = (cause + advice,)
+            error._rerun = Rerun(self._plain, program, args, kwargs)
             raise
         self._seconds[traced] += time.perf_counter() - started
         return map_batches(itemgetter(0), result)

@@ -34,7 +34,8 @@ class TorchFunction:
         functools.update_wrapper(self, f, updated=())
         self._axes = tuple(in_axes) if type(in_axes) is list else in_axes, out_axes
         self._kernel = _Kernel(f if isinstance(f, BatchedFunction) else batched(f))
-        if self._kernel.options[1:3] not in (("raise", None), ("raise", "sum")):
+        options = self._kernel.options
+        if options.on_error != "raise" or options.reduce not in (None, "sum"):
             raise ValueError(
                 'batchify.torch.vmap takes no on_error="mask", and no reduce= but '
                 '"sum". Leave the option out, and reduce the result in PyTorch.'
@@ -105,6 +106,7 @@ class _Call:
         return self.result_tree.unflatten(outputs)
 
     def _with(self, tensors: Sequence[Any]) -> list[Any]:
+        """The leaves of the arguments, with these in the places of the tensors."""
         replaced = dict(zip(self._tensors, tensors, strict=True))
         return [replaced.get(i, leaf) for i, leaf in enumerate(self._leaves)]
 

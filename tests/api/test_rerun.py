@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from batchify import Batched, BatchError, batched, config, vmap
+from batchify import Batched, BatchError, batched, config, grad, hessian, jvp, vmap
 
 VALUES = np.array([1.0, -2.5, 3.0, -4.0])
 
@@ -108,6 +108,22 @@ def test_methods_ragged_items_and_reduce():
     model = Filter(np.array([0.5]))
     assert message_of(failure_of(model.total, series)) == "-1.5 is negative"
     assert message_of(failure_of(model.each, VALUES)) == "-2.0 is negative"
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        grad(root),
+        hessian(root),
+        lambda x: 1 + jvp(root, (x,), (1.0,))[1],
+        lambda x: vmap(replayed(root))(np.array([1.0, x])),
+        replayed(root, precision=np.float32),
+    ],
+)
+def test_through_what_would_be_traced_again(f):
+    error = failure_of(replayed(lambda x: f(x)), Batched.from_arrays(VALUES))
+    assert message_of(error) == "-2.5 is negative"
+    assert ".rerun()" in str(failure_of(f, -2.5))
 
 
 def test_a_target_is_not_added_into_again():

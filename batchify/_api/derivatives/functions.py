@@ -46,7 +46,7 @@ class Derivative:
         positions = self._positions(len(args))
         if not active_trace():
             return self._call_plain(args, kwargs, positions)
-        call = traced.Call(f, args, kwargs, positions, options.has_aux)
+        call = traced.RecordedCall(f, args, kwargs, positions, options.has_aux)
         single = isinstance(options.argnums, int)
         if options.maker is jacobian:
             found, aux = traced.jacobians(call, options.mode, single=single)
@@ -72,9 +72,7 @@ class Derivative:
 
     def _call_plain(self, args: Args, kwargs: Kwargs, positions: list[int]) -> Any:
         if self._on_one_item is None:
-            self._on_one_item = kept_for(
-                self, None, lambda: PlainDerivative(self, self)
-            )
+            self._on_one_item = kept_for(self, "itself", self, self.__wrapped__)
         result = self._on_one_item(args, kwargs, positions)
         if differences.is_audited():
             self._compare(args, kwargs, positions, result)
@@ -83,6 +81,7 @@ class Derivative:
     def _compare(
         self, args: Args, kwargs: Kwargs, positions: list[int], result: Any
     ) -> None:
+        """For `check`: the derivative along one direction, against differences."""
         options, f = self._derivative_options, self.__wrapped__
         if options.maker is value_and_grad:
             result = result[1]
@@ -90,17 +89,15 @@ class Derivative:
             result = result[0]
 
         def plain(structs: Sequence[Any]) -> Any:
-            given = dict(zip(positions, structs, strict=True))
-            returned = f(*map(given.get, range(len(args)), args), **kwargs)
+            returned = f(*traced.replaced(args, positions, structs), **kwargs)
             return returned[0] if options.has_aux else returned
 
         point = [args[position] for position in positions]
-        moves, blocks = (
-            differences.random_direction(point),
-            differences.leaves_of(result),
-        )
+        moves = differences.random_direction(point)
+        blocks = differences.leaves_of(result)
         slopes = []
-        for start in range(0, len(blocks), len(moves)):  # For each leaf of the result.
+        # Each leaf of the function's result has a block for each leaf of the point.
+        for start in range(0, len(blocks), len(moves)):
             row = zip(blocks[start:], moves, strict=False)
             slope = sum(np.tensordot(block, np.conj(v), np.ndim(v)) for block, v in row)
             slopes.append(

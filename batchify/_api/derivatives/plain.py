@@ -2,7 +2,7 @@
 
 import functools
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from batchify._api.function import BatchedFunction
@@ -10,8 +10,10 @@ from batchify._api.one_item import OnOneItem
 from batchify._errors import TraceError
 from batchify._runtime.arguments import Args, Kwargs
 from batchify._runtime.call import holds_batch
+from batchify._tracing import Function
 
-_NO_BATCH = "a derivative is a function of one item, and cannot {}.\n" + (
+_NO_BATCH = (
+    "a derivative is a function of one item, and cannot {}.\n"
     "Batch the derivative instead. For a parameter that the items share, "
     'batched(grad(f), reduce="sum")(theta, batch) is the gradient of the total.'
 )
@@ -38,26 +40,30 @@ def _came_from_a_batched_call(error: TraceError) -> bool:
     return BatchedFunction._call_on_one_item.__code__ in codes[-2:]
 
 
-def kept_for(f: Any, key: Any, make: Callable[[], PlainDerivative]) -> PlainDerivative:
-    """For ``grad(f)(x)`` in a loop. A closure is never kept: it may be large."""
-    identity = lasting_identity(f)
-    if identity is None:
-        return make()
-    slot = _slot(identity, key)
-    if not slot:
-        slot.append(make())
-    return slot[0]
+def kept_for(f: Any, role: str, traced: Function, plain: Function) -> PlainDerivative:
+    """``PlainDerivative(traced, plain)``, or the one that `f` already has in that role.
+
+    So ``grad(f)(x)`` in a loop traces once, though each step makes a new ``grad(f)``.
+    """
+    identity = _lasting_identity(f)
+    kept = [] if identity is None else _place_to_keep(identity, role)
+    if not kept:
+        kept.append(PlainDerivative(traced, plain))
+    return kept[0]
 
 
 @functools.lru_cache(maxsize=64)
-def _slot(identity: Any, key: Any) -> list[PlainDerivative]:
+def _place_to_keep(identity: Any, role: str) -> list[PlainDerivative]:
     return []
 
 
-def lasting_identity(f: Any) -> Any:
-    """A key for a function that lives as long as its module, or None."""
+def _lasting_identity(f: Any) -> Any:
+    """A key for a function that lives as long as its module, or None.
+
+    To keep a closure or a bound method would keep all that it refers to.
+    """
     if options := getattr(f, "_derivative_options", None):
-        inner = lasting_identity(f.__wrapped__)
+        inner = _lasting_identity(f.__wrapped__)
         return inner and (inner, options)
-    name = getattr(f, "__qualname__", "<")
-    return f if "<" not in name and not hasattr(f, "__self__") else None
+    is_local = "<" in getattr(f, "__qualname__", "<")  # As in <lambda> and <locals>.
+    return None if is_local or hasattr(f, "__self__") else f

@@ -8,7 +8,7 @@ import numpy as np
 
 from batchify._api import differences
 from batchify._api.derivatives import traced
-from batchify._api.derivatives.plain import PlainDerivative, kept_for
+from batchify._api.derivatives.plain import kept_for
 from batchify._api.differences import joined, leaves_of
 from batchify._tracing import Function, active_trace
 
@@ -45,7 +45,7 @@ def jvp(
     def product(primals: Any, tangents: Any) -> Any:
         return traced.jvp(f, primals, tangents)
 
-    run = kept_for(f, jvp, lambda: PlainDerivative(product, product))
+    run = kept_for(f, "jvp", product, lambda primals, tangents: f(*primals))
     result, pushed = run((primals, tangents), {}, (0, 1))
     if differences.is_audited():
         slopes = joined(leaves_of(pushed))
@@ -78,13 +78,12 @@ def vjp(f: Function, *primals: Any) -> tuple[Any, Callable[[Any], tuple[Any, ...
         return traced.vjp(f, primals)[1](cotangent)
 
     point = copy.deepcopy(primals)  # The caller may change them before pulling back.
-    (result,) = kept_for(f, "value", lambda: PlainDerivative(value, value))(
-        (point,), {}, [0]
-    )
-    run = kept_for(f, vjp, lambda: PlainDerivative(product, product))
+    run_forward = kept_for(f, "value", value, lambda primals: f(*primals))
+    run_backward = kept_for(f, "vjp", product, lambda primals, cotangent: f(*primals))
+    (result,) = run_forward((point,), {}, [0])
 
     def pull_back(cotangent: Any) -> tuple[Any, ...]:
-        gradients: tuple[Any, ...] = run((point, cotangent), {}, (0, 1))
+        gradients: tuple[Any, ...] = run_backward((point, cotangent), {}, (0, 1))
         if differences.is_audited():
             moves = differences.random_direction(point)
             differences.compare(

@@ -24,7 +24,7 @@ from batchify._tracing.ragged import RaggedArray, common_extent
 from batchify._transforms.derivatives import Differentiable, Mode
 
 
-class Call:
+class RecordedCall:
     """A call of `f`, recorded for derivatives by the arguments at `positions`."""
 
     def __init__(
@@ -42,10 +42,7 @@ class Call:
             argument.require_numbers()
 
         def run(*structs: Any) -> tuple[Any, Any]:
-            given = dict(zip(positions, structs, strict=True))
-            returned = trace_inline(
-                f, *map(given.get, range(len(args)), args), **kwargs
-            )
+            returned = trace_inline(f, *replaced(args, positions, structs), **kwargs)
             if not has_aux:
                 return returned, None
             if not isinstance(returned, tuple | list) or len(returned) != 2:
@@ -75,11 +72,17 @@ class Call:
         )
 
 
+def replaced(args: Args, positions: Sequence[int], values: Sequence[Any]) -> list[Any]:
+    """`args` with other values at those positions."""
+    given = dict(zip(positions, values, strict=True))
+    return [given.get(position, arg) for position, arg in enumerate(args)]
+
+
 def _dtype_of(struct: Struct) -> str:
     return "an integer" if as_matrix(struct.leaves[0]).dtype != bool else "a bool"
 
 
-def value_and_gradients(call: Call) -> tuple[Any, Any, tuple[Any, ...]]:
+def value_and_gradients(call: RecordedCall) -> tuple[Any, Any, tuple[Any, ...]]:
     """The value, `aux`, and a gradient for each argument."""
     call.require_inexact_arguments()
     _require_real_scalar(call)
@@ -87,7 +90,7 @@ def value_and_gradients(call: Call) -> tuple[Any, Any, tuple[Any, ...]]:
     return *call.recording.finish(), call.gradients(gradients)
 
 
-def _require_real_scalar(call: Call) -> None:
+def _require_real_scalar(call: RecordedCall) -> None:
     result, source = call.recording.result, call.recording.result_source
     if not result.tree.is_leaf:
         found, fix = (
@@ -111,7 +114,7 @@ def _require_real_scalar(call: Call) -> None:
     )
 
 
-def jacobians(call: Call, mode: Mode, *, single: bool) -> tuple[Any, Any]:
+def jacobians(call: RecordedCall, mode: Mode, *, single: bool) -> tuple[Any, Any]:
     """The Jacobian and `aux`. If `single`, it has no level for the arguments."""
     recording = call.recording
     call.require_inexact_arguments()
@@ -142,7 +145,7 @@ def jacobians(call: Call, mode: Mode, *, single: bool) -> tuple[Any, Any]:
 
 @implements(exact_jacobian)
 def _exact_jacobian(f: Function, x: Any) -> Any:
-    return jacobians(Call(f, (x,), {}, [0]), "auto", single=True)[0]
+    return jacobians(RecordedCall(f, (x,), {}, [0]), "auto", single=True)[0]
 
 
 def _mode_for_ragged(recording: Recording, mode: Mode) -> Mode:
@@ -175,7 +178,7 @@ def _block(y: Any, x: Any, value: Value | None) -> Any:
 
 
 def jvp(f: Function, primals: Args, tangents: Args) -> tuple[Any, Any]:
-    call = Call(f, primals, {}, range(len(primals)))
+    call = RecordedCall(f, primals, {}, range(len(primals)))
     recording, vectors = call.recording, []
     for i, (argument, tangent) in enumerate(zip(call.arguments, tangents, strict=True)):
         vectors += argument.matching(tangent, f"tangents[{i}]")
@@ -190,7 +193,7 @@ def jvp(f: Function, primals: Args, tangents: Args) -> tuple[Any, Any]:
 
 
 def vjp(f: Function, primals: Args) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
-    call = Call(f, primals, {}, range(len(primals)))
+    call = RecordedCall(f, primals, {}, range(len(primals)))
     recording = call.recording
     if not recording.inputs:
         call.require_inexact_arguments()

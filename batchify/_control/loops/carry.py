@@ -1,4 +1,10 @@
-"""What a traced loop carries from step to step."""
+"""What `scan` and `while_loop` carry from step to step while they are traced.
+
+The body is traced once, so each leaf of the state needs one type for all steps. Only a
+Python number may change its own: with ``total = 0.0`` and float32 steps, the body is
+traced again with a float32 `total`. If that conversion would round the number, or it
+would have to become an array, the first step is traced apart from the loop.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -31,7 +37,7 @@ from batchify._tracing import (
 )
 from batchify._tracing.ragged import RaggedArray
 
-_POSITION = ArrayType((1,), np.dtype(np.uint64))
+_POSITION = ArrayType((1,), np.dtype(np.uint64))  # How far a generator has drawn.
 
 
 class _Slot(NamedTuple):
@@ -50,7 +56,12 @@ class ShapeGrows(Exception):
 
 
 class LoopState:
-    """The state of one loop, and the means to trace a body that carries it."""
+    """The state of one loop, and the means to trace a body that carries it.
+
+    Attributes:
+        first: The leaves of the state that the loop starts from.
+        slots: What the body is given for each of them.
+    """
 
     def __init__(self, trace: BranchingTrace, init: Any, *functions: Function) -> None:
         self._trace, self._generators = trace, trace.sandbox.generators
@@ -60,6 +71,7 @@ class LoopState:
         self._last_kinds = [slot.kind for slot in self.slots]
 
     def split(self, struct: Any, name: str) -> tuple[list[BatchedMatrix], TreeDef]:
+        """The leaves and structure of what messages call `name`: state, xs or y."""
         leaves, tree = self._trace.sandbox.flatten(struct)
         for path, leaf in zip(tree.paths, leaves, strict=True):
             if isinstance(leaf, Selection):
@@ -85,6 +97,7 @@ class LoopState:
         return list(map(as_matrix, leaves)), tree
 
     def join(self, tree: TreeDef, leaves: Sequence[Any]) -> Any:
+        """The opposite of `split`: a struct for the user's code."""
         statics = set(map(id, tree.statics))
         struct = tree.unflatten(map(self._trace.hand_over, leaves))
         return self._trace.sandbox.enter_arguments(struct, statics)
@@ -107,6 +120,7 @@ class LoopState:
                 generator.position = position
 
     def positions(self) -> list[Value]:
+        """Those of the random generators, which the loop carries behind its state."""
         return [value_of(generator.position) for generator in self._generators]
 
     def last_state(self, results: Sequence[Value]) -> Any:
@@ -121,6 +135,7 @@ class LoopState:
         )
 
     def run(self, body: Callable[[], Any]) -> Any:
+        """Trace the user's code, which must leave all that is outside it unchanged."""
         before = self._trace.outer_state()
         result = self._trace.call_root(body, self._snapshot)
         if not are_equal(before, self._trace.outer_state()):
@@ -174,6 +189,8 @@ class LoopState:
         return [value_of(cast(x, slot.type.dtype)) for x, slot in pairs]
 
     def rounds_first_state(self) -> bool:
+        """Whether a first value changes in its slot, as 0.1 does in float32."""
+
         def is_kept(x: BatchedMatrix, dtype: np.dtype[Any]) -> bool:
             return np.can_cast(x.dtype, dtype) or (
                 is_concrete(x) and known_value(cast(x, dtype)).item() == known_value(x)
@@ -182,6 +199,7 @@ class LoopState:
         return not all(map(is_kept, self.first, (s.type.dtype for s in self.slots)))
 
     def emit(self, op: str, *operands: Value, **attrs: Any) -> Sequence[Value]:
+        """Add the loop's node to the trace."""
         (body,) = attrs["regions"]
         if body.holds("check") and self._trace.may_be_caught():
             refuse(
