@@ -50,8 +50,11 @@ def changed_order(change: int) -> Iterator[None]:
         _OPEN.reset(token)
 
 
-def may_vary(x: Any) -> bool:
-    """Whether `x` may be active. Differentiated arguments are traced as per item."""
+def may_be_active(x: Any) -> bool:
+    """Whether `x` may depend on what is being differentiated.
+
+    Differentiated arguments are traced as per item, so a shared value never does.
+    """
     if not derivative_order():
         return False
     contents = contents_of(x)
@@ -61,12 +64,12 @@ def may_vary(x: Any) -> bool:
 
 def stopped(x: Any) -> Any:
     """`x` as a constant."""
-    return _marked("stop_gradient", x) if may_vary(x) else x
+    return _marked("stop_gradient", x) if may_be_active(x) else x
 
 
 def differentiate_as(x: Any, model: Callable[[], Any]) -> Any:
     """`x`, with the derivatives of `model`, another formula for the same thing."""
-    if not may_vary(x):
+    if not may_be_active(x):
         return x
     like = np.broadcast_to(cast(model(), x.dtype), x.shape)
     return _marked("differentiate_as", x, like)
@@ -77,7 +80,7 @@ def without_derivative(x: Any, where: Any = True) -> Any:
 
     That holds for all that `x` is computed from, even if it is only compared with.
     """
-    if not may_vary(x):
+    if not may_be_active(x):
         return x
     # The sum of all the inputs behind `x`, which has a slope by each of them.
     seen, pending, total = set(), [value_of(x)], 0.0
@@ -103,13 +106,13 @@ def exact_jacobian(function: Callable[[Any], Any], x: Any) -> Any:
 def root_of_squares(squares: Any) -> Any:
     """A Euclidean length. Its derivative at the kink is 0, and not ``0 / 0``."""
     root = np.sqrt(squares)
-    return _marked("root_of_squares", root, squares) if may_vary(root) else root
+    return _marked("root_of_squares", root, squares) if may_be_active(root) else root
 
 
 def squared(x: Any) -> Any:
     """``x * x``. If `x` is a length, its square is smooth even where it has a kink."""
     product = bind("multiply", x, x)
-    if not may_vary(x):
+    if not may_be_active(x):
         return product
     node = value_of(x).made_by("root_of_squares", "absolute", "hypot")
     if node is None:
@@ -129,7 +132,7 @@ def with_rule(x: Any, arguments: Sequence[Any], rule: Callable[..., Any]) -> Any
 
     The rule must be linear in the tangents. It is traced once, for both modes.
     """
-    if not may_vary(x):
+    if not may_be_active(x):
         return x
     trace = current_trace()
     operands = [value_of(each) for each in (x, *arguments)]

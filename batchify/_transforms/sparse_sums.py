@@ -143,7 +143,7 @@ class _Total:
             copies = dict(zip(body.inputs, [*state, *captured], strict=True))
             for node in body.nodes:
                 results = copy_node(
-                    g, node, [copies[x] for x in node.inputs], checks=False
+                    g, node, [copies[x] for x in node.inputs], effects=False
                 )
                 copies.update(zip(node.outputs, results, strict=False))
             outputs = [copies[x] for x in body.outputs[:count]]

@@ -15,7 +15,7 @@ from batchify._library.derivatives import (
     attach_rule,
     changed_order,
     derivative_order,
-    may_vary,
+    may_be_active,
     stopped,
 )
 from batchify._runtime.arguments import Args
@@ -124,7 +124,7 @@ class custom_jvp:
         inexact = arguments.inexact_leaves()
         if any(x._is_ragged for x in inexact):
             refuse_ragged("custom_jvp")
-        if not any(map(may_vary, inexact)):
+        if not any(map(may_be_active, inexact)):
             return trace_inline(f, *args, **kwargs)
         # Behind the stop, only what the function closes over can still be active.
         constants = build(arguments.tree, map(_stopped, arguments.leaves))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from batchify._ir import float_info, number_kind
-from batchify._library.derivatives import differentiate_as, may_vary
+from batchify._library.derivatives import differentiate_as, may_be_active
 from batchify._library.numpy.define import (
     Array,
     Axes,
@@ -74,7 +74,9 @@ def _slope(rows: Array, spacing: Array, edge_order: int) -> Array:
     inner = (rows[2:] - rows[:-2]) / (2 * h[1:])
     if spacing.ndim:  # Even steps leave out the centre, which may be NaN or huge.
         uneven = rise[:-1] + bend * h[:-1]
-        even = differentiate_as(inner, lambda: uneven) if may_vary(spacing) else inner
+        even = (
+            differentiate_as(inner, lambda: uneven) if may_be_active(spacing) else inner
+        )
         inner = np.where(np.all(steps == steps[0]), even, uneven)
     first, last = rise[:1], rise[-1:]
     if edge_order == 2:

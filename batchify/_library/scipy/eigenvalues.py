@@ -9,7 +9,7 @@ from numpy.linalg import LinAlgError
 from batchify._library.derivatives import (
     derivative_order,
     differentiate_as,
-    may_vary,
+    may_be_active,
     stopped,
 )
 from batchify._library.numpy.linalg.decompositions import hermitian_eigen
@@ -128,7 +128,7 @@ def schur(
         phases = phases_of(z, rows)
         is_above = ~np.tri(a.shape[-1], dtype=bool)
         t, z = np.where(is_above, adjoint(phases) * t * phases, t), z * phases
-    if may_vary(a):
+    if may_be_active(a):
         moving_t, moving_z = _refined_form(a, t, z, rows)
         t = differentiate_as(t, lambda: moving_t)
         z = differentiate_as(z, lambda: moving_z)

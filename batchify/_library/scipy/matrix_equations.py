@@ -8,7 +8,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from batchify._ir import keeping_doubles
-from batchify._library.derivatives import may_vary, stopped
+from batchify._library.derivatives import may_be_active, stopped
 from batchify._library.numpy.linalg.norms import matrix_norm
 from batchify._library.numpy.linalg.operands import (
     Matrix,
@@ -176,7 +176,7 @@ def _riccati(
         "that is not stable, and a problem that is not too ill-conditioned"
     )
     d, x = enter(riccati.solve_riccati)(constant, failure)
-    if any(map(may_vary, matrices)):
+    if any(map(may_be_active, matrices)):
         problem = riccati.rescaled(riccati.Problem(is_discrete, *matrices), d)
         form = Schur.of(riccati.residual(problem, x)[1])
         step = partial(enter(riccati.correction), problem, form)

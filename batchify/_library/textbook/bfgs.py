@@ -7,7 +7,7 @@ import numpy as np
 
 from batchify._library.derivatives import (
     exact_jacobian,
-    may_vary,
+    may_be_active,
     stopped,
     without_derivative,
 )
@@ -78,7 +78,7 @@ def minimize(
         return as_number(y) * 1.0, np.array(gradient, float).reshape(x.shape)
 
     x, y, gradient, inverse, status, steps, trials = _descend(evaluate, x, settings)
-    if may_vary(x):
+    if may_be_active(x):
         # A loss of precision mostly happens at the minimum. Where it does not, a Newton
         # step exceeds the slack, and `solution_of` gives NaN derivatives.
         converged = (status == _SUCCESS) | (status == _PRECISION_LOSS)

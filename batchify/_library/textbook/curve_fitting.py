@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from batchify._library.derivatives import may_vary, stopped, without_derivative
+from batchify._library.derivatives import may_be_active, stopped, without_derivative
 from batchify._library.scipy.options import refuse_option
 from batchify._library.textbook import trust_regions
 from batchify._library.textbook.differences import SCHEMES, default_steps
@@ -156,7 +156,7 @@ def _solve(
 
 
 def _with_derivatives(problem: Residuals, fit: Fit) -> Fit:
-    if not may_vary(fit.x):
+    if not may_be_active(fit.x):
         return fit
     x = problem.as_minimum(fit.x, fit.model, fit.status != OUT_OF_CALLS)
     return fit._replace(x=x, model=problem.model(x, problem.values(x)))

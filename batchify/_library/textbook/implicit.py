@@ -16,7 +16,7 @@ from batchify._library.derivatives import (
     derivative_order,
     differentiate_as,
     exact_jacobian,
-    may_vary,
+    may_be_active,
     stopped,
     without_derivative,
 )
@@ -30,7 +30,7 @@ def solution_of(
     They are NaN unless it has `converged`, and a Newton step would move it by at most
     `slack`. A solver also stops at a jump or a kink, where the theorem does not hold.
     """
-    if not may_vary(x):
+    if not may_be_active(x):
         return x
     if np.iscomplexobj(x):
         return without_derivative(x)

@@ -11,20 +11,20 @@ _EFFECTS = "check", "scatter"
 
 
 def copy_node(
-    g: Builder, node: Node, operands: Sequence[Expr], *, checks: bool
+    g: Builder, node: Node, operands: Sequence[Expr], *, effects: bool
 ) -> list[Expr]:
     """Emit `node` on these operands, and give its results.
 
     A decomposition gives its vectors even if `node` does not, since its rule needs
     them.
 
-    Work that is done a second time has no `checks`, since it passed them the first
-    time, and adds into no target.
+    Work that is done a second time has no `effects`: it has passed its checks, and has
+    added into its targets.
     """
     if node.attrs.get("vectors") is False:
         node = replace(node, attrs={**node.attrs, "vectors": True})
         return g.emit_all(node.op, *operands, **node.attrs)
-    if has_effect(node) and not checks:
+    if has_effect(node) and not effects:
         if not node.regions:
             return []
         regions = tuple(without(_EFFECTS, region) for region in node.regions)

@@ -26,10 +26,10 @@ class Dual(NamedTuple):
 
 
 class Forward:
-    """Pushes tangents through graphs. See `copy_node` for `checks`."""
+    """Pushes tangents through graphs. See `copy_node` for `effects`."""
 
-    def __init__(self, g: Builder, directions: int, *, checks: bool = True) -> None:
-        self._g, self._directions, self._checks = g, directions, checks
+    def __init__(self, g: Builder, directions: int, *, effects: bool = True) -> None:
+        self._g, self._directions, self._effects = g, directions, effects
 
     def constant(self, value: Expr) -> Dual:
         return Dual(value, [None] * self._directions)
@@ -46,7 +46,7 @@ class Forward:
         if node.regions and any(active):
             return (self._loop if carried(node) else self._cond)(node, operands)
         values = [x.value for x in operands]
-        results = copy_node(self._g, node, values, checks=self._checks)
+        results = copy_node(self._g, node, values, effects=self._effects)
         is_inexact = any(number_kind(x.dtype) in "fc" for x in results)
         if node.op == "custom_jvp" and has_active_arguments(node, active):
             return self._custom(node, operands, results)

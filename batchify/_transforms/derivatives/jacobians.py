@@ -1,8 +1,7 @@
 """Whole derivatives of a graph: Jacobians, and their products with one vector."""
 
-import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -22,7 +21,7 @@ from batchify._transforms.derivatives.expressions import Builder, Expr
 from batchify._transforms.derivatives.forward import Dual, Forward
 from batchify._transforms.derivatives.halves import widen_halves
 from batchify._transforms.derivatives.masked import Derivative, Masked
-from batchify._transforms.derivatives.pieces import gathered, new_sums, whole
+from batchify._transforms.derivatives.pieces import new_sums, summed, whole
 from batchify._transforms.derivatives.reverse import Sweep
 from batchify._transforms.ragged import supply_addresses
 from batchify._transforms.simplifier import simplify
@@ -54,8 +53,12 @@ class Differentiable:
     Each method gives a graph from all inputs and then any vectors, to all outputs and
     then the derivatives.
 
+    Where reverse mode cannot follow the reads of a ragged array, forward mode gives the
+    same result at a higher price.
+
     Args:
         budget: The bytes that an item's tape should stay within.
+        ragged: Those of the inputs that are addresses, by their positions.
     """
 
     def __init__(
@@ -78,8 +81,9 @@ class Differentiable:
         self._output_types = [value.type for value in self._outputs]
 
     def itself(self) -> Graph:
+        """With no derivative at all."""
         g, inputs = self._start()
-        return self._finish(g, self._push(g, inputs, [])[0], [])
+        return self._finish(g, self._outputs_alone(g, inputs), [])
 
     def jvp(self) -> Graph:
         g, inputs = self._start()
@@ -88,32 +92,30 @@ class Differentiable:
         return self._finish(g, outputs, all_dense(g, pushed, self._output_types))
 
     def vjp(self) -> Graph:
-        with contextlib.suppress(*self._forward_can_stand_in()):
-            g, inputs = self._start()
-            cotangents = [Masked(g.input(type)) for type in self._output_types]
-            sweep = self._sweep(g, inputs)
-            (pulled,) = self._pull(sweep, inputs, [cotangents])
-            return self._finish(
-                g, sweep.outputs, all_dense(g, pulled, self._input_types)
-            )
-        g, inputs = self._start()
-        vectors = [g.input(type) for type in self._output_types]
-        return self._finish(g, *self._gradient_by_forward(g, inputs, vectors))
+        return self._reverse_or(self._vjp_by_reverse, self._vjp_by_forward)
 
     def gradient(self) -> Graph:
         """Of one real number. Unlike a Jacobian, it may be by complex inputs."""
-        with contextlib.suppress(*self._forward_can_stand_in()):
-            return self._jacobian_by_reverse()
-        g, inputs = self._start()
-        ones = [g.full(type, 1) for type in self._output_types]
-        return self._finish(g, *self._gradient_by_forward(g, inputs, ones))
+        by_forward = partial(self._vjp_by_forward, of_ones=True)
+        return self._reverse_or(self._jacobian_by_reverse, by_forward)
 
     def jacobian(self, mode: Mode) -> Graph:
         """A block for each output and then each input, with the output's axes first."""
         if mode == "reverse" or (mode == "auto" and self._is_cheaper_in_reverse()):
-            with contextlib.suppress(*self._forward_can_stand_in()):
-                return self._jacobian_by_reverse()
+            return self._reverse_or(
+                self._jacobian_by_reverse, self._jacobian_by_forward
+            )
         return self._jacobian_by_forward()
+
+    def _reverse_or(
+        self, by_reverse: Callable[[], Graph], by_forward: Callable[[], Graph]
+    ) -> Graph:
+        try:
+            return by_reverse()
+        except rows.IrregularRowsError:
+            if self._ragged:  # Such an input has no basis for forward mode.
+                raise
+        return by_forward()
 
     def _is_cheaper_in_reverse(self) -> bool:
         cost = _REVERSE_COST_WITH_LOOP if self._graph.holds("loop") else _REVERSE_COST
@@ -123,10 +125,10 @@ class Differentiable:
         g, inputs = self._start()
         # Values cannot leave a loop over directions, so then they are computed apart.
         in_loop = self._loops_over(self._input_types)
-        outputs = self._push(g, inputs, [])[0] if in_loop else []
+        outputs = self._outputs_alone(g, inputs) if in_loop else []
 
         def push(basis: Directions) -> Directions:
-            values, pushed = self._push(g, inputs, basis, checks=not in_loop)
+            values, pushed = self._push(g, inputs, basis, effects=not in_loop)
             if not in_loop:
                 outputs.extend(values)
             return pushed
@@ -150,42 +152,53 @@ class Differentiable:
         )
         return self._finish(g, sweep.outputs, [x for row in found for x in row])
 
-    def _gradient_by_forward(
-        self, g: Builder, inputs: list[Expr], cotangents: Sequence[Expr]
-    ) -> tuple[list[Expr], list[Expr]]:
+    def _vjp_by_reverse(self) -> Graph:
+        g, inputs = self._start()
+        cotangents = [Masked(g.input(type)) for type in self._output_types]
+        sweep = self._sweep(g, inputs)
+        (pulled,) = self._pull(sweep, inputs, [cotangents])
+        return self._finish(g, sweep.outputs, all_dense(g, pulled, self._input_types))
+
+    def _vjp_by_forward(self, *, of_ones: bool = False) -> Graph:
         """The derivative of ``Re(vdot(cotangents, outputs))``, by each element."""
+        g, inputs = self._start()
+        cotangents = [
+            g.full(t, 1) if of_ones else g.input(t) for t in self._output_types
+        ]
         real = ArrayType((), working_dtype(np.dtype(float)))
 
         def push(basis: Directions) -> Directions:
             totals = []
-            for tangents in self._push(g, inputs, basis, checks=False)[1]:
+            for tangents in self._push(g, inputs, basis, effects=False)[1]:
                 terms = map(_inner_product, cotangents, tangents)
                 totals.append([masked.sum_of(list(terms))])
             return totals
 
         found = self._over_basis(g, self._input_types, [real], push)
         pairs = zip(found, self._input_types, strict=True)
-        return self._push(g, inputs, [])[0], [x.astype(t.dtype) for (x,), t in pairs]
-
-    def _forward_can_stand_in(self) -> list[type[Exception]]:
-        """For where reverse mode fails. A ragged input has no basis to go through."""
-        return [] if self._ragged else [rows.IrregularRowsError]
+        gradients = [x.astype(type.dtype) for (x,), type in pairs]
+        return self._finish(g, self._outputs_alone(g, inputs), gradients)
 
     def _start(self) -> tuple[Builder, list[Expr]]:
+        """A new graph, and its values for all the inputs of the function's."""
         g = Builder()
         inputs = [g.input(value.type, batched=value.batched) for value in self._given]
         for i, ragged in self._ragged.items():
             g.given_rows[inputs[i].value] = ragged.room
         return g, inputs + [g.reserve(room) for room in self._reserved.values()]
 
+    def _outputs_alone(self, g: Builder, inputs: list[Expr]) -> list[Expr]:
+        return self._push(g, inputs, [])[0]
+
     def _push(
         self,
         g: Builder,
         inputs: list[Expr],
         directions: Directions,
-        checks: bool = True,
+        effects: bool = True,
     ) -> tuple[list[Expr], Directions]:
-        forward, count = Forward(g, len(directions), checks=checks), len(self._inputs)
+        """All outputs, and for each direction the tangents of those that count."""
+        forward, count = Forward(g, len(directions), effects=effects), len(self._inputs)
         duals = [
             Dual(x, [each[i] for each in directions])
             for i, x in enumerate(inputs[:count])
@@ -201,7 +214,7 @@ class Differentiable:
 
     def _sweep(self, g: Builder, inputs: list[Expr]) -> Sweep:
         active = active_values(self._graph, self._inputs)
-        return Sweep(g, self._graph, inputs, active, self._budget, checks=True)
+        return Sweep(g, self._graph, inputs, active, self._budget, effects=True)
 
     def _pull(
         self, sweep: Sweep, inputs: list[Expr], directions: Directions
@@ -215,7 +228,7 @@ class Differentiable:
             [
                 rows.row_of(sums[x], inputs[self._ragged[i].position])
                 if i in self._ragged
-                else gathered(sums[x], x.type)
+                else summed(sums[x], x.type)
                 for i, x in enumerate(self._inputs)
             ]
             for sums in all_sums
@@ -238,6 +251,7 @@ class Differentiable:
         self, g: Builder, outputs: list[Expr], derivatives: list[Expr]
     ) -> Graph:
         graph = remove_dead_code(g.finish([*outputs, *derivatives]))
+        # A rule marks with ``may_fail`` a NaN that it would rather report as a failure.
         doubt = next((node for node in graph.walk() if node.op == "may_fail"), None)
         if doubt and derivatives and self._outputs:
             # Only now is it known whether that part of the derivative was selected.
@@ -266,7 +280,7 @@ def _any_nan(arrays: Sequence[Expr]) -> Expr:
 def is_linear(graph: Graph, inputs: Sequence[Value]) -> bool:
     """Whether the derivative by those inputs does not depend on them."""
     g, graph = Builder(), supply_addresses(graph)[0]
-    forward = Forward(g, 1, checks=False)
+    forward = Forward(g, 1, effects=False)
     duals = [
         Dual(g.input(x.type), [Masked(g.expr(input_like(x))) if x in inputs else None])
         for x in graph.inputs
@@ -274,4 +288,5 @@ def is_linear(graph: Graph, inputs: Sequence[Value]) -> bool:
     tangents = [dx.cleared() for _, (dx,) in forward.run(graph, duals) if dx]
     needed = remove_dead_code(g.finish(tangents))
     used = {x for node in needed.nodes for x in node.inputs}
-    return used.isdisjoint(x.value for x, (dx,) in duals if dx)
+    differentiated = [x.value for x, (dx,) in duals if dx]
+    return used.isdisjoint(differentiated)

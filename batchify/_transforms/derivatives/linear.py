@@ -30,9 +30,9 @@ from batchify._transforms.derivatives.expressions import (
 from batchify._transforms.derivatives.masked import Derivative, Masked
 from batchify._transforms.derivatives.pieces import (
     Piece,
-    gathered,
     may_repeat,
     rows_gathered_from,
+    summed,
     whole,
 )
 
@@ -74,7 +74,7 @@ class Tangent:
         result = type or self.type
 
         def pull(pieces: Pieces) -> list[Pieces]:
-            cotangent = gathered(pieces, result)
+            cotangent = summed(pieces, result)
             return [whole(cotangent and backward(cotangent))]
 
         return Tangent(self.g, result, [self], forward, pull)
@@ -139,7 +139,7 @@ class Tangent:
             return self._then(keep, keep)
 
         def pull(pieces: Pieces) -> list[Pieces]:
-            cotangent = gathered(pieces, self.type)
+            cotangent = summed(pieces, self.type)
             return [whole(masked.where(cotangent, side)) for side in (flag, ~flag)]
 
         select = partial(masked.select, flag)
@@ -201,7 +201,7 @@ class Tangent:
             if not indices.shape:
                 return [[piece.inside(step, indices) for piece in pieces]]
             # A path ends where it takes several rows.
-            rows = masked.reshape(gathered(pieces, type), (indices.size, *row))
+            rows = masked.reshape(summed(pieces, type), (indices.size, *row))
             flat = indices.reshape((indices.size,))
             return [[piece.inside(step, flat) for piece in whole(rows)]]
 
@@ -213,16 +213,16 @@ class Tangent:
         padded = (1,) * (len(shape) - len(self.shape)) + self.shape
         axes = tuple(axis for axis, n in enumerate(padded) if n == 1)
 
-        def summed(x: Derivative, axes: Shape) -> Pieces:
+        def reduced(x: Derivative, axes: Shape) -> Pieces:
             return whole(masked.reshape(masked.total(x, axes), self.shape))
 
         def pull(pieces: Pieces) -> list[Pieces]:
             if math.prod(self.shape) > 1:
-                return [summed(gathered(pieces, self._shaped(shape)), axes)]
+                return [reduced(summed(pieces, self._shaped(shape)), axes)]
             # One number went everywhere, so it does not matter where a piece lies.
             pulled: Pieces = []
             for part, _, _ in pieces:
-                pulled += summed(part, tuple(range(part.value.ndim)))
+                pulled += reduced(part, tuple(range(part.value.ndim)))
             return [pulled]
 
         forward = partial(masked.view, "broadcast", shape=shape)
@@ -246,7 +246,7 @@ class Tangent:
             return masked.write(old, path, indices, new or masked.nothing(g, part.type))
 
         def pull(pieces: Pieces) -> list[Pieces]:
-            cotangent = gathered(pieces, self.type)
+            cotangent = summed(pieces, self.type)
             written = masked.read(cotangent, path, indices)
             rows = rows_gathered_from(self.type, path)
             if indices and may_repeat(indices[-1], rows):
@@ -314,7 +314,7 @@ def concatenate(parts: Sequence[Tangent], axis: int) -> Tangent:
         )
 
     def pull(pieces: Pieces) -> list[Pieces]:
-        cotangent = gathered(pieces, type)
+        cotangent = summed(pieces, type)
         cuts = (along(shape, axis, range(*span)) for span in itertools.pairwise(ends))
         return [whole(masked.view("slice", cotangent, ranges=cut)) for cut in cuts]
 

@@ -37,7 +37,7 @@ def whole(x: Derivative) -> list[Piece]:
     return [Piece(x)] if x else []
 
 
-def gathered(pieces: Sequence[Piece], type: ArrayType) -> Derivative:
+def summed(pieces: Sequence[Piece], type: ArrayType) -> Derivative:
     """Their sum, for an array of that type."""
     if not pieces:
         return None
@@ -46,7 +46,7 @@ def gathered(pieces: Sequence[Piece], type: ArrayType) -> Derivative:
     if common is not None and not common.shape and same and pieces[1:]:
         # One flag, as on one side of a branch, stays one flag.
         plain = [piece._replace(part=Masked(piece.part.value)) for piece in pieces]
-        return masked.where(gathered(plain, type), common)
+        return masked.where(summed(plain, type), common)
     total = masked.sum_of([piece.part for piece in pieces if not piece.path])
     for piece in pieces:
         if piece.path:
@@ -117,7 +117,7 @@ def pop_cotangents(
 
     The list has all of the first direction's, then all of the second's, and so on.
     """
-    return [gathered(sums.pop(x, ()), x.type) for sums in directions for x in values]
+    return [summed(sums.pop(x, ()), x.type) for sums in directions for x in values]
 
 
 def add_cotangents(

@@ -30,8 +30,8 @@ def polygamma(n: int, x: Expr) -> Expr:
     fraction = wide - wide.apply("rint")
     cot = 1 / (math.pi * fraction).apply("tan")
     coefficients = polynomial.coef[::-1].tolist()
-    reflected = value * (-1) ** n - _horner(coefficients, cot)
-    pole = (-1) ** (n + 1) * math.inf if n else math.nan  # As in SciPy.
+    reflected = (-value if n % 2 else value) - _horner(coefficients, cot)
+    pole = (math.inf if n % 2 else -math.inf) if n else math.nan  # As in SciPy.
     reflected = reflected.where(~fraction.equals(0), pole)
     return reflected.where(is_negative, value).astype(x.dtype)
 
@@ -54,7 +54,8 @@ def _of_positive(n: int, x: Expr) -> Expr:
         head = float(math.factorial(n - 1)) * _power(inverse, n)
     else:
         head = -(x + shift).apply("log")
-    return (head + tail + float(math.factorial(n)) * steps) * (-1) ** (n + 1)
+    size = head + tail + float(math.factorial(n)) * steps
+    return size if n % 2 else -size
 
 
 def _power(x: Expr, n: int) -> Expr:

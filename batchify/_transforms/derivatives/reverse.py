@@ -16,9 +16,9 @@ from batchify._transforms.derivatives.expressions import Builder, Expr
 from batchify._transforms.derivatives.pieces import (
     Sums,
     add_cotangents,
-    gathered,
     new_sums,
     pop_cotangents,
+    summed,
     whole,
 )
 from batchify._transforms.derivatives.regions import Bundle
@@ -34,7 +34,7 @@ class Sweep:
         budget: The bytes that an item's tape should stay within.
         tapes: Loops to be taped according to these plans, active or not.
         kept: Values that come from a tape. What would compute them is left dead.
-        checks: See `copy_node`.
+        effects: See `copy_node`.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Sweep:
         *,
         tapes: Mapping[Node, Tape] = {},
         kept: Mapping[Key, Expr] = {},
-        checks: bool = False,
+        effects: bool = False,
     ) -> None:
         self.g, self.graph, self.active, self.budget = g, graph, active, budget
         self.values: dict[Key, Expr] = dict(zip(graph.inputs, inputs, strict=True))
@@ -60,9 +60,9 @@ class Sweep:
                 tape = tapes.get(node) or Tape(node, budget)
                 body = partial(Sweep, g, node.regions[0], budget=budget)
                 self._loops[node] = TapedLoop(node, operands, tape, body, self.values)
-                results = self._loops[node].run(checks=checks)
+                results = self._loops[node].run(effects=effects)
             else:
-                results = copy_node(g, node, operands, checks=checks)
+                results = copy_node(g, node, operands, effects=effects)
             self._results[node] = results
             for value, result in zip(node.outputs, results, strict=False):
                 self.values.setdefault(value, result)
@@ -116,7 +116,7 @@ class Sweep:
         for sums, outer in zip(inner, directions, strict=True):
             for tangent, result in zip(graph.outputs, node.outputs, strict=True):
                 sums[tangent] += outer[result]
-        Sweep(self.g, graph, inputs, active, self.budget, checks=True).pull_back(inner)
+        Sweep(self.g, graph, inputs, active, self.budget, effects=True).pull_back(inner)
         for sums, outer in zip(inner, directions, strict=True):
             for tangent, argument in arguments.items():
                 outer[argument] += sums[tangent]
@@ -152,7 +152,7 @@ def _row(node: Node, operands: list[Expr], directions: Sequence[Sums]) -> None:
     length, position = operands[1:3]
     for sums in directions:
         if node.op == "read_row":
-            cotangent = gathered(sums[result], result.type)
+            cotangent = summed(sums[result], result.type)
             sums[address].append(rows.OneRow(node, length, position, cotangent))
         else:
             sums[address] += sums[result]

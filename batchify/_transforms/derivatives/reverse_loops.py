@@ -63,14 +63,14 @@ class TapedLoop:
     def number_after(self, taken: Expr) -> Expr:
         return self.tape.steps - 1 - taken if self.node.attrs["reverse"] else taken
 
-    def run(self, *, checks: bool) -> list[Expr]:
+    def run(self, *, effects: bool) -> list[Expr]:
         """Its results. It also counts its steps, and stacks the tape if that fits."""
         g, node, tape, count = self.g, self.node, self.tape, self.carried
         keys = list(tape.kept) if tape.fits else []
 
         def step(number: Expr, given: Bundle) -> Step:
             taken, *state = given.values
-            sweep = self.sweep_step(number, state, set(), checks=checks)
+            sweep = self.sweep_step(number, state, set(), effects=effects)
             rows = [*(sweep.values[key] for key in keys), *sweep.outputs[count:]]
             state = [taken + 1, *sweep.outputs[1:count]]
             return Step(sweep.outputs[0], Bundle(state), Bundle(rows))

@@ -17,7 +17,7 @@ from batchify._ir import Failure
 from batchify._library.derivatives import (
     derivative_order,
     differentiate_as,
-    may_vary,
+    may_be_active,
     stopped,
 )
 from batchify._library.numpy.linalg.factors import LU
@@ -83,7 +83,7 @@ def general_eigen(a: Matrix) -> tuple[Matrix, Matrix]:
         dtype = np.promote_types(a.dtype, np.complex64)
         return wrap(np.empty(a.shape[:-1], dtype)), wrap(np.empty(a.shape, dtype))
     values, vectors = _constant_eigen(a)
-    if not may_vary(a):
+    if not may_be_active(a):
         return values, vectors
     moving_values, moving_vectors = _refined_eigen(a, values, vectors)
     return (
