@@ -16,6 +16,7 @@ from batchify._backends.cpu.writer import DType, Function, Reg, llvm_type
 from batchify._ir import BOOL, INT64
 
 _WORD = 8  # A handle is the address of words: see `Executable`.
+_GOLDEN_RATIO = 0x9E3779B9  # Its fraction in 32 bits, for Fibonacci hashing.
 _WIDEST_ADDITION = 32  # In bytes.
 
 
@@ -156,7 +157,9 @@ class _RecentSums(NamedTuple):
     slots: Reg
 
     def add(self, kind: str, position: Reg, value: Reg) -> None:
-        code, size, slot = value.code, value.dtype.itemsize, position & (self.slots - 1)
+        code, size = value.code, value.dtype.itemsize
+        # Not the low bits alone: a grid's neighbours often lie a power of two apart.
+        slot = (position * _GOLDEN_RATIO & 0xFFFFFFFF) * self.slots >> 32
         position_at = code.offset(self.positions, slot, _WORD)
         sum_at = code.offset(self.sums, slot, size)
         held, total = code.load(position_at, INT64), code.load(sum_at, value.dtype)
