@@ -73,7 +73,7 @@ def trace_in_precision(
     """Call `f` as part of a function that has another precision, or none."""
     trace = current_trace()
     assert isinstance(trace, BranchingTrace)
-    before = trace.snapshot()
+    before = trace.mark()
     with working_in(precision):
         result = trace_inline(f, *args, **kwargs)
         leaves, tree = trace.sandbox.flatten(result)

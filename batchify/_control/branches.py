@@ -253,7 +253,7 @@ class BranchingTrace(ExitingTrace):
         is_call: bool,
     ) -> Any:
         """Run each path from the same state, and then join them."""
-        mark, effort, route = self.snapshot(), self._effort, self.route
+        mark, effort, route = self.mark(), self._effort, self.route
         start, depth, deepest = effort.total, effort.depth, 0
         known, implied, undoable = self._known, route.implied, self.undoable_since
         scope, position, refusals = self.builder, self.position(), len(self.refusals)
@@ -342,7 +342,7 @@ class BranchingTrace(ExitingTrace):
             outcome = Jump("raise", (refusals or search.errors)[0])
         if search.exits:
             self.route.exits += search.exits
-            self.undoable_since = self.snapshot().epoch
+            self.undoable_since = self.mark().epoch
         return deliver(outcome)
 
     def _fail_paths_without_result(self, search: Search) -> None:

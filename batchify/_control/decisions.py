@@ -229,7 +229,7 @@ class DecidingTrace(Attempt):
         """
         if site in self.lessons.blamed:
             return make()
-        before, mark = Snapshot([make], self.sandbox), self.snapshot()
+        before, mark = Snapshot([make], self.sandbox), self.mark()
         had_placeholders, self._placeholders, is_text = self._placeholders, False, False
         try:
             text = self.make_message(make)

@@ -99,10 +99,7 @@ class ExitingTrace(DecidingTrace):
         return bool(self._landing_of("raise")) or self._is_in_a_plain_try(root.frame)
 
     def expects(self, exception: type[BaseException]) -> bool:
-        return self.may_be_caught() and self.mentions(exception)
-
-    def mentions(self, *exceptions: type[BaseException]) -> bool:
-        return self.sandbox.code.mentions(*exceptions)
+        return self.may_be_caught() and self.sandbox.code.mentions(exception)
 
     def _is_in_a_plain_try(self, outermost: Any) -> bool:
         """In one that Python itself runs, which has no landing to wait for."""
@@ -133,7 +130,7 @@ class ExitingTrace(DecidingTrace):
         written = self.written_since(landing.start.journal)
         stale = [each for each in written if self.aliases.is_stale(each.data)]
         arrays = {each: each.data for each in (*buffers_in(objects), *stale)}
-        self.undoable_since = self.snapshot().epoch
+        self.undoable_since = self.mark().epoch
         outer = self.outer_state()
         changes = list(changes_in(self.sandbox)) if outer else []
         exit = Exit(jump, landing, flag, objects, arrays, outer, changes)

@@ -9,8 +9,8 @@ from batchify._control.numbers import is_numeric
 from batchify._control.symptoms import TRACED_TEXT
 from batchify._ir import Source, Value, is_single
 from batchify._library.numpy.selection import Selection, refuse_result
+from batchify._sandbox.proxies import Proxy
 from batchify._sandbox.sandbox import Sandbox
-from batchify._sandbox.stand_ins import Proxy
 from batchify._structs import TreeDef
 from batchify._tracing import (
     BatchedMatrix,

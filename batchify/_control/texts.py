@@ -12,8 +12,8 @@ import numpy as np
 
 from batchify._control.branches import BranchingTrace
 from batchify._control.truth import as_bool, truth
+from batchify._sandbox.proxies import Proxy
 from batchify._sandbox.snapshot import Holder
-from batchify._sandbox.stand_ins import Proxy
 from batchify._tracing import BatchedMatrix, Refusal, call_numpy
 
 _NEEDS_A_STRING = Refusal(

@@ -8,7 +8,7 @@ from batchify._control.route import Jump
 from batchify._control.syntax import Site
 from batchify._control.variables import forget
 from batchify._ir import BOOL, Value
-from batchify._sandbox.stand_ins import traced_length
+from batchify._sandbox.proxies import traced_length
 from batchify._tracing import BatchedMatrix, active_trace, data, value_of, wrap
 
 Block = Callable[[], Jump | None]

@@ -5,25 +5,24 @@ times must stay that object, and one that is only equal must stay equal.
 """
 
 import inspect
+import types
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
+from batchify._ir import Bfloat16
 from batchify._sandbox.copyable import is_copyable
 from batchify._sandbox.guards import fingerprint
 from batchify._sandbox.queries import Query
 from batchify._sandbox.sandbox import Sandbox
-from batchify._sandbox.uncopied import (
-    _FIELDS,
-    _VALUES,
-    guard_all,
-    guard_class,
-    is_constant,
-)
+from batchify._sandbox.uncopied import guard_all, guard_class, is_constant
 from batchify._structs import static_key
 from batchify._structs.state import MISSING, has_items, is_written_in_python, storage_of
 from batchify._tracing.origins import is_users
+
+_VALUES = (int, float, complex, str, bytes, np.number, Bfloat16)
+_FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
 
 def guard_queries(sandbox: Sandbox) -> None:

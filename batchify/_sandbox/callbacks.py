@@ -58,7 +58,7 @@ def solver(real: Function, sandbox: Sandbox) -> StandIn:
         is_worth_a_try = not traced or not any(map(_is_per_item, reached))
         if is_worth_a_try and not any(map(_is_target, reached)) and _are_known(traced):
             named = {name: _watched(value) for name, value in kwargs.items()}
-            mark = current_trace().snapshot()
+            mark = current_trace().mark()
             try:
                 return call_concretely(real, *map(_watched, args), **named)
             except _DiffersError:  # A callback that keeps a state must start afresh.

@@ -1,4 +1,8 @@
-"""How each kind of object from outside the function enters the sandbox."""
+"""How each kind of object from outside the function enters the sandbox.
+
+`make_private` tries the kinds in turn. What is none of them runs as it is, under the
+guards of `uncopied`.
+"""
 
 import functools
 import importlib
@@ -16,14 +20,9 @@ from batchify._sandbox import callbacks, classes, functions, impure, twins, unco
 from batchify._sandbox.copyable import can_clone, is_copyable
 from batchify._sandbox.distributions import enter_distribution
 from batchify._sandbox.numba_ufuncs import enter_vectorized
+from batchify._sandbox.python_builtins import STAND_INS, number_type, vectorize
 from batchify._sandbox.sandbox import Sandbox
-from batchify._sandbox.stand_ins import (
-    STAND_INS,
-    number_type,
-    numpy_function,
-    type_stand_in,
-    vectorize,
-)
+from batchify._sandbox.stand_ins import numpy_function, type_stand_in
 from batchify._sandbox.warning_filters import WARNING_STAND_INS
 from batchify._structs import state
 from batchify._structs.state import State
@@ -60,6 +59,7 @@ def make_private(value: Any, name: str, sandbox: Sandbox) -> Any:
         return _copy_class(value, name, sandbox)
     if reason := impure.why_impure(value):
         refused = impure.Refused(name, reason)
+        # Libraries pass their `rng` argument through this, to accept a seed too.
         if reason is impure.RANDOM and value is np.random.default_rng:
             return lambda seed=None: (
                 seed if isinstance(seed, TracedGenerator) else refused()
@@ -79,20 +79,14 @@ def make_private(value: Any, name: str, sandbox: Sandbox) -> Any:
         return getattr(sandbox.enter(real, real.__name__), value.__name__)
     if isinstance(value, types.FunctionType):
         return _copy_function(value, sandbox)
-    if isinstance(
-        value, types.MethodType | types.BuiltinMethodType | types.MethodWrapperType
-    ):
-        owner = value.__self__
-        is_python = isinstance(value, types.MethodType)
-        if is_python or not isinstance(owner, types.ModuleType | type | None):
-            return _copy_method(value, name, sandbox)
+    if _is_method(value):
+        return _copy_method(value, name, sandbox)
     if (wrapper := _copy_wrapper(value, name, sandbox)) is not None:
         return wrapper
     if is_compiled_function(value) and not is_standard(package_of(value)):
         uncopied.note_library(value, name, sandbox)
-        return uncopied.noting_getter(
-            value, callbacks.uncopied_function(value), sandbox
-        )
+        stand_in = callbacks.uncopied_function(value)
+        return uncopied.noting_getter(value, stand_in, sandbox)
     uncopied.guard_object(value, name, sandbox)
     if is_compiled_function(value) and package_of(value) != "builtins":
         return uncopied.noting_getter(value, value, sandbox)
@@ -143,6 +137,7 @@ def _copy_composite(value: Any, name: str, sandbox: Sandbox) -> Any:
     if not frozen and state.has_items(value):
         sandbox.guards.items(value)
     inner = name if isinstance(value, types.CellType) else f"{name}[...]"
+    # A mutable one is remembered before its items enter, which may lead back to it.
     entered = (sandbox.enter(item, inner) for item in state.read_items(value))
     private = state.blank_like(value, cls, tuple(entered) if frozen else ())
     sandbox.remember(value, private)
@@ -153,7 +148,7 @@ def _copy_composite(value: Any, name: str, sandbox: Sandbox) -> Any:
     if cls is not type(value):
         sandbox.guards.require("type({}) is {}", value, type(value))
     is_lazy = sandbox.fetches_lazily and not classes.handles_attributes(type(value))
-    if cls is type(value) or not is_lazy:
+    if cls is type(value) or not is_lazy:  # Only a clone tells us what is read.
         sandbox.fetch(private, "__dict__")
     return private
 
@@ -177,6 +172,13 @@ def _copy_function(function: types.FunctionType, sandbox: Sandbox) -> Any:
         return function
     private = functions.copy_if_traced(function, sandbox)
     return uncopied.noting_getter(function, private, sandbox)
+
+
+def _is_method(value: Any) -> bool:
+    """A built-in function, such as `len`, is bound to its module, but is no method."""
+    if isinstance(value, types.BuiltinMethodType | types.MethodWrapperType):
+        return not isinstance(value.__self__, types.ModuleType | type | None)
+    return isinstance(value, types.MethodType)
 
 
 def _copy_method(method: Any, name: str, sandbox: Sandbox) -> Any:

@@ -25,9 +25,10 @@ from batchify._library.scipy.stats.univariate import (
 from batchify._sandbox import impure
 from batchify._sandbox.functions import copy_function
 from batchify._sandbox.guards import fingerprint
+from batchify._sandbox.proxies import Proxy
 from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.snapshot import Holder
-from batchify._sandbox.stand_ins import Proxy, StandIn
+from batchify._sandbox.stand_ins import StandIn
 from batchify._tracing import (
     Function,
     buffer_of,

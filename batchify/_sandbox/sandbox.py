@@ -26,8 +26,9 @@ from batchify._sandbox.bytecode import with_nested
 from batchify._sandbox.called_code import CalledCode
 from batchify._sandbox.copyable import can_clone, is_copyable
 from batchify._sandbox.guards import Guards
+from batchify._sandbox.proxies import Proxy
 from batchify._sandbox.queries import Queries
-from batchify._sandbox.stand_ins import Proxy, StandIn, TypeStandIn, real_of
+from batchify._sandbox.stand_ins import StandIn, TypeStandIn, real_of
 from batchify._structs import TreeDef, flatten, state
 from batchify._structs.state import MISSING, State
 from batchify._tracing import BatchedMatrix, loop_type

@@ -40,6 +40,7 @@ _MAY_REACH_ZERO = (np.multiply, np.divide, np.square, np.power, np.exp, np.exp2)
 # These are made of ufuncs, and pass on their signals.
 _COMPOSITE = """sum prod cumsum cumprod mean average var std median norm matmul diff
 cov corrcoef polyval trapezoid cross outer reduce accumulate"""
+# The modules whose frames lie between the user's operator and `Policy.__call__`.
 _WAY_IN = ("_tracing.matrix", "_tracing.calls", "_sandbox.", "_control.")
 
 
@@ -104,7 +105,7 @@ class Policy:
             return
         inputs = [x for x in inputs if x is not None]
         is_scalar = all(x._kind != "array" for x in inputs)
-        name = "scalar " * (is_scalar and not isinstance(function, np.ufunc))
+        name = "scalar " if is_scalar and not isinstance(function, np.ufunc) else ""
         for kind, flags in _signals(function, inputs, result):
             text = f"{_WORDS[kind]} encountered in {name}{function.__name__}"
             if isinstance(function, np.ufunc):

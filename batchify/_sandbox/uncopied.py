@@ -17,13 +17,13 @@ from typing import Any
 
 import numpy as np
 
-from batchify._ir import Bfloat16
 from batchify._sandbox import bytecode, impure
 from batchify._sandbox.backups import Backup
 from batchify._sandbox.guards import fingerprint, has_buffer
+from batchify._sandbox.python_builtins import STAND_INS
 from batchify._sandbox.queries import is_getter, may_read_settings
 from batchify._sandbox.sandbox import Sandbox
-from batchify._sandbox.stand_ins import STAND_INS, StandIn
+from batchify._sandbox.stand_ins import StandIn
 from batchify._structs.state import is_written_in_python, storage_of
 from batchify._tracing.origins import is_compiled, is_standard, is_users, package_of
 
@@ -31,8 +31,6 @@ _NEVER_RANDOM = ("numpy.", "scipy.linalg.", "scipy.special.", "scipy._lib.")
 # Every NamedTuple and enum has methods from these. To listen would triple tracing time.
 _NO_SETTINGS = "collections", "enum", "copy"
 _LONGEST_KEY = 200
-_VALUES = (int, float, complex, str, bytes, np.number, Bfloat16)
-_FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
 
 def note_library(obj: Any, name: str, sandbox: Sandbox) -> None:

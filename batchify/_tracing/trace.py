@@ -260,7 +260,7 @@ class Trace:
         self.ranges = Ranges()
         self.refusals: list[TraceError] = []
         self.specialised: set[int] = set()
-        self.epoch = 0  # Counts snapshots and restores, and so dates the buffers.
+        self.epoch = 0  # Counts marks and restores, and so dates the buffers.
         self.undoable_since = 0  # Older buffers may be put back as they were.
         self.shared_values: dict[Value, tuple[int, Any]] = {}
         self.loop_results: dict[Value, NDArray[Any] | None] = {}
@@ -392,7 +392,7 @@ class Trace:
             buffer.saved = self.epoch
         buffer.data = data
 
-    def snapshot(self) -> Mark:
+    def mark(self) -> Mark:
         self.epoch += 1
         return Mark(len(self._journal), self.epoch)
 
@@ -402,7 +402,7 @@ class Trace:
         return {buffer: old for buffer, old in entries if buffer.born < mark.epoch}
 
     def now(self) -> Mark:
-        """A mark for `written_since` that sees the writes after the next snapshot."""
+        """A mark for `written_since` that sees the writes after the next `mark`."""
         return Mark(len(self._journal), self.epoch + 1)
 
     def restore(self, mark: Mark) -> Changes:

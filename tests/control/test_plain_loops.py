@@ -137,6 +137,15 @@ def a_list_that_is_whole_unless_the_loop_returns(y):
 
 
 @rolls
+def a_list_that_is_filled_is_a_list(y):
+    xs, total = [], 0.0
+    for a in y:
+        xs.append(a)
+        total += a * (type(xs) is list) * isinstance(xs, list)
+    return total
+
+
+@rolls
 def every_tenth(y):
     kept, x = [], np.zeros(2)
     for i, a in enumerate(y):

@@ -107,7 +107,7 @@ def test_restoring_undoes_and_returns_the_writes_to_older_arrays():
     with Trace() as trace:
         array = call_numpy(np.zeros, 3)
         array[2] = 5
-        mark = trace.snapshot()
+        mark = trace.mark()
         array[0] = 1
         younger = call_numpy(np.zeros, 1)
         younger[0] = 7

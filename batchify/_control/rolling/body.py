@@ -145,7 +145,7 @@ class Body:
     ) -> tuple[Any, ...]:
         """Whether the loop goes on, and its next state, however the step ends."""
         trace, loop, state = self._trace, self._loop, self._state
-        mark, refusals = trace.snapshot(), len(trace.refusals)
+        mark, refusals = trace.mark(), len(trace.refusals)
         links = self._filling.count_links(state.start)
         running: Truth = True
 

@@ -23,8 +23,9 @@ from batchify._control.rolling.tables import element_at
 from batchify._control.truth import branching_trace
 from batchify._ir import NO_STEP_LIMIT, Value
 from batchify._ir.cuts import Cut
+from batchify._sandbox.proxies import HasTracedLength, traced_length
 from batchify._sandbox.snapshot import Holder
-from batchify._sandbox.stand_ins import HasTracedLength, real_of, traced_length
+from batchify._sandbox.stand_ins import real_of
 from batchify._tracing import BatchedMatrix, fail_if, is_concrete, value_of
 from batchify._tracing.ragged import Extent, RaggedArray, row_at
 

@@ -14,7 +14,7 @@ import numpy as np
 from batchify._control.attempts import Signal
 from batchify._control.branches import BranchingTrace
 from batchify._control.numbers import is_numeric
-from batchify._control.rolling.counts import integer
+from batchify._control.rolling.counts import as_python_int, integer
 from batchify._control.rolling.forms import (
     Form,
     Numbers,
@@ -24,10 +24,10 @@ from batchify._control.rolling.forms import (
     types_of,
 )
 from batchify._control.rolling.widening import MisfitError, Widener
-from batchify._ir import INDEX_TYPE, PathStep, Value, number_kind
+from batchify._ir import INDEX_TYPE, PathStep, number_kind
 from batchify._sandbox.impure import Refused
+from batchify._sandbox.proxies import HasTracedLength
 from batchify._sandbox.snapshot import Holder
-from batchify._sandbox.stand_ins import HasTracedLength
 from batchify._tracing import (
     BatchedMatrix,
     Data,
@@ -162,10 +162,7 @@ class ListInLoop(Holder, HasTracedLength):
     def append(self, element: Any) -> None:
         count = self.count.cell_contents
         self._store(count, element)
-        longer = integer("add", count, 1)
-        self.count.cell_contents = (
-            wrap(longer, "python") if isinstance(longer, Value) else int(longer)
-        )
+        self.count.cell_contents = as_python_int(integer("add", count, 1))
 
     def extend(self, elements: Iterable[Any]) -> None:
         for element in list(elements):

@@ -115,4 +115,4 @@ def _emit(
 def _tells_floats_apart(trace: BranchingTrace, body: Graph) -> bool:
     """A Python float leaves float32 as it is, and raises where NumPy's gives inf."""
     is_narrow = any(x.dtype.char in "fF" or is_half(x.dtype) for x in body.values())
-    return is_narrow or trace.mentions(ZeroDivisionError, OverflowError)
+    return is_narrow or trace.sandbox.code.mentions(ZeroDivisionError, OverflowError)

@@ -21,7 +21,7 @@ class Savepoint:
         self._trace, self._site = trace, site
         positions = [generator.position for generator in trace.sandbox.generators]
         self.snapshot = trace.snapshot_of(*roots, *positions)
-        self._mark, self._position = trace.snapshot(), trace.position()
+        self._mark, self._position = trace.mark(), trace.position()
         trace.undoable_since = self._mark.epoch
         self._emitted, self._watched = (
             trace.builder.progress(),

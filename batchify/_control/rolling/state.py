@@ -114,7 +114,7 @@ class LoopState:
         self._trace, self._site, self.snapshot = trace, site, snapshot
         self._widener = Widener(trace, snapshot, lenient=lenient)
         self._widener.older_arrays = set(map(id, snapshot.matrices))
-        self.start: Mark = trace.snapshot()
+        self.start: Mark = trace.mark()
         self._fields: dict[tuple[int, int | str], Field] = {}
         self._aliases = CarriedAliases(trace, site, self.start, snapshot, entry)
         self._sums = site.sums
