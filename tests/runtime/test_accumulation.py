@@ -96,6 +96,20 @@ def test_every_dtype_in_a_struct(engine):
     compare(engine, tally, tallies())
 
 
+def test_neighbours_that_wrap_round_or_do_not_exist(engine):
+    """Long runs of ordinary items, whose two additions a CPU makes as one."""
+
+    def deposit(i, v, grid):
+        grid[i] += v
+        grid[i + 1] += 2 * v
+
+    rng = np.random.default_rng(0)
+    nodes, v = rng.integers(9, size=200), rng.normal(size=(200, 3))
+    nodes[[40, 90, 150]] = -1, 9, 10
+    grid = np.zeros((10, 3))
+    engine.assert_adds_as_loop(deposit, [Each(nodes), Each(v)], [grid], fails=True)
+
+
 @pytest.mark.parametrize("engine", ["fused", slow("replay")])
 @pytest.mark.parametrize("budget", [1 << 28, 30_000], ids=["copies", "atomics"])
 def test_threads_lose_nothing(engine, budget):
