@@ -11,7 +11,7 @@ import numpy as np
 
 from batchify._library.numpy.selection import Selection
 from batchify._structs import Record
-from batchify._structs.state import BUILT_IN_BASES, Storage
+from batchify._structs.state import BUILT_IN_BASES, InstanceStorage
 from batchify._tracing.origins import is_users, package_of
 
 _CONTAINERS = (
@@ -35,7 +35,7 @@ def is_copyable(cls: type) -> bool:
         _copyable[cls] = (
             cls is not object
             and (_is_container(cls) or _is_struct(cls) or is_users(cls))
-            and Storage(cls).is_complete
+            and InstanceStorage(cls).is_complete
             and library_metaclass(cls) in _METACLASSES
         )
     return _copyable[cls]

@@ -9,7 +9,7 @@ from itertools import repeat
 from operator import itemgetter
 from typing import Any, TypeVar
 
-from batchify._structs.state import Storage
+from batchify._structs.state import InstanceStorage
 
 C = TypeVar("C", bound=type)
 Parts = Any  # A dict by key, or a sequence by position.
@@ -86,7 +86,7 @@ class _Attributes(StructKind):
         self.static_keys = frozenset(
             field.name for field in _fields(cls) if field.metadata.get("static")
         )
-        self._storage = Storage(cls)
+        self._storage = InstanceStorage(cls)
         self._has_dict, self._slots = self._storage.has_dict, self._storage.slots
         self._caches_hash = _CACHED_HASH in self._slots or any(
             _CACHED_HASH in _names_used(getattr(cls, method, None))
@@ -338,6 +338,6 @@ def _names_used(function: Any) -> tuple[Any, ...]:
 
 def _lives_in_attributes(cls: type) -> bool:
     """False where a built-in base, such as `dict`, or an enum keeps other state."""
-    storage = Storage(cls)
+    storage = InstanceStorage(cls)
     has_no_items = storage.base in (object, types.SimpleNamespace)
     return storage.is_complete and has_no_items and not hasattr(cls, "__members__")

@@ -55,7 +55,7 @@ def identical(these: Any, those: Any) -> bool:
     return len(these) == len(those) and all(map(operator.is_, these, those))
 
 
-class Storage:
+class InstanceStorage:
     """Where the instances of a class keep their state.
 
     Attributes:
@@ -113,12 +113,12 @@ class Storage:
         deque(calls, maxlen=0)
 
 
-_storages: WeakKeyDictionary[type, Storage] = WeakKeyDictionary()
+_storages: WeakKeyDictionary[type, InstanceStorage] = WeakKeyDictionary()
 
 
-def storage_of(obj: object) -> Storage:
+def storage_of(obj: object) -> InstanceStorage:
     if (storage := _storages.get(type(obj))) is None:
-        storage = Storage(type(obj))
+        storage = InstanceStorage(type(obj))
         if not storage.slots:  # A slot refers to its class, which would never be freed.
             _storages[type(obj)] = storage
     return storage

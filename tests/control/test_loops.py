@@ -355,6 +355,7 @@ def test_scan_along_a_range(real_engine):
     assert_same((total, seen), (13 * items[0], np.array([7, 4, 1])))
     assert_same(weighted, items[0] @ np.float32([1, 1, 2]))
     real_engine.assert_matches_loop(f, items)
+    assert scan(lambda s, x: (s + x["i"], None), 0, {"i": range(4)})[0] == 6
     assert scan(lambda s, i: (s + i, i), 1, range(0))[1].shape == (0,)
 
 

@@ -12,7 +12,7 @@ from batchify._control.loops import traced
 from batchify._control.loops.ragged import RaggedScan, holds_ragged
 from batchify._ir import ArrayType
 from batchify._structs import StructureError, TreeDef, flatten
-from batchify._tracing import active_trace, kind_of
+from batchify._tracing import Function, active_trace, kind_of
 
 State = TypeVar("State")
 
@@ -41,8 +41,8 @@ def scan(
         The first state. A Python number in it takes the dtype and the shape that it
         meets. A dict keeps its first order of keys.
     xs : array, range or struct, optional
-        Arrays of one length. A ``range`` gives Python ints, and may also be one of a
-        tuple, as in ``(range(len(z)), z)``.
+        Arrays of one length. A ``range`` gives Python ints, and may also be an entry
+        of a tuple, list or dict, as in ``(range(len(z)), z)``.
     length : int, optional
         The number of steps. It is needed only if `xs` holds no array.
     reverse : bool
@@ -65,8 +65,8 @@ def scan(
     >>> scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
     (np.float64(6.0), array([0., 1., 3.]))
     """
-    if type(xs) is range or (type(xs) is tuple and range in map(type, xs)):
-        step, xs = _along_arrays(step, xs)
+    if type(xs) in (range, tuple, list, dict):
+        step, xs = _without_ranges(step, xs)
     if isinstance(trace := active_trace(), BranchingTrace):
         loop = RaggedScan if holds_ragged(trace, xs) else traced.Scan
         return loop(trace, step, init, xs, length, reverse).run()
@@ -131,20 +131,22 @@ def while_loop(
 scan.__module__ = while_loop.__module__ = "batchify"  # What a pickle refers to.
 
 
-def _along_arrays(step: Callable[..., Any], xs: Any) -> tuple[Callable[..., Any], Any]:
+def _without_ranges(step: Function, xs: Any) -> tuple[Function, Any]:
     """The same scan with arrays for the ranges in `xs`, which would count as static."""
-    parts = xs if type(xs) is tuple else (xs,)
-    is_range = [type(part) is range for part in parts]
+    entries, tree = flatten(xs, lambda x: x is not xs or type(x) is range)
+    if range not in map(type, entries):
+        return step, xs
+    is_range = [type(entry) is range for entry in entries]
 
-    def step_on_ints(state: Any, rows: tuple[Any, ...]) -> Any:
+    def step_on_ints(state: Any, rows: list[Any]) -> Any:
         pairs = zip(rows, is_range, strict=True)
-        x = tuple(row.item() if is_int else row for row, is_int in pairs)
-        return step(state, x if type(xs) is tuple else x[0])
+        x = tree.unflatten(row.item() if is_int else row for row, is_int in pairs)
+        return step(state, x)
 
-    return step_on_ints, tuple(
-        np.arange(x.start, x.stop, x.step, np.int64) if type(x) is range else x
-        for x in parts
-    )
+    return step_on_ints, [
+        np.arange(x.start, x.stop, x.step, dtype=np.int64) if type(x) is range else x
+        for x in entries
+    ]
 
 
 def _structure(struct: Any) -> TreeDef:
