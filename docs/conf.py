@@ -28,6 +28,7 @@ SIDEBAR = {
         "scipy",
         "devices",
         "precision",
+        "opencl",
         "troubleshooting",
         "/examples/README",
     ],

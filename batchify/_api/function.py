@@ -161,7 +161,7 @@ class BatchedFunction(Generic[P, R]):
         *args, **kwargs
             The arguments of the call.
         device : str, optional
-            Plan for this device instead of the batches' own. ``"cuda"`` needs no GPU.
+            Plan for this device instead of the batches' own. It need not be there.
 
         Returns
         -------
@@ -374,7 +374,7 @@ def batched(
     reduce : {"sum", "mean", "max", "min", "logsumexp"}, optional
         Combines the items' results over all batch axes, without storing them. The call
         needs a `Batched` argument, has no `f.into`, and returns one plain struct of
-        NumPy arrays and scalars, or of CuPy arrays on a GPU.
+        NumPy arrays and scalars, or of the device's arrays.
     precision : {np.float32, np.float64}, optional
         Every real and complex number is computed and returned in this precision,
         whatever the dtypes of the arguments and constants. That holds on one plain item

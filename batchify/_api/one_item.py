@@ -15,7 +15,7 @@ import numpy as np
 from batchify._api.cache import ProgramCache
 from batchify._api.rerun import Rerun
 from batchify._data import Batched
-from batchify._devices import adopt, on_device
+from batchify._devices import OPENCL, adopt, on_device
 from batchify._ir import Graph, Precision, number_kind
 from batchify._runtime.arguments import Args, Kwargs
 from batchify._runtime.call import Call, gather
@@ -82,7 +82,8 @@ class OnOneItem:
         if replayed not in self._seconds:
             steps = _most_operations(replayed.body)
             self._seconds[replayed] = steps * _SECONDS_TO_REPLAY_AN_OPERATION
-        if self._seconds[replayed] < _SECONDS_TO_COMPILE:
+        can_replay = not call.device.startswith(OPENCL)
+        if can_replay and self._seconds[replayed] < _SECONDS_TO_COMPILE:
             return replayed
         if replayed not in self._compiled:
             options = replayed.options._replace(engine="auto")

@@ -46,7 +46,7 @@ class Plan:
         Why that engine was chosen.
     kernels : int
         How many launches pass over the batch, if it runs as one block. The small launch
-        that finishes a ``reduce`` on CUDA is not counted.
+        that finishes a ``reduce`` on a GPU is not counted.
     source : str
         The generated code, or the operations that are replayed.
     flops : int

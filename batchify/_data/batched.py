@@ -160,7 +160,7 @@ class Batched(_Parts, Generic[T]):
         Parameters
         ----------
         struct : array, table or struct
-            NumPy or CuPy arrays, or those of PyTorch, JAX or any other library with
+            NumPy, CuPy or PyOpenCL arrays, or those of PyTorch, JAX or any library with
             DLPack. A tensor that requires gradients needs `batchify.torch.vmap`
             instead. With any Dask array the batch is lazy, and so are calls on it: see
             `Batched.compute`. A pandas ``Series`` or an xarray ``DataArray`` counts as
@@ -331,7 +331,7 @@ class Batched(_Parts, Generic[T]):
         Parameters
         ----------
         device : str
-            ``"cpu"``, ``"cuda"``, or a numbered card such as ``"cuda:1"``.
+            ``"cpu"``, ``"cuda"``, ``"opencl"``, or with a number, as in ``"cuda:1"``.
 
         Examples
         --------

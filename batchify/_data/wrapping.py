@@ -79,8 +79,8 @@ def _as_rows(value: Any, place: str) -> Array:
     if array is None:
         raise TypeError(
             f"{place}: a {type(value).__name__}, but Batched.from_offsets takes NumPy, "
-            "CuPy or DLPack arrays. For a list of items use Batched.from_list(items, "
-            "ragged=True)."
+            "CuPy, PyOpenCL or DLPack arrays. For a list of items use "
+            "Batched.from_list(items, ragged=True)."
         )
     return array
 

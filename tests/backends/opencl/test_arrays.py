@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from batchify import Batched, batched, vmap
+from batchify import Batched, batched, grad, vmap
 from tests.support import assert_same
 
 pytestmark = pytest.mark.opencl
@@ -86,6 +86,7 @@ def test_vmap_and_a_plain_gradient(own):
     moved = np.moveaxis(X, 0, 1).copy()
     result = vmap(shifted, (1, None), out_axes=-1)(own(moved), np.ones(2))
     assert_same(result.get(), np.moveaxis(X + 1, 0, -1))
+    assert_same(grad(lambda x: x @ x)(own(np.arange(3.0))), 2 * np.arange(3.0))
 
 
 def test_items_and_offsets_on_the_device(own):

@@ -67,6 +67,7 @@ def test_a_device_without_float64_or_wide_atomics(opencl, monkeypatch):
     with pytest.raises(TypeError, match=r"float64.*precision=np\.float32.*astype"):
         batched(f)(opencl.wrap(ONES))
     batch = opencl.wrap(ONES.astype(float)).astype(np.float32)
+    assert batched(f, precision=np.float32)(batch)[0].tolist() == [[2, 1], [1, 2]]
     with pytest.raises(TypeError, match="float32 or int32"):
         batched(lambda a, n: np.add.at(n, 0, 1))(batch, np.zeros(1, np.int64))
 
