@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from batchify._ir import ceil_div
 from batchify._library.random.distributions import Distributions
 from batchify._library.random.philox import joined, multiply_high
 from batchify._library.random.stream import (
@@ -17,10 +18,8 @@ from batchify._library.random.stream import (
 from batchify._library.textbook import sampling
 from batchify._tracing import as_matrix, cast, current_trace, fail_if, refuse, wrap
 
-# `choice` without replacement draws a time for each member, up to this many. To lower
-# the limit would change which members a seed picks.
-_LARGEST_WAITING_POPULATION = 100_000
-_LARGEST_SORTED_POPULATION = 256  # A longer sort takes seconds to compile.
+_SMALL_POPULATION = 256  # A longer sort takes seconds to compile.
+_STEPS_TO_DRAW_A_TIME = 100
 
 
 class TracedGenerator(Distributions):
@@ -142,15 +141,21 @@ class TracedGenerator(Distributions):
         return np.take(a, chosen, axis) if a.shape else whole_numbers(chosen, size)
 
     def _distinct(self, count: int, size: int, p: Any) -> Any:
-        """Each member waits for a random time, and the first to come are taken."""
-        if p is None and count > _LARGEST_WAITING_POPULATION:
+        """Each member waits for a random time, and the first to come are taken.
+
+        A few of many equally likely members are picked directly, in ``size**2`` steps.
+        """
+        is_few = size**2 <= _STEPS_TO_DRAW_A_TIME * count
+        if p is None and count > _SMALL_POPULATION and is_few:
             ranks = self.integers(count - np.arange(size))
+            # Later draws go on from where the times would have ended.
+            self.position += np.uint64(max(ceil_div(count, 2) - size, 0))
             return current_trace().enter(sampling.distinct)(ranks)
         if p is None:  # Exponential times would come in the same order.
             waits = self._uniform((count,))
         else:
             waits = self._exponential((count,)) / p
-        if count > _LARGEST_SORTED_POPULATION:
+        if count > _SMALL_POPULATION:
             return current_trace().enter(sampling.least_of_many)(waits, size)
         if size <= count // 8:
             return current_trace().enter(sampling.least)(waits, size)
