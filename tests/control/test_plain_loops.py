@@ -586,3 +586,15 @@ def test_a_loop_that_cannot_stay_one_is_unrolled(engine, name):
 @on_every_engine(fails)
 def test_the_same_items_fail(engine, name):
     engine.assert_matches_loop(globals()[name], SERIES, exact_types=False, fails=True)
+
+
+@pytest.mark.parametrize("start", [np.int8(120), np.int64(3), None])
+def test_count_keeps_the_type_of_a_numpy_integer(real_engine, start):
+    def f(x, own):
+        for k in itertools.count(own if start is None else start):
+            x = x * np.float32(0.5)
+            if x < 1:
+                return x * k, k
+
+    sizes, starts = np.float32([1.5, 40, 9]), np.int16([4, 5, 6])
+    real_engine.assert_matches_loop(f, Each(sizes), Each(starts))

@@ -26,7 +26,15 @@ from batchify._ir.cuts import Cut
 from batchify._sandbox.proxies import HasTracedLength, traced_length
 from batchify._sandbox.snapshot import Holder
 from batchify._sandbox.stand_ins import real_of
-from batchify._tracing import BatchedMatrix, fail_if, is_concrete, value_of
+from batchify._tracing import (
+    BatchedMatrix,
+    contents_of,
+    data,
+    fail_if,
+    is_concrete,
+    value_of,
+    wrap,
+)
 from batchify._tracing.ragged import Extent, RaggedArray, row_at
 
 _LARGEST_BOUND = NO_STEP_LIMIT // 2  # So that the difference of two cannot overflow.
@@ -116,7 +124,7 @@ def _described(
     if builtin is range and not kwargs and not all(map(is_concrete, args)):
         return _traced_range(args, real)
     if builtin is itertools.count:
-        return _counter(real, *args, **kwargs)
+        return _count(real, *args, **kwargs)
     if builtin is zip:
         parts = [steps for each in args if (steps := steps_of(each))]
         return _zipped(parts, real, **kwargs) if 0 < len(parts) == len(args) else None
@@ -140,6 +148,24 @@ def _counter(real: Callable[[], Any], start: Any = 0, step: Any = 1) -> Steps | 
     if not _is_integer(start) or not _is_integer(step):
         return None
     return _progression(as_count(start), as_count(step), None, real)
+
+
+def _count(real: Callable[[], Any], start: Any = 0, step: Any = 1) -> Steps | None:
+    """Unlike ``enumerate``, ``itertools.count`` keeps the type of a NumPy integer."""
+    steps = _counter(real, start, step)
+    if steps is None or (_is_python(start) and _is_python(step)):
+        return steps
+    if _is_python(start) or not (_is_python(step) or step.dtype == start.dtype):
+        return None  # The first element is of another type than the rest.
+
+    def at(position: Count) -> Any:
+        return wrap(data.cast(contents_of(steps.at(position)), start.dtype), "scalar")
+
+    return replace(steps, at=at)
+
+
+def _is_python(x: Any) -> bool:
+    return x._kind == "python" if isinstance(x, BatchedMatrix) else isinstance(x, int)
 
 
 def _traced_range(args: tuple[Any, ...], real: Callable[[], Any]) -> Steps | None:
