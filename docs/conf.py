@@ -28,7 +28,6 @@ SIDEBAR = {
         "scipy",
         "devices",
         "precision",
-        "opencl",
         "troubleshooting",
         "/examples/README",
     ],

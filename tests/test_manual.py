@@ -47,6 +47,12 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch, capsys):
         assert matches, f"{code}\nprints:\n{printed}"
 
 
+def test_the_pages_that_the_package_cites_exist():
+    sources = "".join(path.read_text("utf-8") for path in ROOT.glob("batchify/**/*.py"))
+    cited = set(re.findall(r"docs/[\w-]+\.md", sources))
+    assert cited and [page for page in cited if not (ROOT / page).exists()] == []
+
+
 @pytest.mark.parametrize("name", reference.PUBLIC)
 def test_the_example_in_a_docstring_runs(name):
     text = inspect.getdoc(reference.PUBLIC[name])

@@ -248,7 +248,7 @@ def _widening(program: Program, call: Call) -> Rows:
         remark = "precision=np.float32 would prevent it"
     else:
         is_single = precision == np.float32
-        remark = "this call keeps float64: see docs/precision.md"
+        remark = "this call keeps float64: see docs/limits.md"
     for node in program.body.walk() if is_single else ():
         is_work = node.op not in (*_UNLISTED, "read_row") and not node.regions
         if is_work and node.source and any(_is_double(x.dtype) for x in node.outputs):

@@ -49,7 +49,7 @@ _OF_RVS = ("size", "random_state")  # The parameters of a frozen distribution's 
 _FREEZE_ANOTHER = "Freeze a new distribution with the parameters that you want."
 _ADVICE = (
     "Write its formula with NumPy and scipy.special, or call it outside the batched "
-    "function and pass the result in. docs/statistics.md lists what can be batched."
+    "function and pass the result in. docs/functions.md lists what can be batched."
 )
 
 
