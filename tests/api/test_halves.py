@@ -109,7 +109,11 @@ def test_sums_are_taken_in_float32(real_engine, half):
         batch[0].tolist() for batch in real_engine.batched(sums)(real_engine.wrap(ones))
     ]
     assert got == [[4096] * 2, [4096] * 2, 64, 4096, 1]
-    ragged = real_engine.pack(Series([ones[0], ones[0, :1]]))
+
+
+@pytest.mark.slow
+def test_ragged_sums_are_taken_in_float32(real_engine, half):
+    ragged = real_engine.pack(Series(np.ones((n, 2), half) for n in (4096, 1)))
 
     def along_rows(x):
         return (
@@ -199,6 +203,7 @@ def test_into(real_engine, half):
     assert_same_bits(batch.arrays, x[:, ::-1] * 3 + 1)
 
 
+@pytest.mark.slow
 def test_dask(half):
     da = pytest.importorskip("dask.array")
     x = normal(half, 50, 3)

@@ -176,7 +176,7 @@ ROWS = {
 
 @pytest.mark.parametrize(
     "name",
-    [x if x in ("cutoffs", "det", "brentq", "derivatives") else slow(x) for x in ROWS],
+    [x if x in ("cutoffs", "det", "brentq") else slow(x) for x in ROWS],
 )
 def test_library_code_that_was_made_for_float64(name):
     assert_single(REPLAY, ROWS[name], Each(normal(3, 4, dtype=F64)), tol=1e-4)

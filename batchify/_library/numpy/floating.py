@@ -131,7 +131,9 @@ def signbit(x: Array) -> Array:
 def nextafter(x: Array, towards: Array) -> Array:
     if not is_half(x.dtype):
         return bind("nextafter", x, towards)
-    limits, unmoved = float_info(x.dtype), towards if is_bfloat16(x.dtype) else x
+    limits, zero = float_info(x.dtype), x.dtype.type(0)
+    # Versions of NumPy differ on which of two equal operands they give.
+    unmoved = x if np.signbit(np.nextafter(-zero, zero)) else towards
     x, towards = astype(x, np.float32), astype(towards, np.float32)
     # Between 0.625 and 1.25 of the gap to either neighbour, so it rounds to that one.
     step = np.maximum(abs(x) * (0.625 * float(limits.eps)), limits.smallest_subnormal)
