@@ -47,10 +47,20 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch, capsys):
         assert matches, f"{code}\nprints:\n{printed}"
 
 
+def _text_of(pattern):
+    return "".join(path.read_text("utf-8") for path in ROOT.glob(pattern))
+
+
 def test_the_pages_that_the_package_cites_exist():
-    sources = "".join(path.read_text("utf-8") for path in ROOT.glob("batchify/**/*.py"))
-    cited = set(re.findall(r"docs/[\w-]+\.md", sources))
+    cited = set(re.findall(r"docs/[\w-]+\.md", _text_of("batchify/**/*.py")))
     assert cited and [page for page in cited if not (ROOT / page).exists()] == []
+
+
+def test_a_block_that_does_not_run_quotes_the_package():
+    quotes = re.findall(r"^```py\n(.*?)^```", _text_of("docs/*.md"), re.S | re.M)
+    lines = [line.strip() for line in "".join(quotes).splitlines()]
+    package = _text_of("batchify/**/*.py")
+    assert lines and [line for line in lines if line not in package] == []
 
 
 @pytest.mark.parametrize("name", reference.PUBLIC)
