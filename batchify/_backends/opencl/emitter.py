@@ -51,9 +51,19 @@ OPENCL = Dialect(
 
 _MOST_PRIVATE_TOTALS = 32
 
+# With AVX-512, the LLVM 15 of Debian's PoCL has crashed while packing the stores of long
+# outputs into vectors. It leaves volatile ones alone. Short ones gain too much from it.
+_LONGEST_PACKED_OUTPUT = 16
+_UNPACKED = """\
+#if __clang_major__ == 15 && defined(__AVX512F__)
+#define UNPACKED volatile
+#else
+#define UNPACKED
+#endif"""
+
 
 def emit(plan: Plan) -> str:
-    lines = [*_arithmetic(plan.dtypes), *_scatters(plan)]
+    lines = [_UNPACKED, *_arithmetic(plan.dtypes), *_scatters(plan)]
     if plan.reduction:
         lines += _folding(plan.reduction, {fold.dtype for fold in plan.folds})
     return "\n".join([*lines, *_KernelWriter(plan).lines()]) + "\n"
@@ -241,7 +251,11 @@ class _KernelWriter:
 
     def _alias(self, array: Array, address: str) -> str:
         pointer = self._pointer(array)
-        return f"{pointer} const {self.names[array]} = ({pointer})({address});"
+        is_long = array.space == "output" and array.size > _LONGEST_PACKED_OUTPUT
+        qualifier = "UNPACKED " if is_long else ""
+        return (
+            f"{qualifier}{pointer} const {self.names[array]} = ({pointer})({address});"
+        )
 
 
 def _for_each_element(fold: Fold, statement: str) -> Iterator[str]:
