@@ -51,7 +51,7 @@ OPENCL = Dialect(
 
 _MOST_PRIVATE_TOTALS = 32
 
-# With AVX-512, the LLVM 15 of Debian's PoCL has crashed while packing the stores of long
+# With AVX-512, the LLVM 15 of Debian's PoCL has crashed as it packed the stores of long
 # outputs into vectors. It leaves volatile ones alone. Short ones gain too much from it.
 _LONGEST_PACKED_OUTPUT = 16
 _UNPACKED = """\
