@@ -8,6 +8,7 @@ import pytest
 
 from batchify import Batched, TraceError, batched, config, scan, while_loop
 from batchify._backends.cuda import nvrtc
+from batchify._runtime.overlap import region_of
 from batchify._runtime.ragged import spans_at
 from tests.cases.ragged import FILLED, LENGTHS, Series, series
 from tests.support import Each, assert_same, to_numpy
@@ -144,7 +145,7 @@ def test_passing_through_into_check_and_reduce(real_engine):
 
     items = Series({"x": x, "level": np.float64(1)} for x in series())
     batch, step = real_engine.pack(items), real_engine.batched(f)
-    assert np.shares_memory(step(batch).x.arrays, batch.x.arrays)
+    assert region_of(step(batch).x.arrays).is_same_view(region_of(batch.x.arrays))
     step.check(batch)
     assert_same(step.into(batch, batch).to_list(), list(map(f, items)))
     with pytest.raises(ValueError, match="into writes no ragged field"):
