@@ -258,7 +258,11 @@ def histogram(
 ) -> tuple[Array, Array]:
     """The edges must be fixed: give them as ``bins``, or give ``range``."""
     if isinstance(bins, str) or (not np.ndim(bins) and range is None):
-        refuse_argument(np.histogram, "edges that depend on the data")
+        refuse(
+            "np.histogram cannot be batched with edges that depend on the data",
+            "Give the edges as bins=, or a number of bins and range=(low, high). For "
+            "each item's own range, scale it first: (a - a.min()) / np.ptp(a).",
+        )
     edges, values = result[1], a.ravel()[:, None]
     inside = (values >= edges[:-1]) & (values < edges[1:])
     inside[:, -1:] |= values == edges[-1]
