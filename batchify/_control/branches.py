@@ -10,7 +10,7 @@ import contextlib
 import functools
 import math
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -34,7 +34,7 @@ from batchify._sandbox.sandbox import Sandbox
 from batchify._sandbox.snapshot import Snapshot
 from batchify._structs import state
 from batchify._tracing import Mark, Refusal, refuse, user_source
-from batchify._tracing.origins import source_of
+from batchify._tracing.origins import source_of, user_frames
 
 _SAME_RESULT = (
     "Return the same structure and shapes on every path: fill with NaN, and add a flag."
@@ -135,6 +135,11 @@ class BranchingTrace(ExitingTrace):
 
     def snapshot_of(self, *roots: Any) -> Snapshot:
         return Snapshot(roots, self.sandbox)
+
+    def variables_of_callers(self) -> Iterator[Any]:
+        """What the variables hold, in all of the user's functions that are running."""
+        for frame in user_frames(self._searches[0].frame):
+            yield from frame.f_locals.values()
 
     def merged(
         self,

@@ -598,3 +598,23 @@ def test_count_keeps_the_type_of_a_numpy_integer(real_engine, start):
 
     sizes, starts = np.float32([1.5, 40, 9]), np.int16([4, 5, 6])
     real_engine.assert_matches_loop(f, Each(sizes), Each(starts))
+
+
+def test_no_item_runs_off_the_end_of_an_endless_loop(engine):
+    def halve(x):
+        while True:
+            x = x / 2
+            if x < 0.6:
+                raise KeyError
+            if x < 1:
+                return x
+
+    def f(x):
+        try:
+            return halve(x)
+        except KeyError:
+            return -x
+
+    sizes = Each(np.linspace(0.1, 900, 50))
+    engine.assert_matches_loop(f, sizes)
+    assert "fails" not in str(engine.batched(f).explain(engine.pack(sizes)))

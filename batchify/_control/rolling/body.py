@@ -50,6 +50,7 @@ class Body:
     Attributes:
         ways_out: The jumps that leave the loop. If there are any, the body also carries
             a last number: 1 + the position of the item's jump among these, or 0.
+        is_endless: Whether the loop's test is always true, as in ``while True``.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class Body:
         self._kinds += ["raise"] if self._trace.may_be_caught() else []
         self._same_as: list[int] = []  # For each array, the first that equals it.
         self.ways_out: dict[Hashable, Jump] = {}
+        self.is_endless = rest.running is True and rest.length is None
 
     def settle(self) -> tuple[list[Value], Graph]:
         """The first state, and a body that leaves the state in the form it finds it."""
@@ -153,6 +155,7 @@ class Body:
             nonlocal running
             if (jump := loop.step(position)) is None and self._rest.length is None:
                 running = loop.goes_on(data.to_value(integer("add", position, 1)))
+                self.is_endless &= running is True
             return jump
 
         landing = Landing(self._site, self._kinds, loop.blocks, snapshot)

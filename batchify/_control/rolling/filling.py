@@ -5,7 +5,7 @@ capacity. Only tracing shows those, so a wrong or missing plan raises `Replan`, 
 loop is rolled again.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from batchify._control.attempts import CannotRoll
@@ -34,6 +34,12 @@ from batchify._tracing.ragged import Extent, RaggedArray, RowLoop, shift_rows
 
 _FEW_ELEMENTS = 16  # So many of a list can be carried one by one.
 _MOST_PLANS = 24
+_SECOND_NAME = Refusal(
+    "the list that this loop fills is also held where the loop cannot update it: by "
+    "another variable, a tuple or the calling function",
+    "Make the list in the function that has the loop, keep it under one name, and "
+    "return it. Or fill an array, as in out[k] = x, and keep a count beside it.",
+)
 
 
 class Filling:
@@ -68,13 +74,23 @@ class Filling:
             raise CannotRoll(self._site, why) from None
         self._plans[id(plan.real)] = plan
 
-    def open_lists(self) -> None:
-        """Put a `ListInLoop` wherever the loop would find a list that has a plan."""
+    def open_lists(self, *blocks: Any) -> None:
+        """Put a `ListInLoop` wherever `blocks` would find a list that has a plan."""
         self._lists = [
             ListInLoop(self._trace, self._site, plan, self._widener)
             for plan in self._plans.values()
         ]
         self._replace({id(each.plan.real): each for each in self._lists})
+        self._require_out_of_reach(self._lists, blocks)
+
+    def _require_out_of_reach(
+        self, lists: list[ListInLoop], roots: Iterable[Any]
+    ) -> None:
+        """A list is emptied while it has a proxy, so ``xs[1:]`` would be wrong."""
+        if lists:
+            reached = self._trace.snapshot_of(*roots)
+            if any(each.plan.real in reached for each in lists):
+                self._trace.give_up({self._site}, _SECOND_NAME)
 
     def _replace(self, replacements: dict[int, Any]) -> None:
         for holder in self._before.objects() if replacements else ():
@@ -138,6 +154,8 @@ class Filling:
         if replans:
             raise Replan(self._site, replans)
         self._close(known)
+        staying = [x for x in self._lists if not any(x is y for y, _ in known)]
+        self._require_out_of_reach(staying, self._trace.variables_of_callers())
 
     def close_after_exits(self) -> None:
         self._close(self._after_exits)

@@ -50,7 +50,7 @@ def roll(loop: Loop, rest: Remainder, entry: Snapshot, *, lenient: bool) -> Roll
     while True:
         try:
             loop.forget("step" if rest.running is True else "continue")
-            filling.open_lists()
+            filling.open_lists(loop.body, loop.test)
             before = start.snapshot.retaken(*loop.blocks)
             state = LoopState(trace, site, before, entry, rest.can_unroll, lenient)
             exits = _emit(loop, rest, state, filling, start, lenient)
@@ -106,10 +106,14 @@ def _emit(
         may_be_first=rest.running is not True,
         in_lockstep=in_lockstep,
     )
-    return [
+    exits = [
         (value_of(wrap(last[-1]) == number), jump)
         for number, jump in enumerate(body.ways_out.values(), start=1)
     ]
+    if body.is_endless and exits and all(jump.kind != "break" for _, jump in exits):
+        # No item reaches the code after the loop, so all that remain take the last.
+        exits[-1] = value_of(True), exits[-1][1]
+    return exits
 
 
 def _tells_floats_apart(trace: BranchingTrace, body: Graph) -> bool:
