@@ -20,8 +20,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:numpy.fix is deprecated")
 REPLAY = ENGINES[0]
 ROWS_PER_KERNEL = 12
 # Differences step over the stairs of the first, and vanish in the rounding of the
-# second.
-OUT_OF_REACH = ("round(p, 9)", "1e300")
+# others. `tests/api/test_halves.py` has the derivatives of half precision.
+OUT_OF_REACH = ("round(p, 9)", "1e300", "float16")
 GROUPS = [
     pytest.param(rows[start : start + ROWS_PER_KERNEL], id=f"{name}-{start}")
     for name, rows in TABLES.items()
