@@ -48,6 +48,7 @@ def generate(graph: Graph, target: Target) -> KernelModule:
         target.function_attributes,
         has_fma=target.has_fma,
         converts_float16=target.converts_float16,
+        converts_int64=target.converts_int64,
     )
     interrupts.define_poll(module)
     placement = tuning.plan(graph, target)

@@ -27,6 +27,9 @@ def cast(x: Reg, dtype: DType) -> Reg:
         whole = x.convert("fptosi" if target == "i" else "fptoui", dtype)
         return x.code.emit(f"freeze {whole}", dtype, x.lanes)
     if target == "f":
+        is_wide = x.lanes > 2 and x.dtype.itemsize == dtype.itemsize == 8
+        if source == "i" and is_wide and not x.code.module.converts_int64:
+            return _int64_to_float64(x)
         return x.convert("sitofp" if source == "i" else "uitofp", dtype)
     if source == "b" or dtype.itemsize > x.dtype.itemsize:
         return x.convert("sext" if source == "i" else "zext", dtype)
@@ -35,6 +38,18 @@ def cast(x: Reg, dtype: DType) -> Reg:
         if dtype.itemsize < x.dtype.itemsize
         else x.view(target)
     )
+
+
+def _int64_to_float64(x: Reg) -> Reg:
+    """On a whole vector, where the processor would convert one lane at a time.
+
+    Each half goes into the mantissa of a float, which adds a known power of two to it.
+    Taking those off is exact, so only the last addition rounds.
+    """
+    bits = x.view("u")
+    low = (bits & 0xFFFFFFFF | 0x4330000000000000).view("f")  # Plus 2**52.
+    high = (bits >> 32 ^ 0x4530000080000000).view("f")  # Plus 2**84 + 2**63.
+    return high - (2.0**84 + 2.0**63 + 2.0**52) + low
 
 
 def across(x: Reg, name: str) -> Reg:

@@ -18,6 +18,7 @@ from batchify._ir import BOOL, INT64
 _WORD = 8  # A handle is the address of words: see `Executable`.
 _GOLDEN_RATIO = 0x9E3779B9  # Its fraction in 32 bits, for Fibonacci hashing.
 _WIDEST_ADDITION = 32  # In bytes.
+_MOST_WAITING = 8  # Even, so that no pair is parted.
 
 
 class _Run(NamedTuple):
@@ -34,23 +35,21 @@ class Scatters:
 
     Stencils add into neighbours, as in ``grid[i] += a; grid[i + 1] += b``. Two runs
     that prove to lie end to end are added as one, which halves the loads and stores.
+
+    Each addition is a call, around which all live vectors go to the stack and back. So
+    the runs wait, and are added one after another.
     """
 
     def __init__(self) -> None:
-        self._waiting: dict[str, _Run] = {}  # At most one for each target.
+        self._waiting: dict[str, list[_Run]] = {}  # By target.
 
     def add(
         self, kind: str, handle: Reg, wanted: Reg, start: Reg, *values: Reg
     ) -> None:
-        run = _Run(kind, handle.lane(0), wanted.select(start, -1), values)
-        earlier = self._waiting.pop(handle.name, None)
-        if earlier and len(earlier.values) == len(values):
-            first, second = (earlier.starts, *earlier.values), (run.starts, *values)
-            _call(_add_pair, kind, run.handle, *first, *second)
-            return
-        if earlier:
-            _write(earlier)
-        self._waiting[handle.name] = run
+        runs = self._waiting.setdefault(handle.name, [])
+        runs.append(_Run(kind, handle.lane(0), wanted.select(start, -1), values))
+        if len(runs) == _MOST_WAITING:
+            _write(self._waiting.pop(handle.name))
 
     def flush(self) -> None:
         """Before and after each loop or branch, and at the end."""
@@ -58,8 +57,15 @@ class Scatters:
             _write(self._waiting.popitem()[1])
 
 
-def _write(run: _Run) -> None:
-    _call(_add, run.kind, run.handle, run.starts, *run.values)
+def _write(runs: list[_Run]) -> None:
+    while runs:
+        kind, handle, starts, values = runs.pop(0)
+        if runs and len(runs[0].values) == len(values):
+            second = runs.pop(0)
+            both = starts, *values, second.starts, *second.values
+            _call(_add_pair, kind, handle, *both)
+        else:
+            _call(_add, kind, handle, starts, *values)
 
 
 def _call(write_body: Callable[..., None], kind: str, *arguments: Reg) -> None:

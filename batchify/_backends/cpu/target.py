@@ -39,6 +39,10 @@ class Target:
         return self._arm or self._has("f16c")
 
     @property
+    def converts_int64(self) -> bool:
+        return self._arm or self._has("avx512dq")
+
+    @property
     def function_attributes(self) -> str:
         """Without these, LLVM splits 512-bit vectors on most Intel processors."""
         bits = 8 * self.vector_bytes

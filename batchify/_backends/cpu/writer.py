@@ -343,10 +343,15 @@ class Module:
     """Functions and globals, each under its symbol."""
 
     def __init__(
-        self, attributes: str, *, has_fma: bool, converts_float16: bool = False
+        self,
+        attributes: str,
+        *,
+        has_fma: bool,
+        converts_float16: bool = False,
+        converts_int64: bool = False,
     ) -> None:
         self.attributes, self.has_fma = attributes, has_fma
-        self.converts_float16 = converts_float16
+        self.converts_float16, self.converts_int64 = converts_float16, converts_int64
         self.symbols: dict[str, Function | str] = {}
 
     def __str__(self) -> str:

@@ -87,6 +87,17 @@ def test_casts_match_numpy(source):
             )
 
 
+def test_large_integers_round_once_to_the_nearest_float():
+    graph = build(
+        lambda g, x: [g.emit("cast", x, dtype=np.dtype(float))], ((), np.int64)
+    )
+    rng = np.random.default_rng(0)
+    x = rng.integers(-(2**63), 2**63, 4000) >> rng.integers(64, size=4000)
+    x[:8] = 0, *(2**53 + np.arange(1, 4)), *(-(2**54) - np.arange(1, 5))
+    (got,) = run(CpuExecutable(graph), graph, x)
+    assert got.tobytes() == x.astype(float).tobytes()
+
+
 def test_any_nonzero_byte_is_true():
     graph = build(lambda g, x: [g.emit("invert", x)], ((), bool))
     flags = np.array([0, 1, 2, 254], np.uint8).view(bool)
