@@ -75,10 +75,13 @@ def _registers_per_value(body: Sequence[Statement], work: int, target: Target) -
     # The next tile cannot start early beside a loop whose end is not known.
     loops = (x for x in body if isinstance(x, Loop) and ends_early(x))
     main = max(loops, key=lambda loop: count_steps([loop]), default=None)
-    if target.vector_bytes < 64 or main is None or 2 * count_steps([main]) < work:
+    if main is None or 2 * count_steps([main]) < work:
         return 2 if waiting > 2 else 1
     is_short = count_steps(main.body) <= _SHORT_STEP
-    return 1 if waiting < 1.5 else 4 if is_short else 2
+    # With 16 registers some values then spill, which only slow operations can hide.
+    has_floats = any(type(x) is Op and x.dtype.kind == "f" for x in main.body)
+    takes_four = is_short and (has_floats or target.vector_registers > 16)
+    return 1 if waiting < 1.5 else 4 if takes_four else 2
 
 
 def _would_spill_around_branch(placement: Placement) -> bool:
