@@ -52,6 +52,8 @@ def measure(contender, cell, budget):
     first_call = time.perf_counter() - started
     cell.check(entry.arrays(result))
     del result
+    if cell.device.name == "cpu":
+        cell.device.settle()  # The plain loop of that check leaves BLAS spinning.
     if contender.eager and cell.device.name == "cpu" and first_call > 5 * budget:
         seconds = first_call
     else:

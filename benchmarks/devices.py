@@ -12,7 +12,8 @@ import numpy as np
 
 import batchify
 from benchmarks.cell import Entry
-from benchmarks.peak import fused_multiply_adds
+from benchmarks.peak import fused_multiply_adds, reads
+from benchmarks.timing import wait_for_idle_threads
 
 _MAX_SAMPLES = 15
 
@@ -53,7 +54,7 @@ class Cpu(Device):
 
     def __init__(self):
         self.threads = batchify.config.threads
-        self._pool = ThreadPoolExecutor(self.threads)
+        self._pool, self._read = ThreadPoolExecutor(self.threads), reads()
 
     def describe(self):
         model = platform.processor() or platform.machine()
@@ -77,7 +78,7 @@ class Cpu(Device):
         list(self._pool.map(np.copyto, *parts))
 
     def read(self, source):
-        list(self._pool.map(np.max, np.array_split(source, self.threads)))
+        list(self._pool.map(self._read, np.array_split(source, self.threads)))
 
     @functools.cache  # noqa: B019 - A device lasts as long as the process.
     def peak_flops(self, dtype):
@@ -91,7 +92,7 @@ class Cpu(Device):
         """Nothing is queued on a CPU."""
 
     def settle(self):
-        time.sleep(0.05)  # Idle BLAS and OpenMP threads spin for a while.
+        wait_for_idle_threads()
 
 
 class Cuda(Device):
