@@ -21,7 +21,7 @@ from batchify._backends.cpu.usage import (
 from batchify._ir import Graph, Node, Value, real_dtype
 from batchify._ir.scalar_ops import ELEMENTARY_FUNCTIONS
 from batchify._kernel import Schedule, lower
-from batchify._kernel.ir import Loop, Op, Statement
+from batchify._kernel.ir import Kernel, Loop, Op, Statement, walk
 
 # Longer straight code spills so much that it loses to loops, by half at 8 by 8.
 _UNROLL_LIMIT = 130
@@ -38,6 +38,7 @@ _SHORT_STEP = 40  # The values of such a loop fit in 32 registers four times ove
 # more, and its jumps from item to item also slow the fetches from memory.
 _TRANSPOSE_STEPS, _WIDE_TRANSPOSE_STEPS = 8, 14
 _CALL_STEPS = 20
+_JUMP_STEPS = 20  # If it goes the unforeseen way for half of the items.
 _ELEMENTARY_STEPS = 20
 _STEPS_PER_CYCLE = 2.5
 _CACHED_BYTES = 256 << 10  # What a core keeps in its second-level cache.
@@ -136,7 +137,17 @@ def _along_rows(graph: Graph, target: Target, lanes: int) -> tuple[Placement, fl
         stored=frozenset(filter(_is_read_down_columns, right)),
     )
     placement, steps = vectorise_rows(lower(graph, schedule), lanes, pieces)
-    return placement, steps + _CALL_STEPS
+    return placement, steps + _CALL_STEPS + _JUMP_STEPS * _count_jumps(placement.kernel)
+
+
+def _count_jumps(kernel: Kernel) -> int:
+    """With one item at a time, LLVM picks between floats by a jump.
+
+    The jump for a failed item is not counted, since the processor foresees it.
+    """
+    selects = (x for x in walk(kernel.body) if type(x) is Op and x.name == "select")
+    conditions = {x.args[0] for x in selects if x.dtype.kind == "f"} - {kernel.alarm}
+    return sum(type(x) is Op and x.varying and x in conditions for x in kernel.body)
 
 
 def _is_read_down_columns(matrix: Value) -> bool:
