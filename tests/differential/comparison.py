@@ -78,6 +78,8 @@ def _noise(seed, sign):
 
     def add_up(statement, *operands):
         total = statement(*operands)
+        if _has_overflowed(total, operands):
+            raise UnspecifiedError
         if sign < 0 or not any(np.result_type(x) in HALVES for x in operands):
             return total
         wide = np.asarray(statement(*map(widened, operands)), np.result_type(total))
@@ -86,6 +88,15 @@ def _noise(seed, sign):
     # NumPy lets ``a[:, -1] = a[1]`` read what it has just written.
     shake.add_up, shake.assigned = add_up, copy.copy if sign > 0 else lambda x: x
     return shake
+
+
+def _has_overflowed(total, operands):
+    """Another order of the terms may then give infinity for NaN, or the reverse."""
+    dtype = np.result_type(total)
+    if dtype.kind != "f" or dtype in HALVES or np.isfinite(total).all():
+        return False
+    sizes = np.concatenate([np.abs(np.ravel(x)).astype(float) for x in operands])
+    return np.isfinite(sizes).all() and sizes.max(initial=0) > finfo(dtype).max ** 0.25
 
 
 def _as_a_sum(line):
