@@ -20,7 +20,7 @@ class HasTracedLength(Proxy):
     """Stands for a list whose length `len` cannot give as a Python int.
 
     Attributes:
-        is_tombstone: Whether it does so from inside that list, as its only element.
+        is_tombstone: Whether it does so from inside that list, as each of its elements.
     """
 
     is_tombstone = False

@@ -1,6 +1,7 @@
 """A list that a loop fills is right under each of its names, or the loop is refused."""
 
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -49,6 +50,30 @@ def under_two_names(x, read):
 def test_one_of_unknown_length_is_refused(f, read):
     with pytest.raises(TraceError, match=r"also held(.|\n)*under one name"):
         batched(f)(Batched.from_arrays(SIZES), read)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda log, run: (log[0], run())[0][1:],
+        lambda log, run: (iter(log[0]), run())[0],
+        lambda log, run: ((x for x in log[0]), run())[0],
+    ],
+    ids=["expression", "iterator", "generator"],
+)
+def test_one_that_no_variable_holds_is_refused_when_it_is_read(read):
+    def f(x):
+        log = [[x, x]]
+
+        def run(x=x):
+            while x > 1:
+                x = x / 2
+                log[0].append(x)
+
+        return x + sum(itertools.islice(read(log, run), 1, None))
+
+    with pytest.raises(TraceError, match="length of this list differs"):
+        batched(f)(Batched.from_arrays(SIZES))
 
 
 def test_the_advice_works(engine):

@@ -45,6 +45,9 @@ from batchify._tracing.convert import split_rows, stack_nested
 from batchify._tracing.ragged import RaggedArray
 
 LAST_ROWS = 4  # How many are kept of a list whose length has no known bound.
+# An iterator or a half-finished expression may hold the real list unseen. With so many,
+# its ``xs[1:]`` or ``xs[-2]`` meets one too.
+_TOMBSTONES = 256
 _AT_ROW = (PathStep("gather"),)
 _OUT_OF_RANGE = "list index out of range"
 _AS_AN_ARRAY = (
@@ -105,7 +108,7 @@ def columns_of(
 class ListInLoop(Holder, HasTracedLength):
     """Stands for the list wherever the loop can reach it.
 
-    The real list holds a tombstone meanwhile, so that no other name for it reads on.
+    The real list holds tombstones meanwhile, so that no other name for it reads on.
 
     Attributes:
         needs_all: Whether more than its last rows have been asked for.
@@ -147,7 +150,7 @@ class ListInLoop(Holder, HasTracedLength):
                 itself = [column._view.buffer] if has_repeats else []
                 self._link(column, [*parts.buffers, *itself])
             self._watch(parts.objects)
-        plan.real[:] = [Tombstone(self)]
+        plan.real[:] = [Tombstone(self)] * _TOMBSTONES
 
     def contents(self) -> Iterable[Any]:
         return self.count, *self.columns
@@ -309,7 +312,7 @@ class ListInLoop(Holder, HasTracedLength):
 
 
 class Tombstone(Refused, HasTracedLength):
-    """The only element of the real list, while `rows` stands for that."""
+    """Every element of the real list, while `rows` stands for that."""
 
     is_tombstone = True
 
