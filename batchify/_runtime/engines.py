@@ -33,8 +33,8 @@ _CHUNK_WORK = 1 << 21  # Repays a call from Python, and still gives every thread
 _CHUNK_OUTPUT_BYTES = 512 << 10
 _LARGEST_FILLED_CHUNK_BYTES = 8 << 20
 _REPLAY_CHUNK_BYTES = 16 << 20
-_WHOLE_TILES = 64
-_LONG_WORK = 50 * _BRIEF_WORK
+_WHOLE_TILES = 64  # Items. Every width of a tile divides it.
+_LONG_WORK = 50 * _BRIEF_WORK  # So much gets a progress bar from the start.
 
 
 class Engine:

@@ -45,9 +45,7 @@ class BatchError(Exception):
     indices: NDArray[np.int64]
     result: Any
     _shape: Shape  # The call's batch shape.
-    _rerun: Callable[[Shape], Any] | None = (
-        None  # The function that was called sets it.
-    )
+    _rerun: Callable[[Shape], Any] | None = None  # The called function sets it.
 
     def __new__(cls, message: str = "", cause: Any = Exception) -> "BatchError":
         # The cause's own constructor may want arguments that only the loop has.

@@ -90,11 +90,8 @@ def _with_shared(
     shared = shared_inputs(program, call)
     if not program.accumulations:
         return work(shared, program.name)
-    engine, device, count = (
-        program.engine(call.device),
-        call.device,
-        math.prod(call.shape),
-    )
+    device, count = call.device, math.prod(call.shape)
+    engine = program.engine(device)
     with ExitStack() as stack:
         accumulators = [
             stack.enter_context(

@@ -28,8 +28,8 @@ _TEAM_SIZES = (2, 4, 6, 8, 10, 16, 32, 64, 128, 256)
 _SHORTLIST = 3
 _OTHER_SKEWS = (2, 0)
 _STATEMENTS_TO_TRY = 50_000  # Bounds the time spent on choosing.
-_CLOSE_TO_MEMORY = 1.1
-_HOPELESS = 2
+_CLOSE_TO_MEMORY = 1.1  # A plan within this factor of the copying time ends the search.
+_HOPELESS = 2  # So does a team that is this many times slower than one thread.
 _PIVOT_INSTRUCTIONS = 30
 _CUBLAS_FACTOR_BYTES = 128 * 128 * 4  # Here the two took equally long, on an H100.
 

@@ -165,7 +165,8 @@ class _KernelWriter:
     def _process(self) -> Iterator[str]:
         m = self.mapping
         busy = m.tile_items * m.team_size
-        yield from block(f"if (thread < {busy})" * (busy < WARP), self._item(busy))
+        has_item = f"if (thread < {busy})" if busy < WARP else ""
+        yield from block(has_item, self._item(busy))
         if self.polls:
             yield f"{polling.STOP_LABEL}:"
         yield self.crew_barrier

@@ -141,9 +141,8 @@ class CudaExecutable:
                     copies.append(array := device.copy(array))
                 fields.append(address(array))
         blocks = min(ceil_div(count, loaded.block_items), loaded.max_blocks)
-        if (
-            loaded.refilling_threads
-        ):  # Pools grow only once the card is full twice over.
+        if loaded.refilling_threads:
+            # Pools grow only once the card is full twice over.
             unpooled = ceil_div(count, loaded.refilling_threads)
             blocks = max(blocks, min(unpooled, 2 * loaded.kernel.resident_blocks))
         overflow = flags_address = 0

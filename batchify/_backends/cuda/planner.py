@@ -25,7 +25,9 @@ _REGISTERS_PER_SCHEDULER = 16384
 _RESERVED_BYTES_PER_BLOCK = 1024
 _MAX_BLOCK_WARPS = 16
 _ENOUGH_WARPS = 24
-_ADDRESS_REGISTERS = 44  # And the parts of wide loads that are not needed yet.
+# A thread's registers beside its values: addresses, and the parts of wide loads that
+# are not needed yet.
+_ADDRESS_REGISTERS = 44
 
 
 @dataclass(frozen=True, slots=True)
