@@ -233,7 +233,8 @@ STATISTICS = [
     "scipy.stats.norm({s}, 0.5 + abs({s2})).cdf({f})",
     "scipy.stats.logistic.ppf({f} / 4)",
     "scipy.stats.expon.sf({f}, scale={s})",
-    "scipy.stats.gamma.logpdf(tame({f}), 1 + abs(tame({s})))",
+    # Away from the mode, where noise would not show SciPy's float32 `gammaln`.
+    "scipy.stats.gamma.logpdf(tame({f}), 6 + abs(tame({s})))",
     "scipy.stats.poisson.logpmf({i} % 7, abs(tame({s})))",
 ]
 TO_HALVES = [
