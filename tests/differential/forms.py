@@ -41,7 +41,8 @@ ELEMENTWISE = [
     "np.where({r} > 0, {a}, {number})",
     "np.astype(np.asarray({r}), {float})",
     "np.asarray({i}).astype({integer})",
-    "np.nan_to_num({f}).clip(0, 100).astype({integer})",
+    # `nan_to_num` leaves the NaN of a bfloat16, whose integer would be arbitrary.
+    "np.fmax(np.nan_to_num({f}), 0).clip(0, 100).astype({integer})",
     "float({s})",
     "math.sqrt({s} + 1.5)",
     "max(float({s}), float({s2}))",
@@ -233,8 +234,8 @@ STATISTICS = [
     "scipy.stats.norm({s}, 0.5 + abs({s2})).cdf({f})",
     "scipy.stats.logistic.ppf({f} / 4)",
     "scipy.stats.expon.sf({f}, scale={s})",
-    # Away from the mode, where noise would not show SciPy's float32 `gammaln`.
-    "scipy.stats.gamma.logpdf(tame({f}), 6 + abs(tame({s})))",
+    # With a float32 shape, SciPy's float64 result would hide a float32 `gammaln`.
+    "scipy.stats.gamma.logpdf(tame({f}), np.float64(1) + abs(tame({s})))",
     "scipy.stats.poisson.logpmf({i} % 7, abs(tame({s})))",
 ]
 TO_HALVES = [

@@ -78,6 +78,8 @@ class Engine:
         if fails:
             with pytest.raises(batchify.BatchError) as caught:
                 function(*packed)
+            if isinstance(caught.value, batchify.TraceError):
+                raise caught.value  # A path was refused, which is no wrong answer.
             assert isinstance(caught.value, type(errors[min(errors)]))
             assert caught.value.indices.tolist() == list(errors)
             result = caught.value.result
