@@ -5,7 +5,6 @@ Each row times two functions in turn, and compares both with the plain loop firs
 
 import argparse
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -14,6 +13,7 @@ import numpy as np
 
 from batchify import Batched, batched, config, scan
 from benchmarks import plain_loops as loops
+from benchmarks.timing import seconds_of
 from benchmarks.workloads import FILTER_STEPS, make_kalman_filter
 
 _CHECKED_ITEMS = 3
@@ -165,16 +165,10 @@ def checked_call(run, engine):
     return call
 
 
-def seconds(call):
-    started = time.perf_counter()
-    call()
-    return time.perf_counter() - started
-
-
 def measure(row, repeats):
     """The best nanoseconds for one item, of the function and of its reference."""
     calls = [checked_call(run, row.engine) for run in (row.measured, row.reference)]
-    rounds = [list(map(seconds, calls)) for _ in range(repeats)]
+    rounds = [list(map(seconds_of, calls)) for _ in range(repeats)]
     return 1e9 * np.min(rounds, axis=0) / len(row.measured.stacks[0])
 
 
@@ -193,7 +187,7 @@ def first_call(function, stacks, repeats):
     usual = config.cache_dir
     for _ in range(repeats):
         with tempfile.TemporaryDirectory() as config.cache_dir:
-            times.append(seconds(partial(batched(function), *arguments)))
+            times.append(seconds_of(partial(batched(function), *arguments)))
     config.cache_dir = usual
     return min(times)
 

@@ -13,7 +13,7 @@ _STREAMS = 4  # A core fetches ahead along each, so one alone gets half the band
 def _compile(write_loop, dtype):
     """`write_loop` gets the kernel's two integers, and gives the vectors it summed."""
     target = jit.host_target()
-    module = Module(target.function_attributes, has_fma=target.has_fma)
+    module = Module(target)
     interrupts.define_poll(module)
     parameters = ["ptr %arrays", "i64 %start", "i64 %stop"]
     code = module.function("zeroext i1", jit.ENTRY_POINT, parameters)

@@ -44,12 +44,7 @@ class KernelModule(NamedTuple):
 
 
 def generate(graph: Graph, target: Target) -> KernelModule:
-    module = Module(
-        target.function_attributes,
-        has_fma=target.has_fma,
-        converts_float16=target.converts_float16,
-        converts_int64=target.converts_int64,
-    )
+    module = Module(target)
     interrupts.define_poll(module)
     placement = tuning.plan(graph, target)
     span = write_span_function(module, "span", placement, target)

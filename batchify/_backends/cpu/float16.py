@@ -19,7 +19,7 @@ _SMALLEST_NORMAL = 2.0**-14
 
 
 def unpack_float16(bits: Reg) -> Reg:
-    if bits.code.module.converts_float16:
+    if bits.code.module.target.converts_float16:
         return bits.view("f").convert("fpext", FLOAT32)
     bits = bits.convert("zext", _UINT32)
     size = bits & (_SIGN - 1)
@@ -31,7 +31,7 @@ def unpack_float16(bits: Reg) -> Reg:
 
 
 def pack_float16(x: Reg) -> Reg:
-    if x.code.module.converts_float16:
+    if x.code.module.target.converts_float16:
         return x.convert("fptrunc", _FLOAT16).view("u")
     size = x.intrinsic("fabs")
     bits = size.view("u")

@@ -28,7 +28,7 @@ def cast(x: Reg, dtype: DType) -> Reg:
         return x.code.emit(f"freeze {whole}", dtype, x.lanes)
     if target == "f":
         is_wide = x.lanes > 2 and x.dtype.itemsize == dtype.itemsize == 8
-        if source == "i" and is_wide and not x.code.module.converts_int64:
+        if source == "i" and is_wide and not x.code.module.target.converts_int64:
             return _int64_to_float64(x)
         return x.convert("sitofp" if source == "i" else "uitofp", dtype)
     if source == "b" or dtype.itemsize > x.dtype.itemsize:
@@ -61,7 +61,7 @@ def across(x: Reg, name: str) -> Reg:
 
 
 def _c_function(name: str, *arguments: Reg) -> Reg:
-    if name in VECTOR_FUNCTIONS and arguments[0].code.module.has_fma:
+    if name in VECTOR_FUNCTIONS and arguments[0].code.module.target.has_fma:
         return VECTOR_FUNCTIONS[name](*arguments)
     return call_libm(name, *arguments)
 

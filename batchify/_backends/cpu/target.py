@@ -1,6 +1,7 @@
 """What the emitter needs to know of a processor."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 
 @dataclass(frozen=True)
@@ -11,8 +12,12 @@ class Target:
     cpu: str
     features: str
 
+    @cached_property
+    def _features(self) -> frozenset[str]:
+        return frozenset(self.features.split(","))
+
     def _has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
+        return f"+{feature}" in self._features
 
     @property
     def _arm(self) -> bool:

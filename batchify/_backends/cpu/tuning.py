@@ -12,6 +12,7 @@ from batchify._backends.cpu.placement import Place, Placement
 from batchify._backends.cpu.rows import vectorise_rows
 from batchify._backends.cpu.target import Target
 from batchify._backends.cpu.usage import (
+    MISPREDICTION_STEPS,
     count_steps,
     ends_early,
     executions,
@@ -38,7 +39,7 @@ _SHORT_STEP = 40  # The values of such a loop fit in 32 registers four times ove
 # more, and its jumps from item to item also slow the fetches from memory.
 _TRANSPOSE_STEPS, _WIDE_TRANSPOSE_STEPS = 8, 14
 _CALL_STEPS = 20
-_JUMP_STEPS = 20  # If it goes the unforeseen way for half of the items.
+_JUMP_STEPS = MISPREDICTION_STEPS // 2  # Half of the items go the unforeseen way.
 _ELEMENTARY_STEPS = 20
 _STEPS_PER_CYCLE = 2.5
 _CACHED_BYTES = 256 << 10  # What a core keeps in its second-level cache.

@@ -16,7 +16,7 @@ from batchify._kernel.ir import (
 )
 
 _TYPICAL_STEPS = 8  # Of a loop that ends when its items have converged.
-_MISPREDICTION_STEPS = 40  # At the end of a loop whose length keeps changing.
+MISPREDICTION_STEPS = 40  # At the end of a loop whose length keeps changing.
 _SHORT_LATENCY = 3
 _LATENCIES = {
     "fma": 4,
@@ -47,7 +47,7 @@ def count_steps(
     for statement, count in executions(body):
         total += count * (weights or {}).get(statement, not is_variable(statement))
         if type(statement) is Loop and (statement.start.terms or statement.stop.terms):
-            total += count // typical_steps(statement) * _MISPREDICTION_STEPS
+            total += count // typical_steps(statement) * MISPREDICTION_STEPS
     return total
 
 

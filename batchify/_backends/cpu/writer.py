@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from batchify._backends.cpu.target import Target
 from batchify._ir import BOOL, INT64
 
 DType: TypeAlias = np.dtype[Any]
@@ -114,7 +115,7 @@ class Reg:
 
     def fma(self, factor: Operand, addend: Operand) -> "Reg":
         """Fused always or never, so that no result depends on LLVM's choices."""
-        if self.code.module.has_fma:
+        if self.code.module.target.has_fma:
             return self.intrinsic("fma", factor, addend)
         return self * factor + addend
 
@@ -342,16 +343,8 @@ class Function:
 class Module:
     """Functions and globals, each under its symbol."""
 
-    def __init__(
-        self,
-        attributes: str,
-        *,
-        has_fma: bool,
-        converts_float16: bool = False,
-        converts_int64: bool = False,
-    ) -> None:
-        self.attributes, self.has_fma = attributes, has_fma
-        self.converts_float16, self.converts_int64 = converts_float16, converts_int64
+    def __init__(self, target: Target) -> None:
+        self.target, self.attributes = target, target.function_attributes
         self.symbols: dict[str, Function | str] = {}
 
     def __str__(self) -> str:
